@@ -1,0 +1,21 @@
+"""How long to wait before starting again something that keeps dying."""
+
+_FIRST_SECS = 0.1
+_HEALTHY_SECS = 10.0  # whatever has run this long starts with a clean record
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._deaths = 0
+
+    def reset(self) -> None:
+        self._deaths = 0
+
+    def after_death(self, lived_secs: float, longest_secs: float = 10.0) -> float:
+        """Nothing the first time, then doubling."""
+        if lived_secs >= _HEALTHY_SECS:
+            self.reset()
+        self._deaths += 1
+        if self._deaths == 1:
+            return 0.0
+        return min(longest_secs, _FIRST_SECS * 2.0 ** min(self._deaths - 2, 16))

@@ -1,0 +1,13 @@
+"""Errors whose message is written for the user."""
+
+
+class SquallError(Exception):
+    """Something that the user or the operator can put right."""
+
+
+class InvalidTopologyError(SquallError):
+    """A topology that cannot run."""
+
+
+class BadMessageError(SquallError):
+    """A component asked for something that cannot be done."""

@@ -1,0 +1,116 @@
+"""Everything that moves within one worker: batches to queues, updates to ledgers, both to links."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+
+from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
+from squall.stream.ledger import TASK_MASK, Ledger, Updates
+from squall.stream.link import Envelope, Link
+from squall.stream.topology import Topology
+
+_EVER = float("inf")
+
+
+class Exchange:
+    """Workers are known by their position in the assignment."""
+
+    def __init__(
+        self, topology: Topology, components: Mapping[int, str], warn: Callable[[int, str], None]
+    ) -> None:
+        """`components` names each task's component; `warn` reports a problem for a local task."""
+        self._topology = topology
+        self._components = components
+        self._warn = warn
+        self._workers: Mapping[int, int] = {}
+        # One queue for each task: its inbox if it runs here, otherwise our outbox for it.
+        self.queues: dict[int, BatchQueue] = defaultdict(BatchQueue)
+        self.ledgers: dict[int, Ledger] = {}
+        self.links: dict[int, Link] = {}
+        self.updates = Updates()
+        self._dropped: Counter[tuple[int, str, str]] = Counter()
+
+    def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
+        """Take up a new placement, given as each task's worker. Trees that are open fail."""
+        self._workers = workers
+        queues: dict[int, dict[int, BatchQueue]] = {worker: {} for worker in workers.values()}
+        bolts = {each.id for each in self._topology.components if each.role == "bolt"}
+        for task, worker in workers.items():
+            if self._components[task] in bolts:
+                queues[worker][task] = self.queues[task]
+        inboxes = queues.pop(me)
+        self.links = {
+            worker: Link(outboxes, inboxes, self.updates, now)
+            for worker, outboxes in queues.items()
+        }
+        for ledger in self.ledgers.values():
+            ledger.fail_older_than(_EVER)
+
+    def deliver(self, batches: list[Batch]) -> None:
+        for batch in batches:
+            queue = self.queues[batch.target]
+            if batch.looped:
+                link = self.links.get(self._workers[batch.target])
+                queue = link.looped if link else queue
+                if queue.size >= CYCLE_BYTES:
+                    self._drop(batch, reporter=batch.source if link else batch.target)
+                    continue
+            queue.put(batch)
+
+    def _drop(self, batch: Batch, reporter: int) -> None:
+        self.updates.fail(batch.roots)
+        edge = self._components[batch.source], self._components[batch.target]
+        self._dropped[reporter, *edge] += len(batch.payloads)
+
+    def settle(self) -> None:
+        """Pass the updates made so far to the ledgers that own their roots."""
+        acks, fails = self.updates.acks, self.updates.fails
+        for root, crashed in fails.items():
+            if ledger := self.ledgers.get(root & TASK_MASK):
+                ledger.fail(root, crashed)
+            elif link := self._link_to(root):
+                link.updates.fail([(root,)], crashed)
+        for root, edges in acks.items():
+            if ledger := self.ledgers.get(root & TASK_MASK):
+                ledger.update(root, edges)
+            elif link := self._link_to(root):
+                link.updates.acks[root] = link.updates.acks.get(root, 0) ^ edges
+        acks.clear()
+        fails.clear()
+
+    def _link_to(self, root: int) -> Link | None:
+        return self.links.get(self._workers[root & TASK_MASK])
+
+    def receive(self, worker: int, envelope: Envelope, now: float) -> None:
+        if self.links[worker].receive(envelope, now):
+            self._fail_through(worker)
+        self.deliver(envelope.batches)
+        for root, crashed in envelope.fails.items():
+            self.updates.fail([(root,)], crashed)
+        acks = self.updates.acks
+        for root, edges in envelope.acks.items():
+            acks[root] = acks.get(root, 0) ^ edges
+
+    def pulse(self, now: float) -> None:
+        """Call once a second."""
+        for (task, source, target), count in self._dropped.items():
+            self._warn(
+                task,
+                f"The cycle from [{source}] back to [{target}] is full: "
+                f"dropped {count:,} tuples, and failed the tracked ones",
+            )
+        self._dropped.clear()
+        for worker, link in self.links.items():
+            if link.pulse(now):
+                self._fail_through(worker)
+
+    def _fail_through(self, worker: int) -> None:
+        """Fail every open tree that may have passed through `worker`."""
+        there = {self._components[task] for task, at in self._workers.items() if at == worker}
+        for task, ledger in self.ledgers.items():
+            if there & self._topology.downstream(self._components[task]):
+                ledger.fail_older_than(_EVER)
+
+    @property
+    def queued(self) -> int:
+        queues = [*self.queues.values(), *(link.looped for link in self.links.values())]
+        return sum([queue.count for queue in queues])

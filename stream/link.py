@@ -1,0 +1,161 @@
+"""One worker's conversation with another: credit, and noticing what nng has lost.
+
+nng drops messages when a connection breaks, and says nothing. So each side picks a random session
+id and numbers its envelopes. A new id from the peer, a gap in the numbers or a long silence ends
+the session: credit starts afresh, and the owner fails whatever may have been lost.
+
+Credit is per destination task. The receiver states how many tuples may be under way, and releases
+those that have arrived whenever the task's queue has room. Everything else needs no credit, and
+the receiver always reads, so traffic in both directions cannot deadlock.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import islice
+from random import getrandbits
+from typing import TypeVar
+
+from msgspec import Struct
+
+from squall.stream.batch import FULL_BYTES, Batch, BatchQueue
+from squall.stream.ledger import Updates
+
+# Small enough that acks never wait long behind data. One tuple may go beyond it.
+_DATA_BYTES = 1 << 20
+_MOST_UPDATES = 20_000
+# What an envelope can hold besides that one tuple, generously.
+ENVELOPE_SLACK_BYTES = 4 << 20
+# Envelopes come every second, so this much silence is not just a busy machine.
+SILENCE_SECS = 10.0
+
+T = TypeVar("T")
+
+
+class Envelope(Struct, array_like=True):
+    session: int
+    echo: int  # the receiver's session, as far as the sender knows
+    number: int
+    grants: dict[int, tuple[int, int]]  # task -> batches released so far, tuples allowed under way
+    acks: dict[int, int]
+    fails: dict[int, bool]
+    batches: list[Batch]
+
+
+class _UnderWay(BatchQueue):
+    """Batches sent to one task and not yet released."""
+
+    released = 0
+
+
+class Link:
+    def __init__(
+        self,
+        outboxes: Mapping[int, BatchQueue],
+        inboxes: Mapping[int, BatchQueue],
+        lost: Updates,
+        now: float,
+    ) -> None:
+        """The queues are those of the peer's tasks and of ours. Lost tuples fail in `lost`."""
+        self._outboxes = outboxes
+        self._inboxes = inboxes
+        self._lost = lost
+        self._session = getrandbits(63) + 1
+        self._heard_at = now
+        self._under_way: dict[int, _UnderWay] = {}
+        self.updates = Updates()  # for the peer's ledgers
+        self.looped = BatchQueue()  # a cycle cannot wait for credit
+        self._begin(peer=0)
+
+    def _begin(self, peer: int) -> None:
+        for queue in self._under_way.values():
+            self._lost.fail(roots for batch in queue.batches for roots in batch.roots)
+        self._under_way = {task: _UnderWay() for task in self._outboxes}
+        for outbox in self._outboxes.values():
+            outbox.limit = 0
+        self._peer = peer
+        self._agreed = False
+        self._numbered = self._expected = 0
+        self._arrived: dict[int, int] = defaultdict(int)
+        self._granted: dict[int, tuple[int, int]] = {}
+        self._due = True
+        self.sent = self.received = 0  # batches in this session; a drain compares the two ends
+
+    def _break_off(self) -> bool:
+        was_up = self._agreed
+        self._session = getrandbits(63) + 1
+        self._begin(peer=0)
+        return was_up
+
+    def pulse(self, now: float) -> bool:
+        """Call once a second. True if the session has ended."""
+        self._due = True
+        if now - self._heard_at < SILENCE_SECS:
+            return False
+        self._heard_at = now
+        self.updates = Updates()  # the peer fails those roots itself, and these must not pile up
+        return self._break_off()
+
+    def receive(self, envelope: Envelope, now: float) -> bool:
+        """Account for an envelope; the caller delivers its contents. True if a session ended."""
+        self._heard_at = now
+        ended = False
+        if envelope.session != self._peer:
+            ended = self._agreed
+            self._begin(envelope.session)
+        if envelope.echo != self._session:
+            self._due = True
+            return ended
+        if envelope.number != self._expected:
+            return self._break_off() or ended
+        self._agreed = True
+        self._expected += 1
+        self.received += len(envelope.batches)
+        for batch in envelope.batches:
+            self._arrived[batch.target] += not batch.looped
+        for task, (released, limit) in envelope.grants.items():
+            under_way = self._under_way[task]
+            while under_way.released < released:
+                under_way.take(under_way.count, under_way.size)
+                under_way.released += 1
+            self._outboxes[task].limit = under_way.limit = limit
+        return ended
+
+    def poll(self) -> Envelope | None:
+        """The next envelope, if there is anything to say. Call it only when one can be sent."""
+        grants = self._new_grants()
+        batches = self._take_batches() if self._agreed else []
+        if not (self._due or grants or batches or self.updates):
+            return None
+        self._due = False
+        self._numbered += 1
+        self.sent += len(batches)
+        acks, fails = _take_some(self.updates.acks), _take_some(self.updates.fails)
+        return Envelope(self._session, self._peer, self._numbered - 1, grants, acks, fails, batches)
+
+    def _new_grants(self) -> dict[int, tuple[int, int]]:
+        grants = {}
+        for task, inbox in self._inboxes.items():
+            before = self._granted.get(task, (0, 0))
+            grant = (before[0] if inbox.full else self._arrived[task], inbox.limit)
+            if grant != before:
+                grants[task] = self._granted[task] = grant
+        return grants
+
+    def _take_batches(self) -> list[Batch]:
+        batches = []
+        room = _DATA_BYTES
+        while self.looped.count and room > 0:
+            batches.append(self.looped.take(self.looped.count, room))
+            room -= batches[-1].size
+        for task, outbox in self._outboxes.items():
+            under_way = self._under_way[task]
+            while outbox.count and room > 0 and not under_way.full:
+                size = min(room, FULL_BYTES - under_way.size)
+                batches.append(outbox.take(under_way.limit - under_way.count, size))
+                under_way.put(batches[-1])
+                room -= batches[-1].size
+        return batches
+
+
+def _take_some(updates: dict[int, T]) -> dict[int, T]:
+    return {root: updates.pop(root) for root in list(islice(updates, _MOST_UPDATES))}

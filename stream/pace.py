@@ -1,0 +1,30 @@
+"""How much work to let wait for a task, given how fast it has lately been.
+
+Bounds in tuples alone fail at one end or the other: a thousand is a moment for one bolt and far
+beyond the message timeout for another. So they are stated in seconds of measured work.
+"""
+
+_MEMORY_SECS = 0.5  # roughly how long a measurement keeps its weight
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._tuples = 0.0
+        self._seconds = 0.0
+        self._total = 0
+
+    @property
+    def cost(self) -> float:
+        """Seconds a tuple."""
+        return self._seconds / self._tuples if self._tuples else 0.0
+
+    def record(self, tuples: int, seconds: float) -> None:
+        kept = _MEMORY_SECS / (_MEMORY_SECS + seconds)
+        self._tuples = self._tuples * kept + tuples
+        self._seconds = self._seconds * kept + seconds
+        self._total += tuples
+
+    def worth(self, seconds: float, most: int) -> int:
+        """Tuples that take about `seconds`. It starts at one, and can double with each round."""
+        estimate = int(seconds * self._tuples / self._seconds) if self._seconds else most
+        return max(1, min(estimate, most, self._total + 1))

@@ -1,0 +1,133 @@
+"""One task's emits, checked, routed and gathered into batches."""
+
+from collections.abc import Callable, Collection, Mapping
+from itertools import chain
+from random import getrandbits
+from typing import Any
+
+from squall.stream.batch import ROOT_SIZE, Batch, Roots
+from squall.stream.counters import Counters
+from squall.stream.errors import BadMessageError
+from squall.stream.groupings import Chooser, Targets, candidates, chooser
+from squall.stream.ledger import SUSPECT
+from squall.stream.topology import DEFAULT_STREAM, Component, Grouping, Topology
+from squall.stream.values import encode
+
+
+class _Output:
+    """One declared stream, and who listens to it."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.choosers: list[Chooser] = []
+        self.direct: set[int] = set()
+        self.emitted = 0
+
+    def choose(self, values: list[Any]) -> Targets:
+        if len(self.choosers) == 1:
+            return self.choosers[0](values)
+        if self.direct and not self.choosers:
+            raise BadMessageError("the stream has direct grouping, so the emit must name a task")
+        return tuple(task for choose in self.choosers for task in choose(values))
+
+
+class Router:
+    def __init__(
+        self,
+        task: int,
+        component: Component,
+        max_tuple_bytes: int,
+        counters: Counters,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._task = task
+        self._component = component
+        self._max_tuple_bytes = max_tuple_bytes
+        self._counters = counters
+        self._warn = warn
+        self._outputs: dict[str, _Output] = {}
+        self._looped: set[int] = set()
+        self._open: dict[int, Batch] = {}
+        self._batches: list[Batch] = []
+        # The tasks that this one waits for. Waiting on an edge that closes a cycle would deadlock.
+        self.forward: set[int] = set()
+
+    def connect(self, topology: Topology, tasks: Mapping[int, str], local: Collection[int]) -> None:
+        """Set the routes for a worker that runs the `local` ones of the topology's `tasks`."""
+        source = self._component
+        self._outputs = {name: _Output(len(each.fields)) for name, each in source.streams.items()}
+        if not source.streams:
+            # Storm 1 lets a last bolt emit without declaring anything, and many do.
+            self._outputs[DEFAULT_STREAM] = _Output(0)
+        self.forward, self._looped = set(), set()
+        loops = topology.loops()
+        for bolt, subscription in topology.subscribers(source.id):
+            own = [task for task, component in tasks.items() if component == bolt.id]
+            targets = candidates(subscription.grouping, own, local)
+            (self._looped if (source.id, bolt.id) in loops else self.forward).update(targets)
+            output = self._outputs[subscription.stream]
+            if subscription.grouping is Grouping.DIRECT:
+                output.direct.update(targets)
+            else:
+                fields = source.streams[subscription.stream].fields
+                output.choosers.append(chooser(subscription, fields, targets))
+
+    def emit(
+        self, stream: str, values: list[Any], task: int | None, roots: Roots
+    ) -> tuple[Targets, int]:
+        """Return the tasks that get the tuple, and the XOR of its edges to them."""
+        output = self._outputs.get(stream)
+        if output is None:
+            declared = sorted(self._component.streams)
+            raise BadMessageError(f"stream [{stream}] is not among the declared ones, {declared}")
+        targets = self._direct(stream, output, task) if task else output.choose(values)
+        payload = encode(values)
+        size = len(payload) + ROOT_SIZE * len(roots)
+        if size > self._max_tuple_bytes:
+            raise BadMessageError(
+                f"the tuple takes {size:,} bytes, and topology.max.tuple.bytes "
+                f"is {self._max_tuple_bytes:,}"
+            )
+        if len(values) != output.width and targets:
+            # Storm delivers these too, but pystorm bolts die of them: name the one to blame.
+            self._warn(
+                f"Emitted {len(values)} values on stream [{stream}], "
+                f"which declares {output.width} fields"
+            )
+        output.emitted += 1
+        edges = 0
+        for target in targets:
+            batch = self._open.get(target)
+            # Tuples between two tasks keep their order, even across streams.
+            if batch is None or batch.stream != stream:
+                batch = self._open[target] = Batch(self._task, target, stream)
+                self._batches.append(batch)
+            edge = getrandbits(64)
+            edges ^= edge
+            batch.payloads.append(payload)
+            batch.roots.append(roots)
+            batch.edges.append(edge)
+        return targets, edges
+
+    def _direct(self, stream: str, output: _Output, task: int) -> Targets:
+        if task in output.direct:
+            return (task,)
+        problem = f"task {task} has no direct grouping on stream [{stream}]"
+        if output.choosers and not output.direct:
+            raise BadMessageError(problem)
+        self._warn(f"Dropped a direct emit, as Storm does: {problem}")
+        return ()
+
+    def flush(self) -> list[Batch]:
+        """Close and return the batches made since the last flush."""
+        for stream, output in self._outputs.items():
+            if output.emitted:
+                self._counters["emitted", "", stream] += output.emitted
+                output.emitted = 0
+        batches, self._batches, self._open = self._batches, [], {}
+        for batch in batches:
+            batch.measure()
+            batch.suspect = max(chain.from_iterable(batch.roots), default=0) >= SUSPECT
+            batch.looped = batch.target in self._looped
+            self._counters["transferred", "", batch.stream] += len(batch.payloads)
+        return batches

@@ -1,0 +1,88 @@
+"""What a topology is: components, the streams they declare, and who listens to which."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+DEFAULT_STREAM = "default"
+Role = Literal["spout", "bolt"]
+
+
+class Grouping(StrEnum):
+    SHUFFLE = "SHUFFLE"
+    FIELDS = "FIELDS"
+    ALL = "ALL"
+    GLOBAL = "GLOBAL"
+    NONE = "NONE"
+    DIRECT = "DIRECT"
+    LOCAL_OR_SHUFFLE = "LOCAL_OR_SHUFFLE"
+
+
+class Stream(Struct, frozen=True):
+    fields: tuple[str, ...]
+    direct: bool = False
+
+
+class Input(Struct, frozen=True):
+    """A bolt's subscription to one stream of `component`."""
+
+    component: str
+    stream: str = DEFAULT_STREAM
+    grouping: Grouping = Grouping.SHUFFLE
+    fields: tuple[str, ...] = ()
+
+
+class Component(Struct, frozen=True):
+    id: str
+    role: Role
+    argv: tuple[str, ...]
+    streams: dict[str, Stream] = {}
+    inputs: tuple[Input, ...] = ()
+    parallelism: int = 1
+    # Kept as text, so that keys and values that mean nothing to us pass through untouched.
+    json_conf: str = "{}"
+
+    def __str__(self) -> str:
+        return f"{self.role} [{self.id}]"
+
+
+class Topology(Struct, frozen=True):
+    components: tuple[Component, ...]
+
+    def component(self, component_id: str) -> Component:
+        return next(each for each in self.components if each.id == component_id)
+
+    def subscribers(self, source: str) -> Iterator[tuple[Component, Input]]:
+        for bolt in self.components:
+            for subscription in bolt.inputs:
+                if subscription.component == source:
+                    yield bolt, subscription
+
+    def downstream(self, source: str) -> set[str]:
+        """Every component that a tuple from `source` can lead to."""
+        return {target for _, target, _ in self._walk([source])}
+
+    def loops(self) -> set[tuple[str, str]]:
+        """The (source, target) edges that close a cycle. Without them no cycle is left."""
+        starts = sorted(self.components, key=lambda each: (each.role != "spout", each.id))
+        edges = self._walk([each.id for each in starts])
+        return {(source, target) for source, target, closes in edges if closes}
+
+    def _walk(self, starts: list[str]) -> Iterator[tuple[str, str, bool]]:
+        """Each edge, depth first, and whether it leads back into the path that reached it."""
+        unwalked: dict[str, list[str]] = {each.id: [] for each in self.components}
+        for bolt in self.components:
+            for subscription in bolt.inputs:
+                unwalked[subscription.component].append(bolt.id)
+        for start in starts:
+            path = {start: None}  # an ordered set
+            while path:
+                source = next(reversed(path))
+                if not unwalked[source]:
+                    del path[source]
+                    continue
+                target = unwalked[source].pop()
+                yield source, target, target in path
+                path.setdefault(target)

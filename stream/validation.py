@@ -1,0 +1,51 @@
+"""Whether the parts of a topology fit together."""
+
+from collections import Counter
+
+from squall.stream.errors import InvalidTopologyError
+from squall.stream.topology import Component, Input, Topology
+
+
+def validate(topology: Topology) -> None:
+    """Raise `InvalidTopologyError`, naming the component and the cause, if they do not."""
+    uses = Counter(component.id for component in topology.components)
+    if repeated := sorted(name for name, count in uses.items() if count > 1):
+        raise InvalidTopologyError(f"Duplicate component ids: [{', '.join(repeated)}]")
+    if not any(component.role == "spout" for component in topology.components):
+        raise InvalidTopologyError("The topology has no spout, so nothing would ever run")
+    by_id = {component.id: component for component in topology.components}
+    for component in topology.components:
+        problems = [_own_problem(component)]
+        problems += [_input_problem(each, by_id) for each in component.inputs]
+        if problem := next(filter(None, problems), None):
+            raise InvalidTopologyError(f"{component} {problem}")
+
+
+def _own_problem(component: Component) -> str | None:
+    if not component.id or component.id.startswith("__"):
+        return "is not a valid component id: it must not be empty or start with __"
+    if not component.argv or not component.argv[0].strip():
+        return "has no command to run"
+    if any("\0" in argument for argument in component.argv):
+        return "has a NUL character in its command"
+    if component.role == "spout" and component.inputs:
+        return "declares inputs, which a spout may not"
+    for name, stream in component.streams.items():
+        if name.startswith("__"):
+            return f"declares stream [{name}], but ids that start with __ are reserved"
+        if len(set(stream.fields)) < len(stream.fields):
+            return f"declares a field twice in stream [{name}]: {list(stream.fields)}"
+    return None
+
+
+def _input_problem(subscription: Input, by_id: dict[str, Component]) -> str | None:
+    source = by_id.get(subscription.component)
+    if source is None:
+        return f"subscribes from non-existent component [{subscription.component}]"
+    stream = source.streams.get(subscription.stream)
+    where = f"stream [{subscription.stream}] of component [{source.id}]"
+    if stream is None:
+        return f"subscribes from non-existent {where}, which declares {sorted(source.streams)}"
+    if missing := [field for field in subscription.fields if field not in stream.fields]:
+        return f"groups by non-existent fields {missing}: {where} has {list(stream.fields)}"
+    return None

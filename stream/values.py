@@ -1,0 +1,67 @@
+"""JSON for tuple values, such that every value arrives as it was sent.
+
+orjson alone rejects NaN and lone surrogates, and silently reads integers beyond 64 bits as
+floats. Text that may hold those goes through the standard library, and the numbers that orjson
+cannot write travel as their original digits.
+"""
+
+import json
+import math
+import zlib
+from typing import Any
+
+import orjson
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789-", b"0" * 10)
+_WIDEST_SAFE_INTEGER = 19  # characters, counting the sign
+
+
+def may_hold_huge_integer(text: bytes) -> bool:
+    """Whether orjson might misread `text`. A regular expression is ten times slower."""
+    return b"0" * (_WIDEST_SAFE_INTEGER + 1) in text.translate(_DIGITS_TO_ZERO)
+
+
+def _exact_integer(digits: str) -> Any:
+    return int(digits) if len(digits) <= _WIDEST_SAFE_INTEGER else orjson.Fragment(digits)
+
+
+def _exact_float(digits: str) -> Any:
+    value = float(digits)
+    return value if math.isfinite(value) else orjson.Fragment(digits)
+
+
+EXACT = json.JSONDecoder(
+    parse_int=_exact_integer, parse_float=_exact_float, parse_constant=orjson.Fragment
+)
+
+
+def encode(value: Any, option: int = 0) -> bytes:
+    """One line of JSON for a value that orjson or `EXACT` has read."""
+    try:
+        # The copy matters: orjson's own result keeps a 4 KB buffer for as long as it lives.
+        return b"%b" % orjson.dumps(value, option=option)
+    except TypeError:
+        return _encode_in_parts(value, option)
+
+
+def _encode_in_parts(value: Any, option: int) -> bytes:
+    """Get round a lone surrogate, or nesting deeper than orjson writes."""
+    if isinstance(value, list):
+        return b"[%b]" % b",".join([encode(item, option) for item in value])
+    if isinstance(value, dict):
+        keys = sorted(value) if option & orjson.OPT_SORT_KEYS else value
+        pairs = [b"%b:%b" % (encode(key), encode(value[key], option)) for key in keys]
+        return b"{%b}" % b",".join(pairs)
+    return json.dumps(value).encode()
+
+
+def stable_hash(key: list[Any]) -> int:
+    """The same in every process, which `hash` is not. As on Storm, 1, 1.0 and "1" differ."""
+    # A CRC's low bits are linear in the input, so similar keys would share tasks.
+    return zlib.crc32(encode(key, orjson.OPT_SORT_KEYS)) * 0x9E3779B1 >> 24
+
+
+def excerpt(text: bytes, limit: int = 300) -> str:
+    """The start of `text`, for a log line or an error."""
+    shown = text[:limit].decode(errors="replace")
+    return shown if len(text) <= limit else f"{shown}... ({len(text):,} bytes)"
