@@ -1,0 +1,1 @@
+"""What the daemons share: settings, assignments, their messages and the store."""

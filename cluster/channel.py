@@ -1,0 +1,38 @@
+"""A connection between two of Squall's own processes, for asyncio."""
+
+import asyncio
+from collections import deque
+from typing import Generic
+
+from squall.cluster.messages import Frames, M, Message, frame
+
+_READ_BYTES = 1 << 20
+
+
+class Channel(Generic[M]):
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, expected: object
+    ) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._frames: Frames[M] = Frames(expected)
+        self._received: deque[M] = deque()
+
+    def send(self, message: Message) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(frame(message))
+
+    async def drain(self) -> None:
+        """Wait until what was sent is on its way."""
+        await self._writer.drain()
+
+    async def receive(self) -> M:
+        while not self._received:
+            data = await self._reader.read(_READ_BYTES)
+            if not data:
+                raise ConnectionError("the connection was closed")
+            self._received.extend(self._frames.feed(data))
+        return self._received.popleft()
+
+    def close(self) -> None:
+        self._writer.transport.abort()

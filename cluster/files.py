@@ -1,0 +1,52 @@
+"""The rules for Squall's own files: private, safely named, and held by one daemon."""
+
+import fcntl
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+from squall.stream.errors import SquallError
+
+_LONGEST_NAME = 200
+
+
+def private_dir(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return path
+
+
+def file_name(text: str) -> str:
+    """One path segment for a name that a user chose."""
+    name = quote(text, safe="")
+    name = "%2E" + name[1:] if name.startswith(".") else name
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:_LONGEST_NAME]}-{zlib.crc32(name.encode()):08x}"
+    return name
+
+
+def worker_log_dir(log_path: Path, topology_id: str, port: int) -> Path:
+    return log_path / "workers-artifacts" / file_name(topology_id) / str(port)
+
+
+def sync_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def claim(folder: Path, daemon: str) -> Iterator[None]:
+    """Be the only such daemon in `folder`. The kernel lets go if the process is killed."""
+    with (private_dir(folder) / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SquallError(
+                f"Another {daemon} is using {folder}. Stop it, or set another storm.local.dir."
+            ) from None
+        yield

@@ -1,0 +1,117 @@
+"""What Nimbus, supervisors and workers tell each other, and how it is framed."""
+
+import struct
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from squall.cluster.state import Deployment, Slot
+from squall.stream.counters import Key
+
+ERRORS_KEPT = 10  # for each component, as on Storm
+_LENGTH = struct.Struct(">I")
+_MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class ComponentError(Struct, frozen=True, order=True):
+    time: float
+    component: str
+    text: str
+
+
+class WorkerSpec(Message, frozen=True):
+    """Supervisor to worker: all that it needs, at its start and after every change."""
+
+    deployment: Deployment
+    slot: Slot
+    cluster_conf: str
+    resources_dir: str
+    log_dir: str
+
+
+class WorkerHello(Message, frozen=True):
+    """Worker to supervisor, on each connection, so that a new supervisor can adopt it."""
+
+    pid: int
+    spec: WorkerSpec | None
+
+
+class Report(Message, frozen=True, kw_only=True):
+    """A worker's whole state, sent every second. Losing or repeating one does no harm."""
+
+    topology_id: str
+    epoch: int
+    slot: Slot
+    started_at: float
+    counters: dict[int, dict[Key, float]] = {}  # by task, since the worker started
+    ready: frozenset[int] = frozenset()  # the tasks whose child has started
+    errors: tuple[ComponentError, ...] = ()
+    # Once the spouts have stopped and nothing is left in this worker: the batches sent to and
+    # received from each other worker.
+    drained: dict[int, tuple[int, int]] | None = None
+
+
+class SupervisorHello(Message, frozen=True):
+    id: str
+    host: str
+    ports: tuple[int, ...]
+    started_at: float
+
+
+class Heartbeat(Message, frozen=True):
+    """Supervisor to Nimbus: the reports that have changed."""
+
+    reports: tuple[Report, ...]
+
+
+class Desired(Message, frozen=True):
+    """Nimbus to supervisor: every topology with a worker there."""
+
+    deployments: tuple[Deployment, ...]
+
+
+class CodeRequest(Message, frozen=True):
+    code: str
+    offset: int
+
+
+class CodeChunk(Message, frozen=True):
+    data: bytes  # empty at the end
+    error: str | None = None
+
+
+def frame(message: Message) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+M = TypeVar("M", bound=Message)
+
+
+class Frames(Generic[M]):
+    """Bytes in, messages out. Anything else raises `ConnectionError`."""
+
+    def __init__(self, expected: object) -> None:
+        self._decoder: msgspec.msgpack.Decoder[M] = msgspec.msgpack.Decoder(expected)
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[M]:
+        self._buffer += data
+        messages = []
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if end > _MAX_FRAME_BYTES:
+                raise ConnectionError("the peer does not speak Squall's protocol")
+            if end > len(self._buffer):
+                break
+            try:
+                messages.append(self._decoder.decode(self._buffer[_LENGTH.size : end]))
+            except msgspec.DecodeError as error:
+                raise ConnectionError(f"unreadable message: {error}") from None
+            del self._buffer[:end]
+        return messages

@@ -1,0 +1,1 @@
+"""Storm's Thrift interface: the IDL, and a framed, size-limited server and client."""
