@@ -1,0 +1,1 @@
+"""Storm's multilang protocol, and the child process that speaks it."""

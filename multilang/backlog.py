@@ -1,0 +1,92 @@
+"""What a bolt's child has been sent, and how much of it the child has consumed.
+
+Tuples have consecutive ids, so progress is a position. An ack shows that the child has got that
+far. So does the sync that answers a heartbeat, which is all we hear from a bolt that acks later.
+"""
+
+from collections import deque
+from random import randrange
+from typing import NamedTuple
+
+from squall.stream.anchors import Receipt
+from squall.stream.counters import Counters
+from squall.stream.pace import Pace
+
+
+class _Write(NamedTuple):
+    first: int
+    payloads: list[bytes]
+    receipt: Receipt
+
+
+class Backlog:
+    def __init__(self, counters: Counters, now: float) -> None:
+        self._counters = counters
+        self._writes: deque[_Write] = deque()
+        self._heartbeats: deque[int] = deque()  # the positions of those not yet answered
+        # The start is random, so that an id is unlikely to occur in a tuple by chance.
+        self.sent = self.consumed = self.synced = self.marked = randrange(10**8, 9 * 10**8)
+        self.own_pace = Pace()  # while the child has something to do
+        self.pace = Pace()  # also counting the time for which back pressure holds it
+        self._working_since = self._wanted_since = now
+
+    def __len__(self) -> int:
+        return self.sent - self.consumed
+
+    @property
+    def awaits_sync(self) -> bool:
+        return bool(self._heartbeats)
+
+    @property
+    def quiet_stretch(self) -> int:
+        """The tuples that the child must get through before a heartbeat makes it speak."""
+        return max(1, (self._heartbeats[0] if self._heartbeats else self.sent) - self.consumed)
+
+    def rest(self, now: float) -> None:
+        """Nothing is waiting for the child, so the time until now says nothing of its pace."""
+        self._wanted_since = now
+
+    def add(self, payloads: list[bytes], receipt: Receipt) -> range:
+        """Give out the ids for these tuples."""
+        if not self:
+            self._working_since = receipt.time
+        first = self.sent + 1
+        self._writes.append(_Write(first, payloads, receipt))
+        self.sent += len(payloads)
+        return range(first, self.sent + 1)
+
+    def mark(self, position: int) -> None:
+        """A heartbeat follows the tuple at `position`."""
+        self._heartbeats.append(position)
+        self.marked = position
+
+    def sync(self) -> None:
+        if self._heartbeats:
+            self.synced = self._heartbeats.popleft()
+
+    def advance(self, position: int, now: float) -> None:
+        count = position - self.consumed
+        if count <= 0:
+            return
+        working = now - self._working_since
+        self.own_pace.record(count, working)
+        self.pace.record(count, now - self._wanted_since)
+        self._working_since = self._wanted_since = now
+        while self.consumed < position:
+            first, payloads, receipt = self._writes[0]
+            last = first + len(payloads) - 1
+            done = min(position, last) - self.consumed
+            self.consumed += done
+            self._counters["executed", receipt.component, receipt.stream] += done
+            self._counters["execute_secs", receipt.component, receipt.stream] += (
+                working * done / count
+            )
+            if self.consumed == last:
+                self._writes.popleft()
+
+    def oldest(self) -> tuple[bytes, Receipt] | None:
+        """The tuple that the child is presumably working on."""
+        if not self._writes:
+            return None
+        first, payloads, receipt = self._writes[0]
+        return payloads[self.consumed + 1 - first], receipt

@@ -1,0 +1,258 @@
+"""One run of a bolt's child."""
+
+import logging
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import Any
+
+from squall.multilang.backlog import Backlog
+from squall.multilang.framing import END, Garbled, Message
+from squall.multilang.session import NEVER, Session
+from squall.multilang.task import Task
+from squall.stream.anchors import HeldInputs, Receipt
+from squall.stream.batch import Batch
+from squall.stream.errors import BadMessageError
+from squall.stream.values import encode, excerpt
+
+SYSTEM = "__system"
+_HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
+# The child's backlog outlasts our scheduling delays, yet ticks and replies do not wait long.
+_BACKLOG_SECS, _MOST_BACKLOG = 0.05, 2048
+# The queue before it also covers a round trip to another worker.
+_QUEUE_SECS, _MOST_QUEUED = 0.2, 8192
+_WRITE_BYTES = 128 << 10  # with the overhead in a batch's size, about what a pipe holds
+_PROBATION_TUPLES = 100  # fed one at a time after a crash
+_LONGEST_QUIET_STRIDE = 8
+
+
+@lru_cache(maxsize=4096)
+def _template(component: str, stream: str, task: int) -> bytes:
+    source = b'"comp":%b,"stream":%b,"task":%d' % (encode(component), encode(stream), task)
+    return b'{"id":"%d",' + source.replace(b"%", b"%%") + b',"tuple":%b}' + END
+
+
+class BoltSession(Session):
+    def __init__(self, task: Task, handshake: bytes, now: float) -> None:
+        super().__init__(task, handshake, now)
+        self._commands |= {"ack": self._on_ack, "fail": self._on_fail}
+        self._inbox = task.exchange.queues[task.id]
+        self._held = HeldInputs(task.exchange.updates)
+        self._backlog = Backlog(task.counters, now)
+        self._acked: list[Receipt] = []
+        self._last_finished = "0"  # the id
+        self._probation = _PROBATION_TUPLES if task.has_crashed else 0
+        self._alone = False  # the last tuple sent must be confirmed before any other follows
+        self._quiet = True  # the child consumes tuples without acking them at once
+        self._sync_is_surplus = False
+        self._last_tick = 0  # its position
+        self._resting = True  # nothing was waiting for the child at the last pump
+
+    def receive(self, data: bytes, now: float) -> None:
+        backlog = self._backlog
+        synced = backlog.synced
+        super().receive(data, now)
+        counters = self.task.counters
+        for receipt, count in Counter(self._acked).items():
+            counters["acked", receipt.component, receipt.stream] += count
+            counters["ack_secs", receipt.component, receipt.stream] += count * (now - receipt.time)
+        self._acked.clear()
+        if backlog.synced > synced:
+            self.has_worked = True
+            if backlog.synced != self._last_tick:
+                self._quiet = str(backlog.synced) in self._held
+        backlog.advance(self._position(), now)
+        if self.ready and not self.task.dismissed:
+            # A power of two changes seldom, and each change is a message to other workers.
+            self._inbox.limit = 1 << backlog.pace.worth(_QUEUE_SECS, _MOST_QUEUED).bit_length()
+
+    def _position(self) -> int:
+        return max(self._backlog.consumed, self._backlog.synced, int(self._last_finished))
+
+    def _on_emit(self, message: Message) -> None:
+        anchors = message.get("anchors")
+        if not anchors:
+            self._emit(message, ())
+            return
+        if type(anchors) is not list or type(anchors[0]) is not str:
+            anchors = _ids(anchors)
+        self._held.anchor(anchors, self._emit(message, self._held.roots(anchors)))
+
+    def _on_ack(self, message: Message) -> None:
+        tuple_id = message.get("id")
+        if type(tuple_id) is not str:
+            tuple_id = _id(tuple_id)
+        if receipt := self._held.ack(tuple_id):
+            self._acked.append(receipt)
+            self._last_finished = tuple_id
+
+    def _on_fail(self, message: Message) -> None:
+        tuple_id = _id(message.get("id"))
+        if self._fail(tuple_id):
+            self._last_finished = tuple_id
+
+    def _fail(self, tuple_id: str, crashed: bool = False) -> bool:
+        if receipt := self._held.fail(tuple_id, crashed):
+            self.task.counters["failed", receipt.component, receipt.stream] += 1
+        return receipt is not None
+
+    def _on_error(self, message: Message) -> None:
+        super()._on_error(message)
+        # pystorm follows each error with a sync of its own, often just before it exits.
+        self._sync_is_surplus = self.is_pystorm
+
+    def _on_sync(self, message: Message) -> None:
+        if self._sync_is_surplus:
+            self._sync_is_surplus = False
+            return
+        self._backlog.sync()
+        if not self.ready and self.pid is not None:
+            self.ready = True
+            self.wake_at = self._now + (self.task.settings.tick_secs or NEVER)
+
+    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+        """Fail the inputs that the message names, or else the one being worked on."""
+        if isinstance(event, Garbled):
+            named = [each.decode() for each in re.findall(rb"\d{9,}", event.text)] or None
+        else:
+            given = event.get("anchors")
+            named = None if given is None else re.findall(r"\d+", str(given))
+        for tuple_id in [str(self._position() + 1)] if named is None else named:
+            self._fail(tuple_id)
+
+    def pump(self, now: float, writable: bool) -> None:
+        if self.pid is None:
+            return
+        self._now = now
+        backlog = self._backlog
+        if self._resting:
+            backlog.rest(now)
+        if not self.ready:
+            if not backlog.awaits_sync:
+                self._heartbeat()
+            return
+        if now >= self.wake_at:
+            self._tick(now)
+        if writable and self._inbox.count and not self.task.blocked:
+            self._feed(now)
+        if self.task.draining and backlog.marked < backlog.sent:
+            self._heartbeat()
+        self._resting = not (backlog or self._inbox.count)
+
+    def _feed(self, now: float) -> None:
+        backlog, inbox = self._backlog, self._inbox
+        window = backlog.pace.worth(_BACKLOG_SECS, _MOST_BACKLOG)
+        room = _WRITE_BYTES
+        while inbox.count and room > 0 and len(backlog) < window:
+            alone = self._probation > 0 or inbox.batches[0].suspect
+            if (alone or self._alone) and backlog.synced < backlog.sent:
+                # Only a sync will do: a child may well ack or fail a tuple and then die of it.
+                if backlog.marked < backlog.sent:
+                    self._heartbeat()
+                return
+            self._alone = alone
+            self._probation -= self._probation > 0
+            batch = inbox.take(1 if alone else window - len(backlog), room)
+            room -= batch.size
+            self._write(batch, self._stride(window), now)
+
+    def _stride(self, window: int) -> int:
+        """Tuples between heartbeats. For a quiet child they are the only sign of life."""
+        if self._alone:
+            return 1
+        if self._quiet:
+            return max(1, _LONGEST_QUIET_STRIDE * window // _MOST_BACKLOG)
+        return max(1, window // 2)
+
+    def _write(self, batch: Batch, stride: int, now: float) -> None:
+        self._expect_answer()
+        receipt = Receipt(self.task.components[batch.source], batch.stream, now)
+        ids = self._backlog.add(batch.payloads, receipt)
+        self._held.hold(map(str, ids), batch, receipt)
+        template = _template(receipt.component, batch.stream, batch.source)
+        messages = list(map(template.__mod__, zip(ids, batch.payloads, strict=True)))
+        for position in range(max(self._backlog.marked + stride, ids[0]), ids.stop, stride):
+            messages[position - ids[0]] += _HEARTBEAT
+            self._backlog.mark(position)
+        self.outgoing += messages
+
+    def _tick(self, now: float) -> None:
+        period = self.task.settings.tick_secs or NEVER
+        self.wake_at += period * (1 + (now - self.wake_at) // period)
+        if self._last_tick > self._backlog.consumed:
+            return  # the one before is still waiting
+        self._expect_answer()
+        payload = encode([int(period) if period == int(period) else period])
+        (self._last_tick,) = self._backlog.add([payload], Receipt(SYSTEM, "__tick", now))
+        self.outgoing.append(_template(SYSTEM, "__tick", -1) % (self._last_tick, payload))
+        self._heartbeat()
+
+    def _heartbeat(self) -> None:
+        self._expect_answer()
+        self.outgoing.append(_HEARTBEAT)
+        self._backlog.mark(self._backlog.sent)
+
+    def _expect_answer(self) -> None:
+        """The hang clock starts when the child is first owed an answer."""
+        if not self._backlog and not self._backlog.awaits_sync:
+            self.heard_at = self._now
+
+    def pulse(self, now: float) -> None:
+        super().pulse(now)
+        self._now = now
+        backlog = self._backlog
+        if self.ready and (backlog.marked < backlog.sent or not backlog.awaits_sync):
+            self._heartbeat()
+        self._expire(now - self.task.settings.message_timeout)
+
+    def _expire(self, time: float) -> None:
+        """Forget inputs that were consumed and never acked. Their trees have timed out by now."""
+        consumed = self._backlog.consumed
+        old = [
+            each
+            for each in self._held.older_than(time)
+            if int(each) <= consumed
+            and (self.task.settings.timeouts or not self._held.roots([each]))
+        ]
+        tracked = [each for each in old if self._held.roots([each])]
+        for tuple_id in old:
+            self._held.fail(tuple_id)
+        if tracked:
+            text = f"{len(tracked)} tuples were neither acked nor failed within the message timeout"
+            self.task.journal.log(logging.WARNING, text)
+
+    def _silence_allowed(self) -> float:
+        return super()._silence_allowed() * (self._backlog.quiet_stretch if self._quiet else 1)
+
+    def _awaited(self) -> str | None:
+        if oldest := self._backlog.oldest():
+            payload, receipt = oldest
+            return f"the tuple {excerpt(payload)} from [{receipt.component}]"
+        return "a heartbeat" if self._backlog.awaits_sync else None
+
+    def close(self) -> None:
+        super().close()
+        if not self.task.dismissed:
+            self._inbox.limit = 0
+        for tuple_id in self._held.older_than(NEVER):
+            self._fail(tuple_id, crashed=True)
+
+    @property
+    def drained(self) -> bool:
+        return not self._held and self._backlog.synced == self._backlog.sent
+
+    @property
+    def backlog_secs(self) -> float | None:
+        if self._replied or self._alone:
+            return None
+        return len(self._backlog) * self._backlog.own_pace.cost
+
+
+def _id(value: Any) -> str:
+    if type(value) not in (str, int):
+        raise BadMessageError("a tuple's id must be a string")
+    return str(value)
+
+
+def _ids(anchors: Any) -> list[str]:
+    return [_id(each) for each in (anchors if isinstance(anchors, list) else [anchors])]

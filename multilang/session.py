@@ -1,0 +1,194 @@
+"""One run of a child, as far as spouts and bolts are alike: bytes and time in, bytes out."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from squall.multilang.framing import END, Decoder, Event, Garbled, Message, Stray
+from squall.multilang.task import TRACE, Task
+from squall.stream.batch import Roots
+from squall.stream.errors import BadMessageError
+from squall.stream.topology import DEFAULT_STREAM
+from squall.stream.values import encode, excerpt
+
+NEVER = float("inf")
+_LOG_LEVELS = {0: TRACE, 1: logging.DEBUG, 2: logging.INFO, 3: logging.WARNING, 4: logging.ERROR}
+_PYSTORM_BANNER = "pystorm StormHandler logging enabled"
+_ESCAPING = 4  # a child's JSON may be this much longer than ours for the same tuple
+_LEAST_FRAME_BYTES = 1 << 20  # for logs and errors, however small tuples must be
+_MOST_METRICS = 1000
+
+
+class Session(ABC):
+    def __init__(self, task: Task, handshake: bytes, now: float) -> None:
+        self.task = task
+        self.outgoing = [handshake]  # the owner writes these to the child, and clears the list
+        self.pid: int | None = None
+        self.ready = False  # the child has finished its own set-up
+        self.has_worked = False  # it has survived a tuple, so a crash is no crash loop
+        self.is_pystorm = False
+        self.wake_at = NEVER  # when `pump` has work even if nothing else happens
+        self.heard_at = now
+        self._now = now
+        self._emit_tuple = self._emit_logged if task.settings.debug else task.router.emit
+        self._replied = False  # the child's last output made it wait for task ids
+        self._metrics: dict[str, Any] = {}
+        self._decoder = Decoder(max(_LEAST_FRAME_BYTES, _ESCAPING * task.settings.max_tuple_bytes))
+        self._commands: dict[str, Callable[[Message], None]] = {
+            "emit": self._on_emit,
+            "sync": self._on_sync,
+            "log": self._on_log,
+            "error": self._on_error,
+            "metrics": self._on_metrics,
+        }
+
+    def receive(self, data: bytes, now: float) -> None:
+        """Act on the child's stdout."""
+        self._now = self.heard_at = now
+        self._replied = False
+        commands = self._commands
+        event: Any
+        for event in self._decoder.feed(data):
+            try:
+                handle = commands[event["command"]]
+            except (KeyError, TypeError):
+                self._on_other(event)
+                continue
+            try:
+                handle(event)
+            except (BadMessageError, TypeError, RecursionError) as error:
+                self._reject(event, str(error))
+        self.task.exchange.deliver(self.task.router.flush())
+
+    def pulse(self, now: float) -> None:
+        """Call once a second."""
+        if self._metrics:
+            self.task.journal.log(
+                logging.INFO, f"Metrics: {excerpt(encode(self._metrics), 10_000)}"
+            )
+            self._metrics = {}
+
+    def hang(self, now: float) -> str | None:
+        """What the child has left unanswered for too long, if anything."""
+        silence = now - self.heard_at
+        if silence <= self._silence_allowed():
+            return None
+        awaited = "the handshake" if self.pid is None else self._awaited()
+        return awaited and f"gave no answer to {awaited} for {silence:.0f} s"
+
+    def close(self) -> None:
+        """The child is gone."""
+        for event in self._decoder.finish():
+            self._on_other(event)
+        self.pulse(self._now)
+
+    @abstractmethod
+    def pump(self, now: float, writable: bool) -> None:
+        """Queue whatever the child should get now. Data waits until its pipe is `writable`."""
+
+    @property
+    @abstractmethod
+    def drained(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def backlog_secs(self) -> float | None:
+        """The work that the child has before it; None if it can do none without us."""
+
+    @abstractmethod
+    def _on_emit(self, message: Message) -> None: ...
+
+    @abstractmethod
+    def _on_sync(self, message: Message) -> None: ...
+
+    @abstractmethod
+    def _awaited(self) -> str | None: ...
+
+    @abstractmethod
+    def _fail_tuple_of(self, event: Message | Garbled) -> None: ...
+
+    def _silence_allowed(self) -> float:
+        return self.task.settings.silence_allowed(self.ready)
+
+    def _emit(self, message: Message, roots: Roots) -> int:
+        """Route an emit and answer it. Return the XOR of the new edges."""
+        values = message.get("tuple", [])
+        if type(values) is not list:
+            raise BadMessageError('"tuple" must be a list')
+        direct = message.get("task")
+        stream = message.get("stream")
+        targets, edges = self._emit_tuple(
+            DEFAULT_STREAM if stream is None else stream, values, direct, roots
+        )
+        if not direct and message.get("need_task_ids") is not False:
+            self._reply(targets)
+        return edges
+
+    def _emit_logged(
+        self, stream: str, values: list[Any], direct: int | None, roots: Roots
+    ) -> tuple[tuple[int, ...], int]:
+        targets, edges = self.task.router.emit(stream, values, direct, roots)
+        text = f"Emitting on [{stream}] to tasks {list(targets)}: {excerpt(encode(values), 1000)}"
+        self.task.journal.log(logging.INFO, text)
+        return targets, edges
+
+    def _reply(self, targets: tuple[int, ...]) -> None:
+        self.outgoing.append(encode(targets) + END)
+        self._replied = True
+
+    def _on_log(self, message: Message) -> None:
+        text = _text(message.get("msg"))
+        self.is_pystorm |= text.startswith(_PYSTORM_BANNER)
+        level = message.get("level")
+        self.task.journal.log(
+            _LOG_LEVELS.get(level if type(level) is int else 2, logging.INFO), text
+        )
+
+    def _on_error(self, message: Message) -> None:
+        self.task.journal.error(f"Shell Process Exception: {_text(message.get('msg'))}")
+
+    def _on_metrics(self, message: Message) -> None:
+        if len(self._metrics) >= _MOST_METRICS:
+            self.pulse(self._now)
+        self._metrics[_text(message.get("name"))] = message.get("params")
+
+    def _on_other(self, event: Event) -> None:
+        if isinstance(event, Stray):
+            self.task.journal.printed("stdout", event.text)
+        elif isinstance(event, Garbled):
+            self._reject(event, f"it {event.reason}")
+        elif self.pid is None and type(event.get("pid")) is int:
+            self.pid = event["pid"]
+        elif isinstance(event.get("command"), str):
+            self.task.journal.error(f"Ignored an unknown command: {excerpt(encode(event))}")
+        else:
+            self._reject(event, "it has no command")
+
+    def _reject(self, event: Message | Garbled, reason: str) -> None:
+        if isinstance(event, Garbled):
+            shown = excerpt(event.text)
+            squeezed = event.text.replace(b" ", b"")
+            waits = b'"command":"emit"' in squeezed and not (
+                self.is_pystorm or b'"need_task_ids":false' in squeezed or b'"task":' in squeezed
+            )
+        else:
+            shown = _describe(event)
+            waits = event.get("command") == "emit" and not (
+                event.get("task") or event.get("need_task_ids") is False
+            )
+        self.task.journal.error(f"Bad message, because {reason}: {shown}")
+        self._fail_tuple_of(event)
+        if waits:
+            self._reply(())
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else encode(value).decode()
+
+
+def _describe(message: Message) -> str:
+    try:
+        return excerpt(encode(message))
+    except RecursionError:
+        return "(nested too deeply to show)"

@@ -1,0 +1,192 @@
+"""One run of a spout's child.
+
+The protocol is lock-step: one command, then its sync. Libraries known to handle commands strictly
+in turn are sent several ahead, which spares both sides most of their system calls.
+"""
+
+import logging
+from collections import deque
+from math import ceil
+
+from squall.multilang.framing import END, Garbled, Message
+from squall.multilang.session import NEVER, Session
+from squall.multilang.task import Task
+from squall.stream.ledger import Ledger
+from squall.stream.pace import Pace
+from squall.stream.topology import DEFAULT_STREAM
+from squall.stream.values import encode, excerpt
+
+_NEXT, _ACTIVATE, _DEACTIVATE = (
+    b'{"command":"%b","id":""}' % name + END for name in (b"next", b"activate", b"deactivate")
+)
+_ACK, _FAIL = (b'{"command":"%b","id":%%b}' % name + END for name in (b"ack", b"fail"))
+_MOST_COMMANDS = 512
+_AHEAD_SECS, _MOST_AHEAD = 0.01, 64  # `next` commands outstanding
+_SHORTEST_WAIT_SECS = 0.001  # after an empty `next`, as on Storm
+_WAIT_PER_IDLE_SEC = 0.1  # so polling adds at most a tenth to the gap between tuples
+
+
+class SpoutSession(Session):
+    def __init__(self, task: Task, handshake: bytes, now: float) -> None:
+        super().__init__(task, handshake, now)
+        self._ledger = task.exchange.ledgers[task.id] = Ledger(task.id)
+        self._outstanding: deque[bytes] = deque()
+        self._nexts = 0  # among the outstanding commands
+        self._fails = 0  # likewise
+        self._activated = False
+        self._ahead = 1  # `next` commands that the spout has earned by having tuples ready
+        self._emits = 0  # since the last sync
+        self._emits_per_next = 1
+        self._pace = Pace()
+        self._working_since = now
+        self._busy_at = now  # when the spout last emitted, or got a verdict
+        self._asked_at = now
+        self._resume_at = 0.0
+
+    @property
+    def _pipelined(self) -> bool:
+        override = self.task.settings.pipelined
+        return self.ready and (self.is_pystorm if override is None else override)
+
+    def receive(self, data: bytes, now: float) -> None:
+        before = len(self._outstanding)
+        super().receive(data, now)
+        if done := before - len(self._outstanding):
+            self._pace.record(done, now - self._working_since)
+            self._working_since = now
+
+    def _on_emit(self, message: Message) -> None:
+        self._emits += 1
+        if message.get("id") is None:
+            self._emit(message, ())
+        elif self.task.settings.tracking:
+            message_id = encode(message["id"])
+            root = self._ledger.new_root(message_id)
+            edges = self._emit(message, (root,))
+            self._ledger.open(root, edges, message_id, _stream(message), self._now)
+        else:
+            self._emit(message, ())
+            self._ledger.decide(True, encode(message["id"]), _stream(message), self._now)
+
+    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+        if (
+            isinstance(event, dict)
+            and event.get("command") == "emit"
+            and event.get("id") is not None
+        ):
+            self._ledger.decide(False, encode(event["id"]), _stream(event), self._now)
+
+    def _on_sync(self, message: Message) -> None:
+        if not self._outstanding:
+            return
+        self.ready = True
+        command = self._outstanding.popleft()
+        if command is _NEXT:
+            self._nexts -= 1
+            if self._emits:
+                self._ahead += self._ahead < _MOST_AHEAD
+                self._emits_per_next = self._emits
+                self._busy_at = self._now
+                self._resume_at = 0.0
+            else:
+                self._ahead = 1
+                self._resume_at = self._next_poll()
+        elif self._fails and command.startswith(b'{"command":"fail"'):
+            self._fails -= 1
+        self._emits = 0
+
+    def _next_poll(self) -> float:
+        longest = self.task.settings.idle_millis / 1000
+        wait = max(_SHORTEST_WAIT_SECS, (self._now - self._busy_at) * _WAIT_PER_IDLE_SEC)
+        if wait < longest:
+            return self._asked_at + wait
+        return (self._asked_at // longest + 1) * longest  # idle spouts share one wake-up
+
+    def pump(self, now: float, writable: bool) -> None:
+        self.wake_at = NEVER
+        if self.pid is None or not writable:
+            return
+        room = (_MOST_COMMANDS if self._pipelined else 1) - len(self._outstanding)
+        commands = []
+        if room > 0 and self._activated != self.task.active:
+            self._activated = self.task.active
+            commands.append(_ACTIVATE if self._activated else _DEACTIVATE)
+        if self._ledger.verdicts:
+            commands += self._verdicts(room - len(commands), now)
+        if self._activated and self.task.active and room > len(commands):
+            commands += [_NEXT] * self._ask(room - len(commands), now)
+        if commands:
+            if not self._outstanding:
+                self.heard_at = self._working_since = now
+            self._outstanding += commands
+            self.outgoing += commands
+        self.ready |= not self._outstanding
+
+    def _verdicts(self, room: int, now: float) -> list[bytes]:
+        verdicts, counters = self._ledger.verdicts, self.task.counters
+        commands = []
+        for _ in range(min(room, len(verdicts))):
+            acked, message_id, stream, emitted_at = verdicts.popleft()
+            if acked:
+                commands.append(_ACK % message_id)
+                counters["acked", "", stream] += 1
+                counters["ack_secs", "", stream] += now - emitted_at
+            else:
+                commands.append(_FAIL % message_id)
+                counters["failed", "", stream] += 1
+                self._fails += 1
+        # A verdict often gives the spout something to emit.
+        self._busy_at, self._resume_at = now, 0.0
+        return commands
+
+    def _ask(self, room: int, now: float) -> int:
+        """Decide how many `next` commands to send."""
+        if now < self._resume_at:
+            self.wake_at = self._resume_at
+            return 0
+        if self.task.blocked:
+            self._ahead = max(1, self._ahead // 2)
+            return 0
+        wanted = min(self._ahead, self._pace.worth(_AHEAD_SECS, _MOST_AHEAD))
+        if limit := self.task.settings.max_pending:
+            # A fail may turn into a replay.
+            free = limit - self._ledger.pending - self._fails
+            wanted = min(wanted, ceil(free / self._emits_per_next))
+        count = max(0, min(room, wanted - self._nexts))
+        if count:
+            self._nexts += count
+            self._asked_at = now
+        return count
+
+    def pulse(self, now: float) -> None:
+        super().pulse(now)
+        settings = self.task.settings
+        if settings.timeouts and (
+            late := self._ledger.fail_older_than(now - settings.message_timeout)
+        ):
+            self.task.journal.log(
+                logging.WARNING, f"{late} tuples timed out after {settings.message_timeout:g} s"
+            )
+
+    def _awaited(self) -> str | None:
+        return excerpt(self._outstanding[0].removesuffix(END)) if self._outstanding else None
+
+    def close(self) -> None:
+        super().close()
+        if self.task.exchange.ledgers.get(self.task.id) is self._ledger:
+            del self.task.exchange.ledgers[self.task.id]
+
+    @property
+    def drained(self) -> bool:
+        return not (self._activated or self._outstanding or self._ledger.pending)
+
+    @property
+    def backlog_secs(self) -> float | None:
+        if self._replied or (self._outstanding and not self._pipelined):
+            return None
+        return len(self._outstanding) * self._pace.cost
+
+
+def _stream(emit: Message) -> str:
+    stream = emit.get("stream")
+    return stream if isinstance(stream, str) and stream.isprintable() else DEFAULT_STREAM

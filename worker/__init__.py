@@ -1,0 +1,1 @@
+"""The worker: one event loop that joins tasks, nng sockets and timers."""

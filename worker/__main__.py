@@ -1,0 +1,35 @@
+"""Started in the slot's folder, as `python -m squall.worker LISTENER_FD [tethered]`."""
+
+import gc
+import logging
+import os
+import resource
+import socket
+import sys
+
+from squall.cluster.processes import LOG_FORMAT
+from squall.stream.errors import SquallError
+from squall.worker.worker import Worker
+
+
+def main() -> int:
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    # Each task takes five descriptors.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    # Tuples in flight are many small containers without cycles: frequent collection only costs.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    try:
+        Worker(socket.socket(fileno=int(sys.argv[1])), "tethered" in sys.argv).run()
+    except SquallError as error:
+        logging.error("%s", error)
+        return 1
+    except Exception:
+        logging.exception("The worker has crashed")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(main())  # nng's exit handler can deadlock

@@ -1,0 +1,97 @@
+"""A task's log file, and the errors that it reports."""
+
+import logging
+import time
+from collections import deque
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from squall.cluster.messages import ERRORS_KEPT, ComponentError
+from squall.cluster.settings import TopologySettings
+from squall.multilang.task import TRACE
+
+_ROTATE_BYTES = 50 << 20
+_OLD_FILES = 3
+# Ten of these for each of many components must fit the 1 MiB that Java clients read.
+_ERROR_CHARACTERS = 4000
+
+
+class LogFile:
+    """Takes many lines at a time, which `logging` cannot, so that a flood costs little."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.open("ab", buffering=0)
+        self._pending: list[bytes] = []
+
+    def write(self, label: str, lines: bytes) -> None:
+        now = time.time()
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now))
+        prefix = f"{stamp}.{int(now % 1 * 1000):03d} {label} ".encode()
+        self._pending.append(prefix + lines.replace(b"\n", b"\n" + prefix) + b"\n")
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        text, self._pending = b"".join(self._pending), []
+        with suppress(OSError):  # a full disk must not stop the tuples
+            self._file.write(text)
+            if self._file.tell() >= _ROTATE_BYTES:
+                self._rotate()
+
+    def _rotate(self) -> None:
+        names = [self._path, *(Path(f"{self._path}.{n}") for n in range(1, _OLD_FILES + 1))]
+        for newer, older in reversed(list(pairwise(names))):
+            if newer.exists():
+                newer.replace(older)
+        old, self._file = self._file, self._path.open("ab", buffering=0)
+        old.close()
+
+    def close(self) -> None:
+        self.flush()
+        self._file.close()
+
+
+class TaskJournal:
+    def __init__(self, file: LogFile, component: str, settings: TopologySettings) -> None:
+        self.file = file
+        self.errors: deque[ComponentError] = deque(maxlen=ERRORS_KEPT)
+        self._component = component
+        self._interval = settings.error_interval
+        self._reported_at: deque[float] = deque(maxlen=settings.errors_per_interval)
+        self._warned: set[str] = set()
+
+    def log(self, level: int, text: str) -> None:
+        label = "TRACE" if level == TRACE else logging.getLevelName(level)
+        self.file.write(label, text.rstrip("\n").encode(errors="backslashreplace"))
+
+    def printed(self, source: str, lines: bytes) -> None:
+        self.file.write(source, lines)
+
+    def error(self, text: str) -> None:
+        now = time.monotonic()
+        recent = self._reported_at
+        if len(recent) == recent.maxlen and now - recent[0] < self._interval:
+            self.log(logging.ERROR, text)
+        else:
+            recent.append(now)
+            self.report(text)
+
+    def warn(self, text: str) -> None:
+        """An error that may come with every tuple, and is worth saying once a second."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self.error(text)
+
+    def pulse(self) -> None:
+        self._warned.clear()
+
+    def report(self, text: str) -> None:
+        """An error that is never throttled."""
+        self.log(logging.ERROR, text)
+        if len(text) > _ERROR_CHARACTERS:  # a traceback says most at its two ends
+            half = _ERROR_CHARACTERS // 2
+            text = f"{text[:half]}\n[...]\n{text[-half:]}"
+        text = text.encode(errors="backslashreplace").decode()
+        self.errors.append(ComponentError(time.time(), self._component, text))

@@ -1,0 +1,50 @@
+"""Waiting on descriptors and signals.
+
+This is not asyncio because a worker must be able to let input gather between turns, and because
+asyncio's import alone would be a good part of a worker's start time and memory.
+"""
+
+import os
+import select
+import signal
+from collections.abc import Callable
+
+READ, WRITE = select.EPOLLIN, select.EPOLLOUT
+Handler = Callable[[float], None]
+_LONGEST_WAIT_SECS = 60.0
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._epoll = select.epoll()
+        self._handlers: dict[int, Handler] = {}
+        self._signal_handlers: dict[int, Handler] = {}
+        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        self.watch(self._signals, self._on_signals)
+
+    def watch(self, descriptor: int, handler: Handler | None, event: int = READ) -> None:
+        """Call `handler` with the time whenever the descriptor is ready; None stops that."""
+        if handler is None:
+            if self._handlers.pop(descriptor, None):
+                self._epoll.unregister(descriptor)
+        elif descriptor not in self._handlers:
+            self._epoll.register(descriptor, event)
+            self._handlers[descriptor] = handler
+
+    def on_signal(self, number: signal.Signals, handler: Handler) -> None:
+        self._signal_handlers[number] = handler
+        signal.signal(number, lambda *_: None)
+
+    def wait(self, seconds: float) -> list[int]:
+        timeout = min(max(0.0, seconds), _LONGEST_WAIT_SECS)
+        return [descriptor for descriptor, _ in self._epoll.poll(timeout)]
+
+    def dispatch(self, ready: list[int], now: float) -> None:
+        for descriptor in ready:
+            if handler := self._handlers.get(descriptor):  # an earlier one may have removed it
+                handler(now)
+
+    def _on_signals(self, now: float) -> None:
+        for number in set(os.read(self._signals, 4096)):
+            self._signal_handlers[number](now)

@@ -1,0 +1,143 @@
+"""One run of a task's child: carries bytes between the process and its session."""
+
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from squall.cluster.settings import Conf
+from squall.multilang.bolt import BoltSession
+from squall.multilang.child import PIPE_BYTES, Child
+from squall.multilang.pystorm import has_pystorm_log_open
+from squall.multilang.session import Session
+from squall.multilang.spout import SpoutSession
+from squall.multilang.task import Task
+from squall.stream.topology import Component
+from squall.worker.loop import WRITE, Loop
+
+_STDERR_TAIL_BYTES = 2000
+_LAST_READS = 16  # what a dead child can have left in a pipe, even one that it enlarged
+
+
+@dataclass(frozen=True)
+class Launch:
+    component: Component
+    cwd: str
+    environment: Mapping[str, str]
+    conf: Conf
+    handshake: bytes
+    pid_dir: Path
+
+
+class Run:
+    def __init__(self, task: Task, launch: Launch, loop: Loop, now: float) -> None:
+        self.child = Child(launch.component.argv, launch.cwd, launch.environment)
+        kind = SpoutSession if launch.component.role == "spout" else BoltSession
+        self.session: Session = kind(task, launch.handshake, now)
+        self.started_at = now
+        self.stderr_tail = b""
+        self.hang: str | None = None
+        self._launch = launch
+        self._loop = loop
+        self._stderr_line = b""  # not yet ended
+        self._stdout_open = True
+        self._held_back = False
+        self._pipe_was_full = False
+        self._identified = False
+        self._hung_up = False
+        loop.watch(self.child.stdout, self._on_stdout)
+        loop.watch(self.child.stderr, self._on_stderr)
+
+    @property
+    def backlog_secs(self) -> float | None:
+        return None if self._pipe_was_full else self.session.backlog_secs
+
+    def pump(self, now: float) -> float:
+        session, child = self.session, self.child
+        session.pump(now, writable=not child.unwritten)
+        if session.outgoing:
+            child.write(b"".join(session.outgoing))
+            session.outgoing.clear()
+        self._loop.watch(child.stdin, self._on_writable if child.unwritten else None, WRITE)
+        if self._held_back:
+            session.heard_at = now
+            self._throttle()
+        return session.wake_at
+
+    def _throttle(self) -> None:
+        self._held_back = self.session.task.overflowing
+        reading = self._stdout_open and not self._held_back
+        self._loop.watch(self.child.stdout, self._on_stdout if reading else None)
+
+    def pulse(self, now: float) -> None:
+        self._flush_stderr()
+        self.session.pulse(now)
+        if not self._held_back and not self.hang and (hang := self.session.hang(now)):
+            self.hang = hang
+            self.child.signal(signal.SIGKILL)
+
+    def _on_writable(self, now: float) -> None:
+        self.child.write()
+
+    def _on_stdout(self, now: float) -> None:
+        data = self.child.read(self.child.stdout)
+        self._stdout_open = data != b""
+        self._pipe_was_full = len(data or b"") == PIPE_BYTES
+        if data:
+            self._receive(data, now)
+        self._throttle()
+
+    def _receive(self, data: bytes, now: float) -> None:
+        session = self.session
+        if self._hung_up:
+            session.outgoing.clear()
+        session.receive(data, now)
+        if session.ready and session.pid and not self._identified:
+            self._identified = True
+            launch = self._launch
+            session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)
+
+    def _on_stderr(self, now: float) -> None:
+        data = self.child.read(self.child.stderr)
+        if data:
+            self.session.heard_at = now
+            self._log_stderr(data)
+        elif data is not None:
+            self._loop.watch(self.child.stderr, None)
+
+    def _log_stderr(self, data: bytes) -> None:
+        self.stderr_tail = (self.stderr_tail + data)[-_STDERR_TAIL_BYTES:]
+        lines, _, self._stderr_line = (self._stderr_line + data).rpartition(b"\n")
+        if lines:
+            self.session.task.journal.printed("stderr", lines)
+        if len(self._stderr_line) >= PIPE_BYTES:
+            self._flush_stderr()
+
+    def _flush_stderr(self) -> None:
+        if self._stderr_line:
+            self.session.task.journal.printed("stderr", self._stderr_line)
+            self._stderr_line = b""
+
+    def hang_up(self) -> None:
+        self._hung_up = True
+        self._loop.watch(self.child.stdin, None)
+        self.child.close_stdin()
+
+    def finish(self, now: float) -> None:
+        """The child has exited. What it said before that still counts."""
+        child = self.child
+        child.signal(signal.SIGKILL)  # whatever it started
+        for _ in range(_LAST_READS):
+            stdout, stderr = child.read(child.stdout), child.read(child.stderr)
+            if stdout:
+                self._receive(stdout, now)
+            if stderr:
+                self._log_stderr(stderr)
+        self._flush_stderr()
+        self.session.close()
+        if not self._hung_up:
+            self.hang_up()
+        self._loop.watch(child.stdout, None)
+        self._loop.watch(child.stderr, None)
+        child.close()
+        (self._launch.pid_dir / str(self.session.pid)).unlink(missing_ok=True)

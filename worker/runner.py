@@ -1,0 +1,120 @@
+"""Keeps one task's child running, until it is told to stop."""
+
+import logging
+import shlex
+import signal
+
+from squall.cluster.processes import describe_exit
+from squall.multilang.session import NEVER
+from squall.multilang.task import Task
+from squall.stream.backoff import Backoff
+from squall.worker.journal import TaskJournal
+from squall.worker.loop import Loop
+from squall.worker.run import Launch, Run
+
+_EOF_GRACE_SECS = 0.5  # most libraries exit by themselves when stdin closes
+# A child that starts well and then dies has met a bad tuple, and the good ones are waiting.
+_LONGEST_BACKOFF_AFTER_START_SECS = 1.0
+
+
+class Runner:
+    def __init__(self, task: Task, launch: Launch, journal: TaskJournal, loop: Loop) -> None:
+        self.task = task
+        self.journal = journal
+        self._launch = launch
+        self._loop = loop
+        self._backoff = Backoff()
+        self._run: Run | None = None
+        self._start_at = 0.0
+        self._stop_steps: list[tuple[float, signal.Signals]] = []
+
+    @property
+    def ready(self) -> bool:
+        return self._run is not None and self._run.session.ready
+
+    @property
+    def drained(self) -> bool:
+        return self.task.draining and (self._run is None or self._run.session.drained)
+
+    @property
+    def backlog_secs(self) -> float | None:
+        return self._run.backlog_secs if self._run else 0.0
+
+    def pump(self, now: float) -> float:
+        """Do what is due, and return when to call again if nothing else happens."""
+        if self.task.dismissed:
+            wake_at = self._keep_stopping(now)
+        else:
+            if self._run is None and now >= self._start_at:
+                self._start(now)
+            wake_at = self._run.pump(now) if self._run else self._start_at
+        self.journal.file.flush()
+        return wake_at
+
+    def pulse(self, now: float) -> None:
+        self.journal.pulse()
+        if self._run and not self.task.dismissed:
+            self._run.pulse(now)
+
+    def _start(self, now: float) -> None:
+        try:
+            self._run = Run(self.task, self._launch, self._loop, now)
+        except (OSError, ValueError) as error:
+            self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
+        else:
+            command = shlex.join(self._launch.component.argv)
+            self.journal.log(logging.INFO, f"Started `{command}` as pid {self._run.child.pid}")
+
+    def reap(self, now: float) -> None:
+        """Call when some child of this process has exited."""
+        run = self._run
+        if run is None or (status := run.child.exit_status()) is None:
+            return
+        self._run = None
+        run.finish(now)
+        if self.task.dismissed:
+            return
+        if run.session.has_worked:
+            self._backoff.reset()
+        lived = now - run.started_at
+        if run.session.ready:
+            wait = self._backoff.after_death(lived, _LONGEST_BACKOFF_AFTER_START_SECS)
+        else:
+            wait = self._backoff.after_death(lived)
+        cause = f"{run.hang}, and was killed" if run.hang else describe_exit(status)
+        self._died(cause, run.stderr_tail, wait, now)
+
+    def _died(self, cause: str, stderr: bytes, wait: float, now: float) -> None:
+        self.task.has_crashed = True
+        self._start_at = now + wait
+        launch = self._launch
+        lines = [
+            f"Task {self.task.id} of {launch.component} {cause}. "
+            + (f"Restarting it in {wait:g} s." if wait else "Restarting it."),
+            f"Command: {shlex.join(launch.component.argv)}",
+            f"Directory: {launch.cwd}",
+        ]
+        if stderr.strip():
+            lines += ["End of stderr:", stderr.decode(errors="replace").rstrip()]
+        self.journal.report("\n".join(lines))
+
+    def stop(self, now: float) -> None:
+        """End the child for good: close its stdin, then SIGTERM, then SIGKILL."""
+        self.task.dismissed = True
+        self._stop_steps = [
+            (now + _EOF_GRACE_SECS, signal.SIGTERM),
+            (now + _EOF_GRACE_SECS + self.task.settings.shutdown_secs, signal.SIGKILL),
+        ]
+        if self._run:
+            self._run.hang_up()
+
+    def close_if_stopped(self) -> bool:
+        if self._run is None:
+            self.journal.file.close()
+        return self._run is None
+
+    def _keep_stopping(self, now: float) -> float:
+        steps = self._stop_steps
+        while self._run and steps and now >= steps[0][0]:
+            self._run.child.signal(steps.pop(0)[1])
+        return steps[0][0] if self._run and steps else NEVER

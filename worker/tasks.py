@@ -1,0 +1,59 @@
+"""Builds a task, and all that it needs to run, from the worker's spec."""
+
+import json
+import os
+import sysconfig
+from pathlib import Path
+
+from squall.cluster.files import file_name, private_dir
+from squall.cluster.messages import WorkerSpec
+from squall.cluster.settings import Conf, TopologySettings, parse, parse_json_conf, with_defaults
+from squall.multilang.handshake import handshake
+from squall.multilang.task import Task
+from squall.stream.counters import new_counters
+from squall.stream.exchange import Exchange
+from squall.stream.router import Router
+from squall.stream.topology import Component
+from squall.worker.journal import LogFile, TaskJournal
+from squall.worker.loop import Loop
+from squall.worker.run import Launch
+from squall.worker.runner import Runner
+
+
+def component_conf(spec: WorkerSpec, component: Component) -> Conf:
+    layers = spec.cluster_conf, spec.deployment.json_conf, component.json_conf
+    return with_defaults({k: v for layer in layers for k, v in parse_json_conf(layer).items()})
+
+
+def new_runner(
+    spec: WorkerSpec, task_id: int, components: dict[int, str], exchange: Exchange, loop: Loop
+) -> Runner:
+    topology = spec.deployment.topology
+    component = topology.component(components[task_id])
+    conf = component_conf(spec, component)
+    settings = parse(TopologySettings, conf)
+    log = LogFile(Path(spec.log_dir, f"{file_name(component.id)}-{task_id}.log"))
+    journal = TaskJournal(log, component.id, settings)
+    counters = new_counters()
+    router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
+    pid_dir = private_dir(Path("pids").absolute())
+    launch = Launch(
+        component=component,
+        cwd=spec.resources_dir,
+        environment=_environment(settings),
+        conf=conf,
+        handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
+        pid_dir=pid_dir,
+    )
+    task = Task(task_id, components, settings, exchange, router, counters, journal)
+    return Runner(task, launch, journal, loop)
+
+
+def _environment(settings: TopologySettings) -> dict[str, str]:
+    # Programs installed beside Squall, such as streamparse_run, are found as a last resort.
+    path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    added = {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in (settings.environment or {}).items()
+    }
+    return {**os.environ, "PATH": path, **added}
