@@ -1,0 +1,1 @@
+"""Nimbus: the Thrift service, the topology lifecycle and the scheduler."""

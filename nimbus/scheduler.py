@@ -1,0 +1,67 @@
+"""Where executors run: spread evenly, and moved as seldom as possible."""
+
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+
+from squall.cluster.state import Placement, Slot
+from squall.stream.layout import Executor, even_shares
+
+
+class FreeSlots:
+    """Hands out slots so that a topology spreads over hosts, the emptiest first."""
+
+    def __init__(self, slots: Iterable[Slot]) -> None:
+        self._by_supervisor: dict[str, deque[Slot]] = defaultdict(deque)
+        for slot in sorted(slots):
+            self._by_supervisor[slot.supervisor].append(slot)
+
+    def take(self, count: int, beside: Iterable[Slot]) -> list[Slot]:
+        """Up to `count` slots for a topology that already has those `beside`."""
+        if count <= 0:
+            return []
+        used = Counter(slot.supervisor for slot in beside)
+        heap = [
+            (used[name], -len(free), name) for name, free in self._by_supervisor.items() if free
+        ]
+        heapq.heapify(heap)
+        taken: list[Slot] = []
+        while heap and len(taken) < count:
+            workers, _, name = heapq.heappop(heap)
+            free = self._by_supervisor[name]
+            taken.append(free.popleft())
+            if free:
+                heapq.heappush(heap, (workers + 1, -len(free), name))
+        return taken
+
+
+def place(
+    executors: Sequence[Executor], workers: int, kept: Sequence[Placement], free: FreeSlots
+) -> tuple[Placement, ...]:
+    """Use up to `workers` slots, starting from the placements that can be `kept`."""
+    workers = min(workers, len(executors))
+    wanted = set(executors)
+    current = {each.slot: [e for e in each.executors if e in wanted] for each in kept}
+    slots = sorted(current, key=lambda slot: -len(current[slot]))[:workers]
+    slots += free.take(workers - len(slots), beside=slots)
+    shares = dict(zip(slots, even_shares(len(executors), len(slots)), strict=True))
+    placed = {slot: _keep_mixed(current.get(slot, []), shares[slot]) for slot in slots}
+    staying = {executor for own in placed.values() for executor in own}
+    # Executors come grouped by component, so dealing them in turn spreads each component.
+    turns = deque(slot for slot in slots if len(placed[slot]) < shares[slot])
+    for executor in sorted(wanted - staying) if turns else []:
+        slot = turns.popleft()
+        placed[slot].append(executor)
+        if len(placed[slot]) < shares[slot]:
+            turns.append(slot)
+    return tuple(Placement(slot, tuple(sorted(placed[slot]))) for slot in sorted(placed))
+
+
+def _keep_mixed(executors: list[Executor], count: int) -> list[Executor]:
+    """Keep `count` of them, giving up those of the components that have most here."""
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for executor in executors:
+        ranks[executor] = seen[executor.component]
+        seen[executor.component] += 1
+    return sorted(executors, key=ranks.__getitem__)[:count]

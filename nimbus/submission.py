@@ -1,0 +1,88 @@
+"""Checks a submitted topology, and works out its tasks and executors."""
+
+import re
+from collections.abc import Collection
+from pathlib import PurePosixPath
+
+from squall.cluster.settings import (
+    JSON_SERIALIZER,
+    Conf,
+    SettingError,
+    TopologySettings,
+    parse,
+    parse_json_conf,
+)
+from squall.stream.errors import InvalidTopologyError
+from squall.stream.layout import Executor, lay_out
+from squall.stream.topology import Component, Topology
+from squall.stream.validation import validate
+
+MOST_TASKS = 10_000  # each is a process; root ids have room for 65,535
+_NAME = re.compile(r"[^/.:\\]+")
+
+
+def is_valid_name(name: str | None) -> bool:
+    return bool(name and _NAME.fullmatch(name))
+
+
+def check_name(name: str) -> None:
+    if not is_valid_name(name):
+        raise InvalidTopologyError(
+            f"Topology name '{name}' is not valid. It must not be empty, or hold any of / . : \\"
+        )
+
+
+def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
+    """The submitted conf, over Nimbus's defaults for topologies."""
+    defaults = {key: value for key, value in cluster_conf.items() if key.startswith("topology.")}
+    try:
+        conf = defaults | parse_json_conf(json_conf)
+        parse(TopologySettings, conf)
+    except SettingError as error:
+        raise InvalidTopologyError(f"In the topology's conf, {error}") from None
+    # Java clients always add a secret for a ZooKeeper that our workers never talk to.
+    return {k: v for k, v in conf.items() if not k.startswith("storm.zookeeper.topology.auth.")}
+
+
+def executors_of(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
+    validate(topology)
+    tasks = {each.id: _task_count(each, conf) for each in topology.components}
+    if sum(tasks.values()) > MOST_TASKS:
+        largest = max(topology.components, key=lambda each: tasks[each.id])
+        raise InvalidTopologyError(
+            f"{largest} has {tasks[largest.id]:,} tasks, and a topology may have {MOST_TASKS:,}"
+        )
+    spouts = [each for each in topology.components if each.role == "spout"]
+    if not any(tasks[each.id] for each in spouts):
+        raise InvalidTopologyError(f"{spouts[0]} has no tasks, so nothing would ever run")
+    return lay_out(tasks, {each.id: each.parallelism for each in topology.components})
+
+
+def _task_count(component: Component, conf: Conf) -> int:
+    try:
+        settings = parse(TopologySettings, conf | parse_json_conf(component.json_conf))
+    except SettingError as error:
+        raise InvalidTopologyError(f"In the conf of {component}, {error}") from None
+    if not settings.serializer.endswith(JSON_SERIALIZER.removeprefix("org.apache")):
+        raise InvalidTopologyError(
+            f"{component} needs the serializer {settings.serializer}, and Squall speaks only JSON"
+        )
+    tasks = component.parallelism if settings.tasks is None else settings.tasks
+    if component.parallelism < 0 or (tasks and not component.parallelism):
+        raise InvalidTopologyError(
+            f"{component} has parallelism {component.parallelism}: "
+            "the number of executors must be greater than 0"
+        )
+    return min(tasks, settings.max_tasks or tasks)
+
+
+def check_programs(topology: Topology, resources: Collection[PurePosixPath]) -> None:
+    """A command such as ./split must be in the code. Others depend on the worker's host."""
+    for component in topology.components:
+        command = component.argv[0]
+        path = PurePosixPath(command)
+        inside = "/" in command and not path.is_absolute() and ".." not in path.parts
+        if inside and path not in resources:
+            raise InvalidTopologyError(
+                f"{component} runs {command}, which is not under resources/ in the uploaded code"
+            )

@@ -1,0 +1,1 @@
+"""The supervisor: makes this host's workers match its assignments."""
