@@ -1,0 +1,1 @@
+"""The `squall` command: parse, call, print."""

@@ -1,0 +1,92 @@
+"""The conf of a command: `storm.yaml` or `--config FILE`, then each `-c key=value`."""
+
+import argparse
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from squall.cli.yaml_file import parse_yaml, read_mapping
+from squall.cluster.settings import ClusterSettings, Conf, SettingError, TopologySettings, parse
+from squall.stream.errors import SquallError
+
+# The keys that say which cluster to be part of.
+_CLUSTER_KEYS = (
+    "storm.zookeeper.",
+    "storm.local.dir",
+    "storm.local.hostname",
+    "storm.log.dir",
+    "nimbus.seeds",
+    "nimbus.host",
+    "drpc.servers",
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    overrides: Conf
+    file: str | None
+
+    def for_client(self) -> Conf:
+        return self._read([Path("~/.storm").expanduser(), *_cluster_folders()]) | self.overrides
+
+    def for_daemon(self) -> Conf:
+        return self._read_for_daemon() | self.overrides
+
+    def for_private_cluster(self) -> Conf:
+        """A file that was only found must not make `dev` or `run` part of a real cluster."""
+        conf = self._read_for_daemon()
+        if self.file is None:
+            conf = {key: each for key, each in conf.items() if not key.startswith(_CLUSTER_KEYS)}
+        return conf | self.overrides
+
+    def _read_for_daemon(self) -> Conf:
+        return self._read([*_cluster_folders(), Path("~/.storm").expanduser()])
+
+    def _read(self, folders: list[Path]) -> Conf:
+        if self.file is None:
+            places = [folder / "storm.yaml" for folder in folders]
+        else:
+            places = [folder / self.file for folder in [Path(), *folders]]
+        path = next((each for each in places if each.exists()), None)
+        if path is None:
+            if self.file is not None:
+                raise SquallError(f"--config {self.file}: no such file")
+            return {}
+        conf = read_mapping(path)
+        _check({key: each for key, each in conf.items() if key not in self.overrides}, str(path))
+        return conf
+
+
+def _cluster_folders() -> list[Path]:
+    if folder := os.environ.get("STORM_CONF_DIR"):
+        return [Path(folder)]
+    home = os.environ.get("STORM_HOME")
+    return [Path(home, "conf")] if home else []
+
+
+def _check(conf: Mapping[str, object], source: str) -> None:
+    try:
+        parse(ClusterSettings, conf)
+        parse(TopologySettings, conf)
+    except SettingError as error:
+        raise SettingError(f"{source}: {error}") from None
+
+
+def extract_options(arguments: list[str]) -> tuple[Options, list[str]]:
+    """Take `-c` and `--config` from anywhere on the line, and return the rest."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-c", action="append", default=[])
+    parser.add_argument("--config")
+    try:
+        found, rest = parser.parse_known_args(arguments)
+    except argparse.ArgumentError as error:
+        raise SquallError(str(error)) from None
+    overrides = {}
+    for option in found.c:
+        key, equals, value = option.partition("=")
+        if not equals or not key.strip():
+            raise SquallError(f"-c {option}: expected key=value")
+        overrides[key.strip()] = parse_yaml(value, f"-c {key}")
+    _check(overrides, "-c")
+    return Options(overrides, found.config), rest

@@ -1,0 +1,99 @@
+"""What `squall run` shows: logs and errors as they come, above a table of counts."""
+
+import time
+from collections import Counter
+from pathlib import Path
+from urllib.parse import unquote
+
+from rich.console import Console
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from squall.cli.tail import Tail
+from squall.cli.terminal import printable
+from squall.cluster.files import worker_log_dir
+from squall.cluster.state import Deployment
+from squall.nimbus.stats import ALL_TIME, TopologyStats
+from squall.stream.layout import components_by_task
+
+_COLUMNS = "emitted", "executed", "acked", "failed"
+_COLOURS = {"ERROR": "red", "WARNING": "yellow"}
+_PLAIN_TABLE_SECS = 5.0  # where the output is a file or a pipe, and cannot be redrawn
+
+
+class Display:
+    def __init__(self, deployment: Deployment, stats: TopologyStats, log_path: Path) -> None:
+        self._deployment = deployment
+        self._stats = stats
+        self._tasks: dict[str, set[int]] = {
+            each.id: set() for each in deployment.topology.components
+        }
+        for task, component in components_by_task(deployment.executors).items():
+            self._tasks[component].add(task)
+        self._started: set[int] = set()
+        ports = [worker.slot.port for worker in deployment.assignment.workers]
+        self._tail = Tail(worker_log_dir(log_path, deployment.id, port) for port in ports)
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
+
+    def __enter__(self) -> None:
+        if self._console.is_terminal:
+            self._live.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._show_logs()
+        self._live.stop()
+        self._console.print(self._table())
+
+    @property
+    def _waiting_for(self) -> list[str]:
+        self._started |= self._stats.ready_tasks(self._deployment.assignment)
+        return [name for name, tasks in self._tasks.items() if tasks - self._started]
+
+    @property
+    def never_started(self) -> list[str]:
+        """The components that have tried to start, and only failed."""
+        return [name for name in self._waiting_for if self._stats.errors(name)]
+
+    @property
+    def all_started_or_failing(self) -> bool:
+        return not self._waiting_for or bool(self.never_started)
+
+    def say(self, text: str) -> None:
+        self._show_logs()
+        self._console.print(printable(text), style="bold", soft_wrap=True)
+
+    def refresh(self) -> None:
+        self._show_logs()
+        if self._console.is_terminal:
+            self._live.update(self._table(), refresh=True)
+        elif time.monotonic() >= self._table_due_at:
+            self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
+            self._console.print(self._table())
+
+    def _show_logs(self) -> None:
+        shown = Text()
+        for task, line in self._tail.read():
+            _, clock, label, message = [*line.split(" ", 3), "", "", ""][:4]
+            text = f"{clock} {unquote(task)} {label} {message}\n"
+            shown.append(printable(text), _COLOURS.get(label))
+        if not self._console.is_terminal:  # Rich takes far longer over many lines
+            print(shown.plain, end="", flush=True)
+        elif shown:
+            self._console.print(shown, end="", soft_wrap=True)
+
+    def _table(self) -> Table:
+        table = Table("component", box=None, pad_edge=False)
+        for column in "tasks", *_COLUMNS:
+            table.add_column(column, justify="right")
+        ready = self._stats.ready_tasks(self._deployment.assignment)
+        for name, tasks in self._tasks.items():
+            totals: Counter[str] = Counter()
+            counters = self._stats.counters(tasks, ALL_TIME, time.time())
+            for (metric, source, _), value in counters.items():
+                totals[metric] += 0 if source.startswith("__") else int(value)
+            cells = [f"{totals[column]:,}" for column in _COLUMNS]
+            table.add_row(Text(printable(name)), f"{len(tasks & ready)}/{len(tasks)}", *cells)
+        return table

@@ -1,0 +1,184 @@
+"""A Flux file with shell components, read into a topology."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from squall.cli.yaml_file import read_mapping
+from squall.cluster.settings import Conf
+from squall.stream.errors import InvalidTopologyError, SquallError
+from squall.stream.topology import (
+    DEFAULT_STREAM,
+    Component,
+    Grouping,
+    Input,
+    Role,
+    Stream,
+    Topology,
+)
+from squall.stream.validation import validate
+
+_SHELL_CLASSES = {
+    "spout": "org.apache.storm.flux.wrappers.spouts.FluxShellSpout",
+    "bolt": "org.apache.storm.flux.wrappers.bolts.FluxShellBolt",
+}
+_UNSUPPORTED = "components", "includes", "workerHooks", "topologySource"
+
+Word = str | int | float  # YAML reads `5` as a number, even as an argument or an id
+T = TypeVar("T")
+
+
+class _Strict(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    """A misspelt key must not be silently ignored."""
+
+
+class _Method(_Strict):
+    name: str
+    args: list[Any] = []
+
+
+class _Vertex(_Strict):
+    id: Word
+    class_name: str
+    constructor_args: list[Any] | None = None
+    config_methods: list[_Method] | None = None
+    properties: list[Any] | None = None
+    parallelism: int = 1
+    num_tasks: int | None = None
+    # For Storm's resource-aware scheduler; they change nothing here.
+    on_heap_memory_load: float | None = None
+    off_heap_memory_load: float | None = None
+    cpu_load: float | None = None
+
+
+class _Grouping(_Strict):
+    type: str
+    stream_id: Word = DEFAULT_STREAM
+    args: list[Word] | None = None
+    custom_class: Any = None
+
+
+class _Edge(_Strict):
+    source: Word = field(name="from")
+    to: Word
+    grouping: _Grouping
+    name: Any = None
+
+
+class _File(_Strict):
+    name: Word
+    config: Conf | None = None
+    spouts: list[_Vertex] | None = None
+    bolts: list[_Vertex] | None = None
+    streams: list[_Edge] | None = None
+
+
+class Definition(NamedTuple):
+    name: str
+    conf: Conf
+    topology: Topology
+    left_out: list[str]  # bolts that no stream leads to, which Flux does not run
+
+
+def read_flux(path: Path) -> Definition:
+    content = read_mapping(path)
+    try:
+        for key in _UNSUPPORTED:
+            if content.pop(key, None):
+                raise InvalidTopologyError(f"`{key}` is not supported")
+        return _define(_convert(content, _File))
+    except SquallError as error:
+        raise InvalidTopologyError(f"{path}: {error}") from None
+
+
+def _convert(value: Any, kind: type[T], what: str = "") -> T:
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InvalidTopologyError(what + str(error).replace("`$.", "`")) from None
+
+
+def _define(file: _File) -> Definition:
+    inputs: dict[str, list[Input]] = {
+        str(each.id): [] for each in [*(file.spouts or []), *(file.bolts or [])]
+    }
+    for edge in file.streams or []:
+        own = inputs.get(str(edge.to))
+        if own is None:
+            raise InvalidTopologyError(f"a stream leads to non-existent component [{edge.to}]")
+        new = _input(edge)
+        if any((each.component, each.stream) == (new.component, new.stream) for each in own):
+            raise InvalidTopologyError(
+                f"bolt [{edge.to}] subscribes twice to stream [{new.stream}] of [{new.component}]"
+            )
+        own.append(new)
+    spouts = [_component(each, "spout", inputs[str(each.id)]) for each in file.spouts or []]
+    bolts = [_component(each, "bolt", inputs[str(each.id)]) for each in file.bolts or []]
+    validate(Topology((*spouts, *bolts)))
+    sources = {each.component for bolt in bolts for each in bolt.inputs}
+    left_out = [bolt.id for bolt in bolts if not bolt.inputs and bolt.id not in sources]
+    topology = Topology((*spouts, *(bolt for bolt in bolts if bolt.id not in left_out)))
+    return Definition(str(file.name), file.config or {}, topology, left_out)
+
+
+def _input(edge: _Edge) -> Input:
+    grouping = edge.grouping
+    where = f"the stream from [{edge.source}] to [{edge.to}]"
+    kind = Grouping.__members__.get(grouping.type.strip().upper().replace("-", "_"))
+    if kind is None:
+        raise InvalidTopologyError(
+            f"{where} has grouping {grouping.type}. Squall has {', '.join(Grouping)}."
+        )
+    fields = _words(grouping.args or []) if kind is Grouping.FIELDS else ()
+    if kind is Grouping.FIELDS and not fields:
+        raise InvalidTopologyError(f"{where} has grouping FIELDS, but names none in `args`")
+    return Input(str(edge.source), str(grouping.stream_id), kind, fields)
+
+
+def _words(items: list[Word]) -> tuple[str, ...]:
+    return tuple(map(str, items))
+
+
+def _component(vertex: _Vertex, role: Role, inputs: list[Input]) -> Component:
+    who = f"{role} [{vertex.id}]"
+    if vertex.class_name != _SHELL_CLASSES[role]:
+        raise InvalidTopologyError(
+            f"{who} is the Java class {vertex.class_name}, and Squall has no JVM. "
+            f"It runs {_SHELL_CLASSES[role]}."
+        )
+    if vertex.properties:
+        raise InvalidTopologyError(f"{who} has `properties`, which are not supported")
+    arguments = _convert(
+        vertex.constructor_args or [], list[list[Word]], f"{who}, constructorArgs: "
+    )
+    if len(arguments) not in (1, 2):
+        raise InvalidTopologyError(f"{who} needs constructorArgs: [[command, ...], [field, ...]]")
+    streams = {DEFAULT_STREAM: Stream(_words(arguments[1]))} if arguments[1:] else {}
+    conf: Conf = {}
+    for method in vertex.config_methods or []:
+        _apply(method, streams, conf, f"{who}, {method.name}: ")
+    if vertex.num_tasks is not None and vertex.num_tasks >= 0:  # -1 is Flux's "unset"
+        conf["topology.tasks"] = vertex.num_tasks
+    argv = _words(arguments[0])
+    return Component(
+        str(vertex.id), role, argv, streams, tuple(inputs), vertex.parallelism, json.dumps(conf)
+    )
+
+
+def _apply(method: _Method, streams: dict[str, Stream], conf: Conf, where: str) -> None:
+    if method.name == "setDefaultStream":
+        (fields,) = _convert(method.args, tuple[list[Word]], where)
+        streams[DEFAULT_STREAM] = Stream(_words(fields))
+    elif method.name == "setNamedStream":
+        name, fields = _convert(method.args, tuple[Word, list[Word]], where)
+        streams[str(name)] = Stream(_words(fields))
+    elif method.name == "addComponentConfig":
+        key, value = _convert(method.args, tuple[str, Any], where)
+        conf[key] = value
+    else:
+        raise InvalidTopologyError(
+            f"{where}expected setDefaultStream, setNamedStream or addComponentConfig"
+        )
