@@ -1,0 +1,19 @@
+"""The first bolt: emits each word of a sentence. pystorm anchors and acks."""
+
+from typing import Any
+
+from board import CONF_KEY, Board
+from pystorm import Bolt, Tuple
+
+
+class Split(Bolt):
+    def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
+        Board(conf[CONF_KEY]).publish("split")  # The harness needs only the pid.
+
+    def process(self, tup: Tuple) -> None:
+        for word in tup.values[0].split():
+            self.emit([word])
+
+
+if __name__ == "__main__":
+    Split().run()

@@ -1,0 +1,39 @@
+"""Lay out the rounds' figures as a table of medians, spreads and ratios."""
+
+from statistics import median
+
+from measure import Figures
+from rich import box
+from rich.table import Table
+
+# Field of Figures: label, number format.
+ROWS = {
+    "sentences_per_second": ("sentences/s", ",.0f"),
+    "first_ack_seconds": ("submit to first ack, s", ".2f"),
+    "worker_megabytes": ("worker RSS, MB", ".0f"),
+    "worker_micros_per_sentence": ("worker CPU, µs/sentence", ".0f"),
+    "component_micros_per_sentence": ("component CPU, µs/sentence", ".0f"),
+    "idle_worker_percent": ("idle worker CPU, % of a core", ".1f"),
+}
+
+
+def line(figures: Figures) -> str:
+    return "; ".join(
+        f"{label}: {getattr(figures, field):{spec}}" for field, (label, spec) in ROWS.items()
+    )
+
+
+def table(results: dict[str, list[Figures]]) -> Table:
+    """Give each system a column. With two, add the first one's median over the second's."""
+    ratio_heading = [" / ".join(results)] if len(results) == 2 else []
+    output = Table("median (min-max)", box=box.SIMPLE_HEAD)
+    for heading in [*results, *ratio_heading]:
+        output.add_column(heading, justify="right")
+    for field, (label, spec) in ROWS.items():
+        samples = [[getattr(figures, field) for figures in rounds] for rounds in results.values()]
+        cells = [f"{median(s):{spec}} ({min(s):{spec}}-{max(s):{spec}})" for s in samples]
+        if ratio_heading:
+            first, second = map(median, samples)
+            cells.append(f"{first / second:.2f}" if second else "n/a")
+        output.add_row(label, *cells)
+    return output
