@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from thriftpy2.thrift import TException
+
 import topology
 from daemons import Daemons, RoundError
 from resources.board import CONF_KEY, Board, Report
 from resources.corpus import word_counts
 from systems import System, is_listening
-from thriftpy2.thrift import TException
 
 MAX_SPOUT_PENDING = 1000
 SETTLE_SECONDS = 2

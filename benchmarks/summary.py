@@ -2,9 +2,10 @@
 
 from statistics import median
 
-from measure import Figures
 from rich import box
 from rich.table import Table
+
+from measure import Figures
 
 # Field of Figures: label, number format.
 ROWS = {

@@ -9,8 +9,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from daemons import LOOPBACK
 from streamparse.thrift import storm_thrift as thrift
+
+from daemons import LOOPBACK
 
 with warnings.catch_warnings(action="ignore"):  # Its SSH library warns of old ciphers on import.
     from streamparse.util import get_nimbus_client

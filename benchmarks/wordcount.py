@@ -9,12 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from rich.console import Console
+
 import peers
 import summary
 from daemons import STOP_SIGNALS, RoundError
 from isolation import isolate
 from measure import Figures, run_round
-from rich.console import Console
 from systems import SYSTEMS, System
 from topology import COMPONENTS
 

@@ -19,7 +19,7 @@ def package(topology_file: Path, output: IO[bytes], max_bytes: int) -> None:
     paths, size = [], 0
     for path in _walk(folder, keep_private=chosen, above=frozenset()):
         paths.append(path)
-        size += path.stat().st_size
+        size += path.stat().st_size if path.is_file() else 0
         if size > max_bytes:
             raise SquallError(
                 f"{folder} holds more than nimbus.max.code.bytes, {max_bytes:,}. "

@@ -39,7 +39,7 @@ class Run:
         self.hang: str | None = None
         self._launch = launch
         self._loop = loop
-        self._stderr_line = b""  # not yet ended
+        self._stderr_line = self._stderr_line_at_pulse = b""  # not yet ended
         self._stdout_open = True
         self._held_back = False
         self._pipe_was_full = False
@@ -70,7 +70,9 @@ class Run:
         self._loop.watch(self.child.stdout, self._on_stdout if reading else None)
 
     def pulse(self, now: float) -> None:
-        self._flush_stderr()
+        if self._stderr_line == self._stderr_line_at_pulse:  # its end is not about to come
+            self._flush_stderr()
+        self._stderr_line_at_pulse = self._stderr_line
         self.session.pulse(now)
         if not self._held_back and not self.hang and (hang := self.session.hang(now)):
             self.hang = hang

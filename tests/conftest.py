@@ -1,0 +1,51 @@
+import os
+import sysconfig
+
+import pytest
+from hypothesis import settings
+
+from daemons import Cluster, Ports
+from topologies import Submitter
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No test may find the developer's storm.yaml, or write to their state folder."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REAL_HOME", os.environ["HOME"])
+        patch.setenv("HOME", str(home))
+        patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+        for name in "STORM_CONF_DIR", "STORM_HOME", "XDG_STATE_HOME":
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def ports():
+    with Ports() as reserved:
+        yield reserved
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory, ports):
+    """A `squall dev` that tests share."""
+    with Cluster(tmp_path_factory.mktemp("cluster"), ports, slots=8) as shared:
+        shared.start("dev")
+        yield shared
+
+
+@pytest.fixture
+def own_cluster(tmp_path, ports):
+    """A cluster with no daemon started, for tests that stop and start them."""
+    with Cluster(tmp_path / "cluster", ports, slots=2) as own:
+        yield own
+
+
+@pytest.fixture
+def submit(cluster, tmp_path):
+    with Submitter(cluster, tmp_path) as submitter:
+        yield submitter

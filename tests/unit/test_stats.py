@@ -1,0 +1,44 @@
+"""What Nimbus makes of workers' reports."""
+
+from records import slots
+from squall.cluster.messages import Report
+from squall.cluster.state import Assignment, Placement
+from squall.nimbus.stats import TopologyStats
+
+A, B = slots(1, 2)
+EMITTED = ("emitted", "", "default")
+
+
+def report(slot=A, started_at=0, emitted=0, epoch=1, **rest):
+    counters = {1: {EMITTED: emitted}}
+    return Report(
+        topology_id="t", epoch=epoch, slot=slot, started_at=started_at, counters=counters, **rest
+    )
+
+
+def test_counts_carry_over_a_restart_and_age_out_of_windows():
+    stats = TopologyStats()
+    for now, each in [
+        (1, report(emitted=10)),
+        (500, report(emitted=15)),
+        (501, report(emitted=15)),
+        (700, report(started_at=699, emitted=2)),
+    ]:
+        stats.record(each, now)
+    windows = {
+        name: stats.counters([1], name, 700)[EMITTED] for name in ("600", "10800", ":all-time")
+    }
+    assert windows == {"600": 7, "10800": 17, ":all-time": 17}
+
+
+def test_idle_workers_are_not_drained_while_a_batch_is_under_way():
+    stats, assignment = TopologyStats(), Assignment(1, (Placement(A, ()), Placement(B, ())))
+    stats.record(report(A, drained={1: (5, 0)}), 0)
+    for each, drained in [
+        (report(B), False),
+        (report(B, drained={0: (0, 4)}), False),
+        (report(B, drained={0: (0, 5)}, epoch=0), False),
+        (report(B, drained={0: (0, 5)}), True),
+    ]:
+        stats.record(each, 0)
+        assert stats.is_drained(assignment) == drained
