@@ -134,7 +134,7 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         bool | None, "Send a spout commands ahead of its syncs. Unset: only pystorm spouts."
     ] = field(name="topology.spout.pipelined", default=None)
     idle_millis: Annotated[Positive, "Longest pause between `next`s to an idle spout."] = field(
-        name="topology.spout.max.idle.wait.ms", default=50
+        name="topology.spout.max.idle.wait.ms", default=100
     )
     errors_per_interval: Annotated[Positive, "Errors that a task reports in an interval."] = field(
         name="topology.max.error.report.per.interval", default=5

@@ -21,7 +21,7 @@ _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[
 _BACKLOG_SECS, _MOST_BACKLOG = 0.05, 2048
 # The queue before it also covers a round trip to another worker.
 _QUEUE_SECS, _MOST_QUEUED = 0.2, 8192
-_WRITE_BYTES = 128 << 10  # with the overhead in a batch's size, about what a pipe holds
+_WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
 _PROBATION_TUPLES = 100  # fed one at a time after a crash
 _LONGEST_QUIET_STRIDE = 8
 
@@ -168,7 +168,7 @@ class BoltSession(Session):
         self._expect_answer()
         receipt = Receipt(self.task.components[batch.source], batch.stream, now)
         ids = self._backlog.add(batch.payloads, receipt)
-        self._held.hold(map(str, ids), batch, receipt)
+        self._held.hold([f"{each}" for each in ids], batch, receipt)
         template = _template(receipt.component, batch.stream, batch.source)
         messages = list(map(template.__mod__, zip(ids, batch.payloads, strict=True)))
         for position in range(max(self._backlog.marked + stride, ids[0]), ids.stop, stride):
@@ -242,10 +242,12 @@ class BoltSession(Session):
         return not self._held and self._backlog.synced == self._backlog.sent
 
     @property
-    def backlog_secs(self) -> float | None:
-        if self._replied or self._alone:
-            return None
+    def backlog_secs(self) -> float:
         return len(self._backlog) * self._backlog.own_pace.cost
+
+    @property
+    def needs_turns(self) -> bool:
+        return self._replied or (self._alone and self._backlog.awaits_sync)
 
 
 def _id(value: Any) -> str:

@@ -4,9 +4,13 @@ import fcntl
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 
+# A busy child's pipes must outlast the worker's wait for a processor. Others keep the default,
+# because the kernel limits the total for each user.
+WIDE_PIPE_BYTES = 1 << 18
 PIPE_BYTES = 1 << 16
 
 
@@ -42,25 +46,62 @@ class Child:
         self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
         for descriptor in self.stdin, self.stdout, self.stderr:
             os.set_blocking(descriptor, False)
-        self.unwritten = bytearray()
+        self.unwritten: deque[memoryview] = deque()
+        self.in_packets = False
 
-    def write(self, data: bytes = b"") -> None:
+    def write(self, chunks: Iterable[bytes] = ()) -> None:
         """Write what the pipe takes now, and keep the rest in `unwritten`."""
-        self.unwritten += data
+        self.unwritten += map(memoryview, filter(None, chunks))
         try:
-            del self.unwritten[: os.write(self.stdin, self.unwritten)]
+            while self.unwritten:
+                written = os.write(self.stdin, self.unwritten[0])
+                if rest := self.unwritten.popleft()[written:]:
+                    self.unwritten.appendleft(rest)
         except BlockingIOError:
-            pass
+            _widen(self.stdin)
         except BrokenPipeError:
             self.unwritten.clear()  # its exit, or its silence, will tell the owner
+
+    def use_packets(self) -> None:
+        """Let each of the child's reads return one chunk at most, so that more can be recalled.
+
+        Only for a child that reads at least a page at a time: the rest of a packet would be lost.
+        """
+        self.in_packets = True
+        fcntl.fcntl(self.stdin, fcntl.F_SETFL, os.O_NONBLOCK | os.O_DIRECT)
+
+    def recall(self) -> bytes:
+        """Take back all that was written and that the child has not read, if that can be done."""
+        with ExitStack() as stack:
+
+            def own(descriptor: int) -> int:
+                stack.callback(os.close, descriptor)
+                return descriptor
+
+            try:
+                pipe = own(os.open(f"/proc/self/fd/{self.stdin}", os.O_RDONLY | os.O_NONBLOCK))
+                output, intake = map(own, os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+                size = fcntl.fcntl(
+                    intake, fcntl.F_SETPIPE_SZ, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+                )
+                # In one step: between two reads of ours, the child could take a later part.
+                os.splice(pipe, intake, size, flags=os.SPLICE_F_NONBLOCK)
+            except OSError:
+                return b""
+            data = b"".join([*iter(lambda: self.read(output) or b"", b""), *self.unwritten])
+        self.unwritten.clear()
+        return data
 
     @staticmethod
     def read(descriptor: int) -> bytes | None:
         """Empty at the end of the stream; None if nothing is there yet."""
         try:
-            return os.read(descriptor, PIPE_BYTES)
+            data = os.read(descriptor, WIDE_PIPE_BYTES)
         except BlockingIOError:
             return None
+        if len(data) > PIPE_BYTES // 2:
+            _widen(descriptor)
+        return data
 
     def exit_status(self) -> int | None:
         return self._process.poll()
@@ -77,3 +118,8 @@ class Child:
         for pipe in self._pipes:
             pipe.close()
         os.close(self._lifeline)
+
+
+def _widen(pipe: int) -> None:
+    with suppress(OSError):  # the user's allowance is spent, or the child has made it wider still
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE_PIPE_BYTES)

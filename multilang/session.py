@@ -32,6 +32,7 @@ class Session(ABC):
         self.heard_at = now
         self._now = now
         self._emit_tuple = self._emit_logged if task.settings.debug else task.router.emit
+        self._asks_for_ids = False
         self._replied = False  # the child's last output made it wait for task ids
         self._metrics: dict[str, Any] = {}
         self._decoder = Decoder(max(_LEAST_FRAME_BYTES, _ESCAPING * task.settings.max_tuple_bytes))
@@ -93,8 +94,13 @@ class Session(ABC):
 
     @property
     @abstractmethod
-    def backlog_secs(self) -> float | None:
-        """The work that the child has before it; None if it can do none without us."""
+    def backlog_secs(self) -> float:
+        """The work that the child has before it."""
+
+    @property
+    def needs_turns(self) -> bool:
+        """Whether the child gets on only as fast as we answer it."""
+        return self._replied
 
     @abstractmethod
     def _on_emit(self, message: Message) -> None: ...
@@ -135,7 +141,7 @@ class Session(ABC):
 
     def _reply(self, targets: tuple[int, ...]) -> None:
         self.outgoing.append(encode(targets) + END)
-        self._replied = True
+        self._asks_for_ids = self._replied = True
 
     def _on_log(self, message: Message) -> None:
         text = _text(message.get("msg"))

@@ -21,7 +21,10 @@ _NEXT, _ACTIVATE, _DEACTIVATE = (
 )
 _ACK, _FAIL = (b'{"command":"%b","id":%%b}' % name + END for name in (b"ack", b"fail"))
 _MOST_COMMANDS = 512
-_AHEAD_SECS, _MOST_AHEAD = 0.01, 64  # `next` commands outstanding
+_AHEAD_SECS, _MOST_AHEAD = 0.01, 256  # `next` commands outstanding
+# A spout that runs dry often sleeps in each `next`. Those that it has not read can be taken back,
+# so it gets them in small writes.
+_NEXTS_PER_WRITE = 4
 _SHORTEST_WAIT_SECS = 0.001  # after an empty `next`, as on Storm
 _WAIT_PER_IDLE_SEC = 0.1  # so polling adds at most a tenth to the gap between tuples
 
@@ -42,6 +45,7 @@ class SpoutSession(Session):
         self._busy_at = now  # when the spout last emitted, or got a verdict
         self._asked_at = now
         self._resume_at = 0.0
+        self.overdrawn = False  # it has run dry with many `next` commands still to come
 
     @property
     def _pipelined(self) -> bool:
@@ -84,16 +88,29 @@ class SpoutSession(Session):
         if command is _NEXT:
             self._nexts -= 1
             if self._emits:
-                self._ahead += self._ahead < _MOST_AHEAD
+                # While it waits for task ids, a child reads all that there is.
+                most = _NEXTS_PER_WRITE if self._asks_for_ids else _MOST_AHEAD
+                self._ahead = min(self._ahead + 1, most)
                 self._emits_per_next = self._emits
                 self._busy_at = self._now
                 self._resume_at = 0.0
             else:
+                self.overdrawn |= self._nexts > _NEXTS_PER_WRITE
                 self._ahead = 1
                 self._resume_at = self._next_poll()
         elif self._fails and command.startswith(b'{"command":"fail"'):
             self._fails -= 1
         self._emits = 0
+
+    def take_back(self, unread: bytes) -> bytes:
+        """Return the end of what was sent, which the child has not read, without its `next`s."""
+        self.overdrawn = False
+        self._outstanding.reverse()
+        for _ in range(min(self._nexts, unread.count(_NEXT))):
+            self._outstanding.remove(_NEXT)
+            self._nexts -= 1
+        self._outstanding.reverse()
+        return unread.replace(_NEXT, b"")
 
     def _next_poll(self) -> float:
         longest = self.task.settings.idle_millis / 1000
@@ -113,13 +130,15 @@ class SpoutSession(Session):
             commands.append(_ACTIVATE if self._activated else _DEACTIVATE)
         if self._ledger.verdicts:
             commands += self._verdicts(room - len(commands), now)
-        if self._activated and self.task.active and room > len(commands):
-            commands += [_NEXT] * self._ask(room - len(commands), now)
-        if commands:
+        room -= len(commands)
+        nexts = self._ask(room, now) if self._activated and self.task.active and room > 0 else 0
+        if commands or nexts:
             if not self._outstanding:
                 self.heard_at = self._working_since = now
-            self._outstanding += commands
-            self.outgoing += commands
+            self._outstanding += commands + [_NEXT] * nexts
+            self.outgoing.append(b"".join(commands))
+            whole, rest = divmod(nexts, _NEXTS_PER_WRITE)
+            self.outgoing += [_NEXT * _NEXTS_PER_WRITE] * whole + [_NEXT * rest]
         self.ready |= not self._outstanding
 
     def _verdicts(self, room: int, now: float) -> list[bytes]:
@@ -181,10 +200,15 @@ class SpoutSession(Session):
         return not (self._activated or self._outstanding or self._ledger.pending)
 
     @property
-    def backlog_secs(self) -> float | None:
-        if self._replied or (self._outstanding and not self._pipelined):
-            return None
-        return len(self._outstanding) * self._pace.cost
+    def backlog_secs(self) -> float:
+        if self._pipelined or not self._outstanding:
+            return len(self._outstanding) * self._pace.cost
+        # In lock-step the work waits on our side: a quick spout's run of tuples will likely go on.
+        return self._ahead * self._pace.cost if self._pace.cost < _SHORTEST_WAIT_SECS else 0.0
+
+    @property
+    def needs_turns(self) -> bool:
+        return self._replied or bool(self._outstanding and not self._pipelined)
 
 
 def _stream(emit: Message) -> str:

@@ -22,10 +22,13 @@ class _Output:
         self.choosers: list[Chooser] = []
         self.direct: set[int] = set()
         self.emitted = 0
+        self.choose: Chooser = self._ask_each
 
-    def choose(self, values: list[Any]) -> Targets:
-        if len(self.choosers) == 1:
-            return self.choosers[0](values)
+    def add(self, choose: Chooser) -> None:
+        self.choosers.append(choose)
+        self.choose = choose if len(self.choosers) == 1 else self._ask_each
+
+    def _ask_each(self, values: list[Any]) -> Targets:
         if self.direct and not self.choosers:
             raise BadMessageError("the stream has direct grouping, so the emit must name a task")
         return tuple(task for choose in self.choosers for task in choose(values))
@@ -70,7 +73,7 @@ class Router:
                 output.direct.update(targets)
             else:
                 fields = source.streams[subscription.stream].fields
-                output.choosers.append(chooser(subscription, fields, targets))
+                output.add(chooser(subscription, fields, targets))
 
     def emit(
         self, stream: str, values: list[Any], task: int | None, roots: Roots

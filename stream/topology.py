@@ -61,28 +61,38 @@ class Topology(Struct, frozen=True):
                     yield bolt, subscription
 
     def downstream(self, source: str) -> set[str]:
-        """Every component that a tuple from `source` can lead to."""
-        return {target for _, target, _ in self._walk([source])}
+        """Every other component that a tuple from `source` can lead to."""
+        return set(self._walk([source])[1]) - {source}
 
     def loops(self) -> set[tuple[str, str]]:
         """The (source, target) edges that close a cycle. Without them no cycle is left."""
-        starts = sorted(self.components, key=lambda each: (each.role != "spout", each.id))
-        edges = self._walk([each.id for each in starts])
-        return {(source, target) for source, target, closes in edges if closes}
+        return self._walk(self._spouts_first())[0]
 
-    def _walk(self, starts: list[str]) -> Iterator[tuple[str, str, bool]]:
-        """Each edge, depth first, and whether it leads back into the path that reached it."""
+    def downstream_first(self) -> list[str]:
+        """Each component before those that send to it, but for the edges that close a cycle."""
+        return self._walk(self._spouts_first())[1]
+
+    def _spouts_first(self) -> list[str]:
+        return [
+            each.id for each in sorted(self.components, key=lambda c: (c.role != "spout", c.id))
+        ]
+
+    def _walk(self, starts: list[str]) -> tuple[set[tuple[str, str]], list[str]]:
+        """Depth first: the edges that lead back into the path, and the components as finished."""
         unwalked: dict[str, list[str]] = {each.id: [] for each in self.components}
         for bolt in self.components:
             for subscription in bolt.inputs:
                 unwalked[subscription.component].append(bolt.id)
+        loops = set()
+        finished: dict[str, None] = {}  # this and `path` are ordered sets
         for start in starts:
-            path = {start: None}  # an ordered set
+            path = {start: None}
             while path:
                 source = next(reversed(path))
                 if not unwalked[source]:
-                    del path[source]
-                    continue
-                target = unwalked[source].pop()
-                yield source, target, target in path
-                path.setdefault(target)
+                    finished[source] = path.pop(source)
+                elif (target := unwalked[source].pop()) in path:
+                    loops.add((source, target))
+                else:
+                    path[target] = None
+        return loops, list(finished)

@@ -40,6 +40,14 @@ class Loop:
         timeout = min(max(0.0, seconds), _LONGEST_WAIT_SECS)
         return [descriptor for descriptor, _ in self._epoll.poll(timeout)]
 
+    def wait_for(self, descriptors: list[int], seconds: float) -> list[int]:
+        """Wait for input on just these, for `seconds` rounded up to a millisecond."""
+        poll = select.poll()
+        for descriptor in descriptors:
+            if descriptor in self._handlers:
+                poll.register(descriptor, select.POLLIN)
+        return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]
+
     def dispatch(self, ready: list[int], now: float) -> None:
         for descriptor in ready:
             if handler := self._handlers.get(descriptor):  # an earlier one may have removed it

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from squall.cluster.settings import Conf
 from squall.multilang.bolt import BoltSession
-from squall.multilang.child import PIPE_BYTES, Child
+from squall.multilang.child import PIPE_BYTES, WIDE_PIPE_BYTES, Child
 from squall.multilang.pystorm import has_pystorm_log_open
 from squall.multilang.session import Session
 from squall.multilang.spout import SpoutSession
@@ -49,14 +49,16 @@ class Run:
         loop.watch(self.child.stderr, self._on_stderr)
 
     @property
-    def backlog_secs(self) -> float | None:
-        return None if self._pipe_was_full else self.session.backlog_secs
+    def needs_turns(self) -> bool:
+        return self._pipe_was_full or self.session.needs_turns
 
     def pump(self, now: float) -> float:
         session, child = self.session, self.child
+        if isinstance(session, SpoutSession) and session.overdrawn:
+            child.write([session.take_back(child.recall())])
         session.pump(now, writable=not child.unwritten)
         if session.outgoing:
-            child.write(b"".join(session.outgoing))
+            child.write(session.outgoing if child.in_packets else [b"".join(session.outgoing)])
             session.outgoing.clear()
         self._loop.watch(child.stdin, self._on_writable if child.unwritten else None, WRITE)
         if self._held_back:
@@ -84,7 +86,7 @@ class Run:
     def _on_stdout(self, now: float) -> None:
         data = self.child.read(self.child.stdout)
         self._stdout_open = data != b""
-        self._pipe_was_full = len(data or b"") == PIPE_BYTES
+        self._pipe_was_full = len(data or b"") > WIDE_PIPE_BYTES * 3 // 4
         if data:
             self._receive(data, now)
         self._throttle()
@@ -98,6 +100,8 @@ class Run:
             self._identified = True
             launch = self._launch
             session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)
+            if session.is_pystorm and isinstance(session, SpoutSession) and not self._hung_up:
+                self.child.use_packets()
 
     def _on_stderr(self, now: float) -> None:
         data = self.child.read(self.child.stderr)

@@ -24,53 +24,49 @@ class Runner:
         self._launch = launch
         self._loop = loop
         self._backoff = Backoff()
-        self._run: Run | None = None
+        self.run: Run | None = None
         self._start_at = 0.0
         self._stop_steps: list[tuple[float, signal.Signals]] = []
 
     @property
     def ready(self) -> bool:
-        return self._run is not None and self._run.session.ready
+        return self.run is not None and self.run.session.ready
 
     @property
     def drained(self) -> bool:
-        return self.task.draining and (self._run is None or self._run.session.drained)
-
-    @property
-    def backlog_secs(self) -> float | None:
-        return self._run.backlog_secs if self._run else 0.0
+        return self.task.draining and (self.run is None or self.run.session.drained)
 
     def pump(self, now: float) -> float:
         """Do what is due, and return when to call again if nothing else happens."""
         if self.task.dismissed:
             wake_at = self._keep_stopping(now)
         else:
-            if self._run is None and now >= self._start_at:
+            if self.run is None and now >= self._start_at:
                 self._start(now)
-            wake_at = self._run.pump(now) if self._run else self._start_at
+            wake_at = self.run.pump(now) if self.run else self._start_at
         self.journal.file.flush()
         return wake_at
 
     def pulse(self, now: float) -> None:
         self.journal.pulse()
-        if self._run and not self.task.dismissed:
-            self._run.pulse(now)
+        if self.run and not self.task.dismissed:
+            self.run.pulse(now)
 
     def _start(self, now: float) -> None:
         try:
-            self._run = Run(self.task, self._launch, self._loop, now)
+            self.run = Run(self.task, self._launch, self._loop, now)
         except (OSError, ValueError) as error:
             self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
         else:
             command = shlex.join(self._launch.component.argv)
-            self.journal.log(logging.INFO, f"Started `{command}` as pid {self._run.child.pid}")
+            self.journal.log(logging.INFO, f"Started `{command}` as pid {self.run.child.pid}")
 
     def reap(self, now: float) -> None:
         """Call when some child of this process has exited."""
-        run = self._run
+        run = self.run
         if run is None or (status := run.child.exit_status()) is None:
             return
-        self._run = None
+        self.run = None
         run.finish(now)
         if self.task.dismissed:
             return
@@ -105,16 +101,16 @@ class Runner:
             (now + _EOF_GRACE_SECS, signal.SIGTERM),
             (now + _EOF_GRACE_SECS + self.task.settings.shutdown_secs, signal.SIGKILL),
         ]
-        if self._run:
-            self._run.hang_up()
+        if self.run:
+            self.run.hang_up()
 
     def close_if_stopped(self) -> bool:
-        if self._run is None:
+        if self.run is None:
             self.journal.file.close()
-        return self._run is None
+        return self.run is None
 
     def _keep_stopping(self, now: float) -> float:
         steps = self._stop_steps
-        while self._run and steps and now >= steps[0][0]:
-            self._run.child.signal(steps.pop(0)[1])
-        return steps[0][0] if self._run and steps else NEVER
+        while self.run and steps and now >= steps[0][0]:
+            self.run.child.signal(steps.pop(0)[1])
+        return steps[0][0] if self.run and steps else NEVER

@@ -69,7 +69,7 @@ class Worker:
             wake_at = self._pump(now)
             self._report_news()
             if ready and now - before < _STREAMING_SECS:
-                self._gather()
+                wake_at = min(wake_at, self._gather(time.monotonic()))
 
     def _change(self, spec: WorkerSpec, now: float) -> None:
         moved = spec.deployment.assignment != self._spec.deployment.assignment
@@ -80,9 +80,11 @@ class Worker:
 
     def _apply_status(self) -> None:
         status = self._spec.deployment.status
+        self._draining = status is Status.KILLED
+        self._reported = None
         for runner in self._runners.values():
             runner.task.active = status is Status.ACTIVE
-            runner.task.draining = status is Status.KILLED
+            runner.task.draining = self._draining
 
     def _assign(self, now: float) -> None:
         """Take up the spec's assignment. Tasks that stay keep their child."""
@@ -102,6 +104,10 @@ class Worker:
             self._runners[task] = new_runner(
                 self._spec, task, self._components, self._exchange, self._loop
             )
+        order = deployment.topology.downstream_first()
+        self._runners = dict(
+            sorted(self._runners.items(), key=lambda each: order.index(self._components[each[0]]))
+        )
         for runner in self._runners.values():
             runner.task.router.connect(deployment.topology, self._components, local)
         if len(placements) > 1 and self._transport is None:
@@ -126,26 +132,37 @@ class Worker:
         return wake_at
 
     def _pump_runners(self, now: float) -> float:
+        """Downstream first, because feeding a bolt may unblock the tasks that send to it."""
         if self._leaving:
             self._leaving = [runner for runner in self._leaving if not runner.close_if_stopped()]
-        runners = [*self._runners.values(), *self._leaving]
-        queued = self._exchange.queued
-        wake_at = min([runner.pump(now) for runner in runners], default=NEVER)
-        # Feeding a bolt may have unblocked a task that had its turn before.
-        if self._exchange.queued < queued:
-            wake_at = min([runner.pump(now) for runner in runners])
-        return wake_at
+        return min(
+            [each.pump(now) for each in [*self._runners.values(), *self._leaving]] or [NEVER]
+        )
 
-    def _gather(self) -> None:
-        longest = 0.0
-        for runner in self._runners.values():
-            backlog = runner.backlog_secs
-            if backlog is None:
-                return
-            longest = max(longest, backlog)
+    def _gather(self, now: float) -> float:
+        """Leave busy children alone for a moment, and serve only those that wait for us.
+
+        Returns when the next full turn is due because of that.
+        """
+        runs = [runner.run for runner in self._runners.values() if runner.run]
+        longest = max([run.session.backlog_secs for run in runs] or [0.0])
         seconds = min(_LONGEST_GATHER_SECS, longest * _GATHER_PER_BACKLOG_SEC)
-        if seconds >= _SHORTEST_GATHER_SECS:
+        if seconds < _SHORTEST_GATHER_SECS:
+            return NEVER
+        waiting = [run for run in runs if run.needs_turns]
+        if not waiting:
             time.sleep(seconds)
+            return NEVER
+        end = now + seconds
+        descriptors = [run.child.stdout for run in waiting]
+        while now < end and (ready := self._loop.wait_for(descriptors, end - now)):
+            now = time.monotonic()
+            self._loop.dispatch(ready, now)
+            for run in waiting:
+                run.pump(now)
+            if not all(run.needs_turns for run in waiting):
+                break
+        return now
 
     def _pulse(self, now: float) -> None:
         for runner in self._runners.values():
@@ -155,7 +172,8 @@ class Worker:
 
     def _report_news(self) -> None:
         """Report once a second, and at once when the worker has started or drained."""
-        if self._stopping:
+        settled = self._reported == (True, None) and not self._draining
+        if self._stopping or settled:
             return
         ready = frozenset(task for task, runner in self._runners.items() if runner.ready)
         drained = self._drained()

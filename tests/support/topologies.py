@@ -28,7 +28,7 @@ def grouping(kind):
 
 @dataclass
 class Part:
-    """`code` is a pystorm class or a command. `inputs` maps source, or (source, stream), to grouping."""
+    """`code` is a class or a command. `inputs` maps source, or (source, stream), to grouping."""
 
     code: object
     inputs: dict | None = None

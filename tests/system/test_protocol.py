@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -202,3 +203,24 @@ def test_only_known_spouts_get_commands_ahead(submit, conf, disguised, pipelined
 
     conf = conf | {"test.count": 500, "test.disguised": disguised}
     assert (submit(conf, spout=spout(Watchful), sink=bolt()).acked(500)[-1] > 1) == pipelined
+
+
+@pytest.mark.parametrize("asks_for_ids", [False, True])
+def test_a_fast_spout_that_runs_dry_is_not_kept_sleeping(submit, asks_for_ids):
+    class Dozing(Spout):
+        naps = 0
+
+        def next_tuple(self):
+            for value in self.values:
+                self.emit([value], tup_id=value, need_task_ids=self.storm_conf["test.asks"])
+                return
+            self.naps += 1
+            time.sleep(0.2)
+
+        def ack(self, tup_id):
+            self.note("ack", [tup_id, self.naps])
+
+    topology = submit({"test.count": 5000, "test.asks": asks_for_ids}, spout=spout(Dozing))
+    acks = topology.acked(5000)
+    assert [tup_id for tup_id, _ in acks] == list(range(5000))
+    assert acks[-1][1] < 12

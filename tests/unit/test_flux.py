@@ -28,7 +28,9 @@ bolts:
     numTasks: 4
     configMethods:
       - {name: addComponentConfig, args: [mine, null]}
-  - {id: unused, className: org.apache.storm.flux.wrappers.bolts.FluxShellBolt, constructorArgs: [[x]]}
+  - id: unused
+    className: org.apache.storm.flux.wrappers.bolts.FluxShellBolt
+    constructorArgs: [[x]]
 streams:
   - {from: source, to: sink, grouping: {type: fields, streamId: side, args: [b]}}
 """
