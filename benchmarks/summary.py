@@ -25,16 +25,16 @@ def line(figures: Figures) -> str:
 
 
 def table(results: dict[str, list[Figures]]) -> Table:
-    """Give each system a column. With two, add the first one's median over the second's."""
-    ratio_heading = [" / ".join(results)] if len(results) == 2 else []
+    """Give each system a column. Then add the first one's median over each other's."""
+    first_name, *other_names = results
+    ratio_headings = [f"{first_name} / {name}" for name in other_names]
     output = Table("median (min-max)", box=box.SIMPLE_HEAD)
-    for heading in [*results, *ratio_heading]:
+    for heading in [*results, *ratio_headings]:
         output.add_column(heading, justify="right")
     for field, (label, spec) in ROWS.items():
         samples = [[getattr(figures, field) for figures in rounds] for rounds in results.values()]
         cells = [f"{median(s):{spec}} ({min(s):{spec}}-{max(s):{spec}})" for s in samples]
-        if ratio_heading:
-            first, second = map(median, samples)
-            cells.append(f"{first / second:.2f}" if second else "n/a")
+        first, *others = map(median, samples)
+        cells += [f"{first / other:.2f}" if other else "n/a" for other in others]
         output.add_row(label, *cells)
     return output

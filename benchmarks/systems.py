@@ -83,17 +83,14 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
+# No topology.producer.batch.size: at 100, sentences failed with these shell bolts.
+_STORM_CONF: dict[str, object] = {"topology.shellbolt.max.pending": 1000}
+# Waiting bolts sleep instead of spinning, which leaves the cores to the components.
+_NO_SPINNING = {"topology.bolt.wait.progressive.level2.count": 0}
+_JIT_SECONDS = 35
+
 SYSTEMS = {
     "squall": System("Squall", _start_squall, warm_up_seconds=5, topology_conf={}),
-    "storm": System(
-        f"Storm {peers.STORM_VERSION}",
-        _start_storm,
-        warm_up_seconds=35,  # For the JIT compiler.
-        # No topology.producer.batch.size: at 100, sentences failed with these shell bolts.
-        topology_conf={
-            "topology.shellbolt.max.pending": 1000,
-            # Waiting bolts sleep instead of spinning, which leaves the cores to the components.
-            "topology.bolt.wait.progressive.level2.count": 0,
-        },
-    ),
+    "storm": System("Storm", _start_storm, _JIT_SECONDS, _STORM_CONF),
+    "storm-tuned": System("Storm, tuned", _start_storm, _JIT_SECONDS, _STORM_CONF | _NO_SPINNING),
 }

@@ -79,7 +79,7 @@ def main() -> None:
     arguments = parse_arguments()
     for number in STOP_SIGNALS:  # However the run is ended, it unwinds and stops its daemons.
         signal.signal(number, signal.default_int_handler)
-    if "storm" in arguments.systems:
+    if arguments.systems != ["squall"]:
         prepare_storm(arguments.allow_exposed_storm)
 
     systems = [SYSTEMS[name] for name in arguments.systems]
@@ -94,10 +94,10 @@ def main() -> None:
 
     print(
         f"\nAcked word count, all counts correct. Workers: {arguments.workers}. "
-        f"Rounds: {arguments.rounds} of {arguments.seconds:g} s. "
+        f"Storm: {peers.STORM_VERSION}. Rounds: {arguments.rounds} of {arguments.seconds:g} s. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
     )
-    Console(width=100).print(summary.table(results))
+    Console(width=140).print(summary.table(results))
 
 
 if __name__ == "__main__":
