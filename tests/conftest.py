@@ -1,10 +1,13 @@
 import os
+import runpy
 import sysconfig
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from daemons import Cluster, Ports
+from tools import require
 from topologies import Submitter
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
@@ -16,7 +19,7 @@ def _own_environment(tmp_path_factory):
     """No test may find the developer's storm.yaml, or write to their state folder."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("REAL_HOME", os.environ["HOME"])
+        patch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", f"{Path.home()}/.cache"))
         patch.setenv("HOME", str(home))
         patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
         for name in "STORM_CONF_DIR", "STORM_HOME", "XDG_STATE_HOME":
@@ -49,3 +52,10 @@ def own_cluster(tmp_path, ports):
 def submit(cluster, tmp_path):
     with Submitter(cluster, tmp_path) as submitter:
         yield submitter
+
+
+@pytest.fixture(scope="session")
+def storm_lib():
+    """Apache Storm's jars, installed from Maven on first use."""
+    require("java", "mvn")
+    return runpy.run_path(Path(__file__).parents[1] / "benchmarks/peers.py")["storm_lib"]()

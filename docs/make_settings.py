@@ -1,0 +1,25 @@
+"""Prints settings.md from the declarations: `python docs/make_settings.py > docs/settings.md`."""
+
+import json
+
+from msgspec.structs import fields
+
+from squall.cluster.settings import ClusterSettings, TopologySettings
+
+SECTIONS = {
+    "Cluster": (ClusterSettings, "Read by the daemons and commands."),
+    "Topology": (TopologySettings, "Set for a cluster, a topology or one component."),
+}
+
+
+def main() -> None:
+    print("# Settings\n\nA null stands for the default. Other keys pass through to components.")
+    for title, (kind, summary) in SECTIONS.items():
+        print(f"\n## {title}\n\n{summary}\n\n| key | default | meaning |\n|---|---|---|")
+        for each in fields(kind):
+            default = "" if each.default is None else f"`{json.dumps(each.default)}`"
+            print(f"| `{each.encode_name}` | {default} | {each.type.__metadata__[-1]} |")
+
+
+if __name__ == "__main__":
+    main()
