@@ -3,10 +3,12 @@
 import argparse
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from squall.cli.terminal import warn
 from squall.cli.yaml_file import parse_yaml, read_mapping
+from squall.cluster.foreign import near_misses
 from squall.cluster.settings import ClusterSettings, Conf, SettingError, TopologySettings, parse
 from squall.stream.errors import SquallError
 
@@ -16,6 +18,8 @@ _CLUSTER_KEYS = (
     "storm.local.dir",
     "storm.local.hostname",
     "storm.log.dir",
+    "squall.trusted.networks",
+    "supervisor.enable",
     "nimbus.seeds",
     "nimbus.host",
     "drpc.servers",
@@ -26,6 +30,7 @@ _CLUSTER_KEYS = (
 class Options:
     overrides: Conf
     file: str | None
+    _files: dict[Path, Conf] = field(default_factory=dict)
 
     def for_client(self) -> Conf:
         return self._read([Path("~/.storm").expanduser(), *_cluster_folders()]) | self.overrides
@@ -53,9 +58,10 @@ class Options:
             if self.file is not None:
                 raise SquallError(f"--config {self.file}: no such file")
             return {}
-        conf = read_mapping(path)
-        _check({key: each for key, each in conf.items() if key not in self.overrides}, str(path))
-        return conf
+        if path not in self._files:  # once, so that each warning comes once
+            conf = self._files[path] = read_mapping(path)
+            check_conf({k: each for k, each in conf.items() if k not in self.overrides}, str(path))
+        return self._files[path]
 
 
 def _cluster_folders() -> list[Path]:
@@ -65,7 +71,10 @@ def _cluster_folders() -> list[Path]:
     return [Path(home, "conf")] if home else []
 
 
-def _check(conf: Mapping[str, object], source: str) -> None:
+def check_conf(conf: Mapping[str, object], source: str) -> None:
+    """Refuse a wrong value, and warn of a key that looks like a slip."""
+    for warning in near_misses(conf):
+        warn(f"{source}: {warning}")
     try:
         parse(ClusterSettings, conf)
         parse(TopologySettings, conf)
@@ -88,5 +97,5 @@ def extract_options(arguments: list[str]) -> tuple[Options, list[str]]:
         if not equals or not key.strip():
             raise SquallError(f"-c {option}: expected key=value")
         overrides[key.strip()] = parse_yaml(value, f"-c {key}")
-    _check(overrides, "-c")
+    check_conf(overrides, "-c")
     return Options(overrides, found.config), rest

@@ -27,9 +27,9 @@ class Display:
         self._deployment = deployment
         self._stats = stats
         self._tasks: dict[str, set[int]] = {
-            each.id: set() for each in deployment.topology.components
+            each.id: set() for each in deployment.program.topology.components
         }
-        for task, component in components_by_task(deployment.executors).items():
+        for task, component in components_by_task(deployment.program.executors).items():
             self._tasks[component].add(task)
         self._started: set[int] = set()
         ports = [worker.slot.port for worker in deployment.assignment.workers]
@@ -37,6 +37,7 @@ class Display:
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
+        self._hint_due_at = self._table_due_at
 
     def __enter__(self) -> None:
         if self._console.is_terminal:
@@ -67,6 +68,12 @@ class Display:
 
     def refresh(self) -> None:
         self._show_logs()
+        if time.monotonic() >= self._hint_due_at and (waiting := self._waiting_for):
+            self._hint_due_at = float("inf")
+            self.say(
+                f"Still starting: {', '.join(waiting)}. A component has started once it has "
+                "answered the handshake, and sent `sync` for a heartbeat or for `activate`."
+            )
         if self._console.is_terminal:
             self._live.update(self._table(), refresh=True)
         elif time.monotonic() >= self._table_due_at:

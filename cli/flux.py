@@ -27,7 +27,6 @@ _SHELL_CLASSES = {
 }
 _UNSUPPORTED = "components", "includes", "workerHooks", "topologySource"
 
-Word = str | int | float  # YAML reads `5` as a number, even as an argument or an id
 T = TypeVar("T")
 
 
@@ -41,7 +40,7 @@ class _Method(_Strict):
 
 
 class _Vertex(_Strict):
-    id: Word
+    id: str
     class_name: str
     constructor_args: list[Any] | None = None
     config_methods: list[_Method] | None = None
@@ -56,20 +55,20 @@ class _Vertex(_Strict):
 
 class _Grouping(_Strict):
     type: str
-    stream_id: Word = DEFAULT_STREAM
-    args: list[Word] | None = None
+    stream_id: str = DEFAULT_STREAM
+    args: list[str] | None = None
     custom_class: Any = None
 
 
 class _Edge(_Strict):
-    source: Word = field(name="from")
-    to: Word
+    source: str = field(name="from")
+    to: str
     grouping: _Grouping
     name: Any = None
 
 
 class _File(_Strict):
-    name: Word
+    name: str
     config: Conf | None = None
     spouts: list[_Vertex] | None = None
     bolts: list[_Vertex] | None = None
@@ -84,7 +83,8 @@ class Definition(NamedTuple):
 
 
 def read_flux(path: Path) -> Definition:
-    content = read_mapping(path)
+    content = read_mapping(path, as_text=True)
+    _restore_confs(content, read_mapping(path))
     try:
         for key in _UNSUPPORTED:
             if content.pop(key, None):
@@ -92,6 +92,19 @@ def read_flux(path: Path) -> Definition:
         return _define(_convert(content, _File))
     except SquallError as error:
         raise InvalidTopologyError(f"{path}: {error}") from None
+
+
+def _restore_confs(as_text: Any, typed: Any) -> None:
+    """Commands, ids and fields are text whatever they look like. Only conf values have types."""
+    if isinstance(as_text, list):
+        for pair in zip(as_text, typed, strict=True):
+            _restore_confs(*pair)
+    elif isinstance(as_text, dict):
+        for key in as_text:
+            if key == "config" or (key == "args" and as_text.get("name") == "addComponentConfig"):
+                as_text[key] = typed[key]
+            else:
+                _restore_confs(as_text[key], typed[key])
 
 
 def _convert(value: Any, kind: type[T], what: str = "") -> T:
@@ -103,10 +116,10 @@ def _convert(value: Any, kind: type[T], what: str = "") -> T:
 
 def _define(file: _File) -> Definition:
     inputs: dict[str, list[Input]] = {
-        str(each.id): [] for each in [*(file.spouts or []), *(file.bolts or [])]
+        each.id: [] for each in [*(file.spouts or []), *(file.bolts or [])]
     }
     for edge in file.streams or []:
-        own = inputs.get(str(edge.to))
+        own = inputs.get(edge.to)
         if own is None:
             raise InvalidTopologyError(f"a stream leads to non-existent component [{edge.to}]")
         new = _input(edge)
@@ -115,13 +128,13 @@ def _define(file: _File) -> Definition:
                 f"bolt [{edge.to}] subscribes twice to stream [{new.stream}] of [{new.component}]"
             )
         own.append(new)
-    spouts = [_component(each, "spout", inputs[str(each.id)]) for each in file.spouts or []]
-    bolts = [_component(each, "bolt", inputs[str(each.id)]) for each in file.bolts or []]
+    spouts = [_component(each, "spout", inputs[each.id]) for each in file.spouts or []]
+    bolts = [_component(each, "bolt", inputs[each.id]) for each in file.bolts or []]
     validate(Topology((*spouts, *bolts)))
     sources = {each.component for bolt in bolts for each in bolt.inputs}
     left_out = [bolt.id for bolt in bolts if not bolt.inputs and bolt.id not in sources]
     topology = Topology((*spouts, *(bolt for bolt in bolts if bolt.id not in left_out)))
-    return Definition(str(file.name), file.config or {}, topology, left_out)
+    return Definition(file.name, file.config or {}, topology, left_out)
 
 
 def _input(edge: _Edge) -> Input:
@@ -132,14 +145,10 @@ def _input(edge: _Edge) -> Input:
         raise InvalidTopologyError(
             f"{where} has grouping {grouping.type}. Squall has {', '.join(Grouping)}."
         )
-    fields = _words(grouping.args or []) if kind is Grouping.FIELDS else ()
+    fields = tuple(grouping.args or []) if kind is Grouping.FIELDS else ()
     if kind is Grouping.FIELDS and not fields:
         raise InvalidTopologyError(f"{where} has grouping FIELDS, but names none in `args`")
-    return Input(str(edge.source), str(grouping.stream_id), kind, fields)
-
-
-def _words(items: list[Word]) -> tuple[str, ...]:
-    return tuple(map(str, items))
+    return Input(edge.source, grouping.stream_id, kind, fields)
 
 
 def _component(vertex: _Vertex, role: Role, inputs: list[Input]) -> Component:
@@ -152,29 +161,29 @@ def _component(vertex: _Vertex, role: Role, inputs: list[Input]) -> Component:
     if vertex.properties:
         raise InvalidTopologyError(f"{who} has `properties`, which are not supported")
     arguments = _convert(
-        vertex.constructor_args or [], list[list[Word]], f"{who}, constructorArgs: "
+        vertex.constructor_args or [], list[list[str]], f"{who}, constructorArgs: "
     )
     if len(arguments) not in (1, 2):
         raise InvalidTopologyError(f"{who} needs constructorArgs: [[command, ...], [field, ...]]")
-    streams = {DEFAULT_STREAM: Stream(_words(arguments[1]))} if arguments[1:] else {}
+    streams = {DEFAULT_STREAM: Stream(tuple(arguments[1]))} if arguments[1:] else {}
     conf: Conf = {}
     for method in vertex.config_methods or []:
         _apply(method, streams, conf, f"{who}, {method.name}: ")
     if vertex.num_tasks is not None and vertex.num_tasks >= 0:  # -1 is Flux's "unset"
         conf["topology.tasks"] = vertex.num_tasks
-    argv = _words(arguments[0])
+    argv = tuple(arguments[0])
     return Component(
-        str(vertex.id), role, argv, streams, tuple(inputs), vertex.parallelism, json.dumps(conf)
+        vertex.id, role, argv, streams, tuple(inputs), vertex.parallelism, json.dumps(conf)
     )
 
 
 def _apply(method: _Method, streams: dict[str, Stream], conf: Conf, where: str) -> None:
     if method.name == "setDefaultStream":
-        (fields,) = _convert(method.args, tuple[list[Word]], where)
-        streams[DEFAULT_STREAM] = Stream(_words(fields))
+        (fields,) = _convert(method.args, tuple[list[str]], where)
+        streams[DEFAULT_STREAM] = Stream(tuple(fields))
     elif method.name == "setNamedStream":
-        name, fields = _convert(method.args, tuple[Word, list[Word]], where)
-        streams[str(name)] = Stream(_words(fields))
+        name, fields = _convert(method.args, tuple[str, list[str]], where)
+        streams[name] = Stream(tuple(fields))
     elif method.name == "addComponentConfig":
         key, value = _convert(method.args, tuple[str, Any], where)
         conf[key] = value

@@ -1,5 +1,6 @@
 """Zips a topology's code for upload."""
 
+import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,9 +16,16 @@ def package(topology_file: Path, output: IO[bytes], max_bytes: int) -> None:
     """Take the `resources/` folder beside the file, or else the file's own folder."""
     project = topology_file.absolute().parent
     chosen = (project / RESOURCES).is_dir()
-    folder = project / RESOURCES if chosen else project
+    zip_folder(project / RESOURCES if chosen else project, RESOURCES, output, max_bytes, chosen)
+
+
+def zip_folder(
+    folder: Path, name: str, output: IO[bytes], max_bytes: int, keep_private: bool
+) -> None:
     paths, size = [], 0
-    for path in _walk(folder, keep_private=chosen, above=frozenset()):
+    for path in _walk(folder, keep_private, above=frozenset()):
+        if os.fsencode(path.name).decode(errors="replace") != path.name:
+            raise SquallError(f"Cannot pack {str(path)!a}: its name is not UTF-8")
         paths.append(path)
         size += path.stat().st_size if path.is_file() else 0
         if size > max_bytes:
@@ -29,7 +37,7 @@ def package(topology_file: Path, output: IO[bytes], max_bytes: int) -> None:
         output, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as archive:
         for path in paths:
-            archive.write(path, RESOURCES / path.relative_to(folder))
+            archive.write(path, name / path.relative_to(folder))
 
 
 def _is_private(path: Path) -> bool:

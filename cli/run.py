@@ -15,10 +15,10 @@ from squall.cli.display import Display
 from squall.cli.flux import Definition
 from squall.cli.submit import load, packaged, submit
 from squall.cluster.processes import LOG_FORMAT
-from squall.cluster.settings import LOOPBACK, Conf, TopologySettings, parse
+from squall.cluster.settings import LOOPBACK, Conf
 from squall.nimbus import lifecycle
 from squall.nimbus.master import Master
-from squall.nimbus.submission import executors_of, topology_conf
+from squall.nimbus.submission import program_of, topology_conf
 from squall.stream.errors import SquallError
 from squall.thrift.client import open_nimbus
 
@@ -29,13 +29,13 @@ def run(file: Path, conf: Conf, overrides: Conf, seconds: float | None) -> None:
     logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
     definition = load(file, overrides)
     own_conf = topology_conf(conf, None) | definition.conf
-    executors = executors_of(definition.topology, own_conf)
-    workers = min(parse(TopologySettings, own_conf).workers, len(executors))
+    workers = program_of(definition.topology, own_conf, code="").workers_usable
     with ExitStack() as stack:
         archive = stack.enter_context(packaged(file, conf))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="squall-"))
         private = {
             "storm.local.dir": folder,
+            "storm.local.hostname": LOOPBACK,
             "storm.zookeeper.servers": None,
             "nimbus.thrift.port": _reserve_port(stack),
             "supervisor.slots.ports": [_reserve_port(stack) for _ in range(workers)],
@@ -57,14 +57,19 @@ async def _run(
 ) -> None:
     stop = stop_requests()
     with ExitStack() as stack:
-        async with open_cluster(conf) as master:
+        async with open_cluster(conf) as nimbus:
+            master = nimbus.master
             await asyncio.to_thread(_submit, master, definition, archive)
             deployment = master.by_name(definition.name)
-            display = Display(deployment, master.stats[deployment.id], master.settings.log_path)
+            if not deployment.slots:
+                raise SquallError("There is no slot to run in: see supervisor.slots.ports")
+            display = Display(
+                deployment, master.stats[deployment.id], master.seat.settings.log_path
+            )
             stack.enter_context(display)
             display.say(
                 f"Running {deployment.name} on {len(deployment.assignment.workers)} worker(s). "
-                f"Nimbus is on {LOOPBACK}:{master.settings.nimbus_port}. Ctrl-C stops it."
+                f"Nimbus is on {LOOPBACK}:{master.seat.settings.nimbus_port}. Ctrl-C stops it."
             )
 
             async def show_until(done: Callable[[], bool]) -> bool:
@@ -92,5 +97,5 @@ async def _run(
 
 
 def _submit(master: Master, definition: Definition, archive: IO[bytes]) -> None:
-    with open_nimbus([LOOPBACK], master.settings.nimbus_port) as nimbus:
+    with open_nimbus([(LOOPBACK, master.seat.settings.nimbus_port)]) as nimbus:
         submit(nimbus, definition, archive)

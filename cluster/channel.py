@@ -5,6 +5,8 @@ from collections import deque
 from typing import Generic
 
 from squall.cluster.messages import Frames, M, Message, frame
+from squall.cluster.state import NimbusAddress
+from squall.cluster.tcp import dial
 
 _READ_BYTES = 1 << 20
 
@@ -17,6 +19,10 @@ class Channel(Generic[M]):
         self._writer = writer
         self._frames: Frames[M] = Frames(expected)
         self._received: deque[M] = deque()
+
+    @classmethod
+    async def to_nimbus(cls, address: NimbusAddress, expected: object) -> "Channel[M]":
+        return cls(*await dial(address.host, address.cluster_port), expected)
 
     def send(self, message: Message) -> None:
         if not self._writer.is_closing():

@@ -5,12 +5,15 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import quote
 
 from squall.stream.errors import SquallError
 
 _LONGEST_NAME = 200
+ROTATE_BYTES = 50 << 20
+OLD_LOGS = 3
 
 
 def private_dir(path: Path) -> Path:
@@ -27,8 +30,19 @@ def file_name(text: str) -> str:
     return name
 
 
+def artifacts_dir(log_path: Path) -> Path:
+    return log_path / "workers-artifacts"
+
+
 def worker_log_dir(log_path: Path, topology_id: str, port: int) -> Path:
-    return log_path / "workers-artifacts" / file_name(topology_id) / str(port)
+    return artifacts_dir(log_path) / file_name(topology_id) / str(port)
+
+
+def rotate(log: Path) -> None:
+    names = [log, *(Path(f"{log}.{number}") for number in range(1, OLD_LOGS + 1))]
+    for newer, older in reversed(list(pairwise(names))):
+        if newer.exists():
+            newer.replace(older)
 
 
 def sync_to_disk(path: Path) -> None:

@@ -1,12 +1,12 @@
 """What Nimbus, supervisors and workers tell each other, and how it is framed."""
 
 import struct
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from squall.cluster.state import Deployment, Slot
+from squall.cluster.state import Deployment, NimbusAddress, Slot
 from squall.stream.counters import Key
 
 ERRORS_KEPT = 10  # for each component, as on Storm
@@ -48,6 +48,8 @@ class Report(Message, frozen=True, kw_only=True):
     epoch: int
     slot: Slot
     started_at: float
+    alive: bool = True  # false in the report with which a supervisor tells of a death
+    crash: str | None = None  # the latest of this worker or its children
     counters: dict[int, dict[Key, float]] = {}  # by task, since the worker started
     ready: frozenset[int] = frozenset()  # the tasks whose child has started
     errors: tuple[ComponentError, ...] = ()
@@ -56,11 +58,16 @@ class Report(Message, frozen=True, kw_only=True):
     drained: dict[int, tuple[int, int]] | None = None
 
 
+class Replaced(Message, frozen=True):
+    """Worker to supervisor: a peer has shown that this slot is no longer assigned."""
+
+
 class SupervisorHello(Message, frozen=True):
     id: str
     host: str
     ports: tuple[int, ...]
     started_at: float
+    standing_in: bool = False  # for one worker whose supervisor is away
 
 
 class Heartbeat(Message, frozen=True):
@@ -75,14 +82,33 @@ class Desired(Message, frozen=True):
     deployments: tuple[Deployment, ...]
 
 
-class CodeRequest(Message, frozen=True):
-    code: str
-    offset: int
+class WorkerAction(Message, frozen=True):
+    """Nimbus to supervisor."""
+
+    port: int
+    action: Literal["dump", "restart"]
 
 
-class CodeChunk(Message, frozen=True):
+class FileRequest(Message, frozen=True):
+    """To any Nimbus, which answers with chunks."""
+
+    digest: str
+
+
+class FileChunk(Message, frozen=True):
     data: bytes  # empty at the end
     error: str | None = None
+
+
+class Keep(Message, frozen=True):
+    """Leader to follower: hold these files and no others."""
+
+    leader: NimbusAddress
+    digests: frozenset[str]
+
+
+class Holding(Message, frozen=True):
+    digests: frozenset[str]
 
 
 def frame(message: Message) -> bytes:

@@ -1,15 +1,13 @@
 """Every setting that Squall acts on: its key, type, default and meaning, in one place.
 
-A conf is Storm's map from keys to anything. It is passed on whole, and parsed once into one of
-the typed objects below. A null stands for the default.
+A conf is parsed once into one of these typed objects. A null stands for the default.
 """
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -35,6 +33,19 @@ def state_home() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser() / "squall"
 
 
+def _endpoint(text: str, default_port: int) -> tuple[str, int]:
+    host, _, port = text.strip().partition(":")
+    if not host or (port and not (port.isdecimal() and int(port) < 1 << 16)):
+        raise SettingError(f'"{text}" is not a host name or IPv4 address, with an optional :port')
+    return host, int(port or default_port)
+
+
+class BlobUse(Struct, frozen=True, rename="camel"):
+    localname: str | None = None
+    uncompress: bool = False
+    worker_restart: bool = False
+
+
 class ClusterSettings(Struct, frozen=True, kw_only=True):
     local_dir: Annotated[
         str | None,
@@ -43,11 +54,40 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     log_dir: Annotated[str | None, "Folder for logs. Unset: `logs` in `storm.local.dir`."] = field(
         name="storm.log.dir", default=None
     )
+    hostname: Annotated[
+        str | None,
+        "The address that other hosts reach this one by. Unset: its address in a trusted "
+        "network, or loopback if none is named.",
+    ] = field(name="storm.local.hostname", default=None)
+    trusted_networks: Annotated[
+        tuple[str, ...], "IPv4 networks or addresses that may connect, besides loopback."
+    ] = field(name="squall.trusted.networks", default=())
     zookeeper_servers: Annotated[
-        tuple[str, ...], "Must be unset: the daemons refuse to start with it."
+        tuple[str, ...], "Hosts, each with an optional `:port`. Unset: the embedded store."
     ] = field(name="storm.zookeeper.servers", default=())
-    nimbus_seeds: Annotated[tuple[str, ...], "Hosts on which commands look for Nimbus."] = field(
-        name="nimbus.seeds", default=(LOOPBACK,)
+    zookeeper_port: Annotated[Port, "For servers that name none."] = field(
+        name="storm.zookeeper.port", default=2181
+    )
+    zookeeper_root: Annotated[str, "The node that holds the cluster's state."] = field(
+        name="storm.zookeeper.root", default="/storm"
+    )
+    session_millis: Annotated[Positive, "A silent leader is replaced after this long."] = field(
+        name="storm.zookeeper.session.timeout", default=20_000
+    )
+    request_millis: Annotated[Positive, "The longest wait for ZooKeeper to answer."] = field(
+        name="storm.zookeeper.connection.timeout", default=15_000
+    )
+    zookeeper_scheme: Annotated[Literal["digest"], "The only scheme supported."] = field(
+        name="storm.zookeeper.auth.scheme", default="digest"
+    )
+    zookeeper_payload: Annotated[
+        str | None, "`user:password`. Only that user can then read or write the state."
+    ] = field(name="storm.zookeeper.auth.payload", default=None)
+    nimbus_seeds: Annotated[
+        tuple[str, ...], "Where commands look for a Nimbus: hosts, each with an optional `:port`."
+    ] = field(name="nimbus.seeds", default=(LOOPBACK,))
+    nimbus_host: Annotated[str | None, "If set, it is used in place of `nimbus.seeds`."] = field(
+        name="nimbus.host", default=None
     )
     nimbus_port: Annotated[Port, "Nimbus's Thrift port."] = field(
         name="nimbus.thrift.port", default=6627
@@ -55,7 +95,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     max_frame_bytes: Annotated[Positive, "Largest Thrift request that Nimbus reads."] = field(
         name="nimbus.thrift.max_buffer_size", default=1 << 20
     )
-    max_code_bytes: Annotated[Positive, "Largest topology archive, packed or unpacked."] = field(
+    max_code_bytes: Annotated[Positive, "Largest archive or blob, packed or unpacked."] = field(
         name="nimbus.max.code.bytes", default=4 << 30
     )
     upload_timeout: Annotated[Seconds, "An unfinished upload expires when idle this long."] = field(
@@ -64,12 +104,36 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     inbox_timeout: Annotated[Seconds, "A finished upload can be submitted for this long."] = field(
         name="nimbus.inbox.jar.expiration.secs", default=3600
     )
-    supervisor_timeout: Annotated[Seconds, "A supervisor silent this long is lost."] = field(
-        name="nimbus.supervisor.timeout.secs", default=60
+    supervisor_timeout: Annotated[
+        Seconds, "Executors move when their worker and its supervisor are silent this long."
+    ] = field(name="nimbus.supervisor.timeout.secs", default=60)
+    task_timeout: Annotated[
+        Seconds, "A worker that fails to restart for this long moves to a free slot."
+    ] = field(name="nimbus.task.timeout.secs", default=30)
+    launch_timeout: Annotated[Seconds, "The same, for a worker that has never run."] = field(
+        name="nimbus.task.launch.secs", default=120
     )
+    reassign: Annotated[bool, "Whether executors move off lost hosts and failing slots."] = field(
+        name="nimbus.reassign", default=True
+    )
+    supervisor_enabled: Annotated[bool, "If false, the supervisor offers no slots."] = field(
+        name="supervisor.enable", default=True
+    )
+    log_age_mins: Annotated[
+        Seconds, "The logs of a topology that has left this host are kept this long."
+    ] = field(name="logviewer.cleanup.age.mins", default=10_080)
     slots: Annotated[tuple[Port, ...], "One port for each worker that may run here."] = field(
         name="supervisor.slots.ports", default=(6700, 6701, 6702, 6703)
     )
+
+    @property
+    def seeds(self) -> list[tuple[str, int]]:
+        hosts = [self.nimbus_host] if self.nimbus_host else self.nimbus_seeds
+        return [_endpoint(each, self.nimbus_port) for each in hosts]
+
+    @property
+    def zookeepers(self) -> list[tuple[str, int]]:
+        return [_endpoint(each, self.zookeeper_port) for each in self.zookeeper_servers]
 
     @property
     def local_path(self) -> Path:
@@ -99,7 +163,7 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         name="topology.ackers", default=None
     )
     message_timeout: Annotated[
-        Seconds, "A tree not done by then fails. Also the default wait of a kill."
+        Seconds, "A tree not done by then fails. Also the default wait for a drain."
     ] = field(name="topology.message.timeout.secs", default=30)
     timeouts: Annotated[bool, "Whether trees time out at all."] = field(
         name="topology.enable.message.timeouts", default=True
@@ -117,6 +181,21 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     environment: Annotated[
         dict[str, str | int | float | bool] | None, "Added to the environment of components."
     ] = field(name="topology.environment", default=None)
+    library_path: Annotated[str | None, "Put first in components' `LD_LIBRARY_PATH`."] = field(
+        name="java.library.path", default=None
+    )
+    blobs: Annotated[
+        dict[str, BlobUse] | None, "[Blobs](commands.md#blobs) to put beside the code."
+    ] = field(name="topology.blobstore.map", default=None)
+    replicas: Annotated[
+        Positive, "[Copies](deployment.md#several-nimbuses) of the code that a submit waits for."
+    ] = field(name="topology.min.replication.count", default=1)
+    replication_wait: Annotated[
+        float, "The submit fails if they take longer. Negative: no limit."
+    ] = field(name="topology.max.replication.wait.time.sec", default=60)
+    max_backlog: Annotated[
+        Positive | None, "Most tuples written to a bolt and not yet read. Unset: by its speed."
+    ] = field(name="topology.shellbolt.max.pending", default=None)
     subprocess_timeout: Annotated[
         Seconds | None,
         "A child that owes an answer and is silent this long is restarted. Unset: the next two.",
@@ -133,6 +212,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     pipelined: Annotated[
         bool | None, "Send a spout commands ahead of its syncs. Unset: only pystorm spouts."
     ] = field(name="topology.spout.pipelined", default=None)
+    empty_millis: Annotated[Count, "Shortest pause after a `next` that emits nothing."] = field(
+        name="topology.sleep.spout.wait.strategy.time.ms", default=1
+    )
     idle_millis: Annotated[Positive, "Longest pause between `next`s to an idle spout."] = field(
         name="topology.spout.max.idle.wait.ms", default=100
     )
@@ -167,41 +249,3 @@ def parse(kind: type[S], conf: Mapping[str, Any]) -> S:
         key = max((key for key in given if f"$.{key}" in place), key=len)
         value = json.dumps(given[key])
         raise SettingError(f"{key} cannot be {value}: {problem.replace('`', '')}") from None
-
-
-def with_defaults(conf: Mapping[str, Any]) -> Conf:
-    """`conf` as components and clients expect to see it, with every setting present."""
-    return {
-        **msgspec.to_builtins(ClusterSettings()),
-        **msgspec.to_builtins(TopologySettings()),
-        **conf,
-    }
-
-
-def with_paths(conf: Conf) -> Conf:
-    """`conf` with its folders spelt out, for processes that run in another directory."""
-    settings = parse(ClusterSettings, conf)
-    return conf | {
-        "storm.local.dir": str(settings.local_path),
-        "storm.log.dir": str(settings.log_path),
-    }
-
-
-def parse_json_conf(text: str | None) -> Conf:
-    """The standard library's JSON, unlike orjson, leaves every foreign value as it is."""
-    try:
-        conf = json.loads(text or "null")
-    except (ValueError, RecursionError) as error:
-        raise SettingError(f"the conf is not valid JSON: {error}") from None
-    if not isinstance(conf, dict | None):
-        raise SettingError("the conf must be a JSON object")
-    return conf or {}
-
-
-_SECRET_KEY = re.compile(r"passw(or)?d|secret|token|credential|auth\.payload|api.?key", re.I)
-
-
-def redact(conf: Mapping[str, Any]) -> Conf:
-    """`conf` as it may be shown to a client."""
-    shown = {key: redact(each) if isinstance(each, dict) else each for key, each in conf.items()}
-    return shown | {key: "*****" for key, each in conf.items() if each and _SECRET_KEY.search(key)}

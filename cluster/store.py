@@ -1,80 +1,81 @@
-"""The embedded store: one SQLite file that holds a single host's desired state."""
+"""The coordination store: desired state, and which Nimbus leads. Its calls block."""
 
-import sqlite3
-from contextlib import closing
-from pathlib import Path
-from typing import Any, TypeVar
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
-from squall.cluster.files import private_dir
-from squall.cluster.settings import ClusterSettings
-from squall.cluster.state import Deployment, NimbusAddress
+from squall.cluster.state import Blob, Deployment, NimbusAddress, PastTopology
 from squall.stream.errors import SquallError
 
 FORMAT_VERSION = 1
+KINDS = {Deployment: "topologies", Blob: "blobs", PastTopology: "history"}
+# ZooKeeper drops the connection at 1 MiB, which a retry would only repeat.
+_MAX_RECORD_BYTES = 1_000_000
 
-R = TypeVar("R")
+R = TypeVar("R", Deployment, Blob, PastTopology)
 
 
-class Store:
-    def __init__(self, local_dir: Path) -> None:
-        self.path = private_dir(local_dir) / "cluster.sqlite"
-        self.path.touch(mode=0o600)  # confs hold passwords
-        try:
-            self._prepare()
-        except sqlite3.DatabaseError as error:
-            raise SquallError(f"Cannot open the store {self.path}: {error}") from None
+class StoreUnavailableError(SquallError):
+    """For now. A write that raises this may or may not have happened."""
 
-    def _prepare(self) -> None:
-        [(version,)] = self._execute("PRAGMA user_version")
+
+class Store(ABC):
+    location: str  # for messages
+    poll_secs: float  # how often to look for the changes that `on_change` does not tell of
+
+    def __init__(self) -> None:
+        # Called, from any thread, when the Nimbuses or the connection may have changed.
+        self.on_change: Callable[[], object] = lambda: None
+
+    def load(self, kind: type[R]) -> list[R]:
+        records = self._read(KINDS[kind])
+        return [msgspec.json.decode(zlib.decompress(each), type=kind) for each in records]
+
+    def save(self, key: str, record: R) -> None:
+        """Durable when it returns. Only the leader can write."""
+        data = zlib.compress(msgspec.json.encode(record))
+        if len(data) > _MAX_RECORD_BYTES:
+            raise SquallError(
+                f"{key} takes {len(data):,} bytes in the store, and the limit is "
+                f"{_MAX_RECORD_BYTES:,}. Move large data from the conf to a blob."
+            )
+        self._write(KINDS[type(record)], key, data)
+
+    def remove(self, kind: type[R], key: str) -> None:
+        self._write(KINDS[kind], key, None)
+
+    def _check_format(self, version: int) -> None:
         if version > FORMAT_VERSION:
             raise SquallError(
-                f"{self.path} has format {version}, from a newer Squall. "
+                f"{self.location} has format {version}, from a newer Squall. "
                 f"This one reads format {FORMAT_VERSION}."
             )
-        if version == 0:
-            self._execute(
-                "CREATE TABLE IF NOT EXISTS records"
-                " (kind TEXT, key TEXT, json BLOB, PRIMARY KEY (kind, key))"
-            )
-            self._execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
-    def _execute(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
-        with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
-            return connection.execute(sql, values).fetchall()
+    @abstractmethod
+    def register(self, address: NimbusAddress) -> None:
+        """List this Nimbus for as long as it is connected."""
 
-    def _put(self, kind: str, key: str, record: msgspec.Struct) -> None:
-        self._execute(
-            "REPLACE INTO records VALUES (?, ?, ?)", kind, key, msgspec.json.encode(record)
-        )
+    @abstractmethod
+    def nimbuses(self) -> list[NimbusAddress]: ...
 
-    def _all(self, kind: str, record_type: type[R]) -> list[R]:
-        rows = self._execute("SELECT json FROM records WHERE kind = ?", kind)
-        return [msgspec.json.decode(json, type=record_type) for (json,) in rows]
+    @abstractmethod
+    def campaign(self, address: NimbusAddress) -> bool:
+        """Become the leader if there is none. No earlier leader can write after that."""
 
-    def deployments(self) -> list[Deployment]:
-        return self._all("topology", Deployment)
-
-    def save(self, deployment: Deployment) -> None:
-        """Durable when it returns."""
-        self._put("topology", deployment.id, deployment)
-
-    def remove(self, topology_id: str) -> None:
-        self._execute("DELETE FROM records WHERE kind = 'topology' AND key = ?", topology_id)
-
+    @abstractmethod
     def leader(self) -> NimbusAddress | None:
-        """The Nimbus that led last, which may have died since."""
-        return next(iter(self._all("leader", NimbusAddress)), None)
+        """It may have died a moment ago."""
 
-    def publish_leader(self, address: NimbusAddress) -> None:
-        self._put("leader", "", address)
+    @abstractmethod
+    def close(self) -> None:
+        """Also gives up the lead."""
 
+    @abstractmethod
+    def _read(self, kind: str) -> list[bytes]: ...
 
-def open_store(settings: ClusterSettings) -> Store:
-    if settings.zookeeper_servers:
-        raise SquallError(
-            "storm.zookeeper.servers is set, but Squall runs on one host, with its embedded store. "
-            "Remove the setting, or add -c storm.zookeeper.servers=null."
-        )
-    return Store(settings.local_path)
+    @abstractmethod
+    def _write(self, kind: str, key: str, data: bytes | None) -> None:
+        """None removes the record, if it is there."""

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from squall.multilang.backlog import Backlog
@@ -13,7 +14,7 @@ from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
 from squall.stream.errors import BadMessageError
-from squall.stream.values import encode, excerpt
+from squall.stream.values import describe, encode, excerpt
 
 SYSTEM = "__system"
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
@@ -22,8 +23,12 @@ _BACKLOG_SECS, _MOST_BACKLOG = 0.05, 2048
 # The queue before it also covers a round trip to another worker.
 _QUEUE_SECS, _MOST_QUEUED = 0.2, 8192
 _WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
+_RAISED = re.compile(r"Python \w+ raised")
 _PROBATION_TUPLES = 100  # fed one at a time after a crash
-_LONGEST_QUIET_STRIDE = 8
+_LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
+_MOST_UNTRACKED = 100_000  # held inputs that only a drain would wait for
+# Of the message timeout: how long a run of suspects may be slowed by waiting for each one's ack.
+_PATIENCE, _LONGEST_PATIENCE_SECS = 1 / 6, 5.0
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +48,8 @@ class BoltSession(Session):
         self._last_finished = "0"  # the id
         self._probation = _PROBATION_TUPLES if task.has_crashed else 0
         self._alone = False  # the last tuple sent must be confirmed before any other follows
-        self._quiet = True  # the child consumes tuples without acking them at once
+        self._quiet = False  # the child has been seen to consume a tuple without acking it
+        self._patient_until = -NEVER
         self._sync_is_surplus = False
         self._last_tick = 0  # its position
         self._resting = True  # nothing was waiting for the child at the last pump
@@ -57,11 +63,9 @@ class BoltSession(Session):
             counters["acked", receipt.component, receipt.stream] += count
             counters["ack_secs", receipt.component, receipt.stream] += count * (now - receipt.time)
         self._acked.clear()
-        if backlog.synced > synced:
-            self.has_worked = True
-            if backlog.synced != self._last_tick:
-                self._quiet = str(backlog.synced) in self._held
+        self.has_worked |= backlog.synced > synced
         backlog.advance(self._position(), now)
+        self._quiet |= len(self._held) > len(backlog)
         if self.ready and not self.task.dismissed:
             # A power of two changes seldom, and each change is a message to other workers.
             self._inbox.limit = 1 << backlog.pace.worth(_QUEUE_SECS, _MOST_QUEUED).bit_length()
@@ -98,8 +102,8 @@ class BoltSession(Session):
 
     def _on_error(self, message: Message) -> None:
         super()._on_error(message)
-        # pystorm follows each error with a sync of its own, often just before it exits.
-        self._sync_is_surplus = self.is_pystorm
+        # pystorm follows each exception with a sync of its own, often just before it exits.
+        self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(str(message.get("msg"))))
 
     def _on_sync(self, message: Message) -> None:
         if self._sync_is_surplus:
@@ -111,13 +115,19 @@ class BoltSession(Session):
             self.wake_at = self._now + (self.task.settings.tick_secs or NEVER)
 
     def _fail_tuple_of(self, event: Message | Garbled) -> None:
-        """Fail the inputs that the message names, or else the one being worked on."""
-        if isinstance(event, Garbled):
-            named = [each.decode() for each in re.findall(rb"\d{9,}", event.text)] or None
-        else:
-            given = event.get("anchors")
-            named = None if given is None else re.findall(r"\d+", str(given))
-        for tuple_id in [str(self._position() + 1)] if named is None else named:
+        """Fail the inputs that the message names, or else all that it may be about."""
+        given = event.text if isinstance(event, Garbled) else event.get("anchors")
+        if given == []:
+            return
+        text = (
+            given.decode(errors="replace") if isinstance(given, bytes) else describe(given, 1 << 24)
+        )
+        named = [each for each in re.findall(r"\d+", text) if each in self._held]
+        parsed = isinstance(event, dict) and given is not None
+        if not (parsed or (named and isinstance(event, Garbled) and event.whole)):
+            last = self._position() + self._silent_stretch
+            named += takewhile(lambda each: int(each) <= last, self._held.older_than(NEVER))
+        for tuple_id in named:
             self._fail(tuple_id)
 
     def pump(self, now: float, writable: bool) -> None:
@@ -141,7 +151,8 @@ class BoltSession(Session):
 
     def _feed(self, now: float) -> None:
         backlog, inbox = self._backlog, self._inbox
-        window = backlog.pace.worth(_BACKLOG_SECS, _MOST_BACKLOG)
+        most = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
+        window = backlog.pace.worth(_BACKLOG_SECS, most)
         room = _WRITE_BYTES
         while inbox.count and room > 0 and len(backlog) < window:
             alone = self._probation > 0 or inbox.batches[0].suspect
@@ -150,11 +161,22 @@ class BoltSession(Session):
                 if backlog.marked < backlog.sent:
                     self._heartbeat()
                 return
+            if inbox.batches[0].suspect and self._held and self._has_patience(now):
+                return  # an asynchronous child syncs at once, and dies of a tuple later
             self._alone = alone
             self._probation -= self._probation > 0
             batch = inbox.take(1 if alone else window - len(backlog), room)
             room -= batch.size
             self._write(batch, self._stride(window), now)
+        if len(backlog) >= window and not backlog.awaits_sync:  # the window has shrunk
+            self._heartbeat()
+
+    def _has_patience(self, now: float) -> bool:
+        """It runs out, because a batching bolt acks nothing until it has more."""
+        timeout = self.task.settings.message_timeout
+        if now > self._patient_until + timeout:
+            self._patient_until = now + min(_PATIENCE * timeout, _LONGEST_PATIENCE_SECS)
+        return now < self._patient_until
 
     def _stride(self, window: int) -> int:
         """Tuples between heartbeats. For a quiet child they are the only sign of life."""
@@ -162,7 +184,7 @@ class BoltSession(Session):
             return 1
         if self._quiet:
             return max(1, _LONGEST_QUIET_STRIDE * window // _MOST_BACKLOG)
-        return max(1, window // 2)
+        return max(1, min(_LONGEST_STRIDE, window // 2))
 
     def _write(self, batch: Batch, stride: int, now: float) -> None:
         self._expect_answer()
@@ -207,13 +229,10 @@ class BoltSession(Session):
 
     def _expire(self, time: float) -> None:
         """Forget inputs that were consumed and never acked. Their trees have timed out by now."""
-        consumed = self._backlog.consumed
-        old = [
-            each
-            for each in self._held.older_than(time)
-            if int(each) <= consumed
-            and (self.task.settings.timeouts or not self._held.roots([each]))
-        ]
+        held, consumed, timeouts = self._held, self._backlog.consumed, self.task.settings.timeouts
+        old = [each for each in held.older_than(time) if timeouts or not held.roots([each])]
+        old += held.oldest_untracked(len(held) - _MOST_UNTRACKED)
+        old = [each for each in old if int(each) <= consumed]
         tracked = [each for each in old if self._held.roots([each])]
         for tuple_id in old:
             self._held.fail(tuple_id)
@@ -221,8 +240,13 @@ class BoltSession(Session):
             text = f"{len(tracked)} tuples were neither acked nor failed within the message timeout"
             self.task.journal.log(logging.WARNING, text)
 
+    @property
+    def _silent_stretch(self) -> int:
+        """The tuples that the child may get through without a word."""
+        return min(_LONGEST_QUIET_STRIDE, self._backlog.quiet_stretch) if self._quiet else 1
+
     def _silence_allowed(self) -> float:
-        return super()._silence_allowed() * (self._backlog.quiet_stretch if self._quiet else 1)
+        return super()._silence_allowed() * self._silent_stretch
 
     def _awaited(self) -> str | None:
         if oldest := self._backlog.oldest():

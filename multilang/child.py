@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
+from squall.cluster.processes import kill_session
+
 # A busy child's pipes must outlast the worker's wait for a processor. Others keep the default,
 # because the kernel limits the total for each user.
 WIDE_PIPE_BYTES = 1 << 18
@@ -16,12 +18,13 @@ PIPE_BYTES = 1 << 16
 
 class Child:
     def __init__(self, argv: Sequence[str], cwd: str, environment: Mapping[str, str]) -> None:
+        self._token = os.urandom(8).hex()  # whatever it starts inherits this
         watched, self._lifeline = os.pipe()
         try:
             self._process = subprocess.Popen(
                 argv,
                 cwd=cwd,
-                env=environment,
+                env={**environment, "SQUALL_RUN": self._token},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -113,6 +116,11 @@ class Child:
     def signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self.pid, number)
+
+    def kill_leftovers(self) -> None:
+        """All that it has started, even in another process group, as `timeout` makes."""
+        self.signal(signal.SIGKILL)
+        kill_session(os.getsid(0), self._token.encode())
 
     def close(self) -> None:
         for pipe in self._pipes:

@@ -17,6 +17,7 @@ END = b"\nend\n"
 
 # A line that names a message's key, or opens an object and does not close it.
 _MESSAGE_START = re.compile(rb'^(?:.*"(?:command|pid)"|[ \t]*\{(?!.*\}[ \t]*$))', re.MULTILINE)
+_COMMAND = re.compile(rb'"command"\s*:\s*"(?:emit|ack|fail|sync)"')
 _NOTHING_MORE_ON_LINE = re.compile(r"[ \t]*(?:\n|$)")
 _MOST_GUESSES = 16  # of each kind; each costs a pass over the frame
 _KEPT_BYTES = 1000  # of text that is only needed to describe a garbled message
@@ -29,6 +30,7 @@ class Stray(NamedTuple):
 class Garbled(NamedTuple):
     text: bytes
     reason: str = "is not a JSON object with a command"
+    whole: bool = True  # otherwise `text` is just its two ends
 
 
 Message = dict[str, Any]
@@ -86,7 +88,8 @@ class Decoder:
         earlier, self._last_stray = self._last_stray, b""
         oversize, self._oversize = self._oversize, None
         if oversize is not None:
-            return [Garbled(oversize, f"is longer than {self._max_frame_bytes:,} bytes")]
+            ends = oversize + b" ... " + frame[-_KEPT_BYTES:]
+            return [Garbled(ends, f"is longer than {self._max_frame_bytes:,} bytes", whole=False)]
         if whole := _parse_whole(frame):
             return whole
         start = _message_start(frame)
@@ -112,7 +115,7 @@ class Decoder:
     def _shed(self, events: list[Event]) -> None:
         """Keep the buffer bounded. The frame is lost, which its `end` will report."""
         self._oversize = self._oversize or bytes(self._buffer[1:_KEPT_BYTES])
-        del self._buffer[: -len(END)]
+        del self._buffer[: -min(_KEPT_BYTES, self._max_frame_bytes)]
 
 
 def _message_start(text: bytes) -> int:
@@ -145,8 +148,15 @@ def _find_message(text: str) -> list[Event]:
         except (ValueError, RecursionError):
             continue
         if ("command" in message or "pid" in message) and _NOTHING_MORE_ON_LINE.match(text, end):
-            return [*_stray(text[:start].encode()), message, *_stray(text[end:].encode())]
+            return [*_beside(text[:start].encode()), message, *_beside(text[end:].encode())]
     return []
+
+
+def _beside(text: bytes) -> list[Event]:
+    """Text in the same frame as a message. To log an emit and heed the ack would lose a tuple."""
+    return (
+        [Garbled(text.strip(), "lacks its `end` line")] if _COMMAND.search(text) else _stray(text)
+    )
 
 
 def _guess_starts(text: str) -> Iterator[int]:

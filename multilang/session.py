@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+from squall.cluster.processes import TRACE
 from squall.multilang.framing import END, Decoder, Event, Garbled, Message, Stray
-from squall.multilang.task import TRACE, Task
+from squall.multilang.task import Task
 from squall.stream.batch import Roots
 from squall.stream.errors import BadMessageError
 from squall.stream.topology import DEFAULT_STREAM
-from squall.stream.values import encode, excerpt
+from squall.stream.values import describe, encode, excerpt
 
 NEVER = float("inf")
 _LOG_LEVELS = {0: TRACE, 1: logging.DEBUG, 2: logging.INFO, 3: logging.WARNING, 4: logging.ERROR}
@@ -31,7 +32,6 @@ class Session(ABC):
         self.wake_at = NEVER  # when `pump` has work even if nothing else happens
         self.heard_at = now
         self._now = now
-        self._emit_tuple = self._emit_logged if task.settings.debug else task.router.emit
         self._asks_for_ids = False
         self._replied = False  # the child's last output made it wait for task ids
         self._metrics: dict[str, Any] = {}
@@ -58,24 +58,26 @@ class Session(ABC):
                 continue
             try:
                 handle(event)
-            except (BadMessageError, TypeError, RecursionError) as error:
+            except (BadMessageError, TypeError) as error:
                 self._reject(event, str(error))
         self.task.exchange.deliver(self.task.router.flush())
 
     def pulse(self, now: float) -> None:
         """Call once a second."""
         if self._metrics:
-            self.task.journal.log(
-                logging.INFO, f"Metrics: {excerpt(encode(self._metrics), 10_000)}"
-            )
+            self.task.journal.log(logging.INFO, f"Metrics: {describe(self._metrics, 10_000)}")
             self._metrics = {}
+
+    def owed(self) -> str | None:
+        """What the child has yet to answer, if anything."""
+        return "the handshake" if self.pid is None else self._awaited()
 
     def hang(self, now: float) -> str | None:
         """What the child has left unanswered for too long, if anything."""
         silence = now - self.heard_at
         if silence <= self._silence_allowed():
             return None
-        awaited = "the handshake" if self.pid is None else self._awaited()
+        awaited = self.owed()
         return awaited and f"gave no answer to {awaited} for {silence:.0f} s"
 
     def close(self) -> None:
@@ -124,20 +126,12 @@ class Session(ABC):
             raise BadMessageError('"tuple" must be a list')
         direct = message.get("task")
         stream = message.get("stream")
-        targets, edges = self._emit_tuple(
+        targets, edges = self.task.emit(
             DEFAULT_STREAM if stream is None else stream, values, direct, roots
         )
         if not direct and message.get("need_task_ids") is not False:
             self._reply(targets)
         return edges
-
-    def _emit_logged(
-        self, stream: str, values: list[Any], direct: int | None, roots: Roots
-    ) -> tuple[tuple[int, ...], int]:
-        targets, edges = self.task.router.emit(stream, values, direct, roots)
-        text = f"Emitting on [{stream}] to tasks {list(targets)}: {excerpt(encode(values), 1000)}"
-        self.task.journal.log(logging.INFO, text)
-        return targets, edges
 
     def _reply(self, targets: tuple[int, ...]) -> None:
         self.outgoing.append(encode(targets) + END)
@@ -167,7 +161,7 @@ class Session(ABC):
         elif self.pid is None and type(event.get("pid")) is int:
             self.pid = event["pid"]
         elif isinstance(event.get("command"), str):
-            self.task.journal.error(f"Ignored an unknown command: {excerpt(encode(event))}")
+            self.task.journal.error(f"Ignored an unknown command: {describe(event)}")
         else:
             self._reject(event, "it has no command")
 
@@ -179,7 +173,7 @@ class Session(ABC):
                 self.is_pystorm or b'"need_task_ids":false' in squeezed or b'"task":' in squeezed
             )
         else:
-            shown = _describe(event)
+            shown = describe(event)
             waits = event.get("command") == "emit" and not (
                 event.get("task") or event.get("need_task_ids") is False
             )
@@ -191,10 +185,3 @@ class Session(ABC):
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else encode(value).decode()
-
-
-def _describe(message: Message) -> str:
-    try:
-        return excerpt(encode(message))
-    except RecursionError:
-        return "(nested too deeply to show)"

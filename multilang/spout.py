@@ -6,11 +6,13 @@ in turn are sent several ahead, which spares both sides most of their system cal
 
 import logging
 from collections import deque
+from contextlib import suppress
 from math import ceil
 
 from squall.multilang.framing import END, Garbled, Message
 from squall.multilang.session import NEVER, Session
 from squall.multilang.task import Task
+from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Ledger
 from squall.stream.pace import Pace
 from squall.stream.topology import DEFAULT_STREAM
@@ -21,11 +23,12 @@ _NEXT, _ACTIVATE, _DEACTIVATE = (
 )
 _ACK, _FAIL = (b'{"command":"%b","id":%%b}' % name + END for name in (b"ack", b"fail"))
 _MOST_COMMANDS = 512
+_MOST_VERDICTS = 1_000_000  # about 200 MB
 _AHEAD_SECS, _MOST_AHEAD = 0.01, 256  # `next` commands outstanding
 # A spout that runs dry often sleeps in each `next`. Those that it has not read can be taken back,
 # so it gets them in small writes.
 _NEXTS_PER_WRITE = 4
-_SHORTEST_WAIT_SECS = 0.001  # after an empty `next`, as on Storm
+_QUICK_SECS = 0.001  # for one command
 _WAIT_PER_IDLE_SEC = 0.1  # so polling adds at most a tenth to the gap between tuples
 
 
@@ -78,7 +81,8 @@ class SpoutSession(Session):
             and event.get("command") == "emit"
             and event.get("id") is not None
         ):
-            self._ledger.decide(False, encode(event["id"]), _stream(event), self._now)
+            with suppress(BadMessageError):  # it may be the id that is bad
+                self._ledger.decide(False, encode(event["id"]), _stream(event), self._now)
 
     def _on_sync(self, message: Message) -> None:
         if not self._outstanding:
@@ -113,10 +117,11 @@ class SpoutSession(Session):
         return unread.replace(_NEXT, b"")
 
     def _next_poll(self) -> float:
-        longest = self.task.settings.idle_millis / 1000
-        wait = max(_SHORTEST_WAIT_SECS, (self._now - self._busy_at) * _WAIT_PER_IDLE_SEC)
-        if wait < longest:
-            return self._asked_at + wait
+        settings = self.task.settings
+        shortest, longest = settings.empty_millis / 1000, settings.idle_millis / 1000
+        wait = (self._now - self._busy_at) * _WAIT_PER_IDLE_SEC
+        if wait < longest or shortest >= longest:
+            return self._asked_at + max(shortest, min(wait, longest))
         return (self._asked_at // longest + 1) * longest  # idle spouts share one wake-up
 
     def pump(self, now: float, writable: bool) -> None:
@@ -131,7 +136,7 @@ class SpoutSession(Session):
         if self._ledger.verdicts:
             commands += self._verdicts(room - len(commands), now)
         room -= len(commands)
-        nexts = self._ask(room, now) if self._activated and self.task.active and room > 0 else 0
+        nexts = self._ask(room, now) if self._activated and self.task.flowing and room > 0 else 0
         if commands or nexts:
             if not self._outstanding:
                 self.heard_at = self._working_since = now
@@ -187,6 +192,20 @@ class SpoutSession(Session):
                 logging.WARNING, f"{late} tuples timed out after {settings.message_timeout:g} s"
             )
 
+        self._limit_verdicts()
+
+    def _limit_verdicts(self) -> None:
+        """A spout that emits in an endless loop never reads them, and holding it would stop it."""
+        verdicts = self._ledger.verdicts
+        if len(verdicts) > _MOST_VERDICTS:
+            fails = [each for each in verdicts if not each.acked][-_MOST_VERDICTS // 2 :]
+            self.task.journal.error(
+                f"Dropped {len(verdicts) - len(fails):,} acks and fails that the spout has not "
+                f"read. It must return from {self._awaited()} to get them."
+            )
+            verdicts.clear()
+            verdicts.extend(fails)
+
     def _awaited(self) -> str | None:
         return excerpt(self._outstanding[0].removesuffix(END)) if self._outstanding else None
 
@@ -204,7 +223,7 @@ class SpoutSession(Session):
         if self._pipelined or not self._outstanding:
             return len(self._outstanding) * self._pace.cost
         # In lock-step the work waits on our side: a quick spout's run of tuples will likely go on.
-        return self._ahead * self._pace.cost if self._pace.cost < _SHORTEST_WAIT_SECS else 0.0
+        return self._ahead * self._pace.cost if self._pace.cost < _QUICK_SECS else 0.0
 
     @property
     def needs_turns(self) -> bool:

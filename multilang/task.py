@@ -1,15 +1,20 @@
 """What a task keeps from one run of its child to the next."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from random import random
+from typing import Any, Protocol
 
 from squall.cluster.settings import TopologySettings
+from squall.stream.batch import Roots
 from squall.stream.counters import Counters
 from squall.stream.exchange import Exchange
+from squall.stream.groupings import Targets
 from squall.stream.router import Router
+from squall.stream.values import encode, excerpt
 
-TRACE = logging.DEBUG - 5
+Emit = Callable[[str, list[Any], int | None, Roots], tuple[Targets, int]]
 
 
 class Journal(Protocol):
@@ -31,10 +36,30 @@ class Task:
     router: Router
     counters: Counters
     journal: Journal
-    active: bool = False  # whether spouts should run
+    active: bool = False  # whether spouts should be activated
+    flowing: bool = False  # whether they may also be asked for tuples
     draining: bool = False
     has_crashed: bool = False
     dismissed: bool = False  # being stopped; its queue may by now serve a successor
+
+    def __post_init__(self) -> None:
+        self.sample(0.0)
+
+    def sample(self, fraction: float) -> None:
+        """Log that fraction of the emits, or all of them under `topology.debug`."""
+        self._logged = 1.0 if self.settings.debug else fraction
+        self.emit: Emit = self._emit_and_log if self._logged else self.router.emit
+
+    def _emit_and_log(
+        self, stream: str, values: list[Any], direct: int | None, roots: Roots
+    ) -> tuple[Targets, int]:
+        targets, edges = self.router.emit(stream, values, direct, roots)
+        if random() < self._logged:
+            shown = excerpt(encode(values), 1000)
+            self.journal.log(
+                logging.INFO, f"Emitting on [{stream}] to tasks {list(targets)}: {shown}"
+            )
+        return targets, edges
 
     @property
     def blocked(self) -> bool:

@@ -1,60 +1,48 @@
-"""A topology's status changes, and what must be done to bring the cluster to its desired state."""
-
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+"""The steps that a client can ask of a topology. Each returns its new record."""
 
 from msgspec.structs import replace
 
-from squall.cluster.settings import TopologySettings, parse, parse_json_conf
-from squall.cluster.state import Assignment, Deployment, Slot, Status
-from squall.nimbus.scheduler import FreeSlots, place
+from squall.cluster.state import Change, Deployment, Program, Status
 from squall.stream.errors import SquallError
 
 
-def set_active(deployment: Deployment, active: bool) -> Deployment:
+def _check_not_killed(deployment: Deployment) -> None:
     if deployment.status is Status.KILLED:
         raise SquallError(f"{deployment.name} has been killed, and is only finishing its tuples")
+
+
+def _deadline(deployment: Deployment, wait_secs: float | None, now: float) -> float:
+    return now + (deployment.program.settings.message_timeout if wait_secs is None else wait_secs)
+
+
+def set_active(deployment: Deployment, active: bool) -> Deployment:
+    _check_not_killed(deployment)
     return replace(deployment, status=Status.ACTIVE if active else Status.INACTIVE)
 
 
 def kill(deployment: Deployment, wait_secs: float | None, now: float) -> Deployment:
-    if wait_secs is None:
-        wait_secs = parse(TopologySettings, parse_json_conf(deployment.json_conf)).message_timeout
-    return replace(deployment, status=Status.KILLED, kill_at=now + wait_secs)
+    kill_at = _deadline(deployment, wait_secs, now)
+    return replace(deployment, status=Status.KILLED, kill_at=kill_at, change=None, trial=None)
 
 
-class Save(NamedTuple):
-    deployment: Deployment
+def check_can_change(deployment: Deployment) -> None:
+    _check_not_killed(deployment)
+    # A change to the same program only spreads it over new slots, which any other does too.
+    if deployment.trial or (deployment.change and deployment.change.program != deployment.program):
+        raise SquallError(f"{deployment.name} is already being rebalanced or updated")
 
 
-class Remove(NamedTuple):
-    deployment: Deployment
+def change(
+    deployment: Deployment, program: Program, wait_secs: float | None, now: float
+) -> Deployment:
+    check_can_change(deployment)
+    deadline = _deadline(deployment, wait_secs, now)
+    return replace(deployment, change=Change(program, deadline), setback=None)
 
 
-def reconcile(
-    deployments: Iterable[Deployment],
-    offered: Collection[Slot],
-    is_lost: Callable[[Slot], bool],
-    is_drained: Callable[[Deployment], bool],
-    now: float,
-) -> list[Save | Remove]:
-    """`offered` are the slots of connected supervisors. Older topologies choose first."""
-    actions: list[Save | Remove] = []
-    staying = []
-    for each in sorted(deployments, key=lambda each: each.submitted_at):
-        if each.kill_at is not None and (now >= each.kill_at or is_drained(each)):
-            actions.append(Remove(each))
-        else:
-            staying.append(each)
-    used = {worker.slot for each in staying for worker in each.assignment.workers}
-    free = FreeSlots(slot for slot in offered if slot not in used)
-    for each in staying:
-        current = each.assignment.workers
-        kept = [worker for worker in current if not is_lost(worker.slot)]
-        if current and len(kept) == len(current):
-            continue
-        workers = place(each.executors, each.workers_wanted, kept, free)
-        if workers != current:
-            assignment = Assignment(each.assignment.epoch + 1, workers)
-            actions.append(Save(replace(each, assignment=assignment)))
-    return actions
+def restart(
+    deployment: Deployment, program: Program, wait_secs: float | None, now: float
+) -> Deployment:
+    """Like `change`, but every task starts afresh even if `program` is the same."""
+    program = replace(program, restarts=deployment.program.restarts + 1)
+    return change(deployment, program, wait_secs, now)

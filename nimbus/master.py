@@ -1,55 +1,68 @@
-"""Nimbus's state, and the driver that keeps the store and the supervisors in step with it."""
+"""The leader's state, and the driver that keeps the store and the supervisors in step with it."""
 
 import asyncio
-import json
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from itertools import count
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from squall.cluster import archive
 from squall.cluster.background import wait_for_event
-from squall.cluster.messages import Desired, Report
-from squall.cluster.settings import ClusterSettings, Conf, TopologySettings, parse
-from squall.cluster.state import Deployment, Status
-from squall.cluster.store import Store
-from squall.nimbus import submission
-from squall.nimbus.code import CodeStore, Inbox
-from squall.nimbus.lifecycle import Remove, reconcile
+from squall.cluster.messages import Desired, Report, WorkerAction
+from squall.cluster.settings import ClusterSettings, Conf, TopologySettings
+from squall.cluster.state import Blob, Deployment, NimbusAddress, PastTopology, Slot
+from squall.cluster.store import Store, StoreUnavailableError
+from squall.nimbus.reconcile import Observed, Remove, reconcile
+from squall.nimbus.replicas import Replicas
 from squall.nimbus.stats import TopologyStats
 from squall.nimbus.supervisors import Supervisors
+from squall.nimbus.vault import Vault, digest_of
 from squall.stream.errors import SquallError
-from squall.stream.topology import Topology
+from squall.stream.layout import components_by_task
 
 log = logging.getLogger(__name__)
 
 _BACKSTOP_SECS = 1.0
+_PAUSED_SECS = 3.0  # a wait this much longer than asked for means that Nimbus itself stood still
+_HISTORY_KEPT = 1000
 
 
 class NotAliveError(SquallError):
     pass
 
 
-class AlreadyAliveError(SquallError):
-    pass
+@dataclass(frozen=True)
+class Seat:
+    """What a Nimbus has whether or not it leads."""
+
+    conf: Conf
+    settings: ClusterSettings
+    address: NimbusAddress
+    store: Store
+    vault: Vault
+    stats: dict[str, TopologyStats] = field(default_factory=lambda: defaultdict(TopologyStats))
 
 
 class Master:
-    def __init__(self, conf: Conf, store: Store, folder: Path) -> None:
-        self.conf = conf
-        self.settings = parse(ClusterSettings, conf)
-        self.deployments = {each.id: each for each in store.deployments()}
-        self.stats = {topology_id: TopologyStats() for topology_id in self.deployments}
-        self.supervisors = Supervisors(self.settings.supervisor_timeout, time.monotonic())
-        self.inbox = Inbox(folder / "inbox", self.settings)
-        self.code = CodeStore(folder / "code")
+    """One term as the leader. The constructor blocks."""
+
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+        self.deployments = {each.id: each for each in seat.store.load(Deployment)}
+        self.blobs = {each.key: each for each in seat.store.load(Blob)}
+        self.history = sorted(seat.store.load(PastTopology), key=lambda each: each.removed_at)
+        self.stats = seat.stats
+        self.supervisors = Supervisors(seat.settings.supervisor_timeout, time.monotonic())
+        self.replicas = Replicas(seat.address, seat.vault)
+        self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
         self.changed = asyncio.Event()
-        self._store = store
-        self._counter = count(1)
         self._writing = asyncio.Lock()
-        self._discard_unused_code()
+        self._pinned: Counter[str] = Counter()
+        self._failure: StoreUnavailableError | None = None
+        self._want_files()
 
     def by_id(self, topology_id: str) -> Deployment:
         if topology_id not in self.deployments:
@@ -64,106 +77,151 @@ class Master:
             return deployment
         raise NotAliveError(f"{name} is not alive")
 
-    async def submit(
-        self, name: str, location: str, json_conf: str, topology: Topology, active: bool, owner: str
-    ) -> None:
-        submission.check_name(name)
-        self._check_free(name)
-        conf = submission.topology_conf(self.conf, json_conf)
-        executors = submission.executors_of(topology, conf)
-        upload = self.inbox.finished(location)
-        resources = await asyncio.to_thread(archive.check, upload, self.settings.max_code_bytes)
-        submission.check_programs(topology, resources)
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Hold off other writers, and afterwards act on what was written."""
         async with self._writing:
-            self._check_free(name)
-            now = time.time()
-            topology_id = f"{name}-{next(self._counter)}-{int(now)}"
-            conf |= {
-                "storm.id": topology_id,
-                "topology.name": name,
-                "topology.submitter.user": owner,
-            }
-            deployment = Deployment(
-                id=topology_id,
-                name=name,
-                owner=owner,
-                submitted_at=now,
-                code=await asyncio.to_thread(self.code.add, upload),
-                topology=topology,
-                json_conf=json.dumps(conf),
-                executors=executors,
-                workers_wanted=parse(TopologySettings, conf).workers,
-                status=Status.ACTIVE if active else Status.INACTIVE,
-            )
-            await self._save(deployment)
-            log.info("Accepted %s", topology_id)
+            yield
             await self._reconcile()
 
-    def _check_free(self, name: str) -> None:
-        if self.find(name):
-            raise AlreadyAliveError(f"{name} is already alive")
+    @asynccontextmanager
+    async def keeping(self, upload: Path, settings: TopologySettings) -> AsyncIterator[str]:
+        """Yield the upload's digest once enough Nimbuses hold it. A record must then name it."""
+        digest = await asyncio.to_thread(digest_of, upload)
+        self._pinned[digest] += 1
+        try:
+            await asyncio.to_thread(self.seat.vault.add, upload, digest)
+            self._want_files()
+            nimbuses = await self._call_store(self.seat.store.nimbuses)
+            self.replicas.follow(nimbuses)
+            await self.replicas.until_copied(digest, settings.replicas, settings.replication_wait)
+            yield digest
+        finally:
+            self._pinned -= Counter([digest])
 
     async def change(self, name: str, step: Callable[[Deployment], Deployment]) -> None:
-        async with self._writing:
-            deployment = step(self.by_name(name))
-            await self._save(deployment)
-            log.info("%s is %s", deployment.id, deployment.status)
-            await self._reconcile()
+        async with self.writing():
+            await self.save(step(self.by_name(name)))
+
+    async def save(self, deployment: Deployment) -> None:
+        await self._call_store(self.seat.store.save, deployment.id, deployment)
+        before = self.deployments.get(deployment.id)
+        self.deployments[deployment.id] = deployment
+        if before and _numbering(before) != _numbering(deployment):
+            self.stats[deployment.id].renumber(deployment.assignment.epoch)
+        for line in _news(before, deployment):
+            log.info("%s %s", deployment.id, line)
+
+    async def save_blob(self, blob: Blob) -> None:
+        await self._call_store(self.seat.store.save, blob.key, blob)
+        self.blobs[blob.key] = blob
+
+    async def remove_blob(self, key: str) -> None:
+        await self._call_store(self.seat.store.remove, Blob, key)
+        del self.blobs[key]
+
+    async def _call_store(self, method: Callable[..., Any], *arguments: object) -> Any:
+        """After a failure the store may differ from our copy, so that ends the term."""
+        if self._failure:
+            raise self._failure
+        try:
+            return await asyncio.to_thread(method, *arguments)
+        except StoreUnavailableError as error:
+            self.end(error)
+            raise
+
+    def end(self, reason: StoreUnavailableError) -> None:
+        self._failure = reason
+        self.replicas.stop(reason)
+        self.changed.set()
 
     def record(self, report: Report) -> None:
-        if stats := self.stats.get(report.topology_id):
-            stats.record(report, time.time())
-            if report.drained is not None:
+        if deployment := self.deployments.get(report.topology_id):
+            self.stats[deployment.id].record(report, time.time())
+            if deployment.draining or deployment.trial:
                 self.changed.set()
 
     async def run(self) -> None:
-        while True:
+        """Until the store fails."""
+        while not self._failure:
+            async with self.writing():
+                pass
+            before = time.monotonic()
             await wait_for_event(self.changed, _BACKSTOP_SECS)
-            self.inbox.expire(time.monotonic())
-            async with self._writing:
-                await self._reconcile()
+            if time.monotonic() - before > _BACKSTOP_SECS + _PAUSED_SECS:
+                self.supervisors.start_afresh(time.monotonic())
+        raise self._failure
 
     async def _reconcile(self) -> None:
+        if self._failure:
+            return
         now = time.monotonic()
-        actions = reconcile(
-            self.deployments.values(),
-            self.supervisors.offered(now),
-            lambda slot: self.supervisors.is_lost(slot, now),
-            lambda each: self.stats[each.id].is_drained(each.assignment),
-            time.time(),
+        seen = Observed(
+            offered=self.supervisors.offered(now),
+            is_lost=lambda slot: self.supervisors.is_lost(slot, now),
+            stats=self.stats,
+            blobs=self.blobs,
+            settings=self.seat.settings,
+            now=time.time(),
         )
-        for action in actions:
-            deployment = action.deployment
-            if isinstance(action, Remove):
-                await self._remove(deployment)
-            else:
-                await self._save(deployment)
-                slots = ", ".join(str(each.slot) for each in deployment.assignment.workers)
-                log.info("Assigned %s to %s", deployment.id, slots or "no slot: none is free")
-        self._tell_supervisors(now)
-
-    async def _save(self, deployment: Deployment) -> None:
-        await asyncio.to_thread(self._store.save, deployment)
-        self.deployments[deployment.id] = deployment
-        self.stats.setdefault(deployment.id, TopologyStats())
+        for action in reconcile(self.deployments.values(), seen):
+            try:
+                await (self._remove if isinstance(action, Remove) else self.save)(action.deployment)
+                self.changed.set()  # slots that it has freed may be wanted
+            except StoreUnavailableError:
+                return
+            except SquallError as error:  # one topology must not hold up the others
+                log.error("%s", error)
+        self._want_files()
+        self._tell_supervisors()
 
     async def _remove(self, deployment: Deployment) -> None:
-        await asyncio.to_thread(self._store.remove, deployment.id)
-        drained = self.stats.pop(deployment.id).is_drained(deployment.assignment)
-        del self.deployments[deployment.id]
-        self._discard_unused_code()
-        log.info("Removed %s: %s", deployment.id, "drained" if drained else "its wait is over")
+        store, past = self.seat.store, PastTopology(deployment.id, time.time())
+        await self._call_store(store.save, past.id, past)
+        await self._call_store(store.remove, Deployment, deployment.id)
+        drained = self.stats[deployment.id].is_drained(deployment.assignment)
+        del self.deployments[deployment.id], self.stats[deployment.id]
+        log.info("%s is removed: %s", past.id, "drained" if drained else "its wait is over")
+        self.history.append(past)
+        while len(self.history) > _HISTORY_KEPT:
+            await self._call_store(store.remove, PastTopology, self.history.pop(0).id)
 
-    def _discard_unused_code(self) -> None:
-        self.code.keep_only({each.code for each in self.deployments.values()})
+    def _want_files(self) -> None:
+        digests = {*self._pinned, *(blob.digest for blob in self.blobs.values())}
+        for deployment in self.deployments.values():
+            digests.update(program.code for program in deployment.programs)
+            digests.update(deployment.controls.blobs.values())
+        self.replicas.want(frozenset(digests))
 
-    def _tell_supervisors(self, now: float) -> None:
+    def _tell_supervisors(self) -> None:
         hosted: dict[str, list[Deployment]] = defaultdict(list)
         for deployment in self.deployments.values():
-            for name in {worker.slot.supervisor for worker in deployment.assignment.workers}:
+            for name in {slot.supervisor for slot in deployment.slots}:
                 hosted[name].append(deployment)
-        for member in self.supervisors.live(now):
+        for member in self.supervisors.connected():
             desired = Desired(tuple(hosted[member.hello.id]))
             if member.send and desired != member.told:
                 member.send(desired)
                 member.told = desired
+        self.worker_actions = {
+            (slot, action)
+            for slot, action in self.worker_actions
+            if hosted[slot.supervisor] and not self.supervisors.send(slot.supervisor, action)
+        }
+
+
+def _numbering(deployment: Deployment) -> dict[int, str]:
+    return components_by_task(deployment.program.executors)
+
+
+def _news(before: Deployment | None, after: Deployment) -> list[str]:
+    if before is None:
+        return ["is accepted"]
+    slots = ", ".join(map(str, after.slots)) or "no slot: none is free"
+    news = {
+        f"is {after.status}": after.status != before.status,
+        "is draining for a change": after.change and not before.change,
+        f"goes back to its old version: {after.setback}": after.setback and not before.setback,
+        f"is assigned to {slots}": after.assignment != before.assignment,
+    }
+    return [line for line, happened in news.items() if happened]

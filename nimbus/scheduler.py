@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
+from statistics import mode
 
 from squall.cluster.state import Placement, Slot
 from squall.stream.layout import Executor, even_shares
@@ -15,16 +16,21 @@ class FreeSlots:
         self._by_supervisor: dict[str, deque[Slot]] = defaultdict(deque)
         for slot in sorted(slots):
             self._by_supervisor[slot.supervisor].append(slot)
+        self._emptiest = sorted((-len(free), name) for name, free in self._by_supervisor.items())
+        self._count = sum(map(len, self._by_supervisor.values()))
+
+    def __len__(self) -> int:
+        return self._count
 
     def take(self, count: int, beside: Iterable[Slot]) -> list[Slot]:
         """Up to `count` slots for a topology that already has those `beside`."""
         if count <= 0:
             return []
         used = Counter(slot.supervisor for slot in beside)
-        heap = [
-            (used[name], -len(free), name) for name, free in self._by_supervisor.items() if free
-        ]
-        heapq.heapify(heap)
+        # No more hosts than these can matter, however large the cluster is.
+        most = min(count + len(used), len(self._emptiest))
+        hosts = [heapq.heappop(self._emptiest) for _ in range(most)]
+        heap = sorted((used[name], room, name) for room, name in hosts)
         taken: list[Slot] = []
         while heap and len(taken) < count:
             workers, _, name = heapq.heappop(heap)
@@ -32,6 +38,9 @@ class FreeSlots:
             taken.append(free.popleft())
             if free:
                 heapq.heappush(heap, (workers + 1, -len(free), name))
+        for _, room, name in heap:
+            heapq.heappush(self._emptiest, (room, name))
+        self._count -= len(taken)
         return taken
 
 
@@ -40,8 +49,7 @@ def place(
 ) -> tuple[Placement, ...]:
     """Use up to `workers` slots, starting from the placements that can be `kept`."""
     workers = min(workers, len(executors))
-    wanted = set(executors)
-    current = {each.slot: [e for e in each.executors if e in wanted] for each in kept}
+    current = _by_home(executors, kept)
     slots = sorted(current, key=lambda slot: -len(current[slot]))[:workers]
     slots += free.take(workers - len(slots), beside=slots)
     shares = dict(zip(slots, even_shares(len(executors), len(slots)), strict=True))
@@ -49,12 +57,24 @@ def place(
     staying = {executor for own in placed.values() for executor in own}
     # Executors come grouped by component, so dealing them in turn spreads each component.
     turns = deque(slot for slot in slots if len(placed[slot]) < shares[slot])
-    for executor in sorted(wanted - staying) if turns else []:
+    for executor in sorted(set(executors) - staying) if turns else []:
         slot = turns.popleft()
         placed[slot].append(executor)
         if len(placed[slot]) < shares[slot]:
             turns.append(slot)
     return tuple(Placement(slot, tuple(sorted(placed[slot]))) for slot in sorted(placed))
+
+
+def _by_home(
+    executors: Sequence[Executor], kept: Sequence[Placement]
+) -> dict[Slot, list[Executor]]:
+    """A rebalance may cut executors anew. Each then belongs where most of its tasks run."""
+    homes = {task: each.slot for each in kept for old in each.executors for task in old.tasks}
+    current: dict[Slot, list[Executor]] = {each.slot: [] for each in kept}
+    for executor in executors:
+        if slots := [homes[task] for task in executor.tasks if task in homes]:
+            current[slots[0] if len(slots) == 1 else mode(slots)].append(executor)
+    return current
 
 
 def _keep_mixed(executors: list[Executor], count: int) -> list[Executor]:

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 
 from squall.cluster.messages import ERRORS_KEPT, ComponentError, Report
+from squall.cluster.settings import ClusterSettings
 from squall.cluster.state import Assignment, Slot
 from squall.stream.counters import Counters, Key, new_counters
 
@@ -42,9 +43,25 @@ class TopologyStats:
             lambda: {name: _Window(seconds) for name, seconds in WINDOWS.items()}
         )
         self._errors: dict[str, dict[ComponentError, Slot]] = defaultdict(dict)
+        self._first_epoch = 0  # of the present numbering of tasks
+        self._crash: tuple[int, str] | None = None  # the first in that epoch
+        self._down: dict[Slot, tuple[float, bool]] = {}  # since when, and whether it had ever run
+
+    def renumber(self, epoch: int) -> None:
+        """From `epoch` on, task ids mean other tasks."""
+        self._first_epoch = epoch
+        self._windows.clear()
 
     def record(self, report: Report, now: float) -> None:
+        if report.epoch < self._first_epoch:
+            return
+        if report.crash and (self._crash is None or self._crash[0] < report.epoch):
+            self._crash = report.epoch, report.crash
         last, since = self._reports.get(report.slot, (None, 0.0))
+        if report.alive:
+            self._down.pop(report.slot, None)
+        elif last is None or last.alive or last.epoch != report.epoch:
+            self._down[report.slot] = now, bool(last and last.alive)
         if last is None or last.started_at != report.started_at:
             last, since = None, report.started_at
         self._reports[report.slot] = report, now
@@ -81,6 +98,21 @@ class TopologyStats:
 
     def ready_tasks(self, assignment: Assignment) -> set[int]:
         return {task for each in self.reports(assignment) if each for task in each.ready}
+
+    def has_started(self, assignment: Assignment) -> bool:
+        tasks = {task for each in assignment.workers for e in each.executors for task in e.tasks}
+        return bool(tasks) and tasks <= self.ready_tasks(assignment)
+
+    def crash(self, assignment: Assignment) -> str | None:
+        return self._crash[1] if self._crash and self._crash[0] == assignment.epoch else None
+
+    def failing_slots(
+        self, assignment: Assignment, settings: ClusterSettings, now: float
+    ) -> list[Slot]:
+        """Those whose supervisor has long been trying in vain to start a worker."""
+        down = [each.slot for each in self.reports(assignment) if each and not each.alive]
+        allowed = {True: settings.task_timeout, False: settings.launch_timeout}
+        return [slot for slot in down if now - self._down[slot][0] >= allowed[self._down[slot][1]]]
 
     def is_drained(self, assignment: Assignment) -> bool:
         """Every worker is idle, and has received every batch that the others have sent it.

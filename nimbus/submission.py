@@ -1,17 +1,14 @@
 """Checks a submitted topology, and works out its tasks and executors."""
 
+import json
 import re
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from squall.cluster.settings import (
-    JSON_SERIALIZER,
-    Conf,
-    SettingError,
-    TopologySettings,
-    parse,
-    parse_json_conf,
-)
+from squall.cluster.archive import confined
+from squall.cluster.conf import parse_json_conf
+from squall.cluster.settings import JSON_SERIALIZER, Conf, SettingError, TopologySettings, parse
+from squall.cluster.state import Program
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import Executor, lay_out
 from squall.stream.topology import Component, Topology
@@ -44,7 +41,21 @@ def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
     return {k: v for k, v in conf.items() if not k.startswith("storm.zookeeper.topology.auth.")}
 
 
-def executors_of(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
+def labels(topology_id: str, name: str, owner: str) -> Conf:
+    return {"storm.id": topology_id, "topology.name": name, "topology.submitter.user": owner}
+
+
+def program_of(topology: Topology, conf: Conf, code: str) -> Program:
+    return Program(
+        code=code,
+        topology=topology,
+        executors=_executors(topology, conf),
+        json_conf=json.dumps(conf),
+        workers_wanted=parse(TopologySettings, conf).workers,
+    )
+
+
+def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
     validate(topology)
     tasks = {each.id: _task_count(each, conf) for each in topology.components}
     if sum(tasks.values()) > MOST_TASKS:
@@ -76,13 +87,32 @@ def _task_count(component: Component, conf: Conf) -> int:
     return min(tasks, settings.max_tasks or tasks)
 
 
-def check_programs(topology: Topology, resources: Collection[PurePosixPath]) -> None:
+def _blob_names(program: Program) -> dict[str, PurePosixPath]:
+    uses = program.settings.blobs or {}
+    return {key: confined(use.localname or key) for key, use in uses.items()}
+
+
+def check_blobs(program: Program, existing: Collection[str]) -> None:
+    names = _blob_names(program)
+    for key, name in names.items():
+        if key not in existing:
+            raise InvalidTopologyError(f"topology.blobstore.map names {key}, which is not a blob")
+        if len(name.parts) != 1 or list(names.values()).count(name) > 1:
+            raise InvalidTopologyError(
+                f"The blob {key} needs a plain file name of its own, not {name}"
+            )
+
+
+def check_files(program: Program, resources: Collection[PurePosixPath]) -> None:
     """A command such as ./split must be in the code. Others depend on the worker's host."""
-    for component in topology.components:
+    blobs = {name.parts[:1] for name in _blob_names(program).values()}
+    if clashes := blobs & {path.parts[:1] for path in resources if path.parts}:
+        raise InvalidTopologyError(f"{min(clashes)[0]} is the name of a blob, and also in the code")
+    for component in program.topology.components:
         command = component.argv[0]
         path = PurePosixPath(command)
         inside = "/" in command and not path.is_absolute() and ".." not in path.parts
-        if inside and path not in resources:
+        if inside and path not in resources and path.parts[:1] not in blobs:
             raise InvalidTopologyError(
                 f"{component} runs {command}, which is not under resources/ in the uploaded code"
             )

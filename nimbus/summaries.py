@@ -1,34 +1,58 @@
 """Nimbus's state as the structs that Storm's clients expect."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from squall.cluster.conf import parse_json_conf, redact
 from squall.cluster.messages import ERRORS_KEPT
-from squall.cluster.state import Deployment, NimbusAddress
+from squall.cluster.state import Deployment, NimbusAddress, Placement, Program
 from squall.nimbus.stats import WINDOWS, TopologyStats
 from squall.nimbus.supervisors import Member
 from squall.stream.counters import Counters, Metric
 from squall.stream.layout import Executor
+from squall.stream.topology import Topology
 from squall.thrift.idl import STORM_VERSION, storm
 
 _ERRORS_SHOWN = {storm.NumErrorsChoice.NONE: 0, storm.NumErrorsChoice.ONE: 1}
+
+
+class View(NamedTuple):
+    """One topology at one moment."""
+
+    deployment: Deployment
+    stats: TopologyStats
+    copies: int  # of its code
+    now: float
+
+    def workers(self) -> list[tuple[Placement, int]]:
+        """Each with its uptime."""
+        assignment = self.deployment.assignment
+        return [
+            (worker, _uptime(report.started_at, self.now) if report and report.alive else 0)
+            for worker, report in zip(
+                assignment.workers, self.stats.reports(assignment), strict=True
+            )
+        ]
 
 
 def _uptime(since: float, now: float) -> int:
     return max(0, int(now - since))
 
 
-def nimbus_summary(address: NimbusAddress, now: float) -> Any:
+def nimbus_summary(address: NimbusAddress, leads: bool, now: float) -> Any:
     uptime = _uptime(address.started_at, now)
-    return storm.NimbusSummary(address.host, address.thrift_port, uptime, True, STORM_VERSION, 0)
+    return storm.NimbusSummary(address.host, address.thrift_port, uptime, leads, STORM_VERSION, 0)
 
 
-def cluster_summary(
-    address: NimbusAddress, members: Iterable[Member], deployments: list[Deployment], now: float
-) -> Any:
-    used = Counter(w.slot.supervisor for each in deployments for w in each.assignment.workers)
-    supervisors = [
+def supervisor_summaries(
+    members: Iterable[Member], deployments: Iterable[Deployment], now: float
+) -> list[Any]:
+    used = Counter(slot.supervisor for each in deployments for slot in each.slots)
+    return [
         storm.SupervisorSummary(
             host=hello.host,
             uptime_secs=_uptime(hello.started_at, now),
@@ -39,64 +63,95 @@ def cluster_summary(
         )
         for hello in (member.hello for member in members)
     ]
-    return storm.ClusterSummary(
-        supervisors=supervisors,
-        nimbus_uptime_secs=_uptime(address.started_at, now),
-        topologies=[topology_summary(each, now) for each in deployments],
-        nimbuses=[nimbus_summary(address, now)],
+
+
+def shown_conf(program: Program) -> str:
+    conf = parse_json_conf(program.json_conf) | {"topology.workers": program.workers_wanted}
+    return json.dumps(redact(conf))
+
+
+def shown_topology(program: Program) -> Topology:
+    return Topology(
+        tuple(
+            replace(each, json_conf=json.dumps(redact(parse_json_conf(each.json_conf))))
+            for each in program.topology.components
+        )
     )
 
 
-def _common(deployment: Deployment, now: float) -> dict[str, Any]:
-    running = len(deployment.assignment.workers)
-    wanted = min(deployment.workers_wanted, len(deployment.executors))
+def common_fields(view: View) -> dict[str, Any]:
+    deployment = view.deployment
+    running, wanted = len(deployment.slots), deployment.program.workers_usable
     shortage = f"Running on {running} of {wanted} workers: too few free slots"
     return {
         "id": deployment.id,
         "name": deployment.name,
-        "uptime_secs": _uptime(deployment.submitted_at, now),
-        "status": deployment.status.value,
+        "uptime_secs": _uptime(deployment.submitted_at, view.now),
+        "status": "REBALANCING" if deployment.changing else deployment.status.value,
         "sched_status": shortage if running < wanted else None,
         "owner": deployment.owner,
-        "replication_count": 1,
+        "replication_count": view.copies,
     }
 
 
-def topology_summary(deployment: Deployment, now: float) -> Any:
-    return storm.TopologySummary(
-        num_tasks=sum(len(each.tasks) for each in deployment.executors),
-        num_executors=len(deployment.executors),
-        num_workers=len(deployment.assignment.workers),
-        **_common(deployment, now),
-    )
+def sizes(view: View) -> dict[str, int]:
+    executors = view.deployment.program.executors
+    return {
+        "num_tasks": sum(len(each.tasks) for each in executors),
+        "num_executors": len(executors),
+        "num_workers": len(view.deployment.slots),
+    }
 
 
-def topology_info(deployment: Deployment, stats: TopologyStats, options: Any, now: float) -> Any:
-    spouts = {each.id for each in deployment.topology.components if each.role == "spout"}
-    assignment = deployment.assignment
-    executors = [
-        storm.ExecutorSummary(
+def topology_summary(view: View) -> Any:
+    return storm.TopologySummary(**sizes(view), **common_fields(view))
+
+
+def errors(view: View, component: str) -> list[Any]:
+    return [
+        storm.ErrorInfo(error.text, int(error.time), slot.host, slot.port)
+        for error, slot in view.stats.errors(component)
+    ]
+
+
+def debug_options(view: View) -> dict[str, Any]:
+    """By component, or by the topology's id for all of them."""
+    return {
+        name or view.deployment.id: storm.DebugOptions(percent > 0, percent)
+        for name, percent in view.deployment.controls.sampling.items()
+    }
+
+
+def executor_summaries(view: View) -> list[tuple[Executor, Any]]:
+    """Without their stats."""
+    summaries = {
+        executor: storm.ExecutorSummary(
             executor_info=storm.ExecutorInfo(executor.first, executor.last),
             component_id=executor.component,
             host=worker.slot.host,
             port=worker.slot.port,
-            uptime_secs=_uptime(report.started_at, now) if report else 0,
-            stats=_executor_stats(executor, executor.component in spouts, stats, now),
+            uptime_secs=uptime,
         )
-        for worker, report in zip(assignment.workers, stats.reports(assignment), strict=True)
+        for worker, uptime in view.workers()
         for executor in worker.executors
-    ]
-    shown = _ERRORS_SHOWN.get(options and options.num_err_choice, ERRORS_KEPT)
-    errors = {
-        component.id: [
-            storm.ErrorInfo(error.text, int(error.time), slot.host, slot.port)
-            for error, slot in stats.errors(component.id)[:shown]
-        ]
-        for component in deployment.topology.components
     }
-    executors.sort(key=lambda each: each.executor_info.task_start)
+    return sorted(summaries.items())
+
+
+def topology_info(view: View, options: Any) -> Any:
+    components = view.deployment.program.topology.components
+    spouts = {each.id for each in components if each.role == "spout"}
+    executors = executor_summaries(view)
+    for executor, summary in executors:
+        summary.stats = _executor_stats(
+            executor, executor.component in spouts, view.stats, view.now
+        )
+    shown = _ERRORS_SHOWN.get(options and options.num_err_choice, ERRORS_KEPT)
     return storm.TopologyInfo(
-        executors=executors, errors=errors, component_debug={}, **_common(deployment, now)
+        executors=[summary for _, summary in executors],
+        errors={each.id: errors(view, each.id)[:shown] for each in components},
+        component_debug=debug_options(view),
+        **common_fields(view),
     )
 
 

@@ -7,8 +7,10 @@ from squall.cluster.messages import Desired, Message, SupervisorHello
 from squall.cluster.state import Slot
 
 
-@dataclass
+@dataclass(eq=False)
 class Member:
+    """A supervisor, or the stand-in that speaks for one of its workers while it is away."""
+
     hello: SupervisorHello
     heard_at: float
     send: Callable[[Message], None] | None  # None while it is not connected
@@ -23,19 +25,38 @@ class Supervisors:
     def __init__(self, timeout: float, now: float) -> None:
         self._timeout = timeout
         self._since = now
-        self._members: dict[str, Member] = {}
+        self._members: dict[str | Slot, Member] = {}  # by id, or a stand-in by its slot
 
     def join(self, member: Member) -> None:
-        self._members[member.hello.id] = member
+        self._members[member.slots[0] if member.hello.standing_in else member.hello.id] = member
+
+    def start_afresh(self, now: float) -> None:
+        """Silence says nothing about others for a time in which Nimbus was not listening."""
+        self._since = now
+
+    def _is_live(self, member: Member, now: float) -> bool:
+        return now - max(member.heard_at, self._since) < self._timeout
 
     def live(self, now: float) -> list[Member]:
-        return [each for each in self._members.values() if now - each.heard_at < self._timeout]
+        members = self._members.values()
+        return [each for each in members if not each.hello.standing_in and self._is_live(each, now)]
 
-    def offered(self, now: float) -> list[Slot]:
-        return [slot for each in self.live(now) if each.send for slot in each.slots]
+    def connected(self) -> list[Member]:
+        return [each for each in self._members.values() if each.send]
+
+    def offered(self, now: float) -> set[Slot]:
+        return {slot for each in self.live(now) if each.send for slot in each.slots}
 
     def is_lost(self, slot: Slot, now: float) -> bool:
-        member = self._members.get(slot.supervisor)
-        if member is None:  # it gets the full timeout to find a Nimbus that has just started
-            return now - self._since >= self._timeout
-        return now - member.heard_at >= self._timeout or slot not in member.slots
+        supervisor, stand_in = self._members.get(slot.supervisor), self._members.get(slot)
+        if supervisor and self._is_live(supervisor, now):
+            return slot.host != supervisor.hello.host or slot.port not in supervisor.hello.ports
+        return now - self._since >= self._timeout and not (
+            stand_in and self._is_live(stand_in, now)
+        )
+
+    def send(self, supervisor: str, message: Message) -> bool:
+        member = self._members.get(supervisor)
+        if member and member.send:
+            member.send(message)
+        return bool(member and member.send)

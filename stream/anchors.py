@@ -1,7 +1,7 @@
 """The bolt's side of acking: the inputs that it holds, and what it has anchored to them."""
 
 from collections.abc import Iterable
-from itertools import repeat, takewhile
+from itertools import islice, repeat, takewhile
 from typing import Any
 
 from squall.stream.batch import Batch, Roots
@@ -89,3 +89,7 @@ class HeldInputs:
 
     def older_than(self, time: float) -> list[str]:
         return list(takewhile(lambda each: self._held[each][2].time < time, self._held))
+
+    def oldest_untracked(self, count: int) -> list[str]:
+        """Among the oldest `count`."""
+        return [each for each, entry in islice(self._held.items(), max(0, count)) if not entry[0]]

@@ -42,6 +42,8 @@ class Exchange:
             worker: Link(outboxes, inboxes, self.updates, now)
             for worker, outboxes in queues.items()
         }
+        # A spout that has left may still be exiting, but its updates belong to its successor.
+        self.ledgers = {task: each for task, each in self.ledgers.items() if workers[task] == me}
         for ledger in self.ledgers.values():
             ledger.fail_older_than(_EVER)
 

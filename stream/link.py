@@ -64,6 +64,7 @@ class Link:
         self._under_way: dict[int, _UnderWay] = {}
         self.updates = Updates()  # for the peer's ledgers
         self.looped = BatchQueue()  # a cycle cannot wait for credit
+        self.silences = 0  # each is a reason to dial afresh
         self._begin(peer=0)
 
     def _begin(self, peer: int) -> None:
@@ -92,6 +93,7 @@ class Link:
         if now - self._heard_at < SILENCE_SECS:
             return False
         self._heard_at = now
+        self.silences += 1
         self.updates = Updates()  # the peer fails those roots itself, and these must not pile up
         return self._break_off()
 

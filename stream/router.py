@@ -113,6 +113,8 @@ class Router:
         return targets, edges
 
     def _direct(self, stream: str, output: _Output, task: int) -> Targets:
+        if type(task) is not int:
+            raise BadMessageError('"task" must be an integer')
         if task in output.direct:
             return (task,)
         problem = f"task {task} has no direct grouping on stream [{stream}]"

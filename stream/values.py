@@ -12,6 +12,8 @@ from typing import Any
 
 import orjson
 
+from squall.stream.errors import BadMessageError
+
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789-", b"0" * 10)
 _WIDEST_SAFE_INTEGER = 19  # characters, counting the sign
 
@@ -41,7 +43,10 @@ def encode(value: Any, option: int = 0) -> bytes:
         # The copy matters: orjson's own result keeps a 4 KB buffer for as long as it lives.
         return b"%b" % orjson.dumps(value, option=option)
     except TypeError:
-        return _encode_in_parts(value, option)
+        try:
+            return _encode_in_parts(value, option)
+        except RecursionError:
+            raise BadMessageError("a value is nested too deeply") from None
 
 
 def _encode_in_parts(value: Any, option: int) -> bytes:
@@ -65,3 +70,11 @@ def excerpt(text: bytes, limit: int = 300) -> str:
     """The start of `text`, for a log line or an error."""
     shown = text[:limit].decode(errors="replace")
     return shown if len(text) <= limit else f"{shown}... ({len(text):,} bytes)"
+
+
+def describe(value: Any, limit: int = 300) -> str:
+    """The start of any value that a child can send, as JSON."""
+    try:
+        return excerpt(encode(value), limit)
+    except BadMessageError:
+        return "(nested too deeply to show)"

@@ -1,45 +1,67 @@
-"""Topologies' code on this host: fetched once, unpacked, and removed when no worker needs it."""
+"""Topologies' code and blobs on this host: fetched once, and removed when no worker needs them."""
 
 import asyncio
-import hashlib
+import os
 import shutil
 import tempfile
+import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from squall.cluster import archive
 from squall.cluster.files import file_name, private_dir
 from squall.cluster.state import Deployment
+from squall.cluster.transfer import download
 from squall.stream.errors import SquallError
 from squall.supervisor.uplink import Uplink
 
 
 class CodeCache:
-    def __init__(self, folder: Path, uplink: Uplink) -> None:
+    def __init__(self, folder: Path, uplink: Uplink, max_bytes: int) -> None:
         self._folder = private_dir(folder / "stormdist")
         shutil.rmtree(folder / "tmp", ignore_errors=True)
         self._scratch = private_dir(folder / "tmp")
         self._uplink = uplink
+        self._max_bytes = max_bytes
         self._locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _home(self, deployment: Deployment) -> Path:
-        return self._folder / file_name(f"{deployment.id}-{deployment.code[:8]}")
+        return self._folder / file_name(f"{deployment.id}-{deployment.program.code[:8]}")
 
     def resources(self, deployment: Deployment) -> Path:
         return self._home(deployment) / archive.RESOURCES
 
     async def provide(self, deployment: Deployment) -> None:
+        """Unpack the code, and link each blob's present version in beside it."""
         home = self._home(deployment)
         async with self._locks[home]:
-            if home.exists():
-                return
-            with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
-                download, unpacked = Path(name, "code.zip"), private_dir(Path(name, "code"))
-                with download.open("wb") as file:
-                    await self._uplink.fetch(deployment.code, file)
-                await asyncio.to_thread(_unpack, download, deployment.code, unpacked)
-                unpacked.rename(home)  # so a folder that exists is whole
+            await self._fetch(deployment.program.code, home, _unpack_code)
+            blobs, current = private_dir(home / "blobs"), set()
+            for key, use in (deployment.program.settings.blobs or {}).items():
+                digest = deployment.controls.blobs[key]
+                path = blobs / (f"{digest}-unpacked" if use.uncompress else digest)
+                unpack = partial(archive.unpack_blob, max_bytes=self._max_bytes)
+                try:
+                    await self._fetch(digest, path, unpack if use.uncompress else _keep_packed)
+                except SquallError as error:
+                    raise SquallError(f"blob {key}: {error}") from None
+                link = self._scratch / str(uuid.uuid4())
+                link.symlink_to(path)  # then moved, so that a reader never finds it missing
+                link.replace(home / archive.RESOURCES / (use.localname or key))
+                current.add(path)
+            for path in set(blobs.iterdir()) - current:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    async def _fetch(self, digest: str, path: Path, make: Callable[[Path, Path], None]) -> None:
+        if path.exists():
+            return
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
+            packed, made = Path(name, "packed"), Path(name, "made")
+            await download(await self._uplink.leader(), digest, packed)
+            await asyncio.to_thread(make, packed, made)
+            made.rename(path)  # so that whatever exists is whole
 
     def keep_only(self, deployments: Iterable[Deployment]) -> None:
         needed = set(map(self._home, deployments))
@@ -48,8 +70,10 @@ class CodeCache:
             shutil.rmtree(home, ignore_errors=True)
 
 
-def _unpack(download: Path, code: str, folder: Path) -> None:
-    with download.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != code:
-            raise SquallError("the download does not match its checksum")
-    archive.unpack(download, folder)
+def _unpack_code(packed: Path, folder: Path) -> None:
+    archive.unpack(packed, private_dir(folder))
+
+
+def _keep_packed(packed: Path, path: Path) -> None:
+    os.link(packed, path)
+    path.chmod(0o700)

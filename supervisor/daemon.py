@@ -9,82 +9,96 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from squall.cluster.access import access_for
 from squall.cluster.background import running
+from squall.cluster.conf import resolved
 from squall.cluster.files import claim, private_dir, worker_log_dir
 from squall.cluster.messages import Desired, SupervisorHello, WorkerSpec
-from squall.cluster.settings import LOOPBACK, ClusterSettings, Conf, parse, with_paths
+from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.cluster.state import Deployment, Slot
-from squall.cluster.store import Store, open_store
+from squall.cluster.store import Store
+from squall.cluster.stores import open_store
 from squall.supervisor.code import CodeCache
+from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
-from squall.supervisor.process import WorkerProcess
+from squall.supervisor.process import WorkerProcess, workers_dir
 from squall.supervisor.slot import Host, SlotKeeper
-from squall.supervisor.uplink import Uplink
+from squall.supervisor.uplink import Order, Uplink
 
 log = logging.getLogger(__name__)
 
+_LOG_SWEEP_SECS = 3600.0
+
 
 class Supervisor:
-    def __init__(self, conf: Conf, store: Store, folder: Path, tethered: bool) -> None:
-        self._conf = conf
-        self._settings = parse(ClusterSettings, conf)
-        ports = tuple(dict.fromkeys(self._settings.slots))
-        self._hello = SupervisorHello(_identity(folder), LOOPBACK, ports, time.time())
-        self.uplink = Uplink(store, self._hello, self._on_desired)
-        code = CodeCache(folder, self.uplink)
-        self._host = Host(private_dir(folder / "workers"), code, self.uplink.report, tethered)
-        self._desired: dict[int, Deployment] | None = None  # until Nimbus has spoken
+    def __init__(
+        self, conf: Conf, store: Store, store_changed: asyncio.Event, folder: Path, tethered: bool
+    ) -> None:
+        self._json_conf = json.dumps(conf)
+        self._settings = settings = parse(ClusterSettings, conf)
+        ports = tuple(dict.fromkeys(settings.slots)) if settings.supervisor_enabled else ()
+        host = access_for(settings).host
+        self._hello = SupervisorHello(_identity(folder), host, ports, time.time())
+        self.uplink = Uplink(store, store_changed, self._hello, self._on_order)
+        code = CodeCache(folder, self.uplink, settings.max_code_bytes)
+        self._host = Host(private_dir(workers_dir(settings)), code, self.uplink.report, tethered)
+        self._desired: dict[int, WorkerSpec] = {}
         self._keepers: dict[int, SlotKeeper] = {}
         self._changed = asyncio.Event()
 
-    def _on_desired(self, desired: Desired) -> None:
-        self._desired = {
-            worker.slot.port: deployment
-            for deployment in desired.deployments
-            for worker in deployment.assignment.workers
-            if worker.slot == self._slot(worker.slot.port)
-        }
-        self._changed.set()
+    def _on_order(self, order: Order) -> None:
+        if isinstance(order, Desired):
+            self._desired = {
+                slot.port: self._spec(slot, deployment)
+                for deployment in order.deployments
+                for slot in deployment.slots
+                if (slot.supervisor, slot.host) == (self._hello.id, self._hello.host)
+            }
+            self._changed.set()
+        elif keeper := self._keepers.get(order.port):
+            keeper.dump() if order.action == "dump" else keeper.restart()
 
-    def _slot(self, port: int) -> Slot:
-        return Slot(self._hello.id, self._hello.host, port)
+    def _spec(self, slot: Slot, deployment: Deployment) -> WorkerSpec:
+        return WorkerSpec(
+            deployment=deployment,
+            slot=slot,
+            cluster_conf=self._json_conf,
+            resources_dir=str(self._host.code.resources(deployment)),
+            log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, slot.port)),
+        )
 
     async def run(self) -> None:
         """When cancelled, stops the workers first."""
         async with asyncio.TaskGroup() as self._group:
-            for folder in self._host.workers_dir.iterdir():
-                if found := await WorkerProcess.adopt(folder):
-                    process, spec = found
-                    log.info("Adopted worker %s of %s", spec.slot, spec.deployment.id)
-                    self._keep(SlotKeeper(self._host, spec, process))
+            folders = self._host.workers_dir.iterdir()
+            for process, spec in filter(
+                None, await asyncio.gather(*map(WorkerProcess.adopt, folders))
+            ):
+                log.info("Adopted worker %s of %s", spec.slot, spec.deployment.id)
+                self._keep(SlotKeeper(self._host, spec, process))
+            await self.uplink.leader()  # until then, whatever runs is right
+            self._group.create_task(self._sweep_logs())
             while True:
                 await self._changed.wait()
                 self._changed.clear()
-                if self._desired is not None:
-                    self._reconcile(self._desired)
+                self._reconcile()
 
-    def _reconcile(self, desired: dict[int, Deployment]) -> None:
+    def _reconcile(self) -> None:
         actual = {
-            port: None if keeper.stopping else keeper.spec.deployment
-            for port, keeper in self._keepers.items()
+            port: None if each.stopping else each.spec for port, each in self._keepers.items()
         }
-        for action in plan(desired, actual):
+        for action in plan(self._desired, actual):
             if isinstance(action, Launch):
-                self._keep(SlotKeeper(self._host, self._spec(*action)))
+                self._keep(SlotKeeper(self._host, action.spec))
             elif isinstance(action, Update):
-                self._keepers[action.port].update(self._spec(*action))
+                self._keepers[action.spec.slot.port].update(action.spec)
             else:
-                self._keepers[action.port].stop()
-        self._host.code.keep_only(keeper.spec.deployment for keeper in self._keepers.values())
+                self._keepers[action.spec.slot.port].stop()
+        self._host.code.keep_only(self._deployments())
 
-    def _spec(self, port: int, deployment: Deployment) -> WorkerSpec:
-        return WorkerSpec(
-            deployment=deployment,
-            slot=self._slot(port),
-            cluster_conf=json.dumps(self._conf),
-            resources_dir=str(self._host.code.resources(deployment)),
-            log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, port)),
-        )
+    def _deployments(self) -> list[Deployment]:
+        specs = [*self._desired.values(), *(keeper.spec for keeper in self._keepers.values())]
+        return [spec.deployment for spec in specs]
 
     def _keep(self, keeper: SlotKeeper) -> None:
         async def keep() -> None:
@@ -94,6 +108,15 @@ class Supervisor:
 
         self._keepers[keeper.spec.slot.port] = keeper
         self._group.create_task(keep())
+
+    async def _sweep_logs(self) -> None:
+        age = 60 * self._settings.log_age_mins
+        while True:
+            in_use = [each.id for each in self._deployments()]
+            await asyncio.to_thread(
+                remove_old_logs, self._settings.log_path, in_use, time.time() - age
+            )
+            await asyncio.sleep(min(age, _LOG_SWEEP_SECS))
 
 
 def _identity(folder: Path) -> str:
@@ -107,11 +130,12 @@ def _identity(folder: Path) -> str:
 @asynccontextmanager
 async def open_supervisor(conf: Conf, tethered: bool = False) -> AsyncIterator[Supervisor]:
     """It runs for as long as the block does. `tethered` workers end even if it is killed."""
+    conf = resolved(conf)
     settings = parse(ClusterSettings, conf)
-    store = open_store(settings)
     folder = settings.local_path / "supervisor"
     with claim(folder, "supervisor"):
         private_dir(settings.log_path)
-        supervisor = Supervisor(with_paths(conf), store, folder, tethered)
-        async with running(supervisor.uplink.run(), supervisor.run()):
-            yield supervisor
+        async with open_store(settings) as (store, store_changed):
+            supervisor = Supervisor(conf, store, store_changed, folder, tethered)
+            async with running(supervisor.uplink.run(), supervisor.run()):
+                yield supervisor

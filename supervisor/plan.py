@@ -3,41 +3,36 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from squall.cluster.state import Deployment
+from squall.cluster.messages import WorkerSpec
 
 
 class Launch(NamedTuple):
-    port: int
-    deployment: Deployment
+    spec: WorkerSpec
 
 
 class Update(NamedTuple):
-    port: int
-    deployment: Deployment
+    spec: WorkerSpec
 
 
 class Stop(NamedTuple):
-    port: int
+    spec: WorkerSpec
 
 
-def _program(deployment: Deployment) -> object:
-    """What a worker cannot change without being restarted."""
-    return deployment.id, deployment.code, deployment.topology, deployment.json_conf
+def _identity(spec: WorkerSpec) -> object:
+    return spec.slot, spec.deployment.id, spec.deployment.program.identity
 
 
 def plan(
-    desired: Mapping[int, Deployment], actual: Mapping[int, Deployment | None]
+    desired: Mapping[int, WorkerSpec], actual: Mapping[int, WorkerSpec | None]
 ) -> list[Launch | Update | Stop]:
     """Both are by port. In `actual`, None is a worker that is stopping, and still has the port."""
     actions: list[Launch | Update | Stop] = [
-        Launch(port, deployment) for port, deployment in desired.items() if port not in actual
+        Launch(spec) for port, spec in desired.items() if port not in actual
     ]
     for port, running in actual.items():
         wanted = desired.get(port)
         if running is None or running == wanted:
             continue
-        if wanted and _program(wanted) == _program(running):
-            actions.append(Update(port, wanted))
-        else:
-            actions.append(Stop(port))
+        keeps_running = wanted and _identity(wanted) == _identity(running)
+        actions.append(Update(wanted) if wanted and keeps_running else Stop(running))
     return actions

@@ -14,12 +14,37 @@ from pathlib import Path
 import psutil
 
 from squall.cluster.channel import Channel
-from squall.cluster.files import private_dir
-from squall.cluster.messages import Report, WorkerHello, WorkerSpec
-from squall.cluster.processes import describe_exit
+from squall.cluster.files import ROTATE_BYTES, private_dir, rotate
+from squall.cluster.messages import Replaced, Report, WorkerHello, WorkerSpec
+from squall.cluster.processes import describe_exit, kill_session
+from squall.cluster.settings import ClusterSettings
 
-FromWorker = WorkerHello | Report
-_ADOPTION_SECS = 5.0
+FromWorker = WorkerHello | Report | Replaced
+_GREETING_SECS = 10.0
+_EXIT_SECS = 10.0
+
+
+def workers_dir(settings: ClusterSettings) -> Path:
+    return settings.local_path / "supervisor" / "workers"
+
+
+def _worker_in(folder: Path) -> psutil.Process | None:
+    """The pid on file may by now be another process's."""
+    with suppress(OSError, ValueError, psutil.Error):
+        process = psutil.Process(int((folder / "pid").read_text()))
+        if folder.samefile(process.cwd()) and "squall.worker" in process.cmdline():
+            return process
+    return None
+
+
+def stop_workers(settings: ClusterSettings) -> int:
+    workers = list(filter(None, map(_worker_in, workers_dir(settings).glob("*"))))
+    for signal_number in signal.SIGTERM, signal.SIGKILL:
+        for worker in workers:
+            with suppress(psutil.NoSuchProcess):
+                worker.send_signal(signal_number)
+        psutil.wait_procs(workers, _EXIT_SECS)
+    return len(workers)
 
 
 @contextmanager
@@ -37,6 +62,18 @@ async def _connect(folder: Path) -> Channel[FromWorker]:
         return Channel(*await asyncio.open_unix_connection(address), FromWorker)
 
 
+async def _greet(folder: Path) -> tuple[Channel[FromWorker] | None, WorkerSpec | None]:
+    channel = None
+    with suppress(OSError):
+        channel = await _connect(folder)
+        hello = await asyncio.wait_for(channel.receive(), _GREETING_SECS)
+        if isinstance(hello, WorkerHello):
+            return channel, hello.spec
+    if channel:
+        channel.close()
+    return None, None
+
+
 class WorkerProcess:
     def __init__(
         self, pid: int, channel: Channel[FromWorker], own: subprocess.Popen[bytes] | None = None
@@ -48,6 +85,8 @@ class WorkerProcess:
     @classmethod
     async def launch(cls, folder: Path, log_file: Path, tethered: bool) -> "WorkerProcess":
         shutil.rmtree(folder, ignore_errors=True)
+        if log_file.exists() and log_file.stat().st_size >= ROTATE_BYTES:
+            rotate(log_file)
         private_dir(folder)
         with socket.socket(socket.AF_UNIX) as listener, log_file.open("ab") as output:
             with _control_address(folder) as address:
@@ -69,35 +108,34 @@ class WorkerProcess:
 
     @classmethod
     async def adopt(cls, folder: Path) -> "tuple[WorkerProcess, WorkerSpec] | None":
-        """The worker that runs in `folder`, if there is a sound one."""
-        try:
-            channel = await _connect(folder)
-        except OSError:
+        """The worker that runs in `folder`, if there is a sound one. Any other is killed."""
+        found = _worker_in(folder)
+        if found is None:
             return None
-        try:
-            hello = await asyncio.wait_for(channel.receive(), _ADOPTION_SECS)
-        except TimeoutError:  # its socket is open, so the pid is still its own
-            await cls(int((folder / "pid").read_text()), channel).end()
-            return None
-        except ConnectionError:
-            hello = None
-        if isinstance(hello, WorkerHello) and hello.spec:
-            return cls(hello.pid, channel), hello.spec
-        channel.close()
+        channel, spec = await _greet(folder)
+        if channel and spec:
+            return cls(found.pid, channel), spec
+        if channel:
+            channel.close()
+        kill_session(found.pid)
         return None
 
-    def terminate(self) -> None:
+    async def reconnect(self, folder: Path) -> bool:
+        """A worker hangs up when it dies, but also on a supervisor that has stood still."""
+        channel, _ = await _greet(folder)
+        if channel:
+            self.channel.close()
+            self.channel = channel
+        return channel is not None
+
+    def signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
-            os.kill(self.pid, signal.SIGTERM)
+            os.kill(self.pid, number)
 
     async def end(self) -> str:
         """Kill whatever is left of the worker and its children, and say how it ended."""
         self.channel.close()
-        # Children die with their worker, unless they have left their process group.
-        for pid in psutil.pids():
-            with suppress(ProcessLookupError, PermissionError):
-                if os.getsid(pid) == self.pid:
-                    os.kill(pid, signal.SIGKILL)
+        kill_session(self.pid)
         if self._own is None:
             return "exited"
         return describe_exit(await asyncio.to_thread(self._own.wait))

@@ -2,23 +2,29 @@
 
 import asyncio
 import logging
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from squall.cluster.background import running, wait_for_event
+from squall.cluster.conf import layered
 from squall.cluster.files import private_dir
-from squall.cluster.messages import ComponentError, Report, WorkerSpec
-from squall.cluster.settings import TopologySettings, parse, parse_json_conf
+from squall.cluster.messages import ComponentError, Replaced, Report, WorkerSpec
+from squall.cluster.settings import TopologySettings, parse
 from squall.stream.backoff import Backoff
 from squall.stream.errors import SquallError
 from squall.supervisor.code import CodeCache
-from squall.supervisor.process import WorkerProcess
+from squall.supervisor.process import FromWorker, WorkerProcess
 
 log = logging.getLogger(__name__)
 
 _EXIT_MARGIN_SECS = 2.0  # beyond what the worker allows its children
+_SECOND_CHANCE_SECS = 1.5  # reports come every second
+_REPLACED_CHECK_SECS = 0.2
+_BLOB_RETRY_SECS = 30.0
 _LOG_TAIL_BYTES = 1500
 
 
@@ -38,9 +44,13 @@ class SlotKeeper:
         self._host = host
         self._process = adopted
         self._log_file = Path(spec.log_dir, "worker.log")
-        conf = parse_json_conf(spec.cluster_conf) | parse_json_conf(spec.deployment.json_conf)
+        self._folder = host.workers_dir / str(spec.slot.port)
+        conf = layered(spec.cluster_conf, spec.deployment.program.json_conf)
         self._settings = parse(TopologySettings, conf)
         self._stop = asyncio.Event()
+        self._updated = asyncio.Event()
+        self._replaced_in: int | None = None  # the epoch that a peer has shown to be over
+        self._restarting = self._reported = False
 
     @property
     def stopping(self) -> bool:
@@ -48,8 +58,18 @@ class SlotKeeper:
 
     def update(self, spec: WorkerSpec) -> None:
         self.spec = spec
+        self._updated.set()
         if self._process:
             self._process.channel.send(spec)
+
+    def dump(self) -> None:
+        if self._process and self._reported:  # before that, the signal would kill it
+            self._process.signal(signal.SIGUSR1)
+
+    def restart(self) -> None:
+        if self._process:
+            self._restarting = True
+            self._process.signal(signal.SIGTERM)
 
     def stop(self) -> None:
         self._stop.set()
@@ -70,22 +90,38 @@ class SlotKeeper:
 
     async def _keep_running(self) -> None:
         backoff = Backoff()
+        async with running(self._keep_blobs_current()):
+            while True:
+                while self._replaced_in == self.spec.deployment.assignment.epoch:
+                    await asyncio.sleep(_REPLACED_CHECK_SECS)
+                started_at = time.monotonic()
+                try:
+                    cause = await self._run_once()
+                except (OSError, SquallError) as error:
+                    cause = f"could not be started: {error}"
+                if self._restarting:
+                    self._restarting = False
+                    continue
+                wait = backoff.after_death(time.monotonic() - started_at)
+                self._report_death(cause, wait)
+                await asyncio.sleep(wait)
+
+    async def _keep_blobs_current(self) -> None:
         while True:
-            started_at = time.monotonic()
+            await wait_for_event(self._updated, _BLOB_RETRY_SECS)
             try:
-                cause = await self._run_once()
+                await self._host.code.provide(self.spec.deployment)
             except (OSError, SquallError) as error:
-                cause = f"could not be started: {error}"
-            wait = backoff.after_death(time.monotonic() - started_at)
-            self._report_death(cause, wait)
-            await asyncio.sleep(wait)
+                log.warning("Cannot update the files of %s: %s", self.spec.deployment.id, error)
 
     async def _run_once(self) -> str:
         if self._process is None:
             await self._host.code.provide(self.spec.deployment)
             private_dir(self._log_file.parent)
-            folder = self._host.workers_dir / str(self.spec.slot.port)
-            self._process = await WorkerProcess.launch(folder, self._log_file, self._host.tethered)
+            self._reported = False
+            self._process = await WorkerProcess.launch(
+                self._folder, self._log_file, self._host.tethered
+            )
             self._process.channel.send(self.spec)
             log.info(
                 "Started worker %s for %s as pid %d",
@@ -98,22 +134,37 @@ class SlotKeeper:
 
     async def _relay_reports(self, process: WorkerProcess) -> str | None:
         """Until the worker exits, or hangs, which the result then describes."""
-        allowed = self._settings.start_timeout
+        settings, may_reconnect = self._settings, not self._host.tethered
         while True:
+            allowed = settings.worker_timeout if self._reported else settings.start_timeout
             try:
-                async with asyncio.timeout(allowed):
-                    message = await process.channel.receive()
+                message = await self._receive(process, allowed)
             except TimeoutError:
                 return f"was silent for {allowed:g} s, and was killed"
             except ConnectionError:
-                return None
+                if not (may_reconnect and await process.reconnect(self._folder)):
+                    return None
+                may_reconnect = False  # until it has been understood again
+                process.channel.send(self.spec)
+                continue
             if isinstance(message, Report):
-                # Reports come once a second, so a shorter timeout must not count that as silence.
-                allowed = max(self._settings.worker_timeout, 2.0)
+                self._reported, may_reconnect = True, not self._host.tethered
                 self._host.report(message)
+            elif isinstance(message, Replaced):
+                log.warning("Worker %s has been replaced. Waiting for Nimbus.", self.spec.slot)
+                self._replaced_in, self._restarting = self.spec.deployment.assignment.epoch, True
+
+    async def _receive(self, process: WorkerProcess, seconds: float) -> FromWorker:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                return await process.channel.receive()
+        # It may be this process that stood still. If not, the log gets the worker's stack.
+        async with asyncio.timeout(_SECOND_CHANCE_SECS):
+            self.dump()
+            return await process.channel.receive()
 
     async def _shut_down(self, process: WorkerProcess) -> None:
-        process.terminate()
+        process.signal(signal.SIGTERM)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.shutdown_secs + _EXIT_MARGIN_SECS):
                 await self._relay_reports(process)
@@ -136,6 +187,8 @@ class SlotKeeper:
                 epoch=deployment.assignment.epoch,
                 slot=slot,
                 started_at=now,
+                alive=False,
+                crash=text,
                 errors=tuple(ComponentError(now, each, text) for each in components),
             )
         )

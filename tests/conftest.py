@@ -1,6 +1,7 @@
 import os
 import runpy
 import sysconfig
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import settings
 from daemons import Cluster, Ports
 from tools import require
 from topologies import Submitter
+from zookeeper import ZooKeeper
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -59,3 +61,22 @@ def storm_lib():
     """Apache Storm's jars, installed from Maven on first use."""
     require("java", "mvn")
     return runpy.run_path(Path(__file__).parents[1] / "benchmarks/peers.py")["storm_lib"]()
+
+
+@pytest.fixture
+def zookeeper(tmp_path, ports, storm_lib):
+    with ZooKeeper(tmp_path / "zookeeper", ports.reserve(), storm_lib) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def host(tmp_path, ports, zookeeper):
+    """Makes hosts that share the ZooKeeper, each with its own folder and ports."""
+    with ExitStack() as stack:
+
+        def make(name, slots=0, conf=()):
+            conf = zookeeper.conf | dict(conf)
+            return stack.enter_context(Cluster(tmp_path / name, ports, slots, conf))
+
+        yield make

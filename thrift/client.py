@@ -1,56 +1,54 @@
 """A blocking client for Nimbus, whose failures are errors that a user can act on."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import IO, Any
 
 from thriftpy2.protocol import TBinaryProtocolFactory
-from thriftpy2.rpc import make_client
-from thriftpy2.thrift import TException
-from thriftpy2.transport import TFramedTransportFactory, TTransportException
+from thriftpy2.thrift import TClient, TException
+from thriftpy2.transport import TFramedTransportFactory, TSocket, TTransportException
 
 from squall.stream.errors import SquallError
 from squall.thrift.idl import storm
 
 _CHUNK_BYTES = 307_200  # what Storm's own clients send
-_CALL_MS = 600_000
+_CONNECT_MS, _CALL_MS = 5_000, 600_000
 
 
 @contextmanager
-def open_nimbus(hosts: Sequence[str], port: int) -> Iterator[Any]:
-    with closing(_connect(hosts, port)) as client:
+def open_nimbus(seeds: Sequence[tuple[str, int]]) -> Iterator[Any]:
+    """Any Nimbus will do, because followers pass calls on to the leader."""
+    with closing(_connect(seeds)) as client:
         try:
             yield client
-        except (TTransportException, ConnectionError, TimeoutError) as error:
+        except (TTransportException, ConnectionResetError, TimeoutError) as error:
             raise SquallError(f"Lost the connection to Nimbus: {error}") from None
         except TException as error:
             raise SquallError(getattr(error, "msg", None) or str(error)) from None
 
 
-def _connect(hosts: Sequence[str], port: int) -> Any:
-    for host in hosts:
-        try:
-            return make_client(
-                storm.Nimbus,
-                host,
-                port,
-                proto_factory=TBinaryProtocolFactory(),
-                trans_factory=TFramedTransportFactory(),
-                timeout=_CALL_MS,
-            )
-        except TTransportException:
-            continue
-    tried = ", ".join(f"{host}:{port}" for host in hosts)
+def _connect(seeds: Sequence[tuple[str, int]]) -> Any:
+    for host, port in seeds:
+        connection = TSocket(host, port, socket_timeout=_CALL_MS, connect_timeout=_CONNECT_MS)
+        transport = TFramedTransportFactory().get_transport(connection)
+        with suppress(TTransportException):
+            transport.open()
+            return TClient(storm.Squall, TBinaryProtocolFactory().get_protocol(transport))
+    tried = ", ".join(f"{host}:{port}" for host, port in seeds)
     raise SquallError(
         f"No Nimbus answers at {tried}. Start one with `squall dev`, "
         "or set nimbus.seeds and nimbus.thrift.port."
     )
 
 
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK_BYTES), b"")
+
+
 def upload(nimbus: Any, archive: IO[bytes]) -> str:
     """Return the location to submit."""
     location: str = nimbus.beginFileUpload()
-    while chunk := archive.read(_CHUNK_BYTES):
+    for chunk in chunks(archive):
         nimbus.uploadChunk(location, chunk)
     nimbus.finishFileUpload(location)
     return location

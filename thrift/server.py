@@ -8,7 +8,7 @@ import asyncio
 import inspect
 import io
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +37,10 @@ def _protocol(stream: io.BytesIO) -> Any:
     return TBinaryProtocol(stream, strict_read=False, strict_decode=True)
 
 
+def _internal_error(text: str) -> Any:
+    return TApplicationException(TApplicationException.INTERNAL_ERROR, text)
+
+
 def _reply(name: str, sequence: int, result: Any) -> bytes:
     stream = io.BytesIO()
     protocol = _protocol(stream)
@@ -52,23 +56,31 @@ class ThriftServer:
     def __init__(
         self,
         service: Any,
-        handler: object,
+        handlers: Sequence[object],
         exceptions: Mapping[type[Exception], Any],
         max_frame_bytes: int,
+        forward: Callable[[str, bytes], Awaitable[bytes | None]],
     ) -> None:
-        """`handler` has a method, plain or async, for each call that it serves.
+        """Between them, `handlers` have a method, plain or async, for each call.
 
-        `exceptions` gives the IDL's exception for each of the handler's errors that has one.
+        `exceptions` gives the IDL's exception for each of their errors that has one. `forward`
+        sees each call's name and frame first, and may answer with a framed reply from elsewhere.
         """
-        self._exceptions = exceptions
         self._service = service
-        self._handler = handler
-        self._processor = TProcessor(service, handler)
+        self._methods = {
+            name: getattr(handler, name)
+            for handler in handlers
+            for name in service.thrift_services
+            if hasattr(handler, name)
+        }
+        self._exceptions = exceptions
         self._max_frame_bytes = max_frame_bytes
+        self._forward = forward
+        self._processor = TProcessor(service, None)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Answer the calls on one connection."""
-        with suppress(EOFError, ConnectionError, TimeoutError):
+        with suppress(EOFError, OSError):
             while True:
                 size = int.from_bytes(await reader.readexactly(4))
                 fits = size <= self._max_frame_bytes
@@ -82,7 +94,11 @@ class ThriftServer:
                 if not fits:
                     await self._refuse(name, sequence, size, reader, writer)
                     return
-                writer.write(_reply(name, sequence, await self._call(name, protocol)))
+                try:
+                    reply = await self._forward(name, frame)
+                except SquallError as error:
+                    reply = _reply(name, sequence, _internal_error(str(error)))
+                writer.write(reply or _reply(name, sequence, await self._call(name, protocol)))
                 await writer.drain()
 
     async def _refuse(
@@ -103,7 +119,7 @@ class ThriftServer:
                 pass
 
     async def _call(self, name: str, protocol: Any) -> Any:
-        if name not in self._service.thrift_services or not hasattr(self._handler, name):
+        if name not in self._methods:
             text = f"Squall does not serve {name}"
             return TApplicationException(TApplicationException.UNKNOWN_METHOD, text)
         arguments = getattr(self._service, f"{name}_args")()
@@ -117,15 +133,14 @@ class ThriftServer:
         result = getattr(self._service, f"{name}_result")()
         values = [getattr(arguments, spec[1]) for spec in arguments.thrift_spec.values()]
         try:
-            answer = getattr(self._handler, name)(*values)
+            answer = self._methods[name](*values)
             result.success = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
             declared = self._exceptions.get(type(error))
             if declared and self._processor.handle_exception(declared(str(error)), result):
                 return result
             if isinstance(error, SquallError):
-                return TApplicationException(TApplicationException.INTERNAL_ERROR, str(error))
+                return _internal_error(str(error))
             log.exception("%s failed", name)
-            text = f"Internal error processing {name}: {error!r}"
-            return TApplicationException(TApplicationException.INTERNAL_ERROR, text)
+            return _internal_error(f"Internal error processing {name}: {error!r}")
         return result

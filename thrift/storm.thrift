@@ -685,3 +685,29 @@ service DistributedRPCInvocations {
   void failRequestV2(1: string id, 2: DRPCExecutionException e)
     throws (1: AuthorizationException authorization);
 }
+
+// ---- Squall's own calls, served on Nimbus's port
+
+struct ChangeStatus {
+  1: required bool changing;
+  2: optional string setback; // why the last change was undone, if it was
+}
+
+service Squall extends Nimbus {
+  // Drains the topology, then runs this code and conf under the same name and id.
+  void updateTopology(
+    1: string name,
+    2: string uploadedJarLocation,
+    3: string jsonConf,
+    4: StormTopology topology,
+    5: i32 wait_secs
+  )
+    throws (1: NotAliveException not_alive, 2: InvalidTopologyException invalid_topology);
+  void restartTopology(1: string name, 2: string topology_conf_overrides, 3: i32 wait_secs)
+    throws (1: NotAliveException not_alive, 2: InvalidTopologyException invalid_topology);
+  // A rebalance that may also change the number of tasks.
+  void rebalanceTasks(1: string name, 2: RebalanceOptions options, 3: map<string, i32> num_tasks)
+    throws (1: NotAliveException not_alive, 2: InvalidTopologyException invalid_topology);
+  ChangeStatus getChangeStatus(1: string name)
+    throws (1: NotAliveException not_alive);
+}

@@ -9,7 +9,7 @@ import sys
 
 from squall.cluster.processes import LOG_FORMAT
 from squall.stream.errors import SquallError
-from squall.worker.worker import Worker
+from squall.worker.worker import serve
 
 
 def main() -> int:
@@ -21,7 +21,7 @@ def main() -> int:
     gc.freeze()
     gc.set_threshold(100_000)
     try:
-        Worker(socket.socket(fileno=int(sys.argv[1])), "tethered" in sys.argv).run()
+        serve(socket.socket(fileno=int(sys.argv[1])), "tethered" in sys.argv)
     except SquallError as error:
         logging.error("%s", error)
         return 1

@@ -4,15 +4,13 @@ import logging
 import time
 from collections import deque
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
+from squall.cluster.files import ROTATE_BYTES, rotate
 from squall.cluster.messages import ERRORS_KEPT, ComponentError
+from squall.cluster.processes import TRACE
 from squall.cluster.settings import TopologySettings
-from squall.multilang.task import TRACE
 
-_ROTATE_BYTES = 50 << 20
-_OLD_FILES = 3
 # Ten of these for each of many components must fit the 1 MiB that Java clients read.
 _ERROR_CHARACTERS = 4000
 
@@ -37,14 +35,11 @@ class LogFile:
         text, self._pending = b"".join(self._pending), []
         with suppress(OSError):  # a full disk must not stop the tuples
             self._file.write(text)
-            if self._file.tell() >= _ROTATE_BYTES:
+            if self._file.tell() >= ROTATE_BYTES:
                 self._rotate()
 
     def _rotate(self) -> None:
-        names = [self._path, *(Path(f"{self._path}.{n}") for n in range(1, _OLD_FILES + 1))]
-        for newer, older in reversed(list(pairwise(names))):
-            if newer.exists():
-                newer.replace(older)
+        rotate(self._path)
         old, self._file = self._file, self._path.open("ab", buffering=0)
         old.close()
 
@@ -57,17 +52,21 @@ class TaskJournal:
     def __init__(self, file: LogFile, component: str, settings: TopologySettings) -> None:
         self.file = file
         self.errors: deque[ComponentError] = deque(maxlen=ERRORS_KEPT)
+        self.threshold = logging.NOTSET
+        self.crash: str | None = None  # the latest
         self._component = component
         self._interval = settings.error_interval
         self._reported_at: deque[float] = deque(maxlen=settings.errors_per_interval)
         self._warned: set[str] = set()
 
     def log(self, level: int, text: str) -> None:
-        label = "TRACE" if level == TRACE else logging.getLevelName(level)
-        self.file.write(label, text.rstrip("\n").encode(errors="backslashreplace"))
+        if level >= self.threshold:
+            label = "TRACE" if level == TRACE else logging.getLevelName(level)
+            self.file.write(label, text.rstrip("\n").encode(errors="backslashreplace"))
 
     def printed(self, source: str, lines: bytes) -> None:
-        self.file.write(source, lines)
+        if self.threshold <= logging.INFO:
+            self.file.write(source, lines)
 
     def error(self, text: str) -> None:
         now = time.monotonic()
@@ -76,7 +75,7 @@ class TaskJournal:
             self.log(logging.ERROR, text)
         else:
             recent.append(now)
-            self.report(text)
+            self._report(text)
 
     def warn(self, text: str) -> None:
         """An error that may come with every tuple, and is worth saying once a second."""
@@ -87,8 +86,12 @@ class TaskJournal:
     def pulse(self) -> None:
         self._warned.clear()
 
-    def report(self, text: str) -> None:
+    def crashed(self, text: str) -> None:
         """An error that is never throttled."""
+        self._report(text)
+        self.crash = self.errors[-1].text
+
+    def _report(self, text: str) -> None:
         self.log(logging.ERROR, text)
         if len(text) > _ERROR_CHARACTERS:  # a traceback says most at its two ends
             half = _ERROR_CHARACTERS // 2

@@ -54,5 +54,5 @@ class Loop:
                 handler(now)
 
     def _on_signals(self, now: float) -> None:
-        for number in set(os.read(self._signals, 4096)):
+        for number in self._signal_handlers.keys() & os.read(self._signals, 4096):
             self._signal_handlers[number](now)

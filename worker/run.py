@@ -1,5 +1,6 @@
 """One run of a task's child: carries bytes between the process and its session."""
 
+import logging
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from squall.multilang.spout import SpoutSession
 from squall.multilang.task import Task
 from squall.stream.topology import Component
 from squall.worker.loop import WRITE, Loop
+
+log = logging.getLogger(__name__)
 
 _STDERR_TAIL_BYTES = 2000
 _LAST_READS = 16  # what a dead child can have left in a pipe, even one that it enlarged
@@ -36,7 +39,7 @@ class Run:
         self.session: Session = kind(task, launch.handshake, now)
         self.started_at = now
         self.stderr_tail = b""
-        self.hang: str | None = None
+        self.killed_for: str | None = None
         self._launch = launch
         self._loop = loop
         self._stderr_line = self._stderr_line_at_pulse = b""  # not yet ended
@@ -76,9 +79,12 @@ class Run:
             self._flush_stderr()
         self._stderr_line_at_pulse = self._stderr_line
         self.session.pulse(now)
-        if not self._held_back and not self.hang and (hang := self.session.hang(now)):
-            self.hang = hang
-            self.child.signal(signal.SIGKILL)
+        if not self._held_back and not self.killed_for and (hang := self.session.hang(now)):
+            self._kill(hang)
+
+    def _kill(self, reason: str) -> None:
+        self.killed_for = reason
+        self.child.signal(signal.SIGKILL)
 
     def _on_writable(self, now: float) -> None:
         self.child.write()
@@ -95,7 +101,11 @@ class Run:
         session = self.session
         if self._hung_up:
             session.outgoing.clear()
-        session.receive(data, now)
+        try:
+            session.receive(data, now)
+        except Exception as error:  # a fault of ours, but it need not cost the other tasks
+            log.exception("Cannot handle the output of task %d", session.task.id)
+            self._kill(f"wrote something that Squall could not handle ({error!r})")
         if session.ready and session.pid and not self._identified:
             self._identified = True
             launch = self._launch
@@ -132,7 +142,7 @@ class Run:
     def finish(self, now: float) -> None:
         """The child has exited. What it said before that still counts."""
         child = self.child
-        child.signal(signal.SIGKILL)  # whatever it started
+        child.kill_leftovers()
         for _ in range(_LAST_READS):
             stdout, stderr = child.read(child.stdout), child.read(child.stderr)
             if stdout:

@@ -36,6 +36,13 @@ class Runner:
     def drained(self) -> bool:
         return self.task.draining and (self.run is None or self.run.session.drained)
 
+    def describe(self) -> str:
+        if self.run is None:
+            return "waiting to restart"
+        blocked = ", held back by a full queue" if self.task.blocked else ""
+        owed = self.run.session.owed() or "nothing"
+        return f"pid {self.run.child.pid}, has yet to answer {owed}{blocked}"
+
     def pump(self, now: float) -> float:
         """Do what is due, and return when to call again if nothing else happens."""
         if self.task.dismissed:
@@ -77,7 +84,7 @@ class Runner:
             wait = self._backoff.after_death(lived, _LONGEST_BACKOFF_AFTER_START_SECS)
         else:
             wait = self._backoff.after_death(lived)
-        cause = f"{run.hang}, and was killed" if run.hang else describe_exit(status)
+        cause = f"{run.killed_for}, and was killed" if run.killed_for else describe_exit(status)
         self._died(cause, run.stderr_tail, wait, now)
 
     def _died(self, cause: str, stderr: bytes, wait: float, now: float) -> None:
@@ -92,7 +99,7 @@ class Runner:
         ]
         if stderr.strip():
             lines += ["End of stderr:", stderr.decode(errors="replace").rstrip()]
-        self.journal.report("\n".join(lines))
+        self.journal.crashed("\n".join(lines))
 
     def stop(self, now: float) -> None:
         """End the child for good: close its stdin, then SIGTERM, then SIGKILL."""

@@ -5,9 +5,10 @@ import os
 import sysconfig
 from pathlib import Path
 
+from squall.cluster.conf import layered, with_defaults
 from squall.cluster.files import file_name, private_dir
 from squall.cluster.messages import WorkerSpec
-from squall.cluster.settings import Conf, TopologySettings, parse, parse_json_conf, with_defaults
+from squall.cluster.settings import Conf, TopologySettings, parse
 from squall.multilang.handshake import handshake
 from squall.multilang.task import Task
 from squall.stream.counters import new_counters
@@ -19,18 +20,32 @@ from squall.worker.loop import Loop
 from squall.worker.run import Launch
 from squall.worker.runner import Runner
 
+_CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
 
-def component_conf(spec: WorkerSpec, component: Component) -> Conf:
-    layers = spec.cluster_conf, spec.deployment.json_conf, component.json_conf
-    return with_defaults({k: v for layer in layers for k, v in parse_json_conf(layer).items()})
+
+def _component_conf(spec: WorkerSpec, component: Component) -> Conf:
+    conf = layered(spec.cluster_conf, spec.deployment.program.json_conf, component.json_conf)
+    return with_defaults(conf) | {"storm.zookeeper.auth.payload": None}
+
+
+def largest_tuple(spec: WorkerSpec) -> int:
+    confs = [_component_conf(spec, each) for each in spec.deployment.program.topology.components]
+    return max(parse(TopologySettings, conf).max_tuple_bytes for conf in confs)
+
+
+def write_credentials(credentials: dict[str, str]) -> None:
+    draft = _CREDENTIALS.with_suffix(".new")
+    draft.touch(mode=0o600)
+    draft.write_text(json.dumps(credentials))
+    draft.replace(_CREDENTIALS)
 
 
 def new_runner(
     spec: WorkerSpec, task_id: int, components: dict[int, str], exchange: Exchange, loop: Loop
 ) -> Runner:
-    topology = spec.deployment.topology
+    topology = spec.deployment.program.topology
     component = topology.component(components[task_id])
-    conf = component_conf(spec, component)
+    conf = _component_conf(spec, component)
     settings = parse(TopologySettings, conf)
     log = LogFile(Path(spec.log_dir, f"{file_name(component.id)}-{task_id}.log"))
     journal = TaskJournal(log, component.id, settings)
@@ -56,4 +71,8 @@ def _environment(settings: TopologySettings) -> dict[str, str]:
         name: value if isinstance(value, str) else json.dumps(value)
         for name, value in (settings.environment or {}).items()
     }
-    return {**os.environ, "PATH": path, **added}
+    ours = {"PATH": path, "SQUALL_CREDENTIALS_FILE": str(_CREDENTIALS.absolute())}
+    if settings.library_path:
+        libraries = [settings.library_path, os.environ.get("LD_LIBRARY_PATH")]
+        ours["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
+    return {**os.environ, **ours, **added}

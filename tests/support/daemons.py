@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 from streamparse.util import get_nimbus_client
 
+from squall.thrift.client import open_nimbus
 from waiting import until
 
 
@@ -57,7 +58,9 @@ class Daemon:
 
 
 class Cluster:
-    def __init__(self, folder, ports, slots):
+    """One host's daemons."""
+
+    def __init__(self, folder, ports, slots, conf=()):
         folder.mkdir(exist_ok=True)
         self.folder = folder
         self.port = ports.reserve()
@@ -65,6 +68,7 @@ class Cluster:
             "storm.local.dir": str(folder / "state"),
             "nimbus.thrift.port": self.port,
             "supervisor.slots.ports": [ports.reserve() for _ in range(slots)],
+            **dict(conf),
         }
         self.daemons = []
 
@@ -73,13 +77,17 @@ class Cluster:
 
     def __exit__(self, *_):
         for daemon in reversed(self.daemons):
+            daemon.process.send_signal(signal.SIGCONT)
             daemon.stop()
             print(daemon.output)
-        for process in psutil.process_iter(["cwd"]):  # workers whose supervisor a test has killed
+        self.kill_workers()  # those whose supervisor a test has killed
+        assert not [each.log for each in self.daemons if "Traceback" in each.output]
+
+    def kill_workers(self):
+        for process in psutil.process_iter(["cwd"]):
             if (process.info["cwd"] or "").startswith(f"{self.folder}/"):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
-        assert not [each.log for each in self.daemons if "Traceback" in each.output]
 
     def start(self, command, conf=()):
         log = self.folder / f"{command}-{len(self.daemons)}.log"
@@ -89,6 +97,10 @@ class Cluster:
 
     def client(self):
         return closing(get_nimbus_client(host="127.0.0.1", port=self.port, timeout=30_000))
+
+    def own_client(self):
+        """Squall's, for the calls that are newer than streamparse's IDL."""
+        return open_nimbus([("127.0.0.1", self.port)])
 
     def call(self, method, *arguments):
         with self.client() as nimbus:

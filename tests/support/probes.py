@@ -76,6 +76,35 @@ class ReliableSpout(Spout, pystorm.ReliableSpout):
     pass
 
 
+class Numbers(Spout):
+    """An endless, durable source: what it has noted and not seen acked, it emits again."""
+
+    def setup(self):
+        tasks = self.context["task->component"]
+        peers = sorted(int(task) for task in tasks if tasks[task] == self.component_name)
+        self.lane = peers.index(self.task_id)
+        noted = {"emit": set(), "ack": set()}
+        for path in self.folder.glob("*.notes"):
+            for component, _, event, value in map(json.loads, path.read_text().split("\n")[:-1]):
+                if component == self.component_name and event in noted and value % 100 == self.lane:
+                    noted[event].add(value)
+        self.again = sorted(noted["emit"] - noted["ack"])
+        self.last = max(noted["emit"], default=self.lane)
+
+    def next_tuple(self):
+        time.sleep(0.002)
+        if not self.again and not self.is_open("end"):
+            self.last += 100
+            self.note("emit", self.last)
+            self.again.append(self.last)
+        if self.again:
+            self.send(self.again.pop())
+
+    def fail(self, tup_id):
+        super().fail(tup_id)
+        self.again.append(tup_id)
+
+
 class UntrackedSpout(Spout):
     def send(self, value):
         self.note("emit", value)

@@ -16,7 +16,7 @@ from streamparse.thrift import storm_thrift as thrift
 import probes
 from waiting import until
 
-_PRELUDE = "import json, os, signal, subprocess, sys, time\nfrom probes import *\n"
+_PRELUDE = "import json, os, signal, subprocess, sys, threading, time\nfrom probes import *\n"
 
 
 def grouping(kind):
@@ -77,6 +77,12 @@ def zipped(files):
     return data.getvalue()
 
 
+def jar(parts, files=()):
+    files = dict(files, **{"probes.py": Path(probes.__file__).read_text()})
+    files |= {f"run_{k}.py": v.script() for k, v in parts.items() if inspect.isclass(v.code)}
+    return zipped({f"resources/{name}": content for name, content in files.items()})
+
+
 def upload(nimbus, data):
     location = nimbus.beginFileUpload()
     for start in range(0, len(data), 307_200):
@@ -95,13 +101,11 @@ class Submitter:
         name = name or f"t{uuid.uuid4().hex[:8]}"
         folder = self._folder / f"notes-{len(self._submitted)}"
         folder.mkdir(exist_ok=True)
-        files = dict(files, **{"probes.py": Path(probes.__file__).read_text()})
-        files |= {f"run_{k}.py": v.script() for k, v in parts.items() if inspect.isclass(v.code)}
         status = thrift.TopologyInitialStatus
         with self.cluster.client() as nimbus:
             nimbus.submitTopologyWithOpts(
                 name,
-                upload(nimbus, zipped({f"resources/{k}": v for k, v in files.items()})),
+                upload(nimbus, jar(parts, files)),
                 json.dumps({"test.folder": str(folder), **dict(conf)}),
                 to_thrift(parts),
                 thrift.SubmitOptions(status.ACTIVE if active else status.INACTIVE),
@@ -193,3 +197,30 @@ class Running:
         """Kill with a wait far longer than any test, so that only a real drain ends it."""
         self.kill(3600)
         self.until_removed()
+
+    def keeps_flowing(self, spout="spout"):
+        self.notes(spout, "ack", len(self.notes(spout, "ack")) + 200)
+
+    def lost_nothing(self, spout="spout", sink="sink"):
+        """End a run of `Numbers`: each must have been acked, and only if the sink had it."""
+        self.open("end")
+        until(lambda: set(self.notes(spout, "ack")) == set(self.notes(spout, "emit")), 60)
+        acked = set(self.notes(spout, "ack"))
+        assert acked and acked <= set(self.notes(sink, "got")) <= set(self.notes(spout, "emit"))
+
+    def places(self):
+        """Each task's host and port."""
+        return {
+            task: (each.host, each.port)
+            for each in self.info().executors
+            for task in range(each.executor_info.task_start, each.executor_info.task_end + 1)
+        }
+
+    def settled(self, workers):
+        until(
+            lambda: (
+                (s := self.cluster.summary(self.name)).num_workers == workers
+                and s.status == "ACTIVE"
+            ),
+            60,
+        )

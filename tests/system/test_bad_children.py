@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
 
-from probes import Bolt, Holder, Relay, Spout
+from probes import BatchingBolt, Bolt, Holder, Relay, ReliableSpout, Spout
 from topologies import bolt, spout
 from waiting import is_running, until, until_gone
 
@@ -49,6 +50,7 @@ def test_any_amount_of_stderr_goes_to_the_log(submit):
     assert topology.log("flood").count("x" * 999) == 10_000
 
 
+DEEP = "[" * 900 + "]" * 900
 EMIT = '"command":"emit","need_task_ids":false,"anchors":["ID"]'
 
 
@@ -66,6 +68,12 @@ EMIT = '"command":"emit","need_task_ids":false,"anchors":["ID"]'
         ("{" + EMIT + ',"tuple":["' + "x" * 2000 + '"]}', "topology.max.tuple.bytes is 1,000"),
         ("{" + EMIT + ',"tuple":["HUGE"]}', "is longer than 1,048,576 bytes"),
         ('{"command":"ack","id":["ID"]}', "id must be a string"),
+        ('{"command":"emit","tuple":[1700000000,"HUGE"]}', "is longer than"),
+        ('{"command":"emit","need_task_ids":false,"tuple":[1700000000,oops]}', "is not a JSON"),
+        ("{" + EMIT + ',"tuple":[1]}\n{"command":"ack","id":"ID"}', "lacks its `end` line"),
+        ("{" + EMIT + ',"tuple":[1],"task":"2"}', '"task" must be an integer'),
+        ("{" + EMIT + ',"tuple":[1],"task":2.0}', '"task" must be an integer'),
+        ("{" + EMIT + f',"tuple":{DEEP}}}', "nested too deeply"),
     ],
     ids=lambda text: text[-30:],
 )
@@ -86,6 +94,76 @@ def test_a_bad_message_fails_its_tuple_and_no_other(submit, message, cause):
     assert topology.failed(1) == [5]
     assert topology.error("babble", cause).startswith("Bad message")
     assert len(topology.notes("babble", "start")) == 1
+
+
+def test_an_emit_too_long_to_read_fails_the_whole_batch_that_it_is_anchored_to(submit):
+    class Bulky(BatchingBolt):
+        def process_batches(self):
+            if len(self._batches[None]) == 200:
+                super().process_batches()
+
+        def process_batch(self, key, tups):
+            self.emit(["x" * 3_000_000])
+
+    conf = {"topology.max.tuple.bytes": 1000, "topology.tick.tuple.freq.secs": 0.1}
+    topology = submit(conf | {"test.count": 200}, spout=spout(), bulky=bolt(Bulky))
+    assert sorted(topology.failed(200)) == list(range(200))
+
+
+def test_deep_nesting_anywhere_harms_no_other_tuple(submit):
+    class Deep(Spout):
+        def send(self, value):
+            deep = self.storm_conf["test.deep"]
+            for fields in (
+                '"metrics","params"',
+                '"dance","x"',
+                '"emit","task":1,"id"',
+                '"log","msg"',
+            ):
+                self.write(f'{{"command":{fields}:{deep}}}\nend\n'.encode())
+            super().send(value)
+
+    topology = submit({"test.deep": DEEP}, spout=spout(Deep))
+    assert topology.acked(1) == [0]
+    until(lambda: "Metrics: (nested too deeply to show)" in topology.log())
+    assert len(topology.notes("spout", "start")) == 1
+
+
+def test_an_error_without_pystorms_extra_sync_does_not_stop_a_drain(submit):
+    class Complaining(Bolt):
+        def process(self, tup):
+            self.send_message({"command": "error", "msg": "by hand"})
+
+    topology = submit({"test.count": 3}, spout=spout(), complain=bolt(Complaining))
+    topology.acked(3)
+    topology.drain()
+    assert len(topology.notes("complain", "start")) == 1
+
+
+def test_a_poison_tuple_in_an_asynchronous_bolt_takes_no_innocent_one(submit):
+    class Later(Holder):
+        def process(self, tup):
+            threading.Timer(0.02, self.finish, [tup]).start()
+
+        def finish(self, tup):
+            if tup.values.value == 5:
+                os._exit(1)
+            super().process(tup)
+            self.ack(tup)
+
+    topology = submit({"test.count": 30}, spout=spout(ReliableSpout), later=bolt(Later))
+    topology.acked(30)
+    assert set(topology.notes("later", "got")) == set(range(30)) - {5}
+
+
+def test_what_a_crashed_child_started_ends_with_it(submit):
+    class Untidy(Bolt):
+        def process(self, tup):
+            self.note("helper", subprocess.Popen(["sleep", "3600"], process_group=0).pid)
+            os._exit(1)
+
+    topology = submit(spout=spout(), untidy=bolt(Untidy))
+    until_gone(*topology.notes("untidy", "helper", 1))
 
 
 def test_a_spout_that_waits_for_ids_is_answered_and_failed_after_a_bad_emit(submit):

@@ -1,11 +1,13 @@
 """The `squall` command, as a user types it."""
 
+import io
 import json
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 import squall as package
 from daemons import Daemon, squall
 from tools import require
+from topologies import bolt, spout
 from waiting import until, until_gone
 
 ROOT = Path(__file__).parents[2]
@@ -128,6 +131,50 @@ def test_mistakes_get_one_line(arguments, message):
     result = squall(*arguments)
     assert result.returncode == 1
     assert message in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_a_wrong_type_names_file_key_and_value_and_a_slip_gets_a_hint(tmp_path):
+    (tmp_path / "own.yaml").write_text(
+        "topology.max.spout.pendng: 5\nsupervisor.slots.ports: [a]\n"
+    )
+    errors = squall("localconfvalue", "x", "--config", "own.yaml", cwd=tmp_path).stderr
+    assert 'own.yaml: supervisor.slots.ports cannot be ["a"]' in errors
+    assert "Did you mean topology.max.spout.pending?" in errors
+
+
+def test_conf_values(cluster):
+    assert squall("localconfvalue", "topology.workers").stdout == "topology.workers: 1\n"
+    remote = cluster.squall("remoteconfvalue", "storm.local.dir", "-c", "nimbus.host=localhost")
+    assert remote.stdout == f"storm.local.dir: {cluster.conf['storm.local.dir']}\n"
+
+
+def test_kill_goes_on_past_an_unknown_name(cluster, submit):
+    topology = submit(spout=spout())
+    assert json.loads(cluster.squall("list", "--json").stdout)[0]["id"] == topology.id
+    assert cluster.squall("kill", "-i", "absent").returncode == 0
+    assert cluster.squall("kill", "absent", topology.name).returncode == 1
+    topology.until_removed()
+
+
+def test_monitor_and_get_errors(cluster, submit, tmp_path):
+    topology = submit({"test.count": 10**9}, spout=spout(), lone=bolt(("false", ""), {}))
+    options = "-i", 1, "-m", "spout", "--json", "-c", f"nimbus.thrift.port={cluster.port}"
+    monitor = Daemon(["monitor", topology.name, *options], tmp_path / "monitor")
+    try:
+        until(lambda: any(json.loads(line)["emitted"] for line in monitor.output.split("\n")[:-1]))
+    finally:
+        monitor.stop()
+    topology.error("lone", "exited")
+    errors = json.loads(cluster.squall("get-errors", topology.name).stdout)["Comp-Errors"]
+    assert list(errors) == ["lone"] and "exited with status 1" in errors["lone"]
+
+
+def test_shell_uploads_a_folder_and_runs_a_program(cluster):
+    result = cluster.squall("shell", WORDCOUNT.with_name("resources"), "echo", "--mine")
+    flag, host, port, location = result.stdout.split()
+    assert (flag, host, port) == ("--mine", "127.0.0.1", str(cluster.port))
+    data = cluster.call("downloadChunk", cluster.call("beginFileDownload", location))
+    assert "resources/split.py" in zipfile.ZipFile(io.BytesIO(data)).namelist()
 
 
 def test_no_nimbus(ports):

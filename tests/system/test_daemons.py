@@ -1,6 +1,7 @@
 """Starting, stopping and killing the daemons."""
 
 import signal
+import socket
 import sqlite3
 import subprocess
 import time
@@ -128,3 +129,85 @@ def test_dev_does_not_join_the_cluster_of_a_file_it_only_found(own_cluster, tmp_
     own_cluster.daemons[0].until_it_says("Ready")
     assert '"my.own.key": 5' in own_cluster.call("getNimbusConf")
     assert not (tmp_path / "production").exists()
+
+
+@pytest.mark.parametrize(
+    "conf",
+    [
+        {"storm.zookeeper.servers": ["zk1.invalid"]},
+        {"nimbus.seeds": ["nimbus1.invalid"]},
+        {"storm.local.hostname": "worker1.invalid"},
+    ],
+)
+@pytest.mark.parametrize("daemon", ["nimbus", "supervisor"])
+def test_a_conf_for_many_hosts_needs_trusted_networks(own_cluster, daemon, conf):
+    result = squall(daemon, *as_options(own_cluster.conf | conf))
+    assert result.returncode == 1
+    assert "1.invalid" in result.stderr and "\n    squall.trusted.networks: [" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "hung"])
+def test_workers_without_their_supervisor_are_not_lost_and_can_be_steered(
+    own_cluster, submit, number
+):
+    own_cluster.conf |= {"nimbus.supervisor.timeout.secs": 6, "supervisor.worker.timeout.secs": 4}
+    own_cluster.start("nimbus")
+    supervisor = own_cluster.start("supervisor")
+    topology = submit(ENDLESS, spout=spout(), sink=bolt())
+    topology.acked(1)
+    supervisor.process.send_signal(number)
+    until(lambda: not own_cluster.call("getClusterInfo").supervisors)
+
+    acked = len(topology.acked())
+    until(lambda: topology.total("spout", "acked") > acked)
+    own_cluster.call("deactivate", topology.name)
+    topology.notes("spout", "deactivate", 1)
+    supervisor.process.send_signal(signal.SIGCONT)
+    own_cluster.call("activate", topology.name)
+    topology.notes("spout", "activate", 2)
+    if number == signal.SIGSTOP:
+        until(lambda: own_cluster.call("getClusterInfo").supervisors)
+    topology.drain()
+    [pid] = topology.notes("sink", "start")
+    until_gone(pid)
+
+
+def test_a_worker_whose_port_is_taken_says_so_and_moves(own_cluster, submit, ports):
+    slots = own_cluster.conf["supervisor.slots.ports"] = sorted(ports.reserve() for _ in range(3))
+    own_cluster.start("dev", {"nimbus.task.launch.secs": 1})
+    with socket.create_server(("127.0.0.1", slots[0])):
+        topology = submit(ENDLESS, spout=spout(), sink=bolt())
+        assert topology.error("sink", f"Cannot listen on 127.0.0.1:{slots[0]}")
+        topology.acked(1)
+    assert {port for _, port in topology.places().values()} == set(slots[1:])
+
+
+def test_a_disabled_supervisor_offers_no_slots(own_cluster):
+    own_cluster.start("dev", {"supervisor.enable": False})
+    assert [each.num_workers for each in own_cluster.call("getClusterInfo").supervisors] == [0]
+
+
+def test_kill_workers_stops_them_and_the_supervisor_starts_new_ones(own_cluster, submit):
+    own_cluster.start("dev")
+    topology = submit(ENDLESS, spout=spout(), sink=bolt())
+    topology.acked(1)
+    assert squall("kill_workers", *as_options(own_cluster.conf)).stdout == "Stopped 2 worker(s).\n"
+    until_gone(topology.notes("sink", "start", 2)[0])
+
+
+def test_old_uploads_code_and_logs_are_cleaned_up(own_cluster, submit):
+    conf = {"nimbus.inbox.jar.expiration.secs": 2, "nimbus.file.copy.expiration.secs": 2}
+    own_cluster.start("dev", conf | {"logviewer.cleanup.age.mins": 0.02})
+    own_cluster.call("beginFileUpload")
+    gone, stays = submit(spout=spout(), sink=bolt()), submit(spout=spout())
+    gone.acked(1)
+    gone.drain()
+
+    def counts():
+        folders = "nimbus/inbox", "nimbus/vault", "supervisor/stormdist", "logs/workers-artifacts"
+        return [
+            len(list(Path(own_cluster.conf["storm.local.dir"], each).iterdir())) for each in folders
+        ]
+
+    until(lambda: counts() == [0, 1, 1, 1])
+    assert "Started" in stays.log()

@@ -10,7 +10,6 @@ from streamparse.thrift import storm_thrift as thrift
 from thriftpy2.thrift import TApplicationException
 
 from probes import Bolt, Holder
-from squall.thrift.client import open_nimbus
 from squall.thrift.idl import missing_field, storm
 from topologies import Part, bolt, spout, to_thrift, upload, zipped
 from waiting import until
@@ -189,7 +188,7 @@ def test_replies_hold_every_field_that_any_client_requires(cluster, submit):
     topology = submit(spout=spout(), sink=bolt(inputs={"spout": []}, par=2))
     until(lambda: topology.total("spout", "acked"))
     options = storm.GetInfoOptions()
-    with open_nimbus(["127.0.0.1"], cluster.port) as nimbus:
+    with cluster.own_client() as nimbus:
         leader, summary = nimbus.getLeader(), nimbus.getClusterInfo()
         replies = [
             nimbus.getTopologySummaries(),

@@ -17,7 +17,7 @@ config: {when: 2027-01-01, 8080: port}
 spouts:
   - id: source
     className: org.apache.storm.flux.wrappers.spouts.FluxShellSpout
-    constructorArgs: [[python3, -u, source.py, 5], [word]]
+    constructorArgs: [[python3, -u, source.py, 3.10, 0755, no], [word]]
     configMethods:
       - {name: setNamedStream, args: [side, [a, b]]}
 bolts:
@@ -27,7 +27,7 @@ bolts:
     parallelism: 2
     numTasks: 4
     configMethods:
-      - {name: addComponentConfig, args: [mine, null]}
+      - {name: addComponentConfig, args: [mine, [null, 1.5]]}
   - id: unused
     className: org.apache.storm.flux.wrappers.bolts.FluxShellBolt
     constructorArgs: [[x]]
@@ -46,12 +46,12 @@ def test_a_file_is_read_whole(tmp_path, encoding):
     name, conf, topology, left_out = read(tmp_path, FLUX.replace("\n", "\r\n"), encoding)
     source, sink = topology.components
     assert (name, conf, left_out) == ("sample", {"when": "2027-01-01", "8080": "port"}, ["unused"])
-    assert source.argv == ("python3", "-u", "source.py", "5")
+    assert source.argv == ("python3", "-u", "source.py", "3.10", "0755", "no")
     assert source.streams == {"default": Stream(("word",)), "side": Stream(("a", "b"))}
     assert sink.inputs == (Input("source", "side", Grouping.FIELDS, ("b",)),)
     assert (sink.parallelism, json.loads(sink.json_conf)) == (
         2,
-        {"mine": None, "topology.tasks": 4},
+        {"mine": [None, 1.5], "topology.tasks": 4},
     )
 
 
@@ -67,6 +67,8 @@ def test_a_file_is_read_whole(tmp_path, encoding):
         ("spouts.FluxShellSpout", "Mine", "spout [source] is the Java class"),
         ("[[./sink]]", "[./sink]", "bolt [sink], constructorArgs: Expected `array`"),
         ("setNamedStream", "setColour", "spout [source], setColour: expected"),
+        ("8080: port", "a: &x [*x]", "not valid YAML"),
+        ("8080: port", "a: !!int x", "not valid YAML"),
         ("spouts:", "\tspouts:", "line 4: not valid YAML"),
         ("name: sample", "name: !!python/name:os.system ''", "not valid YAML"),
     ],
@@ -99,3 +101,9 @@ def test_a_projects_folder_is_taken_without_its_private_parts(tmp_path):
 def test_a_folder_that_is_too_large_is_refused(tmp_path):
     with pytest.raises(SquallError, match=r"nimbus\.max\.code\.bytes"):
         packaged(tmp_path, ["large.bin"], limit=5)
+
+
+def test_a_name_that_a_zip_cannot_hold_is_refused(tmp_path):
+    (tmp_path / "caf\udce9").touch()
+    with pytest.raises(SquallError, match="not UTF-8"):
+        packaged(tmp_path, [])

@@ -1,17 +1,13 @@
-"""Placement, and what Nimbus and the supervisor decide to do."""
+"""Where executors are placed."""
 
 from collections import Counter
 
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
-from records import deployment, slots
-from squall.cluster.state import Assignment, Status
-from squall.nimbus.lifecycle import Remove, kill, reconcile
+from records import slots
 from squall.nimbus.scheduler import FreeSlots, place
 from squall.stream.layout import lay_out
-from squall.supervisor.plan import Launch, Stop, Update, plan
 
 counts = st.dictionaries(st.sampled_from("abcd"), st.integers(1, 9), min_size=1)
 
@@ -42,28 +38,24 @@ def test_only_a_lost_workers_executors_move(sizes, workers, spare):
     assert set(lost.executors) <= set(homes(after)) or not (kept or spare)
 
 
-def decide(each, now=0, drained=False):
-    return reconcile([each], slots(1, 2), lambda slot: False, lambda _: drained, now)
+@given(counts, st.integers(1, 6), st.integers(1, 6))
+def test_a_rebalance_moves_no_more_than_evenness_needs(sizes, before, after):
+    executors, available = lay_out(sizes, sizes), slots(2, 3)
+    old = place(executors, before, [], FreeSlots(available))
+    new = place(executors, after, old, FreeSlots(set(available) - set(homes(old).values())))
+    loads = [sorted((len(each.executors) for each in side), reverse=True) for side in (old, new)]
+    assert loads[1][0] - loads[1][-1] <= 1
+    assert len(homes(old).items() & homes(new).items()) == sum(map(min, *loads))
 
 
-def test_a_killed_topology_goes_when_drained_or_at_its_deadline():
-    [(running,)] = decide(deployment())
-    killed = kill(running, 10, now=100)
-    assert decide(running, drained=True) == decide(killed, now=109) == []
-    assert decide(killed, now=110) == decide(killed, now=101, drained=True) == [Remove(killed)]
-    assert kill(running, None, now=100).kill_at == 130
+def test_an_executor_that_is_cut_in_two_stays_where_it_was():
+    old = place(lay_out({"a": 4}, {"a": 2}), 2, [], FreeSlots(slots(1, 2)))
+    new = place(lay_out({"a": 4}, {"a": 4}), 2, old, FreeSlots([]))
+    assert [[e.first for e in each.executors] for each in new] == [[1, 2], [3, 4]]
 
 
-def test_a_worker_is_restarted_only_for_another_program():
-    old = deployment()
-    told = replace(old, status=Status.INACTIVE, assignment=Assignment(5))
-    other = replace(old, id="other")
-    actions = plan(
-        {1: old, 2: told, 3: other, 4: other, 6: old}, {1: old, 2: old, 3: old, 4: None, 5: old}
-    )
-    assert [(type(each), each.port) for each in actions] == [
-        (Launch, 6),
-        (Update, 2),
-        (Stop, 3),
-        (Stop, 5),
-    ]
+def test_topologies_fill_hosts_evenly():
+    free = FreeSlots(slots(5, 4))
+    taken = [slot for _ in range(5) for slot in free.take(2, beside=[])]
+    assert set(Counter(slot.supervisor for slot in taken).values()) == {2}
+    assert len(free) == 10 == len(free.take(99, beside=taken))

@@ -1,24 +1,24 @@
-"""Uploads, and the archives of running topologies, on Nimbus's disk."""
+"""Uploads of code and blobs, until they are used or expire."""
 
-import hashlib
-import os
+import asyncio
 import shutil
+import time
 import uuid
-from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from squall.cluster.files import private_dir, sync_to_disk
+from squall.cluster.files import private_dir
 from squall.cluster.settings import ClusterSettings
+from squall.cluster.state import Blob
 from squall.stream.errors import InvalidTopologyError, SquallError
 
-_CHUNK_BYTES = 1 << 20
+_TIDY_SECS = 1.0
 
 
 @dataclass
 class _Upload:
     expires_at: float
+    blob: Blob | None  # the one that it will create or update
     size: int = 0
     finished: bool = False
 
@@ -32,17 +32,17 @@ class Inbox:
         self._settings = settings
         self._uploads: dict[str, _Upload] = {}
 
-    def begin(self, now: float) -> str:
+    def begin(self, now: float, blob: Blob | None = None) -> str:
         path = self._folder / f"stormjar-{uuid.uuid4()}.jar"
         path.touch(mode=0o600)
-        self._uploads[str(path)] = _Upload(now + self._settings.upload_timeout)
+        self._uploads[str(path)] = _Upload(now + self._settings.upload_timeout, blob)
         return str(path)
 
     def append(self, location: str, chunk: bytes, now: float) -> None:
         upload = self._unfinished(location)
         upload.size += len(chunk)
         if upload.size > self._settings.max_code_bytes:
-            self._discard(location)
+            self.discard(location)
             raise SquallError(
                 f"The upload exceeds nimbus.max.code.bytes, {self._settings.max_code_bytes:,}"
             )
@@ -61,9 +61,17 @@ class Inbox:
             raise InvalidTopologyError(f"{location} is not a finished upload, or it has expired")
         return Path(location)
 
-    def expire(self, now: float) -> None:
-        for location in [key for key, each in self._uploads.items() if each.expires_at < now]:
-            self._discard(location)
+    def blob(self, location: str) -> Blob:
+        if blob := self._unfinished(location).blob:
+            return blob
+        raise SquallError(f"{location} is not the upload of a blob")
+
+    async def keep_tidy(self) -> None:
+        while True:
+            await asyncio.sleep(_TIDY_SECS)
+            now = time.monotonic()
+            for location in [key for key, each in self._uploads.items() if each.expires_at < now]:
+                self.discard(location)
 
     def _unfinished(self, location: str) -> _Upload:
         upload = self._uploads.get(location)
@@ -71,33 +79,6 @@ class Inbox:
             raise SquallError(f"{location} is not an upload in progress, or it has expired")
         return upload
 
-    def _discard(self, location: str) -> None:
-        del self._uploads[location]
-        Path(location).unlink(missing_ok=True)
-
-
-class CodeStore:
-    """Archives, named by their SHA-256."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = private_dir(folder)
-
-    def add(self, upload: Path) -> str:
-        """Durable when it returns."""
-        with upload.open("rb") as file:
-            code = hashlib.file_digest(file, "sha256").hexdigest()
-        sync_to_disk(upload)
-        with suppress(FileExistsError):
-            os.link(upload, self._folder / code)
-        sync_to_disk(self._folder)
-        return code
-
-    def read(self, code: str, offset: int) -> bytes:
-        with (self._folder / bytes.fromhex(code).hex()).open("rb") as file:
-            file.seek(offset)
-            return file.read(_CHUNK_BYTES)
-
-    def keep_only(self, codes: Collection[str]) -> None:
-        for path in self._folder.iterdir():
-            if path.name not in codes:
-                path.unlink()
+    def discard(self, location: str) -> None:
+        if self._uploads.pop(location, None):
+            Path(location).unlink(missing_ok=True)

@@ -1,0 +1,60 @@
+"""Commands that start or stop processes on this host."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from squall.cli import commands
+from squall.cli.commands import File, options
+from squall.cli.terminal import say
+from squall.cluster.settings import ClusterSettings, parse
+
+command = partial(commands.command, rich_help_panel="Run a cluster")
+
+
+@command()
+def run(
+    context: typer.Context,
+    file: File,
+    seconds: Annotated[
+        float | None, typer.Option("--for", min=0, metavar="SECONDS", help="Stop after this long.")
+    ] = None,
+) -> None:
+    """Run a topology on a private cluster, showing its counts, logs and errors."""
+    from squall.cli.run import run
+
+    run(file, options(context).for_private_cluster(), options(context).overrides, seconds)
+
+
+@command()
+def dev(context: typer.Context) -> None:
+    """Start a one-host cluster for development: Nimbus and a supervisor."""
+    from squall.cli import daemons
+
+    daemons.dev(options(context).for_private_cluster())
+
+
+@command()
+def nimbus(context: typer.Context) -> None:
+    """Start Nimbus, which accepts and schedules topologies."""
+    from squall.cli import daemons
+
+    daemons.nimbus(options(context).for_daemon())
+
+
+@command()
+def supervisor(context: typer.Context) -> None:
+    """Start a supervisor, which runs this host's workers."""
+    from squall.cli import daemons
+
+    daemons.supervisor(options(context).for_daemon())
+
+
+@command("kill_workers")
+def kill_workers(context: typer.Context) -> None:
+    """Stop this host's workers. A running supervisor starts them again."""
+    from squall.supervisor.process import stop_workers
+
+    count = stop_workers(parse(ClusterSettings, options(context).for_daemon()))
+    say(f"Stopped {count} worker(s).")

@@ -1,0 +1,94 @@
+"""Where this host listens, and who may connect: the one gate for every listener.
+
+Whoever can connect can run code, so a daemon leaves loopback only with a list of trusted networks.
+"""
+
+import logging
+import socket
+from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+
+from squall.cluster.settings import LOOPBACK, ClusterSettings, SettingError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Access:
+    host: str  # the address that others are told
+    networks: tuple[IPv4Network, ...]
+
+    @property
+    def bind(self) -> str:
+        """Off loopback it is every interface: `host` may be a name or a router's address."""
+        if not is_loopback(self.host):
+            return "0.0.0.0"
+        return self.host if self.host[0].isdigit() else LOOPBACK
+
+    def admits(self, peer: str) -> bool:
+        try:
+            address = IPv4Address(peer)
+        except ValueError:
+            return False
+        if address.is_loopback or any(address in network for network in self.networks):
+            return True
+        _tell_of_refusal(peer)
+        return False
+
+
+@lru_cache(maxsize=1024)  # once for each address, so that strangers cannot fill the log
+def _tell_of_refusal(peer: str) -> None:
+    log.warning("Turned away %s, which is not in squall.trusted.networks", peer)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return IPv4Address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def access_for(settings: ClusterSettings) -> Access:
+    try:
+        networks = tuple(IPv4Network(each.strip(), False) for each in settings.trusted_networks)
+    except ValueError as error:
+        raise SettingError(f"squall.trusted.networks: {error}") from None
+    if settings.hostname and (networks or is_loopback(settings.hostname)):
+        return Access(settings.hostname, networks)
+    others = [host for host, _ in [*settings.zookeepers, *settings.seeds]]
+    remote = [host for host in [settings.hostname, *others] if host and not is_loopback(host)]
+    if remote and not networks:
+        raise SettingError(_refusal(remote[0]))
+    if not networks or (not remote and all(each.is_loopback for each in networks)):
+        return Access(LOOPBACK, networks)
+    for own in _own_interfaces():
+        if any(own.ip in network for network in networks):
+            return Access(str(own.ip), networks)
+    raise SettingError(
+        "This host has no address in squall.trusted.networks. "
+        "Add its network, or set storm.local.hostname to the address that others reach it by."
+    )
+
+
+def _own_interfaces() -> list[IPv4Interface]:
+    import psutil  # workers are always told their address, and are spared this
+
+    found = [
+        IPv4Interface(f"{each.address}/{each.netmask}")
+        for addresses in psutil.net_if_addrs().values()
+        for each in addresses
+        if each.family == socket.AF_INET
+    ]
+    return [each for each in found if not each.is_loopback]
+
+
+def _refusal(remote: str) -> str:
+    own = ", ".join(f'"{each.network}"' for each in _own_interfaces()[:1]) or '"10.0.0.0/24"'
+    return (
+        f"The conf names {remote}, so this cluster spans hosts, and whoever can connect to it can "
+        "run code. Name the networks of its hosts and clients in storm.yaml, for example:\n\n"
+        f"    squall.trusted.networks: [{own}]\n\n"
+        "Or keep this host to itself:\n\n"
+        f'    storm.local.hostname: "{LOOPBACK}"'
+    )

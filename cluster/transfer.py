@@ -1,0 +1,25 @@
+"""Files from a Nimbus, by digest. Each has a connection of its own, so reports never wait."""
+
+import asyncio
+import hashlib
+from contextlib import closing
+from pathlib import Path
+
+from squall.cluster.channel import Channel
+from squall.cluster.messages import FileChunk, FileRequest
+from squall.cluster.state import NimbusAddress
+from squall.stream.errors import SquallError
+
+_STALL_SECS = 30.0
+
+
+async def download(source: NimbusAddress, digest: str, path: Path) -> None:
+    channel: Channel[FileChunk] = await Channel.to_nimbus(source, FileChunk)
+    checksum = hashlib.sha256()
+    with closing(channel), path.open("wb") as file:
+        channel.send(FileRequest(digest))
+        while (chunk := await asyncio.wait_for(channel.receive(), _STALL_SECS)).data:
+            checksum.update(chunk.data)
+            file.write(chunk.data)
+    if chunk.error or checksum.hexdigest() != digest:
+        raise SquallError(f"Nimbus {source} {chunk.error or 'has a damaged copy of the file'}")

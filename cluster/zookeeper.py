@@ -1,0 +1,169 @@
+"""The store for many hosts. Under the root:
+
+squall              the format version
+squall/KIND/KEY     a record
+squall/nimbuses/*   ephemeral: each Nimbus's address
+squall/leader       ephemeral: the leader's
+squall/term         each new leader changes its version, and every write checks that
+"""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from kazoo import exceptions as errors
+from kazoo.client import KazooClient
+from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.retry import KazooRetry
+from kazoo.security import CREATOR_ALL_ACL
+
+from squall.cluster.files import file_name
+from squall.cluster.settings import ClusterSettings
+from squall.cluster.state import NimbusAddress
+from squall.cluster.store import FORMAT_VERSION, KINDS, Store, StoreUnavailableError
+from squall.stream.errors import SquallError
+
+_STORMS_NODES = {"assignments", "storms", "supervisors", "workerbeats", "nimbuses", "leader-lock"}
+_LONGEST_RETRY_SECS = 1  # kazoo's own delay grows to an hour
+
+
+class ZooKeeperStore(Store):
+    poll_secs = 2.0
+
+    def __init__(self, settings: ClusterSettings) -> None:
+        super().__init__()
+        hosts = ",".join(f"{host}:{port}" for host, port in settings.zookeepers)
+        self._root = "/" + settings.zookeeper_root.strip("/")
+        self._home = f"{self._root.rstrip('/')}/squall"
+        self.location = f"ZooKeeper {hosts}{self._root}"
+        self._timeout = settings.request_millis / 1000
+        self._prepared = False
+        self._term: int | None = None
+        payload = settings.zookeeper_payload
+        logging.getLogger("kazoo").setLevel(logging.CRITICAL)  # it logs every attempt to connect
+        self._client: Any = KazooClient(
+            hosts,
+            timeout=settings.session_millis / 1000,
+            auth_data=[(settings.zookeeper_scheme, payload)] if payload else None,
+            default_acl=CREATOR_ALL_ACL if payload else None,
+            connection_retry=KazooRetry(max_tries=-1, max_delay=_LONGEST_RETRY_SECS),
+        )
+        self._client.add_listener(self._notify)
+        self._client.start_async()
+
+    def _notify(self, _: object) -> None:
+        self.on_change()
+
+    def _wait(self, request: Any) -> Any:
+        try:
+            return request.get(timeout=self._timeout)
+        except (errors.NoNodeError, errors.NodeExistsError):
+            raise
+        except (errors.NoAuthError, errors.AuthFailedError):
+            raise SquallError(
+                f"{self.location} refuses access. Check storm.zookeeper.auth.payload."
+            ) from None
+        except (errors.KazooException, KazooTimeoutError) as error:
+            raise StoreUnavailableError(
+                f"{self.location} is unavailable: {type(error).__name__}"
+            ) from None
+
+    @property
+    def _zookeeper(self) -> Any:
+        """While it is disconnected, kazoo would queue a request and send it at some later time."""
+        if not self._client.connected:
+            raise StoreUnavailableError(f"{self.location} does not answer")
+        if not self._prepared:
+            self._prepare()
+        return self._client
+
+    def _prepare(self) -> None:
+        client = self._client
+        with suppress(errors.NoNodeError):
+            if found := _STORMS_NODES.intersection(
+                self._wait(client.get_children_async(self._root))
+            ):
+                raise SquallError(
+                    f"{self.location} belongs to an Apache Storm cluster: it has "
+                    f"{', '.join(sorted(found))}. Set storm.zookeeper.root to another, "
+                    "such as /squall."
+                )
+        with suppress(errors.NodeExistsError):
+            self._wait(client.create_async(self._home, b"%d" % FORMAT_VERSION, makepath=True))
+        self._check_format(int(self._wait(client.get_async(self._home))[0]))
+        for name in "term", "nimbuses", *KINDS.values():
+            with suppress(errors.NodeExistsError):
+                self._wait(client.create_async(f"{self._home}/{name}"))
+        self._prepared = True
+
+    def _get(self, name: str, watch: Any = None) -> tuple[bytes, Any] | None:
+        with suppress(errors.NoNodeError):
+            data, stat = self._wait(self._zookeeper.get_async(f"{self._home}/{name}", watch))
+            return data, stat
+        return None
+
+    def _commit(self, transaction: Any) -> bool:
+        return not any(
+            isinstance(each, Exception) for each in self._wait(transaction.commit_async())
+        )
+
+    def _read(self, kind: str, watch: Any = None) -> list[bytes]:
+        try:
+            names = self._wait(self._zookeeper.get_children_async(f"{self._home}/{kind}", watch))
+        except errors.NoNodeError:
+            self._prepared = False
+            raise StoreUnavailableError(f"{self.location} has been emptied") from None
+        nodes = [self._get(f"{kind}/{name}") for name in names]
+        return [node[0] for node in nodes if node]
+
+    def _write(self, kind: str, key: str, data: bytes | None) -> None:
+        path = f"{self._home}/{kind}/{file_name(key)}"
+        exists = self._wait(self._zookeeper.exists_async(path))
+        transaction = self._zookeeper.transaction()
+        transaction.check(f"{self._home}/term", self._term or 0)
+        if data is not None:
+            (transaction.set_data if exists else transaction.create)(path, data)
+        elif exists:
+            transaction.delete(path)
+        if self._term is None or not self._commit(transaction):
+            raise StoreUnavailableError("This Nimbus is not the leader")
+
+    def register(self, address: NimbusAddress) -> None:
+        name = f"nimbuses/{file_name(str(address))}"
+        node = self._get(name)
+        if node is None or node[1].ephemeralOwner != (self._client.client_id or [None])[0]:
+            self._commit(self._take_over(name, address, exists=node is not None))
+
+    def _take_over(self, name: str, address: NimbusAddress, exists: bool) -> Any:
+        """A node with our address is from our own earlier life, and need not be waited out."""
+        transaction = self._zookeeper.transaction()
+        if exists:
+            transaction.delete(f"{self._home}/{name}")
+        transaction.create(f"{self._home}/{name}", msgspec.json.encode(address), ephemeral=True)
+        return transaction
+
+    def nimbuses(self) -> list[NimbusAddress]:
+        found = self._read("nimbuses", self._notify)
+        return [msgspec.json.decode(each, type=NimbusAddress) for each in found]
+
+    def campaign(self, address: NimbusAddress) -> bool:
+        term, leader = self._get("term"), self.leader()
+        if term is None or (leader and str(leader) != str(address)):
+            return False
+        transaction = self._take_over("leader", address, exists=leader is not None)
+        transaction.set_data(f"{self._home}/term", b"", term[1].version)
+        won = self._commit(transaction)
+        self._term = term[1].version + 1 if won else None
+        return won
+
+    def leader(self) -> NimbusAddress | None:
+        # Unlike a read, this sets a watch on a node that is absent.
+        self._wait(self._zookeeper.exists_async(f"{self._home}/leader", self._notify))
+        node = self._get("leader")
+        return msgspec.json.decode(node[0], type=NimbusAddress) if node else None
+
+    def close(self) -> None:
+        self._term = None
+        self._client.stop()
+        self._client.close()

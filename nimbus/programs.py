@@ -1,0 +1,72 @@
+"""Programs that differ from a running one: for a rebalance, or an update of its conf."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from squall.cluster.conf import parse_json_conf
+from squall.cluster.settings import Conf
+from squall.cluster.state import Program
+from squall.nimbus import submission
+from squall.stream.errors import InvalidTopologyError
+from squall.stream.layout import components_by_task, lay_out
+from squall.stream.topology import Component, Topology
+
+# Storm's command sends all its -c options, among them those that only told it where Nimbus is.
+_CLIENT_KEYS = ("nimbus.", "storm.")
+
+
+def rebalanced(
+    program: Program,
+    workers: int | None,
+    executors: Mapping[str, int],
+    tasks: Mapping[str, int],
+    overrides: Conf,
+) -> Program:
+    """Only new `tasks` or `overrides` change its identity, and so restart anything."""
+    _check_counts(program.topology, executors, "executors")
+    _check_counts(program.topology, tasks, "tasks")
+    if workers is not None and workers <= 0:
+        raise InvalidTopologyError("Number of workers must be greater than 0")
+    before = Counter(components_by_task(program.executors).values())
+    tasks = {name: count for name, count in tasks.items() if count != before[name]}
+    topology = Topology(
+        tuple(_with_tasks(each, tasks.get(each.id)) for each in program.topology.components)
+    )
+    overrides = {key: each for key, each in overrides.items() if not key.startswith(_CLIENT_KEYS)}
+    conf = submission.topology_conf({}, json.dumps(parse_json_conf(program.json_conf) | overrides))
+    fresh = submission.program_of(topology, conf, program.code)
+    if "topology.workers" not in overrides:
+        fresh = replace(fresh, workers_wanted=program.workers_wanted)
+    counts = Counter(components_by_task(fresh.executors).values())
+    running = Counter(each.component for each in program.executors)
+    # Where each task had an executor to itself, new tasks do too.
+    wanted = {
+        name: counts[name] if running[name] == before[name] else running[name] for name in counts
+    }
+    return replace(
+        fresh,
+        executors=lay_out(counts, wanted | dict(executors)),
+        workers_wanted=workers or fresh.workers_wanted,
+        restarts=program.restarts,
+    )
+
+
+def _check_counts(topology: Topology, counts: Mapping[str, int], what: str) -> None:
+    known = sorted(each.id for each in topology.components)
+    for name, count in counts.items():
+        if name not in known:
+            raise InvalidTopologyError(
+                f"Invalid component {name}, valid values are {', '.join(known)}"
+            )
+        if count <= 0:
+            raise InvalidTopologyError(f"Number of {what} of {name} must be greater than 0")
+
+
+def _with_tasks(component: Component, count: int | None) -> Component:
+    if count is None:
+        return component
+    conf = parse_json_conf(component.json_conf) | {"topology.tasks": count}
+    return replace(component, json_conf=json.dumps(conf), parallelism=component.parallelism or 1)

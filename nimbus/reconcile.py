@@ -1,0 +1,125 @@
+"""What must be done to bring the cluster to its desired state."""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from squall.cluster.settings import ClusterSettings
+from squall.cluster.state import Assignment, Blob, Deployment, Placement, Slot, Status, Trial
+from squall.nimbus import lifecycle
+from squall.nimbus.scheduler import FreeSlots, place
+from squall.nimbus.stats import TopologyStats
+
+_TRIAL_MARGIN_SECS = 60.0  # beyond a child's time to start: for stopping workers and fetching code
+
+
+@dataclass(frozen=True)
+class Observed:
+    offered: Set[Slot]  # by connected supervisors
+    is_lost: Callable[[Slot], bool]
+    stats: Mapping[str, TopologyStats]  # by topology id
+    blobs: Mapping[str, Blob]
+    settings: ClusterSettings
+    now: float
+
+
+class Save(NamedTuple):
+    deployment: Deployment
+
+
+class Remove(NamedTuple):
+    deployment: Deployment
+
+
+def reconcile(deployments: Iterable[Deployment], seen: Observed) -> list[Save | Remove]:
+    """Those that have no worker choose slots first, and then the older ones."""
+    actions: list[Save | Remove] = []
+    staying = []
+    for each in sorted(deployments, key=lambda each: (bool(each.slots), each.submitted_at)):
+        if each.kill_at is not None and _has_drained(each, each.kill_at, seen):
+            actions.append(Remove(each))
+        else:
+            staying.append(each)
+    free = FreeSlots(seen.offered - {slot for each in staying for slot in each.slots})
+    for each in staying:
+        after = _follow_blobs(_step(each, free, seen), seen)
+        if after != each:
+            actions.append(Save(after))
+    return actions
+
+
+def _has_drained(deployment: Deployment, deadline: float, seen: Observed) -> bool:
+    return seen.now >= deadline or seen.stats[deployment.id].is_drained(deployment.assignment)
+
+
+def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment:
+    stats, assignment = seen.stats[deployment.id], deployment.assignment
+    kept = _sound_workers(deployment, free, seen)
+    if deployment.change and _has_drained(deployment, deployment.change.deadline, seen):
+        old, new = deployment.program, deployment.change.program
+        deployment = replace(deployment, program=new, change=None)
+        if new.identity == old.identity:
+            return _assign(deployment, kept, free)
+        deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
+        trial = Trial(old, deadline) if assignment.workers else None
+        return _assign(replace(deployment, trial=trial), _emptied(kept, seen), free)
+    if trial := deployment.trial:
+        late = "Its tasks did not all start in time." if seen.now >= trial.deadline else None
+        if setback := stats.crash(assignment) or late:
+            deployment = replace(deployment, program=trial.previous, trial=None, setback=setback)
+            return _assign(deployment, _emptied(kept, seen), free)
+        if stats.has_started(assignment):
+            return replace(deployment, trial=None)
+    if len(kept) < len(assignment.workers) or (free and not kept):
+        return _assign(deployment, kept, free)
+    short = deployment.program.workers_usable - len(kept)
+    if deployment.status is Status.KILLED or deployment.trial:
+        return deployment
+    # Taking the slots now keeps another topology from draining for the same ones.
+    if free.take(short, beside=deployment.slots) and not deployment.change:
+        return replace(
+            lifecycle.change(deployment, deployment.program, None, seen.now),
+            setback=deployment.setback,
+        )
+    return deployment
+
+
+def _sound_workers(deployment: Deployment, free: FreeSlots, seen: Observed) -> list[Placement]:
+    workers, settings = deployment.assignment.workers, seen.settings
+    if not settings.reassign:
+        return list(workers)
+    # A slot whose worker cannot start, say because its port is taken, is left only for a better.
+    failing = seen.stats[deployment.id].failing_slots(deployment.assignment, settings, seen.now)
+    given_up = failing[: len(free)]
+    return [each for each in workers if each.slot not in given_up and not seen.is_lost(each.slot)]
+
+
+def _emptied(workers: list[Placement], seen: Observed) -> list[Placement]:
+    """For a restart: the same slots, where a supervisor is there to launch the new workers."""
+    return [Placement(each.slot, ()) for each in workers if each.slot in seen.offered]
+
+
+def _assign(deployment: Deployment, kept: list[Placement], free: FreeSlots) -> Deployment:
+    program = deployment.program
+    workers = place(program.executors, program.workers_wanted, kept, free)
+    return replace(deployment, assignment=Assignment(deployment.assignment.epoch + 1, workers))
+
+
+def _follow_blobs(deployment: Deployment, seen: Observed) -> Deployment:
+    uses, before = deployment.program.settings.blobs or {}, deployment.controls.blobs
+    digests = {key: seen.blobs[key].digest for key in uses if key in seen.blobs}
+    if digests == before:
+        return deployment
+    restarts = any(
+        uses[key].worker_restart and before.get(key, digest) != digest
+        for key, digest in digests.items()
+    )
+    if restarts and deployment.status is not Status.KILLED:
+        if deployment.changing:  # the restart must wait its turn, and the blob with it
+            waiting = {key: before[key] for key in digests if key in before}
+            digests |= waiting
+        else:
+            deployment = lifecycle.restart(deployment, deployment.program, None, seen.now)
+    return replace(deployment, controls=replace(deployment.controls, blobs=digests))

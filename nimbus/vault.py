@@ -1,0 +1,52 @@
+"""Code and blobs on this Nimbus's disk, each named by its SHA-256."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from squall.cluster.files import private_dir, sync_to_disk
+from squall.cluster.state import NimbusAddress
+from squall.cluster.transfer import download
+from squall.stream.errors import SquallError
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Vault:
+    def __init__(self, folder: Path) -> None:
+        self._folder = private_dir(folder / "vault")
+        shutil.rmtree(folder / "tmp", ignore_errors=True)
+        self._scratch = private_dir(folder / "tmp")
+
+    def digests(self) -> frozenset[str]:
+        return frozenset(path.name for path in self._folder.iterdir())
+
+    def path(self, digest: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise SquallError(f"{digest} is not a digest")
+        return self._folder / digest
+
+    def add(self, source: Path, digest: str) -> None:
+        """Durable when it returns."""
+        sync_to_disk(source)
+        with suppress(FileExistsError):
+            os.link(source, self.path(digest))
+        sync_to_disk(self._folder)
+
+    async def copy_from(self, source: NimbusAddress, digest: str) -> None:
+        with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
+            await download(source, digest, Path(file.name))
+            await asyncio.to_thread(self.add, Path(file.name), digest)
+
+    def keep_only(self, digests: Collection[str]) -> None:
+        for digest in self.digests().difference(digests):
+            (self._folder / digest).unlink()

@@ -1,0 +1,65 @@
+"""Speaks for one worker while its supervisor is dead or hung, so that the host is not lost.
+
+The worker starts it, as `python -m squall.supervisor.stand_in FD`. It relays reports and changes
+but launches nothing, and ends when the worker hangs up on it.
+"""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from squall.cluster.background import running
+from squall.cluster.channel import Channel
+from squall.cluster.conf import parse_json_conf
+from squall.cluster.messages import Desired, Report, SupervisorHello, WorkerHello
+from squall.cluster.processes import LOG_FORMAT
+from squall.cluster.settings import ClusterSettings, parse
+from squall.cluster.stores import open_store
+from squall.supervisor.plan import Update, plan
+from squall.supervisor.process import FromWorker
+from squall.supervisor.uplink import Order, Uplink
+
+log = logging.getLogger(__name__)
+
+
+async def stand_in(connection: socket.socket) -> None:
+    streams = await asyncio.open_unix_connection(sock=connection)
+    worker: Channel[FromWorker] = Channel(*streams, FromWorker)
+    greeting = await worker.receive()
+    assert isinstance(greeting, WorkerHello) and greeting.spec
+    spec, slot = greeting.spec, greeting.spec.slot
+
+    def on_order(order: Order) -> None:
+        nonlocal spec
+        if not isinstance(order, Desired):
+            return
+        ours = [each for each in order.deployments if slot in each.slots]
+        desired = {slot.port: replace(spec, deployment=ours[0])} if ours else {}
+        for action in plan(desired, {slot.port: spec}):
+            if isinstance(action, Update):
+                spec = action.spec
+                worker.send(spec)
+            else:
+                log.info("This worker is no longer assigned")
+                os.kill(greeting.pid, signal.SIGTERM)
+
+    hello = SupervisorHello(slot.supervisor, slot.host, (slot.port,), 0.0, standing_in=True)
+    settings = parse(ClusterSettings, parse_json_conf(spec.cluster_conf))
+    async with open_store(settings) as (store, store_changed):
+        uplink = Uplink(store, store_changed, hello, on_order)
+        async with running(uplink.run()):
+            while True:
+                if isinstance(message := await worker.receive(), Report):
+                    uplink.report(message)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    with suppress(ConnectionError):
+        asyncio.run(stand_in(socket.socket(fileno=int(sys.argv[1]))))

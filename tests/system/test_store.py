@@ -1,0 +1,115 @@
+"""One contract for both stores, and what is particular to ZooKeeper."""
+
+import random
+from contextlib import ExitStack, suppress
+
+import pytest
+from kazoo.exceptions import NoAuthError
+
+from daemons import as_options, squall
+from records import deployment, program
+from squall.cluster.settings import ClusterSettings, parse
+from squall.cluster.state import Blob, Deployment, NimbusAddress
+from squall.cluster.store import StoreUnavailableError
+from squall.cluster.stores import new_store
+from squall.stream.errors import SquallError
+from waiting import until
+
+ONE, TWO = (NimbusAddress("127.0.0.1", port, 1, 0) for port in (1, 2))
+
+
+def is_up(store):
+    with suppress(StoreUnavailableError):
+        store.leader()
+        return True
+
+
+@pytest.fixture(params=["embedded", "zookeeper"])
+def connect(request, tmp_path):
+    conf = {"storm.local.dir": str(tmp_path)}
+    if request.param == "zookeeper":
+        conf |= request.getfixturevalue("zookeeper").conf
+    with ExitStack() as stack:
+
+        def connect():
+            store = new_store(parse(ClusterSettings, conf))
+            stack.callback(store.close)
+            until(lambda: is_up(store))
+            return store
+
+        yield connect
+
+
+def test_records_outlast_their_writer(connect):
+    store, odd = connect(), deployment(id="ö /%.. \U0001f600-1-0")
+    assert store.campaign(ONE)
+    for record in deployment(), deployment(owner="second"), odd:
+        store.save(record.id, record)
+    store.save("key", Blob("key", "00", 1, 1))
+    store.remove(Blob, "key")
+    store.remove(Blob, "key")
+    with pytest.raises(SquallError, match="the limit is 1,000,000"):
+        store.save(
+            "big", deployment(program=program(json_conf=random.Random(0).randbytes(2**20).hex()))
+        )
+    store.close()
+
+    again = connect()
+    assert sorted(again.load(Deployment), key=lambda each: each.id) == [
+        deployment(owner="second"),
+        odd,
+    ]
+    assert again.load(Blob) == []
+
+
+def test_one_leads_at_a_time_and_only_it_can_write(connect):
+    first, second = connect(), connect()
+    assert first.leader() is None
+    first.register(ONE)
+    assert first.campaign(ONE) and not second.campaign(TWO)
+    assert (second.leader(), second.nimbuses()) == (ONE, [ONE])
+    with pytest.raises(StoreUnavailableError, match="not the leader"):
+        second.save("t", deployment())
+
+    first.close()
+    assert second.campaign(TWO) and second.leader() == TWO
+    with pytest.raises(StoreUnavailableError):
+        first.save("t", deployment())
+    assert second.load(Deployment) == []
+
+
+@pytest.mark.parametrize("connect", ["zookeeper"], indirect=True)
+def test_a_deposed_leader_that_does_not_know_it_cannot_write(connect, zookeeper):
+    old, new = connect(), connect()
+    assert old.campaign(ONE)
+    with zookeeper.client() as client:
+        client.delete("/storm/squall/leader")
+    assert new.campaign(TWO)
+    with pytest.raises(StoreUnavailableError, match="not the leader"):
+        old.save("t", deployment())
+
+
+@pytest.mark.parametrize(
+    ("node", "data", "message"),
+    [
+        ("/storm/storms", b"", "belongs to an Apache Storm"),
+        ("/storm/squall", b"99", "newer Squall"),
+    ],
+)
+def test_a_root_that_is_not_ours_is_refused(host, zookeeper, node, data, message):
+    with zookeeper.client() as client:
+        client.create(node, data, makepath=True)
+    for daemon in "nimbus", "supervisor":
+        result = squall(daemon, *as_options(host(daemon).conf))
+        assert result.returncode == 1 and message in result.stderr
+    host("other", conf={"storm.zookeeper.root": "/apps/squall/"}).start("nimbus")
+
+
+def test_digest_auth_keeps_others_out(host, zookeeper):
+    first = host("first", conf={"storm.zookeeper.auth.payload": "squall:hunter2"})
+    first.start("nimbus")
+    assert "hunter2" not in first.call("getNimbusConf")
+    with zookeeper.client() as client, pytest.raises(NoAuthError):
+        client.get("/storm/squall/leader")
+    wrong = host("second", conf={"storm.zookeeper.auth.payload": "squall:guess"})
+    assert "refuses access" in squall("nimbus", *as_options(wrong.conf)).stderr

@@ -1,0 +1,145 @@
+"""The tasks that this worker runs, and what their children and peers exchange."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from squall.cluster.messages import ERRORS_KEPT, ComponentError, WorkerSpec
+from squall.cluster.processes import LOG_LEVELS
+from squall.cluster.state import ROOT_LOGGER, Status
+from squall.multilang.session import NEVER
+from squall.stream.exchange import Exchange
+from squall.stream.layout import components_by_task
+from squall.worker.loop import Loop
+from squall.worker.runner import Runner
+from squall.worker.tasks import largest_tuple, new_runner, write_credentials
+
+if TYPE_CHECKING:
+    from squall.worker.transport import Transport
+
+log = logging.getLogger(__name__)
+
+
+class Crew:
+    def __init__(self, spec: WorkerSpec, loop: Loop, on_replaced: Callable[[float], None]) -> None:
+        self.spec = spec
+        self.runners: dict[int, Runner] = {}
+        self.leaving: list[Runner] = []  # being stopped
+        self._loop = loop
+        self._on_replaced = on_replaced
+        self._topology = spec.deployment.program.topology
+        self._components = components_by_task(spec.deployment.program.executors)
+        self._exchange = Exchange(self._topology, self._components, self._warn)
+        self._transport: Transport | None = None
+
+    def follow(self, spec: WorkerSpec, now: float) -> None:
+        """Take up the first spec, or a later one for the same program."""
+        before, after = self.spec.deployment, spec.deployment
+        first = not self.runners
+        self.spec = spec
+        if first or before.controls.credentials != after.controls.credentials:
+            write_credentials(after.controls.credentials)
+        if first or before.assignment != after.assignment:
+            self._assign(now)
+        sampling = after.controls.sampling
+        for task_id, runner in self.runners.items():
+            task = runner.task
+            task.draining = after.draining
+            task.active = after.status is Status.ACTIVE and not after.draining
+            task.flowing = task.active and after.trial is None
+            task.sample(sampling.get(self._components[task_id], sampling.get("", 0)) / 100)
+        self._set_log_levels()
+
+    def _set_log_levels(self) -> None:
+        levels = self.spec.deployment.controls.current_log_levels(time.time())
+        for task, runner in self.runners.items():
+            chosen = levels.get(self._components[task]) or levels.get(ROOT_LOGGER)
+            runner.journal.threshold = LOG_LEVELS[chosen.level if chosen else "ALL"]
+
+    def _assign(self, now: float) -> None:
+        """Tasks that stay keep their child."""
+        deployment = self.spec.deployment
+        me = deployment.slots.index(self.spec.slot)
+        workers = {
+            task: index
+            for index, placement in enumerate(deployment.assignment.workers)
+            for task in components_by_task(placement.executors)
+        }
+        local = {task for task, index in workers.items() if index == me}
+        log.info("Running tasks %s of %s", sorted(local), deployment.id)
+        self.dismiss(self.runners.keys() - local, now)
+        self._exchange.assign(workers, me, now)
+        rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
+        self.runners = {
+            task: self.runners.get(task)
+            or new_runner(self.spec, task, self._components, self._exchange, self._loop)
+            for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
+        }
+        for runner in self.runners.values():
+            runner.task.router.connect(self._topology, self._components, local)
+        if len(deployment.slots) > 1 and self._transport is None:
+            from squall.worker.transport import Transport  # a lone worker is spared nng's threads
+
+            self._transport = Transport(
+                self.spec, self._exchange, largest_tuple(self.spec), self._loop, self._on_replaced
+            )
+        if self._transport:
+            self._transport.connect(deployment)
+
+    def dismiss(self, tasks: set[int], now: float) -> None:
+        for task in tasks:
+            self.leaving.append(self.runners.pop(task))
+            self.leaving[-1].stop(now)
+
+    def pump(self, now: float) -> float:
+        """Do what is due, and return when to call again if nothing else happens."""
+        self._exchange.settle()
+        wake_at = self._pump_runners(now)
+        if self._transport and self._transport.flush():
+            wake_at = self._pump_runners(now)
+        return wake_at
+
+    def _pump_runners(self, now: float) -> float:
+        """Downstream first, because feeding a bolt may unblock the tasks that send to it."""
+        if self.leaving:
+            self.leaving = [runner for runner in self.leaving if not runner.close_if_stopped()]
+        return min([each.pump(now) for each in [*self.runners.values(), *self.leaving]] or [NEVER])
+
+    def pulse(self, now: float) -> None:
+        """Call once a second."""
+        for runner in self.runners.values():
+            runner.pulse(now)
+        self._exchange.pulse(now)
+        self._set_log_levels()
+        if self._transport:
+            self._transport.pulse()
+
+    def reap(self, now: float) -> None:
+        for runner in [*self.runners.values(), *self.leaving]:
+            runner.reap(now)
+
+    def drained(self) -> dict[int, tuple[int, int]] | None:
+        if not all(runner.drained for runner in self.runners.values()) or self._exchange.queued:
+            return None
+        return {index: (link.sent, link.received) for index, link in self._exchange.links.items()}
+
+    def errors(self) -> tuple[ComponentError, ...]:
+        by_component: dict[str, list[ComponentError]] = {}
+        for task, runner in self.runners.items():
+            by_component.setdefault(self._components[task], []).extend(runner.journal.errors)
+        return tuple(
+            error for errors in by_component.values() for error in sorted(errors)[-ERRORS_KEPT:]
+        )
+
+    def describe(self) -> str:
+        """What each task is doing, for a dump."""
+        return "\n".join(
+            f"Task {task} of [{self._components[task]}]: {runner.describe()}; "
+            f"{self._exchange.queues[task].count} tuples queued"
+            for task, runner in sorted(self.runners.items())
+        )
+
+    def _warn(self, task: int, text: str) -> None:
+        if runner := self.runners.get(task):
+            runner.journal.warn(text)
