@@ -3,17 +3,26 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test bench
+.PHONY: demo test test-all bench bench-cluster
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
 
 test: .venv/tox.installed
+	sh tests/prerequisites.sh
 	rm -rf build
 	"$(BIN)/tox"
 
+# Also checks that real Storm gives the same word counts.
+test-all: test .venv/peers.installed
+	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
+
 bench: .venv/peers.installed
 	"$(BIN)/python" benchmarks/wordcount.py $(ARGS)
+
+bench-cluster: .venv/peers.installed
+	"$(BIN)/python" benchmarks/scheduler.py
+	"$(BIN)/python" benchmarks/recovery.py
 
 .venv/bin/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Squall needs Python 3.11 or later: make PYTHON=...")'

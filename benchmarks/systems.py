@@ -33,7 +33,7 @@ def _cluster_conf(folder: Path, nimbus_port: int, slot_ports: list[int]) -> dict
     }
 
 
-def _start_squall(daemons: Daemons, slots: int) -> int:
+def start_squall(daemons: Daemons, slots: int) -> int:
     if not SQUALL.exists():
         raise RoundError(f"Squall is not installed: there is no {SQUALL}")
     nimbus_port, *slot_ports = free_ports(1 + slots)
@@ -90,7 +90,7 @@ _NO_SPINNING = {"topology.bolt.wait.progressive.level2.count": 0}
 _JIT_SECONDS = 35
 
 SYSTEMS = {
-    "squall": System("Squall", _start_squall, warm_up_seconds=5, topology_conf={}),
+    "squall": System("Squall", start_squall, warm_up_seconds=5, topology_conf={}),
     "storm": System("Storm", _start_storm, _JIT_SECONDS, _STORM_CONF),
     "storm-tuned": System("Storm, tuned", _start_storm, _JIT_SECONDS, _STORM_CONF | _NO_SPINNING),
 }

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that all start quickly."""
 
+import io
 import sys
 
 from squall.cli import blob_commands, cluster_commands, inspect_commands, topology_commands
@@ -12,6 +13,8 @@ _REGISTERED_BY_IMPORT = cluster_commands, topology_commands, inspect_commands, b
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that cannot show a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options, arguments = extract_options(sys.argv[1:])
         app(arguments, prog_name="squall", obj=options)

@@ -39,6 +39,8 @@ def parse_yaml(text: str | bytes, source: str, as_text: bool = False) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
+        if "\xa0" in (text if isinstance(text, str) else text.decode(errors="replace")):
+            problem += ". It holds a non-breaking space, which YAML does not count as a space."
         raise SquallError(f"{source}{line}: not valid YAML: {problem}") from None
     except (yaml.YAMLError, RecursionError, ValueError, KeyError) as error:
         raise SquallError(f"{source}: not valid YAML: {error}") from None

@@ -46,10 +46,20 @@ def parse_json_conf(text: str | None) -> Conf:
 _SECRET_KEY = re.compile(r"passw(or)?d|secret|token|credential|auth\.payload|api.?key", re.I)
 
 
-def redact(conf: Mapping[str, Any]) -> Conf:
-    """`conf` as it may be shown to a client."""
-    shown = {key: redact(each) if isinstance(each, dict) else each for key, each in conf.items()}
-    return shown | {key: "*****" for key, each in conf.items() if each and _SECRET_KEY.search(key)}
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/@\s]+@")
+_MASK = "*****"
+
+
+def redact(value: Any) -> Any:
+    """A conf, or a part of one, as it may be shown to a client."""
+    if isinstance(value, dict):
+        return {
+            key: _MASK if each and _SECRET_KEY.search(key) else redact(each)
+            for key, each in value.items()
+        }
+    if isinstance(value, list):
+        return list(map(redact, value))
+    return _URL_PASSWORD.sub(rf"\1{_MASK}@", value) if isinstance(value, str) else value
 
 
 def layered(*json_confs: str) -> Conf:

@@ -4,6 +4,7 @@ import json
 
 from msgspec.structs import fields
 
+from squall.cluster.foreign import WITHOUT_MEANING
 from squall.cluster.settings import ClusterSettings, TopologySettings
 
 SECTIONS = {
@@ -19,6 +20,9 @@ def main() -> None:
         for each in fields(kind):
             default = "" if each.default is None else f"`{json.dumps(each.default)}`"
             print(f"| `{each.encode_name}` | {default} | {each.type.__metadata__[-1]} |")
+    print("\n## Accepted without effect\n\nAs are Storm's other keys.\n\n| keys | why |\n|---|---|")
+    for reason, keys in WITHOUT_MEANING.items():
+        print(f"| {', '.join(f'`{key}`' for key in keys)} | {reason} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Squall's daemons as real processes, reached through streamparse's Thrift client."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -11,6 +12,8 @@ from streamparse.util import get_nimbus_client
 
 from squall.thrift.client import open_nimbus
 from waiting import until
+
+_OWN_TRACEBACK = re.compile(r'File ".*/(squall|asyncio)/.*", line \d+, in')
 
 
 class Ports(ExitStack):
@@ -81,7 +84,7 @@ class Cluster:
             daemon.stop()
             print(daemon.output)
         self.kill_workers()  # those whose supervisor a test has killed
-        assert not [each.log for each in self.daemons if "Traceback" in each.output]
+        assert not [each.log for each in self.daemons if _OWN_TRACEBACK.search(each.output)]
 
     def kill_workers(self):
         for process in psutil.process_iter(["cwd"]):

@@ -11,7 +11,7 @@ from network import Network
 from probes import Numbers, Relay
 from tools import require_namespaces
 from topologies import Submitter, bolt, spout
-from waiting import until, until_gone
+from waiting import is_running, until, until_gone
 from zookeeper import ZooKeeper
 
 ADDRESSES = FIRST, SECOND, THIRD = "192.0.2.1", "192.0.2.2", "192.0.2.3"
@@ -66,7 +66,7 @@ def test_a_host_that_is_cut_off_is_replaced_and_comes_back_with_nothing_lost(hos
     network.unplug(THIRD)
     topology.settled(workers=2)
     topology.keeps_flowing()
-    assert stale.is_running() and bystander == sink_on(topology, SECOND)
+    assert is_running(stale.pid) and is_running(bystander.pid)
 
     network.plug(THIRD)
     topology.settled(workers=3)

@@ -210,6 +210,7 @@ def test_confs_come_back_without_secrets(cluster, submit):
     conf = {
         "mine": None,
         "db.password": "hunter2",
+        "dbs": [{"url": "postgresql://me:hunter2@db/x"}],
         "topology.environment": {"API_TOKEN": "hunter2"},
     }
     topology = submit(conf, spout=spout(conf={"secret.key": "hunter2"}))

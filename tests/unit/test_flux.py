@@ -69,6 +69,7 @@ def test_a_file_is_read_whole(tmp_path, encoding):
         ("setNamedStream", "setColour", "spout [source], setColour: expected"),
         ("8080: port", "a: &x [*x]", "not valid YAML"),
         ("8080: port", "a: !!int x", "not valid YAML"),
+        ("parallelism: 2", "parallelism:\xa02", "non-breaking space"),
         ("spouts:", "\tspouts:", "line 4: not valid YAML"),
         ("name: sample", "name: !!python/name:os.system ''", "not valid YAML"),
     ],

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Installs the programs that the tests need besides Python, where that takes no password.
+missing=""
+for need in ip:iproute2 node:nodejs javac:default-jdk-headless mvn:maven; do
+    command -v "${need%:*}" >/dev/null || missing="$missing ${need#*:}"
+done
+if [ -z "$missing" ]; then
+    exit 0
+elif [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    apt-get update && apt-get install --yes $missing
+else
+    echo "Some tests cannot run without these Debian packages, or their like:$missing" >&2
+fi
