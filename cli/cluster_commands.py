@@ -29,7 +29,7 @@ def run(
 
 @command()
 def dev(context: typer.Context) -> None:
-    """Start a one-host cluster for development: Nimbus and a supervisor."""
+    """Start a one-host cluster for development: Nimbus, a supervisor and DRPC."""
     from squall.cli import daemons
 
     daemons.dev(options(context).for_private_cluster())

@@ -1,4 +1,4 @@
-"""Runs Nimbus, a supervisor or both in this process, until it is told to stop."""
+"""Runs one daemon, or all of them, in this process, until it is told to stop."""
 
 import asyncio
 import logging
@@ -6,14 +6,18 @@ import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from logging.handlers import RotatingFileHandler
+from typing import TypeVar
 
-from squall.cluster.access import access_for, is_loopback
+from squall.cluster.access import Access, access_for, is_loopback
 from squall.cluster.files import OLD_LOGS, ROTATE_BYTES, private_dir
-from squall.cluster.processes import LOG_FORMAT
+from squall.cluster.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.settings import ClusterSettings, Conf, parse, state_home
+from squall.drpc.daemon import Ports, open_drpc
 from squall.nimbus.daemon import open_nimbus
 from squall.nimbus.election import Candidate
 from squall.supervisor.daemon import open_supervisor
+
+T = TypeVar("T")
 
 
 def stop_requests() -> asyncio.Event:
@@ -26,21 +30,28 @@ def stop_requests() -> asyncio.Event:
 
 
 @asynccontextmanager
-async def open_cluster(conf: Conf) -> AsyncIterator[Candidate]:
-    async with open_nimbus(conf) as nimbus, open_supervisor(conf, tethered=True) as supervisor:
+async def open_cluster(conf: Conf) -> AsyncIterator[tuple[Candidate, Ports]]:
+    async with (
+        open_nimbus(conf) as nimbus,
+        open_drpc(conf, embedded=True) as drpc_ports,
+        open_supervisor(conf, tethered=True) as supervisor,
+    ):
         await supervisor.uplink.leader()
-        yield nimbus
+        yield nimbus, drpc_ports
 
 
 def _serve(
-    name: str, conf: Conf, open_daemon: Callable[[Conf], AbstractAsyncContextManager[object]]
+    name: str,
+    conf: Conf,
+    open_daemon: Callable[[Conf], AbstractAsyncContextManager[T]],
+    drpc_ports: Callable[[T], Ports | None] = lambda _: None,
 ) -> None:
     settings = parse(ClusterSettings, conf)
-    banner = _banner(name, settings)
+    access = access_for(settings)
 
     async def run() -> None:
-        async with open_daemon(conf):
-            print(banner, flush=True)
+        async with open_daemon(conf) as daemon:
+            print(_banner(name, settings, access, drpc_ports(daemon)), flush=True)
             await asyncio.Future()
 
     async def serve() -> None:
@@ -51,22 +62,21 @@ def _serve(
         with suppress(asyncio.CancelledError):
             await daemon
 
-    file = RotatingFileHandler(
-        private_dir(settings.log_path) / f"{name}.log", maxBytes=ROTATE_BYTES, backupCount=OLD_LOGS
-    )
-    logging.basicConfig(
-        level=logging.INFO, format=LOG_FORMAT, handlers=[logging.StreamHandler(), file]
-    )
+    path = private_dir(settings.log_path) / f"{name}.log"
+    handlers = logging.StreamHandler(), RotatingFileHandler(path, "a", ROTATE_BYTES, OLD_LOGS)
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, handlers=handlers)
+    allow_many_files()
     asyncio.run(serve())
 
 
-def _banner(name: str, settings: ClusterSettings) -> str:
-    access = access_for(settings)
+def _banner(name: str, settings: ClusterSettings, access: Access, drpc: Ports | None) -> str:
+    host, slots = access.host, ", ".join(map(str, settings.slots))
     lines = {
-        "Nimbus": name != "supervisor" and f"{access.host}:{settings.nimbus_port} (Thrift)",
-        "Supervisor": name != "nimbus"
-        and f"{access.host}, slots {', '.join(map(str, settings.slots))}",
-        "Open to": not is_loopback(access.host) and ", ".join(map(str, access.networks)),
+        "Nimbus": name in ("nimbus", "dev") and f"{host}:{settings.nimbus_port} (Thrift)",
+        "Supervisor": name in ("supervisor", "dev") and f"{host}, slots {slots}",
+        "DRPC": drpc and f"{host}:{drpc.thrift} (Thrift), {host}:{drpc.invocations} (invocations)",
+        "DRPC HTTP": drpc and drpc.http and f"http://{host}:{drpc.http}/drpc/FUNCTION/ARGUMENTS",
+        "Open to": not is_loopback(host) and ", ".join(map(str, access.networks)),
         "ZooKeeper": ", ".join(f"{host}:{port}" for host, port in settings.zookeepers),
         "State": settings.local_path,
         "Logs": settings.log_path,
@@ -83,8 +93,12 @@ def supervisor(conf: Conf) -> None:
     _serve("supervisor", conf, open_supervisor)
 
 
+def drpc(conf: Conf) -> None:
+    _serve("drpc", conf, open_drpc, lambda ports: ports)
+
+
 def dev(conf: Conf) -> None:
     settings = parse(ClusterSettings, conf)
     if settings.local_dir is None:  # not the folder of `squall nimbus`, which is a real cluster
         conf = conf | {"storm.local.dir": str(state_home() / f"dev-{settings.nimbus_port}")}
-    _serve("dev", conf, open_cluster)
+    _serve("dev", conf, open_cluster, lambda cluster: cluster[1])

@@ -99,8 +99,8 @@ class Display:
         for name, tasks in self._tasks.items():
             totals: Counter[str] = Counter()
             counters = self._stats.counters(tasks, ALL_TIME, time.time())
-            for (metric, source, _), value in counters.items():
-                totals[metric] += 0 if source.startswith("__") else int(value)
+            for (metric, _, stream), value in counters.items():
+                totals[metric] += 0 if stream.startswith("__") else int(value)
             cells = [f"{totals[column]:,}" for column in _COLUMNS]
             table.add_row(Text(printable(name)), f"{len(tasks & ready)}/{len(tasks)}", *cells)
         return table

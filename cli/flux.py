@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from squall.cli.yaml_file import read_mapping
 from squall.cluster.settings import Conf
 from squall.stream.errors import InvalidTopologyError, SquallError
+from squall.stream.stock import stock_name
 from squall.stream.topology import (
     DEFAULT_STREAM,
     Component,
@@ -18,6 +19,7 @@ from squall.stream.topology import (
     Role,
     Stream,
     Topology,
+    stock_streams,
 )
 from squall.stream.validation import validate
 
@@ -153,27 +155,28 @@ def _input(edge: _Edge) -> Input:
 
 def _component(vertex: _Vertex, role: Role, inputs: list[Input]) -> Component:
     who = f"{role} [{vertex.id}]"
-    if vertex.class_name != _SHELL_CLASSES[role]:
-        raise InvalidTopologyError(
-            f"{who} is the Java class {vertex.class_name}, and Squall has no JVM. "
-            f"It runs {_SHELL_CLASSES[role]}."
-        )
     if vertex.properties:
         raise InvalidTopologyError(f"{who} has `properties`, which are not supported")
-    arguments = _convert(
-        vertex.constructor_args or [], list[list[str]], f"{who}, constructorArgs: "
-    )
-    if len(arguments) not in (1, 2):
-        raise InvalidTopologyError(f"{who} needs constructorArgs: [[command, ...], [field, ...]]")
-    streams = {DEFAULT_STREAM: Stream(tuple(arguments[1]))} if arguments[1:] else {}
+    given, where = vertex.constructor_args or [], f"{who}, constructorArgs: "
+    if vertex.class_name == _SHELL_CLASSES[role]:
+        lists = _convert(given, list[list[str]], where)
+        if len(lists) not in (1, 2):
+            raise InvalidTopologyError(f"{where}expected [[command, ...], [field, ...]]")
+        stock, argv = None, tuple(lists[0])
+        streams = {DEFAULT_STREAM: Stream(tuple(lists[1]))} if lists[1:] else {}
+    else:
+        try:
+            stock = stock_name(vertex.class_name)
+        except InvalidTopologyError as error:
+            raise InvalidTopologyError(f"{who} {error}. It runs {_SHELL_CLASSES[role]}.") from None
+        argv, streams = _convert(given, tuple[str, ...], where), stock_streams(stock)
     conf: Conf = {}
     for method in vertex.config_methods or []:
         _apply(method, streams, conf, f"{who}, {method.name}: ")
     if vertex.num_tasks is not None and vertex.num_tasks >= 0:  # -1 is Flux's "unset"
         conf["topology.tasks"] = vertex.num_tasks
-    argv = tuple(arguments[0])
     return Component(
-        vertex.id, role, argv, streams, tuple(inputs), vertex.parallelism, json.dumps(conf)
+        vertex.id, role, argv, streams, tuple(inputs), vertex.parallelism, json.dumps(conf), stock
     )
 
 

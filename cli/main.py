@@ -3,13 +3,25 @@
 import io
 import sys
 
-from squall.cli import blob_commands, cluster_commands, inspect_commands, topology_commands
+from squall.cli import (
+    blob_commands,
+    cluster_commands,
+    drpc_commands,
+    inspect_commands,
+    topology_commands,
+)
 from squall.cli.commands import app
 from squall.cli.config import extract_options
 from squall.cli.terminal import printable
 from squall.stream.errors import SquallError
 
-_REGISTERED_BY_IMPORT = cluster_commands, topology_commands, inspect_commands, blob_commands
+_REGISTERED_BY_IMPORT = (
+    cluster_commands,
+    topology_commands,
+    inspect_commands,
+    blob_commands,
+    drpc_commands,
+)
 
 
 def main() -> None:

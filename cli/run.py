@@ -9,17 +9,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
+from urllib.parse import quote
 
 from squall.cli.daemons import open_cluster, stop_requests
 from squall.cli.display import Display
 from squall.cli.flux import Definition
 from squall.cli.submit import load, packaged, submit
-from squall.cluster.processes import LOG_FORMAT
+from squall.cluster.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.settings import LOOPBACK, Conf
+from squall.drpc.daemon import PORT_KEYS
 from squall.nimbus import lifecycle
 from squall.nimbus.master import Master
 from squall.nimbus.submission import program_of, topology_conf
 from squall.stream.errors import SquallError
+from squall.stream.stock import DRPC_SPOUT
 from squall.thrift.client import open_nimbus
 
 _REFRESH_SECS = 0.1
@@ -27,6 +30,7 @@ _REFRESH_SECS = 0.1
 
 def run(file: Path, conf: Conf, overrides: Conf, seconds: float | None) -> None:
     logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
+    allow_many_files()
     definition = load(file, overrides)
     own_conf = topology_conf(conf, None) | definition.conf
     workers = program_of(definition.topology, own_conf, code="").workers_usable
@@ -37,7 +41,8 @@ def run(file: Path, conf: Conf, overrides: Conf, seconds: float | None) -> None:
             "storm.local.dir": folder,
             "storm.local.hostname": LOOPBACK,
             "storm.zookeeper.servers": None,
-            "nimbus.thrift.port": _reserve_port(stack),
+            "drpc.servers": None,
+            **{key: _reserve_port(stack) for key in ("nimbus.thrift.port", *PORT_KEYS)},
             "supervisor.slots.ports": [_reserve_port(stack) for _ in range(workers)],
         }
         asyncio.run(_run(conf | private | overrides, definition, archive, seconds))
@@ -57,7 +62,7 @@ async def _run(
 ) -> None:
     stop = stop_requests()
     with ExitStack() as stack:
-        async with open_cluster(conf) as nimbus:
+        async with open_cluster(conf) as (nimbus, drpc):
             master = nimbus.master
             await asyncio.to_thread(_submit, master, definition, archive)
             deployment = master.by_name(definition.name)
@@ -71,6 +76,11 @@ async def _run(
                 f"Running {deployment.name} on {len(deployment.assignment.workers)} worker(s). "
                 f"Nimbus is on {LOOPBACK}:{master.seat.settings.nimbus_port}. Ctrl-C stops it."
             )
+            for spout in definition.topology.components:
+                if spout.stock == DRPC_SPOUT:
+                    path = f"/drpc/{quote(spout.argv[0], safe='')}/ARGUMENTS"
+                    curl = f", or: curl http://{LOOPBACK}:{drpc.http}{path}" if drpc.http else ""
+                    display.say(f"DRPC on port {drpc.thrift}{curl}")
 
             async def show_until(done: Callable[[], bool]) -> bool:
                 """False if it ends early, because the user or a kill has ended the topology."""

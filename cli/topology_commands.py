@@ -33,6 +33,7 @@ Wait = Annotated[
     ),
 ]
 _POLL_SECS = 0.1
+_FAILOVER_SECS = 60.0
 
 
 @command()
@@ -67,7 +68,7 @@ def update(context: typer.Context, file: File, wait: Wait = None) -> None:
     with nimbus(context) as client, packaged(file, options(context).for_client()) as archive:
         client.getTopologySummaryByName(definition.name)  # before the upload, which may be long
         client.updateTopology(*arguments(client, definition, archive), wait)
-        _await_change(client, definition.name, "Updated")
+    _await_change(context, definition.name, "Updated")
 
 
 @command()
@@ -75,19 +76,42 @@ def restart(context: typer.Context, name: Name, wait: Wait = None) -> None:
     """Drain a topology, and start all its tasks afresh, with any -c settings."""
     with nimbus(context) as client:
         client.restartTopology(name, json.dumps(options(context).overrides), wait)
-        _await_change(client, name, "Restarted")
+    _await_change(context, name, "Restarted")
 
 
-def _await_change(client: Any, name: str, done: str) -> None:
-    while (status := client.getChangeStatus(name)).changing:
-        time.sleep(_POLL_SECS)
+def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
+    """The change is in the store, so it carries on under another leader, and so do we."""
+    give_up_at = time.monotonic() + _FAILOVER_SECS
+    while True:
+        try:
+            with nimbus(context) as client:
+                while (status := client.getChangeStatus(name)).changing:
+                    give_up_at = time.monotonic() + _FAILOVER_SECS
+                    time.sleep(_POLL_SECS)
+                return status, client.getTopologyInfoByName(name)
+        except SquallError as error:
+            if str(error) == f"{name} is not alive":
+                raise
+            if time.monotonic() > give_up_at:
+                raise SquallError(
+                    f"{error}\nThe change goes on when a Nimbus leads again."
+                ) from None
+            time.sleep(1)
+
+
+def _await_change(context: typer.Context, name: str, done: str) -> Any:
+    """Return the topology's info."""
+    status, info = _follow_change(context, name)
     if status.setback:
         raise SquallError(f"{name} did not start, and is back as it was. {status.setback}")
-    summary = client.getTopologySummaryByName(name)
-    if summary.status == "KILLED":
+    if info.status == "KILLED":
         raise SquallError(f"{name} has been killed in the meantime")
-    say(f"{done} {name}: {summary.num_executors} executors on {summary.num_workers} worker(s).")
-    _tell_of_shortage(summary)
+    if workers := {(each.host, each.port) for each in info.executors}:
+        say(f"{done} {name}: {len(info.executors)} executors on {len(workers)} worker(s).")
+    else:
+        say(f"{done} {name}, but it has not been tried, because it has no slot.")
+    _tell_of_shortage(info)
+    return info
 
 
 def _counts(words: list[str] | None) -> dict[str, int]:
@@ -131,12 +155,10 @@ def rebalance(
     request = storm.RebalanceOptions(wait, workers, wanted, None, overrides_text)
     with nimbus(context) as client:
         client.rebalanceTasks(name, request, _counts(tasks))
-        _await_change(client, name, "Rebalanced")
-        running = Counter(
-            each.component_id for each in client.getTopologyInfoByName(name).executors
-        )
+    info = _await_change(context, name, "Rebalanced")
+    running = Counter(each.component_id for each in info.executors)
     for component, count in wanted.items():
-        if running[component] < count:
+        if running and running[component] < count:
             say(
                 f"{component} has {running[component]} tasks, so it got {running[component]} "
                 f"executors, not {count}. To have {count}, add --tasks {component}={count}."

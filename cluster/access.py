@@ -26,6 +26,11 @@ class Access:
             return "0.0.0.0"
         return self.host if self.host[0].isdigit() else LOOPBACK
 
+    @property
+    def own_side(self) -> str:
+        """The address at which this host reaches its own listeners."""
+        return self.bind if is_loopback(self.bind) else LOOPBACK
+
     def admits(self, peer: str) -> bool:
         try:
             address = IPv4Address(peer)
@@ -56,7 +61,9 @@ def access_for(settings: ClusterSettings) -> Access:
         raise SettingError(f"squall.trusted.networks: {error}") from None
     if settings.hostname and (networks or is_loopback(settings.hostname)):
         return Access(settings.hostname, networks)
-    others = [host for host, _ in [*settings.zookeepers, *settings.seeds]]
+    others = [host for host, _ in [*settings.zookeepers, *settings.seeds]] + [
+        *settings.drpc_servers
+    ]
     remote = [host for host in [settings.hostname, *others] if host and not is_loopback(host)]
     if remote and not networks:
         raise SettingError(_refusal(remote[0]))

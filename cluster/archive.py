@@ -1,6 +1,7 @@
 """Checking and unpacking archives. Of a topology's jar, as on Storm, only `resources/` is used."""
 
 import gzip
+import lzma
 import tarfile
 import zipfile
 import zlib
@@ -13,7 +14,7 @@ from squall.stream.errors import InvalidTopologyError, SquallError
 
 RESOURCES = "resources"
 _CHUNK_BYTES = 1 << 20
-_UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
+_UNREADABLE = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
 
 
 @contextmanager

@@ -1,27 +1,61 @@
 """Background work in the daemons."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
 async def running(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run `work` beside the block. If either fails, both end, and that error is raised."""
+    """Run `work` beside the block. If either fails, both end, and that error is raised.
+
+    Not a TaskGroup, which drops a cancellation that comes together with an error: a daemon that
+    retries after the error would then never stop.
+    """
+    parent = asyncio.current_task()
+    assert parent
+    cancellations = parent.cancelling()
+    failures: list[BaseException] = []
+
+    def on_done(task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not failures and in_block:
+            failures.append(error)
+            parent.cancel()
+
+    in_block, tasks = True, [asyncio.create_task(each) for each in work]
+    for task in tasks:
+        task.add_done_callback(on_done)
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(each) for each in work]
-            yield
-            for task in tasks:
-                task.cancel()
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+        yield
+    except asyncio.CancelledError:
+        if not failures:
+            raise
+    finally:
+        in_block = False
+        if failures:
+            parent.uncancel()
+        for task in tasks:
+            task.cancel()
+        while not all(task.done() for task in tasks):
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(tasks)
+        if parent.cancelling() > cancellations:
+            raise asyncio.CancelledError
+    if failures:
+        raise failures[0]
+
+
+async def within(seconds: float, work: Awaitable[T]) -> T:
+    """Like `asyncio.wait_for`, which before Python 3.12 can swallow a cancellation."""
+    async with asyncio.timeout(seconds):
+        return await work
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
     """Wait until it is set or the time is up, then clear it."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
+        await within(seconds, event.wait())
     event.clear()

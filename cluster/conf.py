@@ -9,6 +9,7 @@ import msgspec
 
 from squall.cluster.access import access_for
 from squall.cluster.settings import ClusterSettings, Conf, SettingError, TopologySettings, parse
+from squall.stream.topology import Topology
 
 
 def with_defaults(conf: Mapping[str, Any]) -> Conf:
@@ -43,10 +44,12 @@ def parse_json_conf(text: str | None) -> Conf:
     return conf or {}
 
 
-_SECRET_KEY = re.compile(r"passw(or)?d|secret|token|credential|auth\.payload|api.?key", re.I)
-
-
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/@\s]+@")
+_SECRET = r"passw(?:or)?d|passphrase|\bpass\b|_pass\b|\bpwd\b|secret|token|credential|auth\.payload"
+_SECRET_KEY = re.compile(_SECRET + r"|(api|private|access|signing|encryption).?key|jaas", re.I)
+# The password of a URL, or what follows the likes of `password=` in a connection string.
+_SECRET_INSIDE = re.compile(
+    rf"(://[^/:@\s]*:)\S{{1,1000}}(?=@)|((?:{_SECRET})\s*=\s*)(?:\"[^\"]*\"|'[^']*'|[^&;\s]*)", re.I
+)
 _MASK = "*****"
 
 
@@ -59,9 +62,22 @@ def redact(value: Any) -> Any:
         }
     if isinstance(value, list):
         return list(map(redact, value))
-    return _URL_PASSWORD.sub(rf"\1{_MASK}@", value) if isinstance(value, str) else value
+    return _SECRET_INSIDE.sub(rf"\1\2{_MASK}", value) if isinstance(value, str) else value
 
 
 def layered(*json_confs: str) -> Conf:
     """Each over the one before."""
     return {key: value for each in json_confs for key, value in parse_json_conf(each).items()}
+
+
+def gathering(topology: Topology) -> list[str]:
+    """The bolts that want to hear when they have seen all of a DRPC request."""
+    components = topology.components
+    return [
+        each.id for each in components if parse(TopologySettings, layered(each.json_conf)).gathers
+    ]
+
+
+def drpc_part(conf: Conf) -> Conf:
+    """As on Storm, a topology may name DRPC servers of its own."""
+    return {key: value for key, value in conf.items() if key.startswith("drpc.")}

@@ -34,7 +34,12 @@ WITHOUT_MEANING = {
         "topology.state.synchronization.timeout.secs",
     ),
     "Nimbus sets them for each topology.": ("storm.id", "topology.name", "topology.submitter.user"),
-    "Squall has no web UI or DRPC server.": ("ui.port", "drpc.port", "drpc.servers"),
+    "Squall has no web UI.": ("ui.port",),
+    "No thread waits for a DRPC request. See `drpc.max.requests`.": (
+        "drpc.queue.size",
+        "drpc.worker.threads",
+        "drpc.invocations.threads",
+    ),
     "pystorm reads them in the component.": (
         "pystorm.log.path",
         "pystorm.log.file",
@@ -49,7 +54,7 @@ _ACTED_ON = {*ClusterSettings.__struct_encode_fields__, *TopologySettings.__stru
 _KNOWN = _ACTED_ON.union(*WITHOUT_MEANING.values())
 _SIMILARITY = 0.92  # a slip or two
 # Storm's own, though they look like slips.
-_LOOKALIKES = {"nimbus.thrift.tls.port", "nimbus.thrift.tls.max_buffer_size"}
+_LOOKALIKES = {"nimbus.thrift.tls.port", "nimbus.thrift.tls.max_buffer_size", "drpc.https.port"}
 
 
 def near_misses(keys: Iterable[str]) -> list[str]:

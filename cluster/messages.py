@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from squall.cluster.state import Deployment, NimbusAddress, Slot
+from squall.cluster.state import Deployment, Endpoint, NimbusAddress, Slot
 from squall.stream.counters import Key
 
 ERRORS_KEPT = 10  # for each component, as on Storm
@@ -32,6 +32,7 @@ class WorkerSpec(Message, frozen=True):
     cluster_conf: str
     resources_dir: str
     log_dir: str
+    drpc_servers: tuple[Endpoint, ...] = ()  # the cluster's own
 
 
 class WorkerHello(Message, frozen=True):
@@ -48,6 +49,7 @@ class Report(Message, frozen=True, kw_only=True):
     epoch: int
     slot: Slot
     started_at: float
+    number: int = 0  # counts the reports of one worker process
     alive: bool = True  # false in the report with which a supervisor tells of a death
     crash: str | None = None  # the latest of this worker or its children
     counters: dict[int, dict[Key, float]] = {}  # by task, since the worker started
@@ -80,6 +82,7 @@ class Desired(Message, frozen=True):
     """Nimbus to supervisor: every topology with a worker there."""
 
     deployments: tuple[Deployment, ...]
+    drpc_servers: tuple[Endpoint, ...] = ()
 
 
 class WorkerAction(Message, frozen=True):
@@ -109,6 +112,32 @@ class Keep(Message, frozen=True):
 
 class Holding(Message, frozen=True):
     digests: frozenset[str]
+    problem: str | None = None  # why it cannot store more
+
+
+class DrpcHello(Message, frozen=True):
+    """DRPC server to Nimbus."""
+
+    invocations: Endpoint
+
+
+DRPC_GREETING = b"SQL1"  # a worker's first bytes to a DRPC server; no Thrift frame is so long
+
+
+class DrpcNews(Message, frozen=True):
+    """Worker to DRPC server. It is filled in over a turn."""
+
+    results: list[tuple[str, bytes]] = []  # each with its request's id
+    failures: list[tuple[str, str]] = []
+    completed: list[str] = []
+    # By spout task: its function, and the requests that it may have had in all.
+    grants: dict[int, tuple[str, int]] = {}
+    pauses: list[int] = []  # to be confirmed, once those grants have taken effect
+
+
+class DrpcRequests(Message, frozen=True):
+    requests: list[tuple[int, str, str]]  # task, id and arguments
+    pause: int = 0
 
 
 def frame(message: Message) -> bytes:

@@ -1,10 +1,15 @@
-"""What Squall's processes have in common: how they log, and how they end."""
+"""What Squall's processes have in common: how they start, log and end."""
 
+import fcntl
 import logging
 import os
+import resource
 import signal
+import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 TRACE = logging.DEBUG - 5
@@ -37,3 +42,31 @@ def kill_session(session: int, marker: bytes = b"") -> None:
                 not marker or marker in (entry / "environ").read_bytes()
             ):
                 os.kill(pid, signal.SIGKILL)
+
+
+def start_tethered(
+    argv: Sequence[str], pass_fds: Sequence[int] = (), **options: Any
+) -> tuple[subprocess.Popen[bytes], int]:
+    """Start a process group, and return its leader and a descriptor, its lifeline.
+
+    When that closes, however this process ends, the kernel kills the whole group. A parent-death
+    signal would miss whatever a wrapper script starts.
+    """
+    watched, lifeline = os.pipe()
+    try:
+        process = subprocess.Popen(argv, pass_fds=[watched, *pass_fds], process_group=0, **options)
+        fcntl.fcntl(watched, fcntl.F_SETOWN, -process.pid)
+        fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+    except BaseException:
+        os.close(lifeline)
+        raise
+    finally:
+        os.close(watched)
+    return process, lifeline
+
+
+def allow_many_files() -> None:
+    """The usual limit of 1,024 is a few hundred tasks or DRPC callers."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

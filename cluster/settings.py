@@ -19,8 +19,10 @@ Conf = dict[str, Any]
 LOOPBACK = "127.0.0.1"
 JSON_SERIALIZER = "org.apache.storm.multilang.JsonSerializer"
 
-Count = Annotated[int, Meta(ge=0)]
-Positive = Annotated[int, Meta(gt=0)]
+_MOST = 2**31 - 1  # that Thrift can carry
+Bytes = Annotated[int, Meta(gt=0, le=2**60)]
+Count = Annotated[int, Meta(ge=0, le=_MOST)]
+Positive = Annotated[int, Meta(gt=0, le=_MOST)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 
@@ -95,7 +97,7 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     max_frame_bytes: Annotated[Positive, "Largest Thrift request that Nimbus reads."] = field(
         name="nimbus.thrift.max_buffer_size", default=1 << 20
     )
-    max_code_bytes: Annotated[Positive, "Largest archive or blob, packed or unpacked."] = field(
+    max_code_bytes: Annotated[Bytes, "Largest archive or blob, packed or unpacked."] = field(
         name="nimbus.max.code.bytes", default=4 << 30
     )
     upload_timeout: Annotated[Seconds, "An unfinished upload expires when idle this long."] = field(
@@ -125,6 +127,35 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     slots: Annotated[tuple[Port, ...], "One port for each worker that may run here."] = field(
         name="supervisor.slots.ports", default=(6700, 6701, 6702, 6703)
     )
+    drpc_servers: Annotated[
+        tuple[str, ...],
+        "Hosts whose DRPC servers spouts and `drpc-client` use. Unset: the cluster's own, and this "
+        "host's for `drpc-client`.",
+    ] = field(name="drpc.servers", default=())
+    drpc_port: Annotated[Port, "DRPC's Thrift port for callers."] = field(
+        name="drpc.port", default=3772
+    )
+    drpc_invocations_port: Annotated[Port, "Its port for workers and pollers."] = field(
+        name="drpc.invocations.port", default=3773
+    )
+    drpc_http_port: Annotated[
+        Annotated[int, Meta(le=65535)], "Its HTTP port. 0 or less turns HTTP off."
+    ] = field(name="drpc.http.port", default=3774)
+    drpc_timeout: Annotated[Seconds, "A request without an answer by then times out."] = field(
+        name="drpc.request.timeout.secs", default=600
+    )
+    drpc_max_bytes: Annotated[Positive, "Largest request."] = field(
+        name="drpc.max_buffer_size", default=1 << 20
+    )
+    drpc_max_requests: Annotated[Positive, "Most unanswered requests for one function."] = field(
+        name="drpc.max.requests", default=10_000
+    )
+    drpc_max_functions: Annotated[
+        Positive, "Past this many in use, requests for any other function are refused."
+    ] = field(name="drpc.max.functions", default=1000)
+    drpc_max_queued_bytes: Annotated[
+        Bytes, "Most arguments, in characters, that wait for a topology to take them."
+    ] = field(name="drpc.max.queued.bytes", default=256 << 20)
 
     @property
     def seeds(self) -> list[tuple[str, int]]:
@@ -177,6 +208,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     tick_secs: Annotated[
         Annotated[float, Meta(ge=0, le=1e9)] | None, "Seconds between a bolt's tick tuples."
     ] = field(name="topology.tick.tuple.freq.secs", default=None)
+    gathers: Annotated[
+        bool, "For one bolt: tell it when it has [all of a request](drpc.md#fan-out-and-gather)."
+    ] = field(name="topology.drpc.gather", default=False)
     debug: Annotated[bool, "Log every emit."] = field(name="topology.debug", default=False)
     environment: Annotated[
         dict[str, str | int | float | bool] | None, "Added to the environment of components."

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +18,11 @@ class Status(StrEnum):
     ACTIVE = "ACTIVE"
     INACTIVE = "INACTIVE"
     KILLED = "KILLED"
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
 
 
 class Slot(Struct, frozen=True, order=True):
@@ -108,6 +114,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     name: str
     owner: str
     submitted_at: float
+    revision: int = 0  # so that a worker can tell stale news
     program: Program
     status: Status
     kill_at: float | None = None

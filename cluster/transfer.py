@@ -1,10 +1,10 @@
 """Files from a Nimbus, by digest. Each has a connection of its own, so reports never wait."""
 
-import asyncio
 import hashlib
 from contextlib import closing
 from pathlib import Path
 
+from squall.cluster.background import within
 from squall.cluster.channel import Channel
 from squall.cluster.messages import FileChunk, FileRequest
 from squall.cluster.state import NimbusAddress
@@ -18,7 +18,7 @@ async def download(source: NimbusAddress, digest: str, path: Path) -> None:
     checksum = hashlib.sha256()
     with closing(channel), path.open("wb") as file:
         channel.send(FileRequest(digest))
-        while (chunk := await asyncio.wait_for(channel.receive(), _STALL_SECS)).data:
+        while (chunk := await within(_STALL_SECS, channel.receive())).data:
             checksum.update(chunk.data)
             file.write(chunk.data)
     if chunk.error or checksum.hexdigest() != digest:

@@ -14,9 +14,10 @@ from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
 from squall.stream.errors import BadMessageError
+from squall.stream.ledger import Cause
 from squall.stream.values import describe, encode, excerpt
 
-SYSTEM = "__system"
+SYSTEM, SYSTEM_TASK = "__system", -1
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
 # The child's backlog outlasts our scheduling delays, yet ticks and replies do not wait long.
 _BACKLOG_SECS, _MOST_BACKLOG = 0.05, 2048
@@ -42,7 +43,7 @@ class BoltSession(Session):
         super().__init__(task, handshake, now)
         self._commands |= {"ack": self._on_ack, "fail": self._on_fail}
         self._inbox = task.exchange.queues[task.id]
-        self._held = HeldInputs(task.exchange.updates)
+        self._held = HeldInputs(task.exchange.updates, task.id)
         self._backlog = Backlog(task.counters, now)
         self._acked: list[Receipt] = []
         self._last_finished = "0"  # the id
@@ -95,8 +96,8 @@ class BoltSession(Session):
         if self._fail(tuple_id):
             self._last_finished = tuple_id
 
-    def _fail(self, tuple_id: str, crashed: bool = False) -> bool:
-        if receipt := self._held.fail(tuple_id, crashed):
+    def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:
+        if receipt := self._held.fail(tuple_id, cause):
             self.task.counters["failed", receipt.component, receipt.stream] += 1
         return receipt is not None
 
@@ -104,6 +105,7 @@ class BoltSession(Session):
         super()._on_error(message)
         # pystorm follows each exception with a sync of its own, often just before it exits.
         self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(str(message.get("msg"))))
+        self._alone |= self._sync_is_surplus  # so it gets nothing more until it proves alive
 
     def _on_sync(self, message: Message) -> None:
         if self._sync_is_surplus:
@@ -188,7 +190,7 @@ class BoltSession(Session):
 
     def _write(self, batch: Batch, stride: int, now: float) -> None:
         self._expect_answer()
-        receipt = Receipt(self.task.components[batch.source], batch.stream, now)
+        receipt = Receipt(self.task.components.get(batch.source, SYSTEM), batch.stream, now)
         ids = self._backlog.add(batch.payloads, receipt)
         self._held.hold([f"{each}" for each in ids], batch, receipt)
         template = _template(receipt.component, batch.stream, batch.source)
@@ -206,7 +208,7 @@ class BoltSession(Session):
         self._expect_answer()
         payload = encode([int(period) if period == int(period) else period])
         (self._last_tick,) = self._backlog.add([payload], Receipt(SYSTEM, "__tick", now))
-        self.outgoing.append(_template(SYSTEM, "__tick", -1) % (self._last_tick, payload))
+        self.outgoing.append(_template(SYSTEM, "__tick", SYSTEM_TASK) % (self._last_tick, payload))
         self._heartbeat()
 
     def _heartbeat(self) -> None:
@@ -235,7 +237,7 @@ class BoltSession(Session):
         old = [each for each in old if int(each) <= consumed]
         tracked = [each for each in old if self._held.roots([each])]
         for tuple_id in old:
-            self._held.fail(tuple_id)
+            self._held.fail(tuple_id, Cause.TIMEOUT)
         if tracked:
             text = f"{len(tracked)} tuples were neither acked nor failed within the message timeout"
             self.task.journal.log(logging.WARNING, text)
@@ -259,7 +261,7 @@ class BoltSession(Session):
         if not self.task.dismissed:
             self._inbox.limit = 0
         for tuple_id in self._held.older_than(NEVER):
-            self._fail(tuple_id, crashed=True)
+            self._fail(tuple_id, Cause.CRASHED)
 
     @property
     def drained(self) -> bool:

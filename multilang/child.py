@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from squall.cluster.processes import kill_session
+from squall.cluster.processes import kill_session, start_tethered
 
 # A busy child's pipes must outlast the worker's wait for a processor. Others keep the default,
 # because the kernel limits the total for each user.
@@ -19,29 +19,15 @@ PIPE_BYTES = 1 << 16
 class Child:
     def __init__(self, argv: Sequence[str], cwd: str, environment: Mapping[str, str]) -> None:
         self._token = os.urandom(8).hex()  # whatever it starts inherits this
-        watched, self._lifeline = os.pipe()
-        try:
-            self._process = subprocess.Popen(
-                argv,
-                cwd=cwd,
-                env={**environment, "SQUALL_RUN": self._token},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                bufsize=0,
-                pass_fds=[watched],
-                process_group=0,
-            )
-            # When the lifeline closes, however this process ends, the kernel kills the child's
-            # whole group. A parent-death signal would miss whatever a wrapper script starts.
-            fcntl.fcntl(watched, fcntl.F_SETOWN, -self._process.pid)
-            fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
-        except BaseException:
-            os.close(self._lifeline)
-            raise
-        finally:
-            os.close(watched)
+        self._process, self._lifeline = start_tethered(
+            argv,
+            cwd=cwd,
+            env={**environment, "SQUALL_RUN": self._token},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+        )
         stdin, stdout, stderr = self._process.stdin, self._process.stdout, self._process.stderr
         assert stdin and stdout and stderr
         self._pipes = stdin, stdout, stderr

@@ -8,6 +8,9 @@ from squall.cluster.settings import Conf
 from squall.multilang.framing import END
 from squall.stream.topology import Component, Grouping, Input, Topology
 
+# DRPC's field names. pystorm makes a named tuple of a bolt's input fields, and would die of these.
+_AS_IDENTIFIERS = {"return-info": "return_info", "return": "return_"}
+
 
 def handshake(
     topology: Topology, components: Mapping[int, str], task: int, conf: Conf, pid_dir: str
@@ -26,9 +29,9 @@ def _context(topology: Topology, component: Component) -> dict[str, Any]:
     for subscription in component.inputs:
         source = topology.component(subscription.component)
         groupings.setdefault(source.id, {})[subscription.stream] = _grouping(subscription)
-        fields.setdefault(source.id, {})[subscription.stream] = source.streams[
-            subscription.stream
-        ].fields
+        fields.setdefault(source.id, {})[subscription.stream] = [
+            _AS_IDENTIFIERS.get(name, name) for name in source.streams[subscription.stream].fields
+        ]
     return {
         "componentid": component.id,
         "streams": list(component.streams),

@@ -7,7 +7,7 @@ from typing import Any
 
 from squall.cluster.processes import TRACE
 from squall.multilang.framing import END, Decoder, Event, Garbled, Message, Stray
-from squall.multilang.task import Task
+from squall.multilang.task import Emit, Task
 from squall.stream.batch import Roots
 from squall.stream.errors import BadMessageError
 from squall.stream.topology import DEFAULT_STREAM
@@ -22,6 +22,8 @@ _MOST_METRICS = 1000
 
 
 class Session(ABC):
+    _route: Emit | None = None  # stands in for the task's `emit`
+
     def __init__(self, task: Task, handshake: bytes, now: float) -> None:
         self.task = task
         self.outgoing = [handshake]  # the owner writes these to the child, and clears the list
@@ -60,7 +62,7 @@ class Session(ABC):
                 handle(event)
             except (BadMessageError, TypeError) as error:
                 self._reject(event, str(error))
-        self.task.exchange.deliver(self.task.router.flush())
+        self.task.flush()
 
     def pulse(self, now: float) -> None:
         """Call once a second."""
@@ -126,7 +128,7 @@ class Session(ABC):
             raise BadMessageError('"tuple" must be a list')
         direct = message.get("task")
         stream = message.get("stream")
-        targets, edges = self.task.emit(
+        targets, edges = (self._route or self.task.emit)(
             DEFAULT_STREAM if stream is None else stream, values, direct, roots
         )
         if not direct and message.get("need_task_ids") is not False:

@@ -4,7 +4,6 @@ The protocol is lock-step: one command, then its sync. Libraries known to handle
 in turn are sent several ahead, which spares both sides most of their system calls.
 """
 
-import logging
 from collections import deque
 from contextlib import suppress
 from math import ceil
@@ -13,7 +12,7 @@ from squall.multilang.framing import END, Garbled, Message
 from squall.multilang.session import NEVER, Session
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
-from squall.stream.ledger import Ledger
+from squall.stream.ledger import Cause, Failure, Ledger
 from squall.stream.pace import Pace
 from squall.stream.topology import DEFAULT_STREAM
 from squall.stream.values import encode, excerpt
@@ -73,7 +72,7 @@ class SpoutSession(Session):
             self._ledger.open(root, edges, message_id, _stream(message), self._now)
         else:
             self._emit(message, ())
-            self._ledger.decide(True, encode(message["id"]), _stream(message), self._now)
+            self._ledger.decide(None, encode(message["id"]), _stream(message), self._now)
 
     def _fail_tuple_of(self, event: Message | Garbled) -> None:
         if (
@@ -82,7 +81,12 @@ class SpoutSession(Session):
             and event.get("id") is not None
         ):
             with suppress(BadMessageError):  # it may be the id that is bad
-                self._ledger.decide(False, encode(event["id"]), _stream(event), self._now)
+                self._ledger.decide(
+                    Failure(Cause.FAILED, self.task.id),
+                    encode(event["id"]),
+                    _stream(event),
+                    self._now,
+                )
 
     def _on_sync(self, message: Message) -> None:
         if not self._outstanding:
@@ -147,18 +151,13 @@ class SpoutSession(Session):
         self.ready |= not self._outstanding
 
     def _verdicts(self, room: int, now: float) -> list[bytes]:
-        verdicts, counters = self._ledger.verdicts, self.task.counters
+        verdicts = self._ledger.verdicts
         commands = []
         for _ in range(min(room, len(verdicts))):
-            acked, message_id, stream, emitted_at = verdicts.popleft()
-            if acked:
-                commands.append(_ACK % message_id)
-                counters["acked", "", stream] += 1
-                counters["ack_secs", "", stream] += now - emitted_at
-            else:
-                commands.append(_FAIL % message_id)
-                counters["failed", "", stream] += 1
-                self._fails += 1
+            verdict = verdicts.popleft()
+            self.task.count(verdict, now)
+            commands.append((_FAIL if verdict.failure else _ACK) % verdict.message_id)
+            self._fails += verdict.failure is not None
         # A verdict often gives the spout something to emit.
         self._busy_at, self._resume_at = now, 0.0
         return commands
@@ -184,21 +183,14 @@ class SpoutSession(Session):
 
     def pulse(self, now: float) -> None:
         super().pulse(now)
-        settings = self.task.settings
-        if settings.timeouts and (
-            late := self._ledger.fail_older_than(now - settings.message_timeout)
-        ):
-            self.task.journal.log(
-                logging.WARNING, f"{late} tuples timed out after {settings.message_timeout:g} s"
-            )
-
+        self.task.time_out(self._ledger, now)
         self._limit_verdicts()
 
     def _limit_verdicts(self) -> None:
         """A spout that emits in an endless loop never reads them, and holding it would stop it."""
         verdicts = self._ledger.verdicts
         if len(verdicts) > _MOST_VERDICTS:
-            fails = [each for each in verdicts if not each.acked][-_MOST_VERDICTS // 2 :]
+            fails = [each for each in verdicts if each.failure][-_MOST_VERDICTS // 2 :]
             self.task.journal.error(
                 f"Dropped {len(verdicts) - len(fails):,} acks and fails that the spout has not "
                 f"read. It must return from {self._awaited()} to get them."

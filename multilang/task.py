@@ -1,6 +1,7 @@
 """What a task keeps from one run of its child to the next."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import random
@@ -8,9 +9,11 @@ from typing import Any, Protocol
 
 from squall.cluster.settings import TopologySettings
 from squall.stream.batch import Roots
+from squall.stream.coordination import REPORT_STREAM, Part
 from squall.stream.counters import Counters
 from squall.stream.exchange import Exchange
 from squall.stream.groupings import Targets
+from squall.stream.ledger import Cause, Ledger, Verdict
 from squall.stream.router import Router
 from squall.stream.values import encode, excerpt
 
@@ -36,6 +39,7 @@ class Task:
     router: Router
     counters: Counters
     journal: Journal
+    part: Part | None = None  # in gathering DRPC requests
     active: bool = False  # whether spouts should be activated
     flowing: bool = False  # whether they may also be asked for tuples
     draining: bool = False
@@ -60,6 +64,31 @@ class Task:
                 logging.INFO, f"Emitting on [{stream}] to tasks {list(targets)}: {shown}"
             )
         return targets, edges
+
+    def flush(self) -> None:
+        """Send on what has been emitted."""
+        self.exchange.deliver(self.router.flush())
+
+    def report(self, request: int, sent: Counter[int], roots: Roots) -> int:
+        """Tell the coordinated tasks downstream what they were `sent`. Return the edges' XOR."""
+        edges = 0
+        for target in self.part.targets if self.part else ():
+            edges ^= self.router.emit(REPORT_STREAM, [request, sent[target]], target, roots)[1]
+        return edges
+
+    def count(self, verdict: Verdict, now: float) -> None:
+        if verdict.failure:
+            self.counters["failed", "", verdict.stream] += 1
+        else:
+            self.counters["acked", "", verdict.stream] += 1
+            self.counters["ack_secs", "", verdict.stream] += now - verdict.emitted_at
+
+    def time_out(self, ledger: Ledger, now: float) -> None:
+        seconds = self.settings.message_timeout
+        if self.settings.timeouts and (
+            late := ledger.fail_older_than(now - seconds, Cause.TIMEOUT)
+        ):
+            self.journal.log(logging.WARNING, f"{late} tuples timed out after {seconds:g} s")
 
     @property
     def blocked(self) -> bool:

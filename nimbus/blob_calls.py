@@ -1,11 +1,15 @@
 """The Thrift calls of the blob store, and of downloads."""
 
+import asyncio
 import re
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from squall.cluster.archive import unpack_blob
 from squall.cluster.settings import TopologySettings, parse
 from squall.cluster.state import Blob
 from squall.nimbus.downloads import Downloads
@@ -71,6 +75,7 @@ class BlobCalls:
         upload = self._inbox.finished(session)
         settings = parse(TopologySettings, master.seat.conf)
         try:
+            await self._check_unpacks(draft.key, upload)
             async with master.keeping(upload, settings) as digest, master.writing():
                 if not draft.version:
                     self._check_free(draft.key)
@@ -80,6 +85,20 @@ class BlobCalls:
                 await master.save_blob(replace(blob, digest=digest, size=size, version=version))
         finally:
             self._inbox.discard(session)
+
+    async def _check_unpacks(self, key: str, upload: Path) -> None:
+        """Otherwise the workers of a topology that unpacks it could not start again."""
+        master = self._nimbus.master
+        for deployment in list(master.deployments.values()):
+            uses = [(each.settings.blobs or {}).get(key) for each in deployment.programs]
+            if any(use and use.uncompress for use in uses):
+                limit = master.seat.settings.max_code_bytes
+                with tempfile.TemporaryDirectory(dir=upload.parent) as folder:
+                    try:
+                        await asyncio.to_thread(unpack_blob, upload, Path(folder, "blob"), limit)
+                    except (SquallError, OSError) as error:
+                        raise SquallError(f"{deployment.name} unpacks {key}, but {error}") from None
+                return
 
     def cancelBlobUpload(self, session: str) -> None:
         self._inbox.blob(session)

@@ -12,7 +12,7 @@ from squall.cluster.files import claim, private_dir
 from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.cluster.state import NimbusAddress
 from squall.cluster.stores import open_store
-from squall.cluster.tcp import listen
+from squall.cluster.tcp import bind, listen, listen_to_streams
 from squall.nimbus import blob_calls, topology_calls
 from squall.nimbus.control_calls import ControlCalls
 from squall.nimbus.election import Candidate
@@ -36,13 +36,12 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
         stack.enter_context(claim(folder, "Nimbus"))
         private_dir(settings.log_path)  # streamparse points its components' logs there
         store, store_changed = await stack.enter_async_context(open_store(settings))
-        # Nobody knows this port before `nimbus` is there to publish it.
-        peers = listen(lambda *streams: serve_peer(nimbus, *streams), access, 0)
-        cluster_port = await stack.enter_async_context(peers)
-        address = NimbusAddress(access.host, settings.nimbus_port, cluster_port, time.time())
-        nimbus: Candidate = Candidate(
-            Seat(conf, settings, address, store, Vault(folder)), store_changed
+        peers = stack.enter_context(bind(access, 0, "a free port"))
+        clients = stack.enter_context(bind(access, settings.nimbus_port, "nimbus.thrift.port"))
+        address = NimbusAddress(
+            access.host, settings.nimbus_port, peers.getsockname()[1], time.time()
         )
+        nimbus = Candidate(Seat(conf, settings, address, store, Vault(folder)), store_changed)
         inbox = Inbox(folder / "inbox", settings)
         thrift = ThriftServer(
             storm.Squall,
@@ -56,8 +55,10 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
             settings.max_frame_bytes,
             partial(forward, nimbus),
         )
-        clients = listen(thrift.serve, access, settings.nimbus_port, "nimbus.thrift.port")
-        await stack.enter_async_context(clients)
+        await stack.enter_async_context(
+            listen_to_streams(partial(serve_peer, nimbus), access, peers)
+        )
+        await stack.enter_async_context(listen(thrift.new_connection, access, clients))
         await stack.enter_async_context(running(nimbus.run(), inbox.keep_tidy()))
         await nimbus.until(lambda: nimbus.knows_leader)
         yield nimbus

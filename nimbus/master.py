@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from squall.cluster.background import wait_for_event
 from squall.cluster.messages import Desired, Report, WorkerAction
 from squall.cluster.settings import ClusterSettings, Conf, TopologySettings
-from squall.cluster.state import Blob, Deployment, NimbusAddress, PastTopology, Slot
+from squall.cluster.state import Blob, Deployment, Endpoint, NimbusAddress, PastTopology, Slot
 from squall.cluster.store import Store, StoreUnavailableError
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.replicas import Replicas
@@ -58,7 +60,9 @@ class Master:
         self.supervisors = Supervisors(seat.settings.supervisor_timeout, time.monotonic())
         self.replicas = Replicas(seat.address, seat.vault)
         self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
+        self.drpc_servers: list[Endpoint] = []  # one for each connection
         self.changed = asyncio.Event()
+        self._began_at = time.monotonic()
         self._writing = asyncio.Lock()
         self._pinned: Counter[str] = Counter()
         self._failure: StoreUnavailableError | None = None
@@ -104,6 +108,7 @@ class Master:
             await self.save(step(self.by_name(name)))
 
     async def save(self, deployment: Deployment) -> None:
+        deployment = replace(deployment, revision=deployment.revision + 1)
         await self._call_store(self.seat.store.save, deployment.id, deployment)
         before = self.deployments.get(deployment.id)
         self.deployments[deployment.id] = deployment
@@ -163,6 +168,7 @@ class Master:
             blobs=self.blobs,
             settings=self.seat.settings,
             now=time.time(),
+            leading_secs=now - self._began_at,
         )
         for action in reconcile(self.deployments.values(), seen):
             try:
@@ -199,7 +205,7 @@ class Master:
             for name in {slot.supervisor for slot in deployment.slots}:
                 hosted[name].append(deployment)
         for member in self.supervisors.connected():
-            desired = Desired(tuple(hosted[member.hello.id]))
+            desired = Desired(tuple(hosted[member.hello.id]), tuple(sorted(set(self.drpc_servers))))
             if member.send and desired != member.told:
                 member.send(desired)
                 member.told = desired

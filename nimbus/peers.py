@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-from squall.cluster.background import running
+from squall.cluster.background import running, within
 from squall.cluster.channel import Channel
 from squall.cluster.messages import (
+    Desired,
+    DrpcHello,
     FileChunk,
     FileRequest,
     Heartbeat,
@@ -16,12 +19,13 @@ from squall.cluster.messages import (
     SupervisorHello,
 )
 from squall.nimbus.election import Candidate
+from squall.nimbus.master import Master
 from squall.nimbus.supervisors import Member
 from squall.stream.errors import SquallError
 
 log = logging.getLogger(__name__)
 
-Incoming = SupervisorHello | Heartbeat | FileRequest | Keep
+Incoming = SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep
 _CHUNK_BYTES = 1 << 20
 _TAKING_OFFICE_SECS = 5.0  # a supervisor may hear of a leader before that has loaded the state
 
@@ -35,23 +39,29 @@ async def serve_peer(
             message = await channel.receive()
             if isinstance(message, SupervisorHello):
                 await _serve_supervisor(nimbus, channel, message)
+            elif isinstance(message, DrpcHello):
+                await _serve_drpc(nimbus, channel, message)
             elif isinstance(message, FileRequest):
                 await _send_file(nimbus, channel, message.digest)
             elif isinstance(message, Keep):
-                await _keep(nimbus, message)
-                channel.send(Holding(nimbus.seat.vault.digests()))
+                channel.send(await _keep(nimbus, message))
 
 
-async def _serve_supervisor(
-    nimbus: Candidate, channel: Channel[Incoming], hello: SupervisorHello
+async def _take_office(nimbus: Candidate) -> Master:
+    await within(_TAKING_OFFICE_SECS, nimbus.until(lambda: nimbus.leads))
+    return nimbus.master
+
+
+async def _hear(
+    nimbus: Candidate,
+    channel: Channel[Incoming],
+    who: str,
+    on_heartbeat: Callable[[Heartbeat], None],
 ) -> None:
-    await asyncio.wait_for(nimbus.until(lambda: nimbus.leads), _TAKING_OFFICE_SECS)
+    """Until the connection or this term ends, which raises `OSError`."""
     master = nimbus.master
-    member = Member(hello, time.monotonic(), channel.send)
-    master.supervisors.join(member)
     master.changed.set()
-    who = f"{'A stand-in for supervisor' if hello.standing_in else 'Supervisor'} {hello.host}"
-    log.info("%s has joined, with slots %s", who, list(hello.ports))
+    log.info("%s has joined", who)
 
     async def hang_up_when_deposed() -> None:
         await nimbus.until(lambda: not nimbus.leads or nimbus.master is not master)
@@ -60,16 +70,41 @@ async def _serve_supervisor(
     try:
         async with running(hang_up_when_deposed()):
             while True:
-                async with asyncio.timeout(_longest_silence(nimbus)):
-                    message = await channel.receive()
-                member.heard_at = time.monotonic()
-                for report in message.reports if isinstance(message, Heartbeat) else ():
-                    master.record(report)
+                message = await within(_longest_silence(nimbus), channel.receive())
+                if isinstance(message, Heartbeat):
+                    on_heartbeat(message)
     except OSError as error:
         log.info("%s has gone: %s", who, str(error) or "it is silent")
         raise
+
+
+async def _serve_supervisor(
+    nimbus: Candidate, channel: Channel[Incoming], hello: SupervisorHello
+) -> None:
+    master = await _take_office(nimbus)
+    member = Member(hello, time.monotonic(), channel.send)
+    master.supervisors.join(member)
+
+    def on_heartbeat(heartbeat: Heartbeat) -> None:
+        member.heard_at = time.monotonic()
+        for report in heartbeat.reports:
+            master.record(report)
+
+    role = "A stand-in for supervisor" if hello.standing_in else "Supervisor"
+    try:
+        await _hear(nimbus, channel, f"{role} {hello.host} {list(hello.ports)}", on_heartbeat)
     finally:
         member.send = None
+
+
+async def _serve_drpc(nimbus: Candidate, channel: Channel[Incoming], hello: DrpcHello) -> None:
+    master = await _take_office(nimbus)
+    master.drpc_servers.append(hello.invocations)
+    channel.send(Desired(()))  # by way of an answer
+    try:
+        await _hear(nimbus, channel, "DRPC server {}:{}".format(*hello.invocations), lambda _: None)
+    finally:
+        master.drpc_servers.remove(hello.invocations)
 
 
 def _longest_silence(nimbus: Candidate) -> float:
@@ -90,13 +125,14 @@ async def _send_file(nimbus: Candidate, channel: Channel[Incoming], digest: str)
     channel.send(FileChunk(b""))
 
 
-async def _keep(nimbus: Candidate, order: Keep) -> None:
-    if order.leader != nimbus.leader:  # a deposed one would have us delete the newest files
-        return
+async def _keep(nimbus: Candidate, order: Keep) -> Holding:
     vault = nimbus.seat.vault
-    vault.keep_only(order.digests)
-    for digest in order.digests - vault.digests():
-        try:
-            await vault.copy_from(order.leader, digest)
-        except (OSError, SquallError) as error:
-            log.warning("Cannot copy %s from the leader: %s", digest[:12], error)
+    try:
+        if order.leader == nimbus.leader:  # a deposed one would have us delete the newest files
+            vault.keep_only(order.digests, time.time())
+            for digest in order.digests - vault.digests():
+                with suppress(ConnectionError, TimeoutError, SquallError):  # the leader's trouble
+                    await vault.copy_from(order.leader, digest)
+        return Holding(vault.digests())
+    except OSError as error:
+        return Holding(frozenset(), str(error))

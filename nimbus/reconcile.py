@@ -13,6 +13,7 @@ from squall.nimbus.scheduler import FreeSlots, place
 from squall.nimbus.stats import TopologyStats
 
 _TRIAL_MARGIN_SECS = 60.0  # beyond a child's time to start: for stopping workers and fetching code
+_GATHERING_SECS = 10.0  # for supervisors and their reports to reach a new leader
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Observed:
     blobs: Mapping[str, Blob]
     settings: ClusterSettings
     now: float
+    leading_secs: float = float("inf")
 
 
 class Save(NamedTuple):
@@ -59,19 +61,23 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
     kept = _sound_workers(deployment, free, seen)
     if deployment.change and _has_drained(deployment, deployment.change.deadline, seen):
         old, new = deployment.program, deployment.change.program
-        deployment = replace(deployment, program=new, change=None)
-        if new.identity == old.identity:
-            return _assign(deployment, kept, free)
-        deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
-        trial = Trial(old, deadline) if assignment.workers else None
-        return _assign(replace(deployment, trial=trial), _emptied(kept, seen), free)
+        changed = replace(deployment, program=new, change=None)
+        if new.identity == old.identity or not assignment.workers:
+            return _assign(changed, kept, free)
+        if free or _emptied(kept, seen):
+            deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
+            return _assign(replace(changed, trial=Trial(old, deadline)), _emptied(kept, seen), free)
+        if seen.leading_secs >= _GATHERING_SECS:
+            return replace(deployment, change=None, setback="No supervisor is there to start it.")
     if trial := deployment.trial:
-        late = "Its tasks did not all start in time." if seen.now >= trial.deadline else None
-        if setback := stats.crash(assignment) or late:
+        if stats.has_started(assignment) and not stats.crash(assignment):
+            return replace(deployment, trial=None)
+        is_late = seen.now >= trial.deadline and seen.leading_secs >= _TRIAL_MARGIN_SECS
+        if setback := stats.crash(assignment) or (
+            is_late and "Its tasks did not all start in time."
+        ):
             deployment = replace(deployment, program=trial.previous, trial=None, setback=setback)
             return _assign(deployment, _emptied(kept, seen), free)
-        if stats.has_started(assignment):
-            return replace(deployment, trial=None)
     if len(kept) < len(assignment.workers) or (free and not kept):
         return _assign(deployment, kept, free)
     short = deployment.program.workers_usable - len(kept)

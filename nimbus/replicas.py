@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -42,7 +43,7 @@ class Replicas:
         """Hold these files everywhere, and no others."""
         if digests != self._wanted and not self._stopped:
             self._wanted = digests
-            self._vault.keep_only(digests)
+            self._vault.keep_only(digests, time.time())
             for follower in self._followers.values():
                 follower.news.set()
 
@@ -96,7 +97,7 @@ class Replicas:
                         await self._compare(address, follower, channel)
             except OSError as error:
                 if follower.reachable:
-                    log.warning("Cannot reach Nimbus %s: %s", address, error)
+                    log.warning("Cannot copy files to Nimbus %s: %s", address, error)
                 follower.reachable = False
                 self._announce_progress()
             await asyncio.sleep(_RETRY_SECS)
@@ -107,7 +108,10 @@ class Replicas:
         wanted = self._wanted
         assert wanted is not None
         channel.send(Keep(self._leader, wanted))
-        follower.digests = (await channel.receive()).digests
+        holding = await channel.receive()
+        if holding.problem:
+            raise OSError(holding.problem)
+        follower.digests = holding.digests
         follower.reachable = True
         self._announce_progress()
         # A leader may have missed a file while it was down, or have lost its disk.

@@ -58,6 +58,8 @@ class TopologyStats:
         if report.crash and (self._crash is None or self._crash[0] < report.epoch):
             self._crash = report.epoch, report.crash
         last, since = self._reports.get(report.slot, (None, 0.0))
+        if last and last.started_at == report.started_at and report.number < last.number:
+            return  # it has lain with a supervisor that stood still
         if report.alive:
             self._down.pop(report.slot, None)
         elif last is None or last.alive or last.epoch != report.epoch:

@@ -6,9 +6,17 @@ from collections.abc import Collection
 from pathlib import PurePosixPath
 
 from squall.cluster.archive import confined
-from squall.cluster.conf import parse_json_conf
-from squall.cluster.settings import JSON_SERIALIZER, Conf, SettingError, TopologySettings, parse
+from squall.cluster.conf import drpc_part, gathering, parse_json_conf
+from squall.cluster.settings import (
+    JSON_SERIALIZER,
+    ClusterSettings,
+    Conf,
+    SettingError,
+    TopologySettings,
+    parse,
+)
 from squall.cluster.state import Program
+from squall.stream.coordination import coordinated
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import Executor, lay_out
 from squall.stream.topology import Component, Topology
@@ -34,7 +42,9 @@ def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
     defaults = {key: value for key, value in cluster_conf.items() if key.startswith("topology.")}
     try:
         conf = defaults | parse_json_conf(json_conf)
-        parse(TopologySettings, conf)
+        parse(ClusterSettings, drpc_part(conf))
+        if parse(TopologySettings, conf).gathers:
+            raise SettingError("topology.drpc.gather is set, which belongs in a bolt's own conf")
     except SettingError as error:
         raise InvalidTopologyError(f"In the topology's conf, {error}") from None
     # Java clients always add a secret for a ZooKeeper that our workers never talk to.
@@ -63,6 +73,7 @@ def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
         raise InvalidTopologyError(
             f"{largest} has {tasks[largest.id]:,} tasks, and a topology may have {MOST_TASKS:,}"
         )
+    coordinated(topology, gathering(topology))
     spouts = [each for each in topology.components if each.role == "spout"]
     if not any(tasks[each.id] for each in spouts):
         raise InvalidTopologyError(f"{spouts[0]} has no tasks, so nothing would ever run")
@@ -108,7 +119,7 @@ def check_files(program: Program, resources: Collection[PurePosixPath]) -> None:
     blobs = {name.parts[:1] for name in _blob_names(program).values()}
     if clashes := blobs & {path.parts[:1] for path in resources if path.parts}:
         raise InvalidTopologyError(f"{min(clashes)[0]} is the name of a blob, and also in the code")
-    for component in program.topology.components:
+    for component in [each for each in program.topology.components if not each.stock]:
         command = component.argv[0]
         path = PurePosixPath(command)
         inside = "/" in command and not path.is_absolute() and ".." not in path.parts

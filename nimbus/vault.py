@@ -15,6 +15,8 @@ from squall.cluster.state import NimbusAddress
 from squall.cluster.transfer import download
 from squall.stream.errors import SquallError
 
+_UNCLAIMED_SECS = 7 * 86_400
+
 
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
@@ -25,6 +27,8 @@ class Vault:
     def __init__(self, folder: Path) -> None:
         self._folder = private_dir(folder / "vault")
         shutil.rmtree(folder / "tmp", ignore_errors=True)
+        self._unclaimed = private_dir(folder / "unclaimed")  # each file's age is how long
+        self._known: set[str] = set()
         self._scratch = private_dir(folder / "tmp")
 
     def digests(self) -> frozenset[str]:
@@ -47,6 +51,18 @@ class Vault:
             await download(source, digest, Path(file.name))
             await asyncio.to_thread(self.add, Path(file.name), digest)
 
-    def keep_only(self, digests: Collection[str]) -> None:
-        for digest in self.digests().difference(digests):
-            (self._folder / digest).unlink()
+    def keep_only(self, digests: Collection[str], now: float) -> None:
+        """A file that no record has named since this Nimbus started is kept for a while.
+
+        It may be the store that is wrong, as after a slip in storm.zookeeper.root.
+        """
+        self._known.update(digests)
+        for digest in self.digests():
+            mark = self._unclaimed / digest
+            if digest not in self._known and not mark.exists():
+                mark.touch()
+            elif digest in self._known or now - mark.stat().st_mtime > _UNCLAIMED_SECS:
+                mark.unlink(missing_ok=True)
+                if digest not in digests:
+                    (self._folder / digest).unlink()
+        self._known.intersection_update(digests)

@@ -5,7 +5,7 @@ from itertools import islice, repeat, takewhile
 from typing import Any
 
 from squall.stream.batch import Batch, Roots
-from squall.stream.ledger import Updates
+from squall.stream.ledger import Cause, Failure, Updates
 
 
 class Receipt:
@@ -22,7 +22,8 @@ class Receipt:
 class HeldInputs:
     """An ack, fail or anchor that names a finished or unknown id changes nothing."""
 
-    def __init__(self, updates: Updates) -> None:
+    def __init__(self, updates: Updates, task: int) -> None:
+        self._task = task
         self._updates = updates
         # id -> [roots, own edge XOR the edges anchored to it, receipt]; lists are quick to build
         self._held: dict[str, list[Any]] = {}
@@ -78,13 +79,13 @@ class HeldInputs:
                 acks[root] ^= edges
         return receipt
 
-    def fail(self, tuple_id: str, crashed: bool = False) -> Receipt | None:
+    def fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> Receipt | None:
         entry = self._held.pop(tuple_id, None)
         if entry is None:
             return None
         receipt: Receipt = entry[2]
         self._partial.pop(tuple_id, None)
-        self._updates.fail([entry[0]], crashed)
+        self._updates.fail([entry[0]], Failure(cause, self._task))
         return receipt
 
     def older_than(self, time: float) -> list[str]:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
-from squall.stream.ledger import TASK_MASK, Ledger, Updates
+from squall.stream.ledger import TASK_MASK, Cause, Failure, Ledger, Updates
 from squall.stream.link import Envelope, Link
 from squall.stream.topology import Topology
 
@@ -27,6 +27,7 @@ class Exchange:
         self.ledgers: dict[int, Ledger] = {}
         self.links: dict[int, Link] = {}
         self.updates = Updates()
+        self.delivered = 0  # batches so far
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 
     def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
@@ -45,9 +46,10 @@ class Exchange:
         # A spout that has left may still be exiting, but its updates belong to its successor.
         self.ledgers = {task: each for task, each in self.ledgers.items() if workers[task] == me}
         for ledger in self.ledgers.values():
-            ledger.fail_older_than(_EVER)
+            ledger.fail_older_than(_EVER, Cause.LOST)
 
     def deliver(self, batches: list[Batch]) -> None:
+        self.delivered += len(batches)
         for batch in batches:
             queue = self.queues[batch.target]
             if batch.looped:
@@ -59,18 +61,18 @@ class Exchange:
             queue.put(batch)
 
     def _drop(self, batch: Batch, reporter: int) -> None:
-        self.updates.fail(batch.roots)
+        self.updates.fail(batch.roots, Failure(Cause.DROPPED, batch.target))
         edge = self._components[batch.source], self._components[batch.target]
         self._dropped[reporter, *edge] += len(batch.payloads)
 
     def settle(self) -> None:
         """Pass the updates made so far to the ledgers that own their roots."""
         acks, fails = self.updates.acks, self.updates.fails
-        for root, crashed in fails.items():
+        for root, failure in fails.items():
             if ledger := self.ledgers.get(root & TASK_MASK):
-                ledger.fail(root, crashed)
+                ledger.fail(root, failure)
             elif link := self._link_to(root):
-                link.updates.fail([(root,)], crashed)
+                link.updates.fail([(root,)], failure)
         for root, edges in acks.items():
             if ledger := self.ledgers.get(root & TASK_MASK):
                 ledger.update(root, edges)
@@ -86,8 +88,8 @@ class Exchange:
         if self.links[worker].receive(envelope, now):
             self._fail_through(worker)
         self.deliver(envelope.batches)
-        for root, crashed in envelope.fails.items():
-            self.updates.fail([(root,)], crashed)
+        for root, failure in envelope.fails.items():
+            self.updates.fail([(root,)], failure)
         acks = self.updates.acks
         for root, edges in envelope.acks.items():
             acks[root] = acks.get(root, 0) ^ edges
@@ -110,7 +112,7 @@ class Exchange:
         there = {self._components[task] for task, at in self._workers.items() if at == worker}
         for task, ledger in self.ledgers.items():
             if there & self._topology.downstream(self._components[task]):
-                ledger.fail_older_than(_EVER)
+                ledger.fail_older_than(_EVER, Cause.LOST)
 
     @property
     def queued(self) -> int:

@@ -8,6 +8,7 @@ update leaves it non-zero, so loss can delay a verdict but never make a false ac
 
 from collections import deque
 from collections.abc import Iterable
+from enum import IntEnum
 from itertools import takewhile
 from random import getrandbits
 from typing import NamedTuple
@@ -21,8 +22,21 @@ SUSPECT = 1 << 62
 _MOST_SUSPECTS = 100_000  # a spout that never replays would otherwise grow the set for ever
 
 
+class Cause(IntEnum):
+    FAILED = 0  # by a bolt
+    CRASHED = 1  # a child died holding it
+    TIMEOUT = 2
+    LOST = 3  # with a worker or a connection
+    DROPPED = 4  # by a full cycle
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    task: int = 0  # where it happened, if that is known
+
+
 class Verdict(NamedTuple):
-    acked: bool
+    failure: Failure | None  # None for an ack
     message_id: bytes
     stream: str
     emitted_at: float
@@ -33,15 +47,17 @@ class Updates:
 
     def __init__(self) -> None:
         self.acks: dict[int, int] = {}
-        self.fails: dict[int, bool] = {}  # true if the root failed because a child died
+        self.fails: dict[int, Failure] = {}
 
     def __bool__(self) -> bool:
         return bool(self.acks or self.fails)
 
-    def fail(self, trees: Iterable[Roots], crashed: bool = False) -> None:
+    def fail(self, trees: Iterable[Roots], failure: Failure) -> None:
+        """The first failure of a root stands, but the ledger must hear of a crash."""
         for roots in trees:
             for root in roots:
-                self.fails[root] = crashed or self.fails.get(root, False)
+                if root not in self.fails or failure.cause is Cause.CRASHED:
+                    self.fails[root] = failure
 
 
 class Ledger:
@@ -70,33 +86,33 @@ class Ledger:
         self._origins[root] = (message_id, stream, now)
         self.update(root, edges)
 
-    def decide(self, acked: bool, message_id: bytes, stream: str, now: float) -> None:
+    def decide(self, failure: Failure | None, message_id: bytes, stream: str, now: float) -> None:
         """Give the verdict on a tuple that has no tree to wait for."""
-        self.verdicts.append(Verdict(acked, message_id, stream, now))
+        self.verdicts.append(Verdict(failure, message_id, stream, now))
 
     def update(self, root: int, edges: int) -> None:
         value = self._values.get(root)
         if value == edges:
-            self._suspects.discard(self._close(root, acked=True))
+            self._suspects.discard(self._close(root, None))
         elif value is not None:
             self._values[root] = value ^ edges
 
-    def fail(self, root: int, crashed: bool = False) -> None:
+    def fail(self, root: int, failure: Failure) -> None:
         if root in self._values:
-            message_id = self._close(root, acked=False)
-            if crashed:
+            message_id = self._close(root, failure)
+            if failure.cause is Cause.CRASHED:
                 if len(self._suspects) >= _MOST_SUSPECTS:
                     self._suspects.clear()
                 self._suspects.add(message_id)
 
-    def fail_older_than(self, time: float) -> int:
+    def fail_older_than(self, time: float, cause: Cause) -> int:
         old = list(takewhile(lambda root: self._origins[root][2] < time, self._origins))
         for root in old:
-            self.fail(root)
+            self.fail(root, Failure(cause))
         return len(old)
 
-    def _close(self, root: int, acked: bool) -> bytes:
+    def _close(self, root: int, failure: Failure | None) -> bytes:
         del self._values[root]
         origin = self._origins.pop(root)
-        self.verdicts.append(Verdict(acked, *origin))
+        self.verdicts.append(Verdict(failure, *origin))
         return origin[0]

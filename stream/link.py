@@ -18,7 +18,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from squall.stream.batch import FULL_BYTES, Batch, BatchQueue
-from squall.stream.ledger import Updates
+from squall.stream.ledger import Cause, Failure, Updates
 
 # Small enough that acks never wait long behind data. One tuple may go beyond it.
 _DATA_BYTES = 1 << 20
@@ -37,7 +37,7 @@ class Envelope(Struct, array_like=True):
     number: int
     grants: dict[int, tuple[int, int]]  # task -> batches released so far, tuples allowed under way
     acks: dict[int, int]
-    fails: dict[int, bool]
+    fails: dict[int, Failure]
     batches: list[Batch]
 
 
@@ -69,7 +69,8 @@ class Link:
 
     def _begin(self, peer: int) -> None:
         for queue in self._under_way.values():
-            self._lost.fail(roots for batch in queue.batches for roots in batch.roots)
+            trees = (roots for batch in queue.batches for roots in batch.roots)
+            self._lost.fail(trees, Failure(Cause.LOST))
         self._under_way = {task: _UnderWay() for task in self._outboxes}
         for outbox in self._outboxes.values():
             outbox.limit = 0

@@ -20,6 +20,7 @@ class _Output:
     def __init__(self, width: int) -> None:
         self.width = width
         self.choosers: list[Chooser] = []
+        self.targets: set[int] = set()
         self.direct: set[int] = set()
         self.emitted = 0
         self.choose: Chooser = self._ask_each
@@ -69,11 +70,20 @@ class Router:
             targets = candidates(subscription.grouping, own, local)
             (self._looped if (source.id, bolt.id) in loops else self.forward).update(targets)
             output = self._outputs[subscription.stream]
+            output.targets.update(targets)
             if subscription.grouping is Grouping.DIRECT:
                 output.direct.update(targets)
             else:
                 fields = source.streams[subscription.stream].fields
                 output.add(chooser(subscription, fields, targets))
+
+    def add_direct_stream(self, stream: str, width: int, targets: Targets) -> None:
+        """One of Squall's own, after `connect`."""
+        self._outputs[stream] = _Output(width)
+        self._outputs[stream].direct.update(targets)
+
+    def reaches(self, stream: str, tasks: Targets) -> bool:
+        return stream in self._outputs and not self._outputs[stream].targets.isdisjoint(tasks)
 
     def emit(
         self, stream: str, values: list[Any], task: int | None, roots: Roots

@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from squall.stream.stock import SIGNATURES
+
 DEFAULT_STREAM = "default"
 Role = Literal["spout", "bolt"]
 
@@ -43,9 +45,14 @@ class Component(Struct, frozen=True):
     parallelism: int = 1
     # Kept as text, so that keys and values that mean nothing to us pass through untouched.
     json_conf: str = "{}"
+    stock: str | None = None  # a class in `stock.SIGNATURES`; `argv` is then its arguments
 
     def __str__(self) -> str:
         return f"{self.role} [{self.id}]"
+
+
+def stock_streams(stock: str) -> dict[str, Stream]:
+    return {name: Stream(fields) for name, fields in SIGNATURES[stock].streams.items()}
 
 
 class Topology(Struct, frozen=True):

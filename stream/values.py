@@ -8,6 +8,7 @@ cannot write travel as their original digits.
 import json
 import math
 import zlib
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -35,6 +36,14 @@ def _exact_float(digits: str) -> Any:
 EXACT = json.JSONDecoder(
     parse_int=_exact_integer, parse_float=_exact_float, parse_constant=orjson.Fragment
 )
+
+
+def decode(text: bytes) -> Any:
+    """The value of a line that `encode` has written."""
+    if not may_hold_huge_integer(text):
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(text)
+    return EXACT.decode(text.decode())
 
 
 def encode(value: Any, option: int = 0) -> bytes:

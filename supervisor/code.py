@@ -7,15 +7,18 @@ import tempfile
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from squall.cluster import archive
 from squall.cluster.files import file_name, private_dir
-from squall.cluster.state import Deployment
+from squall.cluster.state import Deployment, Program
 from squall.cluster.transfer import download
+from squall.cluster.uplink import Uplink
 from squall.stream.errors import SquallError
-from squall.supervisor.uplink import Uplink
+
+_RETRY_SECS = 0.5
 
 
 class CodeCache:
@@ -27,8 +30,9 @@ class CodeCache:
         self._max_bytes = max_bytes
         self._locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def _home(self, deployment: Deployment) -> Path:
-        return self._folder / file_name(f"{deployment.id}-{deployment.program.code[:8]}")
+    def _home(self, deployment: Deployment, program: Program | None = None) -> Path:
+        code = (program or deployment.program).code
+        return self._folder / file_name(f"{deployment.id}-{code[:8]}")
 
     def resources(self, deployment: Deployment) -> Path:
         return self._home(deployment) / archive.RESOURCES
@@ -47,9 +51,12 @@ class CodeCache:
                     await self._fetch(digest, path, unpack if use.uncompress else _keep_packed)
                 except SquallError as error:
                     raise SquallError(f"blob {key}: {error}") from None
+                name = home / archive.RESOURCES / (use.localname or key)
+                if name.exists() and not name.is_symlink():
+                    raise SquallError(f"{name.name} is the name of a blob, and also in the code")
                 link = self._scratch / str(uuid.uuid4())
                 link.symlink_to(path)  # then moved, so that a reader never finds it missing
-                link.replace(home / archive.RESOURCES / (use.localname or key))
+                link.replace(name)
                 current.add(path)
             for path in set(blobs.iterdir()) - current:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -59,12 +66,20 @@ class CodeCache:
             return
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as name:
             packed, made = Path(name, "packed"), Path(name, "made")
-            await download(await self._uplink.leader(), digest, packed)
+            await self._download(digest, packed)
             await asyncio.to_thread(make, packed, made)
             made.rename(path)  # so that whatever exists is whole
 
+    async def _download(self, digest: str, path: Path) -> None:
+        """The loss of the leader is no fault of the topology's, and must not undo an update."""
+        while True:
+            with suppress(ConnectionError, TimeoutError):
+                await download(await self._uplink.leader(), digest, path)
+                return
+            await asyncio.sleep(_RETRY_SECS)
+
     def keep_only(self, deployments: Iterable[Deployment]) -> None:
-        needed = set(map(self._home, deployments))
+        needed = {self._home(each, program) for each in deployments for program in each.programs}
         for home in {*self._folder.iterdir(), *self._locks} - needed:
             self._locks.pop(home, None)
             shutil.rmtree(home, ignore_errors=True)

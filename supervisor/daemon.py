@@ -15,15 +15,15 @@ from squall.cluster.conf import resolved
 from squall.cluster.files import claim, private_dir, worker_log_dir
 from squall.cluster.messages import Desired, SupervisorHello, WorkerSpec
 from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.state import Deployment, Slot
+from squall.cluster.state import Deployment, Endpoint, Slot
 from squall.cluster.store import Store
 from squall.cluster.stores import open_store
+from squall.cluster.uplink import Order, Uplink
 from squall.supervisor.code import CodeCache
 from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
 from squall.supervisor.process import WorkerProcess, workers_dir
 from squall.supervisor.slot import Host, SlotKeeper
-from squall.supervisor.uplink import Order, Uplink
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class Supervisor:
     def _on_order(self, order: Order) -> None:
         if isinstance(order, Desired):
             self._desired = {
-                slot.port: self._spec(slot, deployment)
+                slot.port: self._spec(slot, deployment, order.drpc_servers)
                 for deployment in order.deployments
                 for slot in deployment.slots
                 if (slot.supervisor, slot.host) == (self._hello.id, self._hello.host)
@@ -58,14 +58,26 @@ class Supervisor:
         elif keeper := self._keepers.get(order.port):
             keeper.dump() if order.action == "dump" else keeper.restart()
 
-    def _spec(self, slot: Slot, deployment: Deployment) -> WorkerSpec:
+    def _spec(
+        self, slot: Slot, deployment: Deployment, drpc_servers: tuple[Endpoint, ...]
+    ) -> WorkerSpec:
         return WorkerSpec(
             deployment=deployment,
             slot=slot,
             cluster_conf=self._json_conf,
             resources_dir=str(self._host.code.resources(deployment)),
             log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, slot.port)),
+            drpc_servers=drpc_servers,
         )
+
+    async def stay_in_touch(self) -> None:
+        """A supervisor that fails, say on a wrong password, must not take its workers with it."""
+        try:
+            await self.uplink.run()
+        except Exception:
+            for keeper in self._keepers.values():
+                keeper.abandoned = True
+            raise
 
     async def run(self) -> None:
         """When cancelled, stops the workers first."""
@@ -137,5 +149,5 @@ async def open_supervisor(conf: Conf, tethered: bool = False) -> AsyncIterator[S
         private_dir(settings.log_path)
         async with open_store(settings) as (store, store_changed):
             supervisor = Supervisor(conf, store, store_changed, folder, tethered)
-            async with running(supervisor.uplink.run(), supervisor.run()):
+            async with running(supervisor.stay_in_touch(), supervisor.run()):
                 yield supervisor

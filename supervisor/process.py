@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
+from squall.cluster.background import within
 from squall.cluster.channel import Channel
 from squall.cluster.files import ROTATE_BYTES, private_dir, rotate
 from squall.cluster.messages import Replaced, Report, WorkerHello, WorkerSpec
@@ -22,6 +23,7 @@ from squall.cluster.settings import ClusterSettings
 FromWorker = WorkerHello | Report | Replaced
 _GREETING_SECS = 10.0
 _EXIT_SECS = 10.0
+_SECOND_CHANCE_SECS = 1.5  # reports come every second
 
 
 def workers_dir(settings: ClusterSettings) -> Path:
@@ -66,12 +68,22 @@ async def _greet(folder: Path) -> tuple[Channel[FromWorker] | None, WorkerSpec |
     channel = None
     with suppress(OSError):
         channel = await _connect(folder)
-        hello = await asyncio.wait_for(channel.receive(), _GREETING_SECS)
+        hello = await within(_GREETING_SECS, channel.receive())
         if isinstance(hello, WorkerHello):
             return channel, hello.spec
     if channel:
         channel.close()
     return None, None
+
+
+async def receive_from_worker(
+    channel: Channel[FromWorker], seconds: float, on_suspicion: Callable[[], None]
+) -> FromWorker:
+    """Raises `TimeoutError` if the worker is hung."""
+    with suppress(TimeoutError):
+        return await within(seconds, channel.receive())
+    on_suspicion()
+    return await within(_SECOND_CHANCE_SECS, channel.receive())  # it may be we who stood still
 
 
 class WorkerProcess:

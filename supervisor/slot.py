@@ -15,14 +15,12 @@ from squall.cluster.files import private_dir
 from squall.cluster.messages import ComponentError, Replaced, Report, WorkerSpec
 from squall.cluster.settings import TopologySettings, parse
 from squall.stream.backoff import Backoff
-from squall.stream.errors import SquallError
 from squall.supervisor.code import CodeCache
-from squall.supervisor.process import FromWorker, WorkerProcess
+from squall.supervisor.process import WorkerProcess, receive_from_worker
 
 log = logging.getLogger(__name__)
 
 _EXIT_MARGIN_SECS = 2.0  # beyond what the worker allows its children
-_SECOND_CHANCE_SECS = 1.5  # reports come every second
 _REPLACED_CHECK_SECS = 0.2
 _BLOB_RETRY_SECS = 30.0
 _LOG_TAIL_BYTES = 1500
@@ -41,6 +39,7 @@ class Host:
 class SlotKeeper:
     def __init__(self, host: Host, spec: WorkerSpec, adopted: WorkerProcess | None = None) -> None:
         self.spec = spec
+        self.abandoned = False  # its worker is to run on, for the next supervisor
         self._host = host
         self._process = adopted
         self._log_file = Path(spec.log_dir, "worker.log")
@@ -83,7 +82,7 @@ class SlotKeeper:
         finally:
             keeping.cancel()
             await asyncio.wait([keeping])
-            if self._process:
+            if self._process and not self.abandoned:
                 await self._shut_down(self._process)
         if not keeping.cancelled():
             keeping.result()
@@ -97,7 +96,7 @@ class SlotKeeper:
                 started_at = time.monotonic()
                 try:
                     cause = await self._run_once()
-                except (OSError, SquallError) as error:
+                except Exception as error:  # whatever it is, it must cost only this slot
                     cause = f"could not be started: {error}"
                 if self._restarting:
                     self._restarting = False
@@ -111,7 +110,7 @@ class SlotKeeper:
             await wait_for_event(self._updated, _BLOB_RETRY_SECS)
             try:
                 await self._host.code.provide(self.spec.deployment)
-            except (OSError, SquallError) as error:
+            except Exception as error:
                 log.warning("Cannot update the files of %s: %s", self.spec.deployment.id, error)
 
     async def _run_once(self) -> str:
@@ -138,7 +137,7 @@ class SlotKeeper:
         while True:
             allowed = settings.worker_timeout if self._reported else settings.start_timeout
             try:
-                message = await self._receive(process, allowed)
+                message = await receive_from_worker(process.channel, allowed, self.dump)
             except TimeoutError:
                 return f"was silent for {allowed:g} s, and was killed"
             except ConnectionError:
@@ -153,15 +152,6 @@ class SlotKeeper:
             elif isinstance(message, Replaced):
                 log.warning("Worker %s has been replaced. Waiting for Nimbus.", self.spec.slot)
                 self._replaced_in, self._restarting = self.spec.deployment.assignment.epoch, True
-
-    async def _receive(self, process: WorkerProcess, seconds: float) -> FromWorker:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                return await process.channel.receive()
-        # It may be this process that stood still. If not, the log gets the worker's stack.
-        async with asyncio.timeout(_SECOND_CHANCE_SECS):
-            self.dump()
-            return await process.channel.receive()
 
     async def _shut_down(self, process: WorkerProcess) -> None:
         process.signal(signal.SIGTERM)

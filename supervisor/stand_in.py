@@ -16,14 +16,14 @@ from msgspec.structs import replace
 
 from squall.cluster.background import running
 from squall.cluster.channel import Channel
-from squall.cluster.conf import parse_json_conf
+from squall.cluster.conf import layered, parse_json_conf
 from squall.cluster.messages import Desired, Report, SupervisorHello, WorkerHello
 from squall.cluster.processes import LOG_FORMAT
-from squall.cluster.settings import ClusterSettings, parse
+from squall.cluster.settings import ClusterSettings, TopologySettings, parse
 from squall.cluster.stores import open_store
+from squall.cluster.uplink import Order, Uplink
 from squall.supervisor.plan import Update, plan
-from squall.supervisor.process import FromWorker
-from squall.supervisor.uplink import Order, Uplink
+from squall.supervisor.process import FromWorker, receive_from_worker
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,11 @@ async def stand_in(connection: socket.socket) -> None:
         if not isinstance(order, Desired):
             return
         ours = [each for each in order.deployments if slot in each.slots]
-        desired = {slot.port: replace(spec, deployment=ours[0])} if ours else {}
+        desired = (
+            {slot.port: replace(spec, deployment=ours[0], drpc_servers=order.drpc_servers)}
+            if ours
+            else {}
+        )
         for action in plan(desired, {slot.port: spec}):
             if isinstance(action, Update):
                 spec = action.spec
@@ -51,11 +55,19 @@ async def stand_in(connection: socket.socket) -> None:
 
     hello = SupervisorHello(slot.supervisor, slot.host, (slot.port,), 0.0, standing_in=True)
     settings = parse(ClusterSettings, parse_json_conf(spec.cluster_conf))
+    conf = layered(spec.cluster_conf, spec.deployment.program.json_conf)
+    silence_allowed = parse(TopologySettings, conf).worker_timeout
     async with open_store(settings) as (store, store_changed):
         uplink = Uplink(store, store_changed, hello, on_order)
         async with running(uplink.run()):
             while True:
-                if isinstance(message := await worker.receive(), Report):
+                try:
+                    message = await receive_from_worker(worker, silence_allowed, lambda: None)
+                except TimeoutError:
+                    log.warning("The worker is hung. Killing it, so that its executors can move.")
+                    os.kill(greeting.pid, signal.SIGKILL)
+                    return
+                if isinstance(message, Report):
                     uplink.report(message)
 
 

@@ -12,7 +12,7 @@ from squall.stream.errors import SquallError
 from squall.thrift.idl import storm
 
 _CHUNK_BYTES = 307_200  # what Storm's own clients send
-_CONNECT_MS, _CALL_MS = 5_000, 600_000
+_CONNECT_MS, _CALL_MS = 3_000, 600_000
 
 
 @contextmanager
@@ -21,19 +21,24 @@ def open_nimbus(seeds: Sequence[tuple[str, int]]) -> Iterator[Any]:
     with closing(_connect(seeds)) as client:
         try:
             yield client
-        except (TTransportException, ConnectionResetError, TimeoutError) as error:
-            raise SquallError(f"Lost the connection to Nimbus: {error}") from None
+        except (TTransportException, ConnectionResetError, TimeoutError):
+            raise SquallError("Lost the connection to Nimbus") from None
         except TException as error:
             raise SquallError(getattr(error, "msg", None) or str(error)) from None
 
 
 def _connect(seeds: Sequence[tuple[str, int]]) -> Any:
-    for host, port in seeds:
-        connection = TSocket(host, port, socket_timeout=_CALL_MS, connect_timeout=_CONNECT_MS)
+    for index, (host, port) in enumerate(seeds, start=1):
+        connection = TSocket(host, port, socket_timeout=_CONNECT_MS, connect_timeout=_CONNECT_MS)
         transport = TFramedTransportFactory().get_transport(connection)
-        with suppress(TTransportException):
+        client = TClient(storm.Squall, TBinaryProtocolFactory().get_protocol(transport))
+        with suppress(TException, OSError):
             transport.open()
-            return TClient(storm.Squall, TBinaryProtocolFactory().get_protocol(transport))
+            if index < len(seeds):  # the kernel accepts connections even for one that is frozen
+                client.getLeader()
+            connection.set_timeout(_CALL_MS)
+            return client
+        connection.close()
     tried = ", ".join(f"{host}:{port}" for host, port in seeds)
     raise SquallError(
         f"No Nimbus answers at {tried}. Start one with `squall dev`, "

@@ -13,6 +13,8 @@ storm: Any = thriftpy2.load(Path(__file__).with_name("storm.thrift"))
 
 def missing_field(value: Any) -> str | None:
     """A required field that is unset anywhere in `value`. thriftpy2 itself never checks."""
+    if isinstance(value, str):  # by far the commonest
+        return None
     if isinstance(value, dict):
         parts = [*value, *value.values()]
     elif isinstance(value, list):

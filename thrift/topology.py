@@ -3,7 +3,8 @@
 from typing import Any
 
 from squall.stream.errors import InvalidTopologyError
-from squall.stream.topology import Component, Grouping, Input, Role, Stream, Topology
+from squall.stream.stock import PACKAGES, stock_name, without_package
+from squall.stream.topology import Component, Grouping, Input, Role, Stream, Topology, stock_streams
 from squall.thrift.idl import storm
 
 _PLAIN_GROUPINGS = {
@@ -15,7 +16,6 @@ _PLAIN_GROUPINGS = {
 }
 # A ShellComponent holds exactly two words. These classes take any number.
 _SHELL_CLASSES = {"spout": "spout.ShellSpout", "bolt": "task.ShellBolt"}
-_PACKAGES = "org.apache.storm.", "backtype.storm."
 
 
 def from_thrift(topology: Any) -> Topology:
@@ -38,14 +38,17 @@ def from_thrift(topology: Any) -> Topology:
 
 def _component(name: str, role: Role, code: Any, common: Any) -> Component:
     try:
+        stock, argv = _what_runs(role, code)
         return Component(
             id=name,
             role=role,
-            argv=_argv(role, code),
+            stock=stock,
+            argv=argv,
             streams={
                 stream: Stream(tuple(info.output_fields), info.direct)
                 for stream, info in common.streams.items()
-            },
+            }
+            or (stock_streams(stock) if stock else {}),
             inputs=tuple(
                 _input(source, grouping)
                 for source, grouping in common.inputs.items()
@@ -58,21 +61,24 @@ def _component(name: str, role: Role, code: Any, common: Any) -> Component:
         raise InvalidTopologyError(f"{role} [{name}] {error}") from None
 
 
-def _argv(role: Role, code: Any) -> tuple[str, ...]:
+def _what_runs(role: Role, code: Any) -> tuple[str | None, tuple[str, ...]]:
+    """A stock component and its arguments, or None and a command."""
     if code.shell is not None:
         command, script = code.shell.execution_command or "", code.shell.script
-        return (command,) if script is None else (command, script)
+        return None, (command,) if script is None else (command, script)
     if code.java_object is not None:
         class_name = code.java_object.full_class_name
+        is_shell = without_package(class_name) == _SHELL_CLASSES[role]
+        stock = None if is_shell else stock_name(class_name)
         words = tuple(argument.string_arg for argument in code.java_object.args_list)
-        if class_name in [each + _SHELL_CLASSES[role] for each in _PACKAGES] and None not in words:
-            return words
-        raise InvalidTopologyError(f"is the Java class {class_name}, and Squall has no JVM")
+        if None in words:
+            raise InvalidTopologyError(f"is {class_name}, whose arguments must be strings")
+        return stock, words
     if code.serialized_java is not None:
         raise InvalidTopologyError(
             "is a serialized Java object, and Squall has no JVM. Submit it as a ShellComponent."
         )
-    return ()
+    return None, ()
 
 
 def _input(source: Any, grouping: Any) -> Input:
@@ -100,10 +106,10 @@ def to_thrift(topology: Topology) -> Any:
 
 
 def _code(component: Component) -> Any:
-    if len(component.argv) == 2:
+    if len(component.argv) == 2 and not component.stock:
         return storm.ComponentObject(shell=storm.ShellComponent(*component.argv))
     words = [storm.JavaObjectArg(string_arg=word) for word in component.argv]
-    class_name = _PACKAGES[0] + _SHELL_CLASSES[component.role]
+    class_name = PACKAGES[0] + (component.stock or _SHELL_CLASSES[component.role])
     return storm.ComponentObject(java_object=storm.JavaObject(class_name, words))
 
 

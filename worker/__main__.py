@@ -3,20 +3,17 @@
 import gc
 import logging
 import os
-import resource
 import socket
 import sys
 
-from squall.cluster.processes import LOG_FORMAT
+from squall.cluster.processes import LOG_FORMAT, allow_many_files
 from squall.stream.errors import SquallError
 from squall.worker.worker import serve
 
 
 def main() -> int:
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
-    # Each task takes five descriptors.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    allow_many_files()
     # Tuples in flight are many small containers without cycles: frequent collection only costs.
     gc.freeze()
     gc.set_threshold(100_000)

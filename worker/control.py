@@ -1,21 +1,18 @@
 """The worker's end of the connection to its supervisor, which may go and come back."""
 
-import fcntl
 import logging
 import os
 import socket
 import subprocess
 import sys
-import termios
-from collections.abc import Callable
 from contextlib import suppress
 
-from squall.cluster.messages import Frames, Message, WorkerHello, WorkerSpec, frame
-from squall.worker.loop import WRITE, Loop
+from squall.cluster.messages import Message, WorkerHello, WorkerSpec, frame
+from squall.worker.connection import Connection
+from squall.worker.loop import Loop
 
 log = logging.getLogger(__name__)
 
-_READ_BYTES = 1 << 20
 _STAND_IN_INTERVAL_SECS = 5.0  # in case it cannot start
 
 
@@ -24,7 +21,7 @@ class Control:
         self.spec: WorkerSpec | None = None  # the latest
         self._listener = listener
         self._loop = loop
-        self._connection: _Connection | None = None
+        self._connection: Connection[WorkerSpec] | None = None
         self._standing_in = False
         self._stand_ins: list[subprocess.Popen[bytes]] = []
         self._stand_in_due_at = 0.0
@@ -68,7 +65,7 @@ class Control:
         if self._connection:
             self._connection.close()
         self._standing_in, self._read_at = standing_in, now
-        self._connection = _Connection(sock, self._loop, self._on_readable)
+        self._connection = Connection(sock, WorkerSpec, self._loop, self._on_readable)
         self._connection.send(frame(WorkerHello(os.getpid(), self.spec)))
 
     def _on_readable(self, now: float) -> None:
@@ -76,48 +73,9 @@ class Control:
             return
         try:
             for spec in self._connection.receive():
-                self.spec = spec
+                # A supervisor that has stood still knows less than the stand-in did.
+                if not self.spec or spec.deployment.revision >= self.spec.deployment.revision:
+                    self.spec = spec
         except ConnectionError:
             self._connection.close()
             self._connection = None
-
-
-class _Connection:
-    def __init__(
-        self, sock: socket.socket, loop: Loop, on_readable: Callable[[float], None]
-    ) -> None:
-        sock.setblocking(False)
-        self.unsent = bytearray()
-        self._reader = sock
-        self._writer = sock.dup()  # the loop watches a descriptor for one event only
-        self._loop = loop
-        self._frames: Frames[WorkerSpec] = Frames(WorkerSpec)
-        loop.watch(sock.fileno(), on_readable)
-
-    @property
-    def unread(self) -> bool:
-        """Whether anything that was sent still lies in the socket."""
-        return any(fcntl.ioctl(self._writer, termios.TIOCOUTQ, bytes(4)))
-
-    def receive(self) -> list[WorkerSpec]:
-        try:
-            data = self._reader.recv(_READ_BYTES)
-        except BlockingIOError:
-            return []
-        if not data:
-            raise ConnectionError
-        return self._frames.feed(data)
-
-    def send(self, data: bytes) -> None:
-        self.unsent += data
-        self._flush(0.0)
-
-    def _flush(self, now: float) -> None:
-        with suppress(BlockingIOError, ConnectionError):  # the reading side notices a loss
-            del self.unsent[: self._writer.send(self.unsent)]
-        self._loop.watch(self._writer.fileno(), self._flush if self.unsent else None, WRITE)
-
-    def close(self) -> None:
-        for sock in self._reader, self._writer:
-            self._loop.watch(sock.fileno(), None)
-            sock.close()

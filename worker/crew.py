@@ -9,11 +9,14 @@ from squall.cluster.messages import ERRORS_KEPT, ComponentError, WorkerSpec
 from squall.cluster.processes import LOG_LEVELS
 from squall.cluster.state import ROOT_LOGGER, Status
 from squall.multilang.session import NEVER
+from squall.stream.coordination import REPORT_STREAM
 from squall.stream.exchange import Exchange
 from squall.stream.layout import components_by_task
+from squall.worker.drpc_lines import DrpcLines
 from squall.worker.loop import Loop
 from squall.worker.runner import Runner
-from squall.worker.tasks import largest_tuple, new_runner, write_credentials
+from squall.worker.stock_runner import StockRunner
+from squall.worker.tasks import drpc_servers, largest_tuple, new_runner, write_credentials
 
 if TYPE_CHECKING:
     from squall.worker.transport import Transport
@@ -24,14 +27,15 @@ log = logging.getLogger(__name__)
 class Crew:
     def __init__(self, spec: WorkerSpec, loop: Loop, on_replaced: Callable[[float], None]) -> None:
         self.spec = spec
-        self.runners: dict[int, Runner] = {}
-        self.leaving: list[Runner] = []  # being stopped
+        self.runners: dict[int, Runner | StockRunner] = {}
+        self.leaving: list[Runner | StockRunner] = []  # being stopped
         self._loop = loop
         self._on_replaced = on_replaced
         self._topology = spec.deployment.program.topology
         self._components = components_by_task(spec.deployment.program.executors)
         self._exchange = Exchange(self._topology, self._components, self._warn)
         self._transport: Transport | None = None
+        self._drpc = DrpcLines(loop)
 
     def follow(self, spec: WorkerSpec, now: float) -> None:
         """Take up the first spec, or a later one for the same program."""
@@ -42,6 +46,7 @@ class Crew:
             write_credentials(after.controls.credentials)
         if first or before.assignment != after.assignment:
             self._assign(now)
+        self._drpc.use(drpc_servers(spec))
         sampling = after.controls.sampling
         for task_id, runner in self.runners.items():
             task = runner.task
@@ -73,11 +78,15 @@ class Crew:
         rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
         self.runners = {
             task: self.runners.get(task)
-            or new_runner(self.spec, task, self._components, self._exchange, self._loop)
+            or new_runner(
+                self.spec, task, self._components, self._exchange, self._loop, self._drpc.servers
+            )
             for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
         }
         for runner in self.runners.values():
             runner.task.router.connect(self._topology, self._components, local)
+            if part := runner.task.part:
+                runner.task.router.add_direct_stream(REPORT_STREAM, 2, part.targets)
         if len(deployment.slots) > 1 and self._transport is None:
             from squall.worker.transport import Transport  # a lone worker is spared nng's threads
 
@@ -94,11 +103,15 @@ class Crew:
 
     def pump(self, now: float) -> float:
         """Do what is due, and return when to call again if nothing else happens."""
-        self._exchange.settle()
+        exchange = self._exchange
+        exchange.settle()
+        delivered = exchange.delivered
         wake_at = self._pump_runners(now)
         if self._transport and self._transport.flush():
             wake_at = self._pump_runners(now)
-        return wake_at
+        wake_at = min(wake_at, self._drpc.flush(now))
+        # Tasks without a child emit and ack in their turn, and no input will tell us of that.
+        return now if exchange.updates or exchange.delivered != delivered else wake_at
 
     def _pump_runners(self, now: float) -> float:
         """Downstream first, because feeding a bolt may unblock the tasks that send to it."""

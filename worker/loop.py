@@ -7,6 +7,7 @@ asyncio's import alone would be a good part of a worker's start time and memory.
 import os
 import select
 import signal
+from collections import deque
 from collections.abc import Callable
 
 READ, WRITE = select.EPOLLIN, select.EPOLLOUT
@@ -22,6 +23,17 @@ class Loop:
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self.watch(self._signals, self._on_signals)
+        self._calls: deque[Handler] = deque()
+        self._called = os.eventfd(0)
+        self.watch(self._called, self._on_calls)
+
+    def call_from_thread(self, handler: Handler) -> None:
+        self._calls.append(handler)
+        os.eventfd_write(self._called, 1)
+
+    def _on_calls(self, now: float) -> None:
+        for _ in range(os.eventfd_read(self._called)):
+            self._calls.popleft()(now)
 
     def watch(self, descriptor: int, handler: Handler | None, event: int = READ) -> None:
         """Call `handler` with the time whenever the descriptor is ready; None stops that."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from squall.cluster.settings import Conf
 from squall.multilang.bolt import BoltSession
 from squall.multilang.child import PIPE_BYTES, WIDE_PIPE_BYTES, Child
+from squall.multilang.coordinated import CoordinatedSession
 from squall.multilang.pystorm import has_pystorm_log_open
 from squall.multilang.session import Session
 from squall.multilang.spout import SpoutSession
@@ -35,7 +36,8 @@ class Launch:
 class Run:
     def __init__(self, task: Task, launch: Launch, loop: Loop, now: float) -> None:
         self.child = Child(launch.component.argv, launch.cwd, launch.environment)
-        kind = SpoutSession if launch.component.role == "spout" else BoltSession
+        bolt_kind = CoordinatedSession if task.part else BoltSession
+        kind = SpoutSession if launch.component.role == "spout" else bolt_kind
         self.session: Session = kind(task, launch.handshake, now)
         self.started_at = now
         self.stderr_tail = b""

@@ -5,20 +5,26 @@ import os
 import sysconfig
 from pathlib import Path
 
-from squall.cluster.conf import layered, with_defaults
+from squall.cluster.conf import drpc_part, gathering, layered, with_defaults
 from squall.cluster.files import file_name, private_dir
 from squall.cluster.messages import WorkerSpec
-from squall.cluster.settings import Conf, TopologySettings, parse
+from squall.cluster.settings import ClusterSettings, Conf, TopologySettings, parse
+from squall.cluster.state import Endpoint
+from squall.components.catalog import CATALOG
+from squall.components.servers import Servers
 from squall.multilang.handshake import handshake
 from squall.multilang.task import Task
+from squall.stream.coordination import coordinated, part_of
 from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
 from squall.stream.router import Router
+from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
 from squall.stream.topology import Component
 from squall.worker.journal import LogFile, TaskJournal
 from squall.worker.loop import Loop
 from squall.worker.run import Launch
 from squall.worker.runner import Runner
+from squall.worker.stock_runner import StockRunner
 
 _CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
 
@@ -33,6 +39,16 @@ def largest_tuple(spec: WorkerSpec) -> int:
     return max(parse(TopologySettings, conf).max_tuple_bytes for conf in confs)
 
 
+def drpc_servers(spec: WorkerSpec) -> set[Endpoint]:
+    """Those that this topology's tasks talk to."""
+    program = spec.deployment.program
+    if not any(each.stock in (DRPC_SPOUT, RETURN_RESULTS) for each in program.topology.components):
+        return set()
+    settings = parse(ClusterSettings, drpc_part(layered(spec.cluster_conf, program.json_conf)))
+    named = {Endpoint(host, settings.drpc_invocations_port) for host in settings.drpc_servers}
+    return named or set(spec.drpc_servers)
+
+
 def write_credentials(credentials: dict[str, str]) -> None:
     draft = _CREDENTIALS.with_suffix(".new")
     draft.touch(mode=0o600)
@@ -41,8 +57,13 @@ def write_credentials(credentials: dict[str, str]) -> None:
 
 
 def new_runner(
-    spec: WorkerSpec, task_id: int, components: dict[int, str], exchange: Exchange, loop: Loop
-) -> Runner:
+    spec: WorkerSpec,
+    task_id: int,
+    components: dict[int, str],
+    exchange: Exchange,
+    loop: Loop,
+    servers: Servers,
+) -> Runner | StockRunner:
     topology = spec.deployment.program.topology
     component = topology.component(components[task_id])
     conf = _component_conf(spec, component)
@@ -51,6 +72,10 @@ def new_runner(
     journal = TaskJournal(log, component.id, settings)
     counters = new_counters()
     router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
+    part = part_of(component.id, topology, coordinated(topology, gathering(topology)), components)
+    task = Task(task_id, components, settings, exchange, router, counters, journal, part)
+    if component.stock:
+        return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
     launch = Launch(
         component=component,
@@ -60,7 +85,6 @@ def new_runner(
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
     )
-    task = Task(task_id, components, settings, exchange, router, counters, journal)
     return Runner(task, launch, journal, loop)
 
 

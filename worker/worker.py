@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import time
+from itertools import count
 
 from squall.cluster.conf import parse_json_conf
 from squall.cluster.messages import Replaced, Report, WorkerSpec
@@ -40,6 +41,7 @@ class Worker:
         self._tethered = tethered
         self._stopping = False
         self._started_at = time.time()
+        self._report_numbers = count()
         self._reported: object = None
         self._crew = Crew(spec, loop, self._on_replaced)
         timeout = parse(ClusterSettings, parse_json_conf(spec.cluster_conf)).supervisor_timeout
@@ -97,6 +99,7 @@ class Worker:
                 epoch=spec.deployment.assignment.epoch,
                 slot=spec.slot,
                 started_at=self._started_at,
+                number=next(self._report_numbers),
                 crash=next(filter(None, (each.journal.crash for each in runners.values())), None),
                 counters={task: runner.task.counters for task, runner in runners.items()},
                 ready=ready,

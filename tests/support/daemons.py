@@ -71,6 +71,7 @@ class Cluster:
             "storm.local.dir": str(folder / "state"),
             "nimbus.thrift.port": self.port,
             "supervisor.slots.ports": [ports.reserve() for _ in range(slots)],
+            **{f"drpc.{name}port": ports.reserve() for name in ("", "invocations.", "http.")},
             **dict(conf),
         }
         self.daemons = []

@@ -26,9 +26,15 @@ def grouping(kind):
     return thrift.Grouping(**{kind: thrift.NullStruct()})
 
 
+class Stock:
+    def __init__(self, class_name, *arguments):
+        words = [thrift.JavaObjectArg(string_arg=each) for each in arguments]
+        self.code = thrift.ComponentObject(java_object=thrift.JavaObject(class_name, words))
+
+
 @dataclass
 class Part:
-    """`code` is a class or a command. `inputs` maps source, or (source, stream), to grouping."""
+    """`code` is a class, `Stock` or command. `inputs` is by source, or (source, stream)."""
 
     code: object
     inputs: dict | None = None
@@ -43,7 +49,10 @@ class Part:
 
     def to_thrift(self, name):
         command = (sys.executable, f"run_{name}.py") if inspect.isclass(self.code) else self.code
-        code = thrift.ComponentObject(shell=thrift.ShellComponent(*command))
+        if isinstance(command, Stock):
+            code = command.code
+        else:
+            code = thrift.ComponentObject(shell=thrift.ShellComponent(*command))
         inputs = {
             thrift.GlobalStreamId(*(key if isinstance(key, tuple) else (key, "default"))): grouping(
                 kind

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from streamparse.thrift import storm_thrift as thrift
+from thriftpy2.thrift import TApplicationException
 
 from probes import Bolt
 from topologies import bolt, spout, zipped
@@ -99,6 +100,29 @@ def test_a_blob_can_restart_its_users(submit, put):
     put(b"two", key)
     topology.notes("reader", "start", 2)
     until(lambda: topology.notes("reader", "read")[-1] == ["two"])
+
+
+def test_a_damaged_archive_costs_only_the_topology_that_was_submitted_with_it(
+    submit, put, tmp_path
+):
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/t").write_text(random.Random(0).randbytes(200_000).hex())
+    good = Path(shutil.make_archive(tmp_path / "tree", "xztar", tmp_path / "tree")).read_bytes()
+    damaged = good[:150_000] + bytes(100) + good[150_100:]
+    key = put(good)
+    healthy = reading(submit, {key: {"uncompress": True, "workerRestart": True}})
+    with pytest.raises(TApplicationException, match=f"{healthy.name} unpacks {key}, but it is not"):
+        put(damaged, key)
+    assert reading(submit, {put(damaged): {"uncompress": True}}).error("reader", "not a readable")
+    healthy.notes("reader", "read", len(healthy.notes("reader", "read")) + 3)
+    assert len(healthy.notes("reader", "start")) == 1
+
+
+def test_a_restart_cannot_put_a_blob_in_place_of_code(cluster, submit, put):
+    topology = reading(submit, {})
+    option = f"topology.blobstore.map={{{put(b'')}: {{localname: probes.py}}}}"
+    assert "also in the code" in cluster.squall("restart", topology.name, "-c", option).stderr
+    topology.notes("reader", "read", len(topology.notes("reader", "read")) + 3)
 
 
 def test_a_blob_that_leads_outside_is_not_unpacked(submit, put):

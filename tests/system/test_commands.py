@@ -163,7 +163,7 @@ def test_monitor_and_get_errors(cluster, submit, tmp_path):
     try:
         until(lambda: any(json.loads(line)["emitted"] for line in monitor.output.split("\n")[:-1]))
     finally:
-        monitor.stop()
+        monitor.stop(signal.SIGTERM)
     topology.error("lone", "exited")
     errors = json.loads(cluster.squall("get-errors", topology.name).stdout)["Comp-Errors"]
     assert list(errors) == ["lone"] and "exited with status 1" in errors["lone"]

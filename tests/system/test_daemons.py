@@ -32,7 +32,7 @@ def test_dev_listens_on_loopback_and_leaves_no_process(own_cluster, submit, numb
     submit(ENDLESS, spout=spout(), sink=bolt()).acked(1)
     pids = [dev.process.pid, *dev.descendants()]
     sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
-    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"] * 4
+    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"] * 7
 
     assert dev.stop(number) == (-number if number == signal.SIGKILL else 0)
     until_gone(*pids)
@@ -163,10 +163,16 @@ def test_workers_without_their_supervisor_are_not_lost_and_can_be_steered(
     own_cluster.call("deactivate", topology.name)
     topology.notes("spout", "deactivate", 1)
     supervisor.process.send_signal(signal.SIGCONT)
-    own_cluster.call("activate", topology.name)
-    topology.notes("spout", "activate", 2)
-    if number == signal.SIGSTOP:
+    if number == signal.SIGSTOP:  # it wakes with old reports, and believes the topology active
         until(lambda: own_cluster.call("getClusterInfo").supervisors)
+        until(
+            lambda: all(
+                "stand_in" not in " ".join(each.as_dict(["cmdline"])["cmdline"] or [])
+                for each in topology.worker_of("spout").children()
+            )
+        )
+    until(lambda: topology.total("spout", "acked") == len(topology.acked()))
+    assert len(topology.notes("spout", "activate")) == 1
     topology.drain()
     [pid] = topology.notes("sink", "start")
     until_gone(pid)

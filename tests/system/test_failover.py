@@ -2,12 +2,14 @@
 
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 from thriftpy2.thrift import TApplicationException
 
-from probes import Numbers, Relay
+from daemons import as_options, squall
+from probes import Holder, Numbers, Relay
 from topologies import Submitter, bolt, spout
 from waiting import until
 
@@ -143,4 +145,61 @@ def test_a_dead_hosts_executors_move_and_spread_out_again(host, tmp_path):
     second.start("supervisor")
     topology.settled(workers=3)
     topology.keeps_flowing()
+    topology.lost_nothing()
+
+
+def test_a_slip_in_the_conf_costs_neither_code_nor_workers(host, zookeeper, tmp_path):
+    only = host("only", slots=3, conf={"storm.zookeeper.auth.payload": "squall:right"})
+    nimbus, supervisor = only.start("nimbus"), only.start("supervisor")
+    topology = pipeline(only, tmp_path)
+    topology.keeps_flowing()
+    nimbus.stop()
+    supervisor.stop(signal.SIGKILL)
+
+    only.start("nimbus", {"storm.zookeeper.root": "/strom"}).stop()
+    wrong = only.conf | {"storm.zookeeper.auth.payload": "squall:wrong"}
+    assert squall("supervisor", *as_options(wrong)).returncode == 1
+    only.start("nimbus")
+    assert topology.info().replication_count == 1
+    assert was_undisturbed(topology)
+
+
+def test_a_follower_that_cannot_store_blocks_no_submit_and_a_frozen_one_no_command(host, tmp_path):
+    first, second = host("first"), host("second")
+    leader, follower = first.start("nimbus"), second.start("nimbus")
+    shutil.rmtree(f"{second.conf['storm.local.dir']}/nimbus/tmp")
+    topology = pipeline(first, tmp_path)
+    leader.until_it_says(f"Cannot copy files to Nimbus 127.0.0.1:{second.port}")
+
+    follower.process.send_signal(signal.SIGSTOP)
+    seeds = f"nimbus.seeds=['127.0.0.1:{second.port}', '127.0.0.1:{first.port}']"
+    assert topology.name in squall("list", "-c", seeds).stdout
+
+
+def test_a_restart_and_its_command_carry_on_under_the_next_leader(host, tmp_path):
+    first, second = host("first"), host("second", slots=1)
+    leader = first.start("nimbus")
+    second.start("nimbus")
+    second.start("supervisor")
+    topology = Submitter(second, tmp_path)(spout=spout(), sink=bolt(Holder))
+    topology.notes("sink", "got", 1)
+    with ThreadPoolExecutor() as pool:
+        command = pool.submit(second.squall, "restart", topology.name, "-w", 3)
+        topology.notes("spout", "deactivate", 1)
+        leader.stop(signal.SIGKILL)
+    assert command.result().stdout.startswith("Restarted")
+    assert len(topology.notes("sink", "start")) == 2
+
+
+def test_a_hung_worker_without_a_supervisor_moves(host, tmp_path):
+    conf = {"nimbus.supervisor.timeout.secs": 4, "supervisor.worker.timeout.secs": 2}
+    first, second = host("first", 1, conf), host("second", 1, conf)
+    nimbus, supervisor = first.start("nimbus"), first.start("supervisor")
+    topology = pipeline(first, tmp_path, {"topology.workers": 1})
+    topology.keeps_flowing()
+    second.start("supervisor")
+    supervisor.stop(signal.SIGKILL)
+    nimbus.until_it_says("A stand-in for")
+    topology.worker_of("sink").suspend()
+    topology.notes("sink", "start", 2)
     topology.lost_nothing()

@@ -84,6 +84,7 @@ def test_ids_must_be_unique_and_spouts_have_no_inputs(cluster):
         ({"name": ""}, "is not valid"),
         ({"conf": "{"}, "not valid JSON"),
         ({"conf": "[]"}, "must be a JSON object"),
+        ({"conf": '{"topology.workers": 99999999999999999999}'}, "topology.workers cannot be 9"),
         ({"conf": '{"topology.workers": 0}'}, "topology.workers cannot be 0"),
         ({"conf": '{"topology.environment": {"A": []}}'}, "topology.environment cannot be"),
         ({"jar": b"not a zip"}, "not a readable jar or zip"),

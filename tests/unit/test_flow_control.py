@@ -166,7 +166,7 @@ def test_a_silent_worker_fails_open_trees_once():
     ):
         ledger.open(ledger.new_root(name), 1, name, "default", 0)
         exchange.pulse(now)
-    assert [(each.message_id, each.acked) for each in ledger.verdicts] == [
+    assert [(each.message_id, not each.failure) for each in ledger.verdicts] == [
         (b"early", False),
         (b"late", False),
     ]

@@ -6,7 +6,7 @@ import pytest
 
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
-from squall.stream.ledger import SUSPECT, Ledger, Updates
+from squall.stream.ledger import SUSPECT, Cause, Failure, Ledger, Updates
 
 
 class Forest:
@@ -16,7 +16,7 @@ class Forest:
         self.random = random.Random(seed)
         self.ledger = Ledger(task=3)
         self.updates = Updates()
-        self.held = HeldInputs(self.updates)
+        self.held = HeldInputs(self.updates, task=2)
         self.trees = {}  # tuple id -> the names of its trees
         self.finished = set()
         self.doomed = set()
@@ -60,7 +60,7 @@ class Forest:
         if lost:
             return
         if edges is None:
-            self.ledger.fail(root)
+            self.ledger.fail(root, Failure(Cause.FAILED))
         else:
             self.ledger.update(root, edges)
         unfinished = {
@@ -69,7 +69,7 @@ class Forest:
             if each not in self.finished
             for name in names
         }
-        acked = {verdict.message_id for verdict in self.ledger.verdicts if verdict.acked}
+        acked = {verdict.message_id for verdict in self.ledger.verdicts if not verdict.failure}
         assert not acked & (unfinished | self.doomed)
 
 
@@ -95,8 +95,8 @@ def test_a_tree_is_acked_just_when_all_of_it_was(loss):
             forest.arrive(lost=chance() < loss)
 
         if loss:
-            forest.ledger.fail_older_than(1)
-        verdicts = sorted((each.message_id, each.acked) for each in forest.ledger.verdicts)
+            forest.ledger.fail_older_than(1, Cause.TIMEOUT)
+        verdicts = sorted((each.message_id, not each.failure) for each in forest.ledger.verdicts)
         assert [name for name, _ in verdicts] == names
         assert loss or verdicts == [(name, name not in forest.doomed) for name in names]
         outcomes |= {acked for _, acked in verdicts}
@@ -107,7 +107,7 @@ def test_only_old_trees_time_out():
     ledger = Ledger(1)
     for time in 1, 2, 3:
         ledger.open(ledger.new_root(b"x"), 5, b"%d" % time, "s", time)
-    assert ledger.fail_older_than(2.5) == 2
+    assert ledger.fail_older_than(2.5, Cause.TIMEOUT) == 2
     assert [each.message_id for each in ledger.verdicts] == [b"1", b"2"]
 
 
@@ -119,9 +119,9 @@ def test_a_replay_is_suspect_from_a_crash_until_its_ack():
         ledger.open(root, 5, b"x", "s", 0)
         return root
 
-    ledger.fail(emit())
+    ledger.fail(emit(), Failure(Cause.FAILED))
     plain = emit()
-    ledger.fail(plain, crashed=True)
+    ledger.fail(plain, Failure(Cause.CRASHED))
     replay = emit()
     ledger.update(replay, 5)
     assert [bool(root & SUSPECT) for root in (plain, replay, emit())] == [False, True, False]

@@ -27,8 +27,10 @@ class World:
         self.topology = deployment()
         self.step()
 
-    def step(self, now=0):
-        seen = Observed(self.offered, self.lost.__contains__, self.stats, {}, self.settings, now)
+    def step(self, now=0, leading_secs=1000):
+        seen = Observed(
+            self.offered, self.lost.__contains__, self.stats, {}, self.settings, now, leading_secs
+        )
         for action in reconcile([self.topology], seen):
             self.topology = None if isinstance(action, Remove) else action.deployment
         return self.topology
@@ -95,6 +97,26 @@ def test_an_update_is_on_trial_until_its_tasks_have_started(report, now, code, s
     world.report(**report)
     after = world.step(now)
     assert (after.changing, after.program.code, after.setback) == (False, code, setback)
+
+
+def test_a_new_leader_hears_the_workers_before_it_judges_a_trial():
+    world = World()
+    world.topology = lifecycle.restart(world.topology, program(code="new"), 0, now=0)
+    world.step()
+    assert world.step(now=999, leading_secs=1).trial
+    world.report(ready=frozenset([1, 2]))
+    assert (world.step(now=999).program.code, world.topology.changing) == ("new", False)
+
+
+def test_workers_are_not_stopped_for_an_update_that_nobody_can_start():
+    world = World()
+    before = world.topology.assignment
+    world.topology = lifecycle.restart(world.topology, program(code="new"), 0, now=0)
+    world.offered = set()
+    assert world.step(leading_secs=1).change
+    after = world.step()
+    assert (after.assignment, after.program.code, after.changing) == (before, "00", False)
+    assert "No supervisor" in after.setback
 
 
 def test_a_slot_is_lost_only_when_its_supervisor_and_its_worker_are_silent():

@@ -42,3 +42,10 @@ def test_idle_workers_are_not_drained_while_a_batch_is_under_way():
     ]:
         stats.record(each, 0)
         assert stats.is_drained(assignment) == drained
+
+
+def test_a_report_that_comes_late_is_not_counted_again():
+    stats = TopologyStats()
+    for number in 5, 2, 6:
+        stats.record(report(emitted=10 * number, number=number), 0)
+    assert stats.counters([1], ":all-time", 0)[EMITTED] == 60

@@ -1,4 +1,4 @@
-"""The supervisor's connection to the leader, made again when it breaks or the leader changes."""
+"""A daemon's connection to the leader, made again when it breaks or the leader changes."""
 
 import asyncio
 import logging
@@ -7,7 +7,14 @@ from contextlib import closing, suppress
 
 from squall.cluster.background import running, wait_for_event
 from squall.cluster.channel import Channel
-from squall.cluster.messages import Desired, Heartbeat, Report, SupervisorHello, WorkerAction
+from squall.cluster.messages import (
+    Desired,
+    DrpcHello,
+    Heartbeat,
+    Report,
+    SupervisorHello,
+    WorkerAction,
+)
 from squall.cluster.state import NimbusAddress
 from squall.cluster.store import Store, StoreUnavailableError
 
@@ -24,7 +31,7 @@ class Uplink:
         self,
         store: Store,
         store_changed: asyncio.Event,
-        hello: SupervisorHello,
+        hello: SupervisorHello | DrpcHello,
         on_order: Callable[[Order], None],
     ) -> None:
         self._store = store

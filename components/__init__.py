@@ -1,0 +1,1 @@
+"""Stock components. They never block, so they run on the worker's own loop."""

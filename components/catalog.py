@@ -1,0 +1,18 @@
+"""Each stock component, by the name of Storm's class."""
+
+from collections.abc import Callable
+
+from squall.components.base import Stock
+from squall.components.drpc_bolts import JoinResult, PrepareRequest, ReturnResults
+from squall.components.drpc_spout import DRPCSpout
+from squall.components.servers import Servers
+from squall.multilang.task import Task
+from squall.stream import stock
+from squall.stream.topology import Component
+
+CATALOG: dict[str, Callable[[Task, Component, Servers], Stock]] = {
+    stock.DRPC_SPOUT: DRPCSpout,
+    stock.RETURN_RESULTS: ReturnResults,
+    stock.PREPARE_REQUEST: PrepareRequest,
+    stock.JOIN_RESULT: JoinResult,
+}

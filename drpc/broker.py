@@ -1,0 +1,188 @@
+"""Matches requests with the spouts that serve them, and answers with their callers. No IO."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import takewhile
+from random import randrange
+
+from squall.cluster.settings import ClusterSettings
+from squall.drpc.errors import DRPCError, ErrorType
+
+_LONGEST_NAME = 1000
+Outcome = str | DRPCError
+
+
+@dataclass(eq=False, slots=True)
+class Subscriber:
+    """One spout task, on one connection."""
+
+    function: str
+    push: Callable[[str, str], None]  # takes a request's id and arguments
+    granted: int = 0  # the requests that it may have had in all
+    pushed: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    id: str
+    function: "_Function"
+    arguments: str
+    size: int
+    deadline: float
+    answer: Callable[[Outcome], None]
+    taken: bool = False
+    holder: Subscriber | None = None  # until its tree has completed
+    completed: bool = False
+
+
+@dataclass(eq=False)
+class _Function:
+    """It exists only while it has requests or subscribers."""
+
+    name: str
+    open: int = 0
+    queue: OrderedDict[str, Request] = field(default_factory=OrderedDict)
+    subscribers: list[Subscriber] = field(default_factory=list)  # whose turn is next, first
+    polled: bool = False
+
+
+class Broker:
+    def __init__(self, settings: ClusterSettings) -> None:
+        self._settings = settings
+        self._functions: dict[str, _Function] = {}
+        self._requests: OrderedDict[str, Request] = OrderedDict()  # and so by deadline
+        self._queued_bytes = 0
+        # A random start, so that a late result cannot answer the caller of another server or run.
+        self._last_id = randrange(10**17, 9 * 10**17)
+
+    def submit(
+        self, name: str, arguments: str, answer: Callable[[Outcome], None], now: float
+    ) -> Request:
+        """`answer` is called once, later, unless the request is dropped."""
+        function = self._functions.get(name)
+        size = len(arguments)
+        if refusal := self._refusal(name, function, size):
+            raise DRPCError(ErrorType.INTERNAL_ERROR, f"Request refused: {refusal}")
+        function = function or self._function(name)
+        self._last_id += 1
+        deadline = now + self._settings.drpc_timeout
+        request = Request(str(self._last_id), function, arguments, size, deadline, answer)
+        self._requests[request.id] = function.queue[request.id] = request
+        function.open += 1
+        self._queued_bytes += size
+        self._deal(function)
+        return request
+
+    def _refusal(self, name: str, function: _Function | None, size: int) -> str | None:
+        settings = self._settings
+        if function is None and len(name) > _LONGEST_NAME:
+            return f"a function's name may have {_LONGEST_NAME:,} characters"
+        if function is None and len(self._functions) >= settings.drpc_max_functions:
+            return f"{len(self._functions):,} other functions are in use (drpc.max.functions)"
+        if function and function.open >= settings.drpc_max_requests:
+            return f"{function.open:,} are waiting for [{name}] (drpc.max.requests)"
+        # A function that is keeping up is not refused for the sake of one that is not.
+        keeping_up = function and function.subscribers and not function.queue
+        if self._queued_bytes + size > settings.drpc_max_queued_bytes and not keeping_up:
+            return f"{self._queued_bytes:,} bytes are queued (drpc.max.queued.bytes)"
+        return None
+
+    def _function(self, name: str) -> _Function:
+        return self._functions.get(name) or self._functions.setdefault(name, _Function(name))
+
+    def _deal(self, function: _Function) -> None:
+        subscribers = function.subscribers
+        while function.queue:
+            subscriber = next((each for each in subscribers if each.pushed < each.granted), None)
+            if subscriber is None:
+                return
+            if len(subscribers) > 1:
+                subscribers.remove(subscriber)
+                subscribers.append(subscriber)
+            request, arguments = self._take(function)
+            request.holder = subscriber
+            subscriber.pushed += 1
+            subscriber.push(request.id, arguments)
+
+    def _take(self, function: _Function) -> tuple[Request, str]:
+        """As on Storm, a request is offered only once: it may have effects."""
+        _, request = function.queue.popitem(last=False)
+        arguments, request.arguments, request.taken = request.arguments, "", True
+        self._queued_bytes -= request.size
+        return request, arguments
+
+    def fetch(self, name: str) -> tuple[str, str] | None:
+        """For a poller: a request's id and arguments."""
+        function = self._functions.get(name)
+        if function is None:
+            return None
+        function.polled = True
+        if not function.queue:
+            return None
+        request, arguments = self._take(function)
+        return request.id, arguments
+
+    def subscribe(self, subscriber: Subscriber) -> None:
+        self._function(subscriber.function).subscribers.append(subscriber)
+
+    def grant(self, subscriber: Subscriber, total: int) -> None:
+        subscriber.granted = total
+        self._deal(self._functions[subscriber.function])
+
+    def leave(self, subscribers: list[Subscriber]) -> None:
+        for subscriber in subscribers:
+            function = self._functions[subscriber.function]
+            function.subscribers.remove(subscriber)
+            self._forget_if_unused(function)
+        for request in [each for each in self._requests.values() if each.holder in subscribers]:
+            self.fail(request.id, "the worker that had taken it is gone")
+
+    def complete(self, request_id: str) -> None:
+        """Its result may yet come, from a tuple that was not anchored."""
+        if request := self._requests.get(request_id):
+            request.holder, request.completed = None, True
+
+    def finish(self, request_id: str, outcome: Outcome) -> None:
+        """An unknown id changes nothing."""
+        if request := self._requests.get(request_id):
+            self.drop(request)
+            request.answer(outcome)
+
+    def fail(self, request_id: str, reason: str) -> None:
+        self.finish(request_id, DRPCError(ErrorType.FAILED_REQUEST, f"Request failed: {reason}"))
+
+    def drop(self, request: Request) -> None:
+        if self._requests.pop(request.id, None):
+            function = request.function
+            if function.queue.pop(request.id, None):
+                self._queued_bytes -= request.size
+            function.open -= 1
+            self._forget_if_unused(function)
+
+    def _forget_if_unused(self, function: _Function) -> None:
+        if not (function.open or function.subscribers):
+            del self._functions[function.name]
+
+    def expire(self, now: float) -> float:
+        """Answer the requests whose time is up, and return when to call again."""
+        seconds = self._settings.drpc_timeout
+        for request in list(takewhile(lambda each: each.deadline <= now, self._requests.values())):
+            text = f"Timed Out: after {seconds:g} s (drpc.request.timeout.secs), {_plight(request)}"
+            self.finish(request.id, DRPCError(ErrorType.SERVER_TIMEOUT, text))
+        return next((each.deadline for each in self._requests.values()), now + seconds)
+
+    def shut_down(self) -> None:
+        for request_id in list(self._requests):
+            self.finish(request_id, DRPCError(ErrorType.SERVER_SHUTDOWN, "Server Shutting Down"))
+
+
+def _plight(request: Request) -> str:
+    function = request.function
+    if request.completed:
+        return "its tuple tree has completed without a result"
+    if request.taken:
+        return f"the {'topology' if request.holder else 'poller'} that took it has not answered"
+    if function.subscribers or function.polled:
+        return f"what serves [{function.name}] is too busy to take it, or is not active"
+    return f"no topology serves the function [{function.name}]"

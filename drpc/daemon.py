@@ -1,0 +1,96 @@
+"""Puts the DRPC server together."""
+
+import asyncio
+import socket
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+from squall.cluster.access import Access, access_for
+from squall.cluster.background import running
+from squall.cluster.conf import resolved
+from squall.cluster.messages import DrpcHello
+from squall.cluster.settings import ClusterSettings, Conf, parse
+from squall.cluster.state import Endpoint
+from squall.cluster.stores import open_store
+from squall.cluster.tcp import bind, listen
+from squall.cluster.uplink import Uplink
+from squall.drpc.broker import Broker
+from squall.drpc.calls import DistributedRPC, DistributedRPCInvocations
+from squall.drpc.gunicorn_process import keep_gunicorn
+from squall.drpc.workers import Invocations
+from squall.stream.errors import SquallError
+from squall.thrift.idl import storm
+from squall.thrift.server import ThriftServer
+
+PORT_KEYS = "drpc.port", "drpc.invocations.port", "drpc.http.port"
+
+
+class Ports(NamedTuple):
+    thrift: int
+    invocations: int
+    http: int | None
+
+
+def _bind(access: Access, port: int, key: str, or_any: bool) -> socket.socket:
+    try:
+        return bind(access, port, key)
+    except SquallError:
+        if not or_any:
+            raise
+        return bind(access, 0, key)
+
+
+async def _expire(broker: Broker) -> None:
+    while True:
+        await asyncio.sleep(broker.expire(time.monotonic()) - time.monotonic())
+
+
+@asynccontextmanager
+async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
+    """It runs for as long as the block does.
+
+    An `embedded` one is part of a cluster that may never use it. So it takes a free port where a
+    default one is taken, and starts gunicorn only for the first HTTP caller.
+    """
+    conf = resolved(conf)
+    settings = parse(ClusterSettings, conf)
+    access, broker = access_for(settings), Broker(settings)
+    wanted = settings.drpc_port, settings.drpc_invocations_port, settings.drpc_http_port
+    async with AsyncExitStack() as stack:
+        sockets = {
+            key: stack.enter_context(_bind(access, port, key, embedded and conf.get(key) is None))
+            for key, port in zip(PORT_KEYS, wanted, strict=True)
+            if port > 0
+        }
+        bound = {key: sock.getsockname()[1] for key, sock in sockets.items()}
+        ports = Ports(
+            bound["drpc.port"], bound["drpc.invocations.port"], bound.get("drpc.http.port")
+        )
+        if ports.http:
+            gunicorn = keep_gunicorn(sockets["drpc.http.port"], conf | bound, on_demand=embedded)
+            await stack.enter_async_context(running(gunicorn))
+        callers = ThriftServer(
+            storm.DistributedRPC, [DistributedRPC(broker)], {}, settings.drpc_max_bytes
+        )
+        pollers = ThriftServer(
+            storm.DistributedRPCInvocations,
+            [DistributedRPCInvocations(broker)],
+            {},
+            settings.drpc_max_bytes,
+        )
+        invocations = partial(Invocations, broker, pollers.new_connection)
+        await stack.enter_async_context(
+            listen(callers.new_connection, access, sockets["drpc.port"])
+        )
+        await stack.enter_async_context(
+            listen(invocations, access, sockets["drpc.invocations.port"])
+        )
+        store, store_changed = await stack.enter_async_context(open_store(settings))
+        hello = DrpcHello(Endpoint(access.host, ports.invocations))
+        uplink = Uplink(store, store_changed, hello, lambda _: None)
+        await stack.enter_async_context(running(_expire(broker), uplink.run()))
+        stack.callback(broker.shut_down)
+        yield ports

@@ -1,0 +1,20 @@
+"""How a request can go wrong."""
+
+from enum import IntEnum
+
+from squall.stream.errors import SquallError
+
+
+class ErrorType(IntEnum):
+    """Storm's DRPCExceptionType."""
+
+    INTERNAL_ERROR = 0
+    SERVER_SHUTDOWN = 1
+    SERVER_TIMEOUT = 2
+    FAILED_REQUEST = 3
+
+
+class DRPCError(SquallError):
+    def __init__(self, type: ErrorType, message: str) -> None:
+        super().__init__(message)
+        self.type = type

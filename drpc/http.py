@@ -1,0 +1,109 @@
+"""DRPC over HTTP, with Storm's routes. It runs under gunicorn, as a client of the server."""
+
+import json
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from gunicorn.workers.gasgi import ASGIWorker
+
+from squall.cluster.access import access_for
+from squall.cluster.settings import ClusterSettings, parse
+from squall.cluster.tcp import BACKLOG, Gate
+from squall.drpc.client import AsyncDRPCClient
+from squall.drpc.errors import DRPCError, ErrorType
+from squall.drpc.gunicorn_process import CONF_VARIABLE
+
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+
+_STATUS = {
+    ErrorType.INTERNAL_ERROR: 500,
+    ErrorType.SERVER_SHUTDOWN: 503,
+    ErrorType.SERVER_TIMEOUT: 504,
+    ErrorType.FAILED_REQUEST: 400,
+}
+_ROUTES = "The routes are GET /drpc/FUNCTION/ARGUMENTS, GET /drpc/FUNCTION and POST /drpc/FUNCTION"
+
+
+def _settings() -> ClusterSettings:
+    return parse(ClusterSettings, json.loads(os.environ[CONF_VARIABLE]))
+
+
+class GatedWorker(ASGIWorker):  # type: ignore[misc]
+    """gunicorn has no hook that comes before it parses a request."""
+
+    def run(self) -> None:
+        access, create_server = access_for(_settings()), self.loop.create_server
+        self.loop.create_server = lambda factory, **options: create_server(
+            partial(Gate, access, factory), **options | {"backlog": BACKLOG}
+        )
+        super().run()
+
+
+class _RefusedError(Exception):
+    """Its arguments are the status, and the error's name and message."""
+
+
+class App:
+    def __init__(self) -> None:
+        settings = _settings()
+        self._max_bytes = settings.drpc_max_bytes
+        self._client = AsyncDRPCClient(access_for(settings).own_side, settings.drpc_port)
+
+    async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
+        """gunicorn cancels this when the caller goes, which drops the request."""
+        if scope["type"] != "http":
+            return
+        try:
+            status, kind = 200, b"text/plain; charset=utf-8"
+            body = await self._execute(*await self._read(scope, receive))
+        except _RefusedError as refusal:
+            status, name, message = refusal.args
+            kind, body = b"application/json", json.dumps({"errorMessage": message, "error": name})
+        content = body.encode()
+        headers = [
+            (b"content-type", kind),
+            (b"content-length", b"%d" % len(content)),
+            (b"x-content-type-options", b"nosniff"),  # a result must never be taken for a page
+        ]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
+
+    async def _execute(self, function: str, arguments: str) -> str:
+        try:
+            return await self._client.execute(function, arguments)
+        except DRPCError as error:
+            raise _RefusedError(_STATUS[error.type], error.type.name, str(error)) from None
+        except OSError as error:
+            raise _RefusedError(503, ErrorType.SERVER_SHUTDOWN.name, str(error)) from None
+
+    async def _read(self, scope: Mapping[str, Any], receive: Receive) -> tuple[str, str]:
+        # Split before it is unquoted, so that %2F can be part of a name.
+        _, root, function, rest = [*scope["raw_path"].split(b"/", 3), b"", b"", b""][:4]
+        if root != b"drpc" or not function:
+            raise _RefusedError(404, "NOT_FOUND", _ROUTES)
+        if scope["method"] == "GET":
+            arguments = unquote_to_bytes(rest.removesuffix(b"/"))
+        elif scope["method"] == "POST" and not rest:
+            arguments = await self._body(scope, receive)
+        else:
+            raise _RefusedError(405, "METHOD_NOT_ALLOWED", _ROUTES)
+        try:
+            return unquote_to_bytes(function).decode(), arguments.decode()
+        except UnicodeDecodeError as error:
+            raise _RefusedError(400, "BAD_REQUEST", f"The request is not UTF-8: {error}") from None
+
+    async def _body(self, scope: Mapping[str, Any], receive: Receive) -> bytes:
+        body, declared = bytearray(), int(dict(scope["headers"]).get(b"content-length", 0))
+        while max(declared, len(body)) <= self._max_bytes:
+            event = await receive()
+            if event["type"] != "http.request":
+                raise _RefusedError(400, "BAD_REQUEST", "The request's body has not all come")
+            body += event.get("body", b"")
+            if not event.get("more_body") and len(body) <= self._max_bytes:
+                return bytes(body)
+        text = f"A request may take {self._max_bytes:,} bytes (drpc.max_buffer_size)"
+        raise _RefusedError(413, "REQUEST_TOO_LARGE", text)

@@ -1,0 +1,86 @@
+"""The invocations port, which serves Squall's workers beside Thrift pollers."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests, Frames, frame
+from squall.cluster.sockets import tune
+from squall.cluster.tcp import hand_over
+from squall.drpc.broker import Broker, Subscriber
+
+_REQUESTS_A_FRAME = 64  # each may take a megabyte
+
+
+class Invocations(asyncio.Protocol):
+    """Tells the two apart by their first bytes."""
+
+    def __init__(self, broker: Broker, thrift: Callable[[], asyncio.Protocol]) -> None:
+        self._broker = broker
+        self._thrift = thrift
+        self._start = b""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._start += data
+        if len(self._start) >= len(DRPC_GREETING):
+            is_worker = self._start.startswith(DRPC_GREETING)
+            protocol = _Worker(self._broker) if is_worker else self._thrift()
+            hand_over(self._transport, protocol)
+            protocol.data_received(self._start.removeprefix(DRPC_GREETING))
+
+
+class _Worker(asyncio.Protocol):
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._frames: Frames[DrpcNews] = Frames(DrpcNews)
+        self._subscribers: dict[int, Subscriber] = {}  # by task
+        self._requests: list[tuple[int, str, str]] = []
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        tune(transport.get_extra_info("socket"))
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._broker.leave(list(self._subscribers.values()))
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for news in self._frames.feed(data):
+                self._on_news(news)
+        except ConnectionError:
+            self._transport.abort()
+
+    def _on_news(self, news: DrpcNews) -> None:
+        broker = self._broker
+        for request_id, result in news.results:
+            broker.finish(request_id, result.decode(errors="replace"))
+        for request_id, reason in news.failures:
+            broker.fail(request_id, reason)
+        for request_id in news.completed:
+            broker.complete(request_id)
+        for task, (function, total) in news.grants.items():
+            if task not in self._subscribers:
+                self._subscribers[task] = Subscriber(function, partial(self._push, task))
+                broker.subscribe(self._subscribers[task])
+            broker.grant(self._subscribers[task], total)
+        if news.pauses:
+            self._flush(news.pauses[-1])
+
+    def _push(self, task: int, request_id: str, arguments: str) -> None:
+        if not self._requests:  # all that come in this turn of the loop travel together
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._requests.append((task, request_id, arguments))
+
+    def _flush(self, pause: int = 0) -> None:
+        requests, self._requests = self._requests, []
+        if (requests or pause) and not self._transport.is_closing():
+            for start in range(0, len(requests), _REQUESTS_A_FRAME):
+                self._transport.write(
+                    frame(DrpcRequests(requests[start : start + _REQUESTS_A_FRAME]))
+                )
+            if pause:
+                self._transport.write(frame(DrpcRequests([], pause)))

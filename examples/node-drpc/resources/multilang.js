@@ -1,0 +1,1 @@
+../../node-wordcount/resources/multilang.js

@@ -1,0 +1,49 @@
+"""The Java classes of Storm that Squall has its own versions of."""
+
+from typing import Literal, NamedTuple
+
+from squall.stream.errors import InvalidTopologyError
+
+PACKAGES = "org.apache.storm.", "backtype.storm."
+DRPC_SPOUT = "drpc.DRPCSpout"
+RETURN_RESULTS = "drpc.ReturnResults"
+PREPARE_REQUEST = "drpc.PrepareRequest"
+JOIN_RESULT = "drpc.JoinResult"
+
+
+class Signature(NamedTuple):
+    role: Literal["spout", "bolt"]
+    arguments: tuple[str, ...]  # what each string means
+    # As Storm declares them. A submitter may use other field names, so only positions count.
+    streams: dict[str, tuple[str, ...]]
+    reads: int = 0  # values of each input
+
+
+SIGNATURES = {
+    DRPC_SPOUT: Signature("spout", ("the function's name",), {"default": ("args", "return-info")}),
+    RETURN_RESULTS: Signature("bolt", (), {}, reads=2),
+    PREPARE_REQUEST: Signature(
+        "bolt",
+        (),
+        {"default": ("request", "args"), "ret": ("request", "return"), "id": ("request",)},
+        reads=2,
+    ),
+    JOIN_RESULT: Signature(
+        "bolt",
+        ("the id of the component that sends return-info",),
+        {"default": ("result", "return-info")},
+        reads=2,
+    ),
+}
+
+
+def without_package(class_name: str) -> str | None:
+    """None for a class that is not Storm's."""
+    return next((class_name.removeprefix(p) for p in PACKAGES if class_name.startswith(p)), None)
+
+
+def stock_name(class_name: str) -> str:
+    name = without_package(class_name)
+    if name not in SIGNATURES:
+        raise InvalidTopologyError(f"is the Java class {class_name}, and Squall has no JVM")
+    return name

@@ -1,0 +1,22 @@
+"""What clients may see of a conf."""
+
+import pytest
+
+from squall.cluster.conf import redact
+
+
+@pytest.mark.parametrize(
+    "conf",
+    [
+        {"DB_PASS": "hunter2", "PRIVATE_KEY": "hunter2", "AWS_ACCESS_KEY_ID": "hunter2"},
+        {"urls": ["postgresql://me:hunter2/x@db/x", "jdbc:mysql://db/x?user=me&password=hunter2"]},
+        {"kafka": {"login": 'Plain required password="hunter2 hunter2";', "odbc": "PWD=hunter2;"}},
+    ],
+)
+def test_secrets_are_masked(conf):
+    assert "hunter2" not in str(redact(conf))
+
+
+def test_the_rest_is_shown():
+    conf = {"url": "http://host:80/a?key=b", "passes": 3, "db.password": None, "fields": ["key"]}
+    assert redact(conf) == conf

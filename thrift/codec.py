@@ -1,0 +1,45 @@
+"""Thrift messages in frames, encoded and decoded by thriftpy2."""
+
+import io
+from typing import Any
+
+from thriftpy2.protocol.binary import TBinaryProtocol
+from thriftpy2.thrift import TApplicationException, TMessageType
+
+LENGTH_BYTES = 4
+
+
+class _Frame(io.BytesIO):
+    def read(self, size: int | None = -1) -> bytes:
+        """Never short: thriftpy2 would go on skipping a list of two billion absent items."""
+        data = io.BytesIO.read(self, size)
+        if len(data) != size:
+            raise EOFError("the frame ends early")
+        return data
+
+
+def reader(body: bytes) -> Any:
+    """A protocol over one frame's body."""
+    return TBinaryProtocol(_Frame(body), strict_read=False, strict_decode=True)
+
+
+def framed(name: str, kind: int, sequence: int, content: Any) -> bytes:
+    stream = io.BytesIO()
+    protocol = TBinaryProtocol(stream)
+    protocol.write_message_begin(name, kind, sequence)
+    protocol.write_struct(content)
+    return stream.tell().to_bytes(LENGTH_BYTES) + stream.getvalue()
+
+
+def reply(name: str, sequence: int, result: Any) -> bytes:
+    failed = isinstance(result, TApplicationException)
+    return framed(name, TMessageType.EXCEPTION if failed else TMessageType.REPLY, sequence, result)
+
+
+def read_reply(body: bytes, result: Any) -> Any:
+    """Fill in and return `result`, unless the server has sent a `TApplicationException`."""
+    protocol = reader(body)
+    if protocol.read_message_begin()[1] == TMessageType.EXCEPTION:
+        result = TApplicationException()
+    protocol.read_struct(result)
+    return result

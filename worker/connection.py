@@ -1,0 +1,58 @@
+"""A socket that carries Squall's own messages, on the worker's loop."""
+
+import fcntl
+import socket
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic
+
+from squall.cluster.messages import Frames, M
+from squall.worker.loop import WRITE, Loop
+
+_READ_BYTES = 1 << 16
+
+
+class Connection(Generic[M]):
+    def __init__(
+        self,
+        sock: socket.socket,
+        expected: object,
+        loop: Loop,
+        on_readable: Callable[[float], None],
+    ) -> None:
+        sock.setblocking(False)
+        self.unsent = bytearray()
+        self._reader = sock
+        self._writer = sock.dup()  # the loop watches a descriptor for one event only
+        self._loop = loop
+        self._frames: Frames[M] = Frames(expected)
+        loop.watch(sock.fileno(), on_readable)
+
+    @property
+    def unread(self) -> bool:
+        """Whether anything that was sent still lies in the socket."""
+        return any(fcntl.ioctl(self._writer, termios.TIOCOUTQ, bytes(4)))
+
+    def receive(self) -> list[M]:
+        try:
+            data = self._reader.recv(_READ_BYTES)
+        except BlockingIOError:
+            return []
+        if not data:
+            raise ConnectionError
+        return self._frames.feed(data)
+
+    def send(self, data: bytes) -> None:
+        self.unsent += data
+        self._flush(0.0)
+
+    def _flush(self, now: float) -> None:
+        with suppress(OSError):  # the reading side notices a loss
+            del self.unsent[: self._writer.send(self.unsent)]
+        self._loop.watch(self._writer.fileno(), self._flush if self.unsent else None, WRITE)
+
+    def close(self) -> None:
+        for sock in self._reader, self._writer:
+            self._loop.watch(sock.fileno(), None)
+            sock.close()
