@@ -4,17 +4,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from thriftpy2.thrift import TException
 
 import topology
 from daemons import Daemons, RoundError
 from resources.board import CONF_KEY, Board, Report
 from resources.corpus import word_counts
-from systems import System, is_listening
+from systems import System
 
 MAX_SPOUT_PENDING = 1000
 SETTLE_SECONDS = 2
@@ -40,31 +38,28 @@ class Usage(NamedTuple):
     components: float
 
 
-def run_round(system: System, folder: Path, workers: int, seconds: float) -> Figures:
+def run_round(system: System, daemons: Daemons, workers: int, seconds: float) -> Figures:
     try:
-        with Daemons(folder) as daemons:
-            run = _Run(daemons)
-            submitted = run.submit(system, workers)
-            first_ack = run.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
-            time.sleep(system.warm_up_seconds)
-            run.find_processes(workers)
+        run = _Run(daemons)
+        submitted = run.submit(system, workers)
+        first_ack = run.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
+        time.sleep(system.warm_up_seconds)
+        run.find_processes(workers)
 
-            before = run.fresh_report("sentences")
-            loaded = run.usage(seconds)
-            after = run.fresh_report("sentences")
-            resident = sum(worker.memory_info().rss for worker in run.workers)
-            rate = (after["acked"] - before["acked"]) / (after["time"] - before["time"])
-            if not rate:
-                raise RoundError(f"no sentence was acked in {seconds:g} s")
+        before = run.fresh_report("sentences")
+        loaded = run.usage(seconds)
+        after = run.fresh_report("sentences")
+        resident = sum(worker.memory_info().rss for worker in run.workers)
+        rate = (after["acked"] - before["acked"]) / (after["time"] - before["time"])
+        if not rate:
+            raise RoundError(f"no sentence was acked in {seconds:g} s")
 
-            run.drain_and_check()
-            time.sleep(SETTLE_SECONDS)
-            idle = run.usage(IDLE_SECONDS)
-            run.fresh_report("sentences")  # Idling counts only if the spout is still being polled.
+        run.drain_and_check()
+        time.sleep(SETTLE_SECONDS)
+        idle = run.usage(IDLE_SECONDS)
+        run.fresh_report("sentences")  # Idling counts only if the spout is still being polled.
     except psutil.NoSuchProcess as error:
         raise RoundError(f"worker or component {error.pid} died") from error
-    except (TException, OSError) as error:
-        raise RoundError(repr(error)) from error
     return Figures(
         sentences_per_second=rate,
         first_ack_seconds=first_ack - submitted,
@@ -86,17 +81,15 @@ class _Run:
 
     def submit(self, system: System, workers: int) -> float:
         """Start the system, submit to it once it is ready, and return when the upload began."""
-        port = system.start(self.daemons, workers)
+        ports = system.start(self.daemons, workers)
         conf = system.topology_conf | {
             "topology.workers": workers,
             "topology.max.spout.pending": MAX_SPOUT_PENDING,
             CONF_KEY: str(self.board.folder),
         }
-        self.daemons.wait_for("Nimbus's port", lambda: is_listening(port))
-        with topology.connect(port) as nimbus:
-            self.daemons.wait_for("a supervisor", lambda: nimbus.getClusterInfo().supervisors)
+        with topology.connect(self.daemons, ports.nimbus) as nimbus:
             began = time.monotonic()
-            topology.submit(nimbus, conf)
+            topology.submit(nimbus, "wordcount", topology.wordcount(), conf)
         return began
 
     def report(self, component: str, what: str, accept: Callable[[Report], object]) -> Report:

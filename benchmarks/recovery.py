@@ -31,7 +31,7 @@ def kill_a_worker(round_number: int) -> None:
 
 
 def measure(daemons: Daemons) -> dict[str, list[float]]:
-    port = start_squall(daemons, slots=5)
+    port = start_squall(daemons, slots=5).nimbus
     daemons.wait_for("Nimbus's port", lambda: is_listening(port))
     acks = daemons.folder / "acks"
     acks.touch()

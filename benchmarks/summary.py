@@ -5,33 +5,24 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-from measure import Figures
-
-# Field of Figures: label, number format.
-ROWS = {
-    "sentences_per_second": ("sentences/s", ",.0f"),
-    "first_ack_seconds": ("submit to first ack, s", ".2f"),
-    "worker_megabytes": ("worker RSS, MB", ".0f"),
-    "worker_micros_per_sentence": ("worker CPU, µs/sentence", ".0f"),
-    "component_micros_per_sentence": ("component CPU, µs/sentence", ".0f"),
-    "idle_worker_percent": ("idle worker CPU, % of a core", ".1f"),
-}
+# Attribute of a round's figures: label, number format.
+Rows = dict[str, tuple[str, str]]
 
 
-def line(figures: Figures) -> str:
+def line(rows: Rows, figures: object) -> str:
     return "; ".join(
-        f"{label}: {getattr(figures, field):{spec}}" for field, (label, spec) in ROWS.items()
+        f"{label}: {getattr(figures, field):{spec}}" for field, (label, spec) in rows.items()
     )
 
 
-def table(results: dict[str, list[Figures]]) -> Table:
+def table(rows: Rows, results: dict[str, list[object]]) -> Table:
     """Give each system a column. Then add the first one's median over each other's."""
     first_name, *other_names = results
     ratio_headings = [f"{first_name} / {name}" for name in other_names]
     output = Table("median (min-max)", box=box.SIMPLE_HEAD)
     for heading in [*results, *ratio_headings]:
         output.add_column(heading, justify="right")
-    for field, (label, spec) in ROWS.items():
+    for field, (label, spec) in rows.items():
         samples = [[getattr(figures, field) for figures in rounds] for rounds in results.values()]
         cells = [f"{median(s):{spec}} ({min(s):{spec}}-{max(s):{spec}})" for s in samples]
         first, *others = map(median, samples)

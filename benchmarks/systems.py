@@ -3,59 +3,75 @@
 import json
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import peers
 from daemons import LOOPBACK, Daemons, RoundError, free_ports
 
 SQUALL = Path(sys.executable).with_name("squall")
-STORM_LOG_CONF = Path(__file__).resolve().with_name("storm")
+STORM_FILES = Path(__file__).resolve().with_name("storm")
 # The copy inside Storm's own jars, which spares a separate install.
 ZOOKEEPER = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
+
+
+class Ports(NamedTuple):
+    nimbus: int
+    drpc: int
 
 
 @dataclass(frozen=True)
 class System:
     name: str
-    start: Callable[[Daemons, int], int]  # Takes the number of slots, returns Nimbus's port.
+    start: Callable[[Daemons, int], Ports]  # Takes the number of slots.
     warm_up_seconds: float
     topology_conf: dict[str, object]
 
 
-def _cluster_conf(folder: Path, nimbus_port: int, slot_ports: list[int]) -> dict[str, object]:
+def _cluster_conf(
+    folder: Path, ports: Ports, invocations: int, slots: list[int]
+) -> dict[str, object]:
     return {
-        "nimbus.thrift.port": nimbus_port,
-        "supervisor.slots.ports": slot_ports,
+        "nimbus.thrift.port": ports.nimbus,
+        "drpc.port": ports.drpc,
+        "drpc.invocations.port": invocations,
+        "supervisor.slots.ports": slots,
         "storm.local.dir": str(folder / "local"),
         "storm.log.dir": str(folder / "logs"),
     }
 
 
-def start_squall(daemons: Daemons, slots: int) -> int:
+def start_squall(daemons: Daemons, slots: int) -> Ports:
     if not SQUALL.exists():
         raise RoundError(f"Squall is not installed: there is no {SQUALL}")
-    nimbus_port, *slot_ports = free_ports(1 + slots)
+    nimbus_port, drpc_port, invocations_port, http_port, *slot_ports = free_ports(4 + slots)
+    ports = Ports(nimbus_port, drpc_port)
+    conf = _cluster_conf(daemons.folder, ports, invocations_port, slot_ports)
     command: list[str | Path] = [SQUALL, "dev"]
-    for key, value in _cluster_conf(daemons.folder, nimbus_port, slot_ports).items():
+    for key, value in (conf | {"drpc.http.port": http_port}).items():
         command += ["-c", f"{key}={value}"]
     daemons.start("squall", command)
-    return nimbus_port
+    return ports
 
 
-def _start_storm(daemons: Daemons, slots: int) -> int:
+def _start_storm(daemons: Daemons, slots: int, *, drpc: bool = False) -> Ports:
     home, lib = daemons.folder, peers.storm_lib()
     for name in ("lib", "lib-worker"):  # The supervisor builds class paths from both.
         (home / name).symlink_to(lib)
-    zookeeper_port, supervisor_port, nimbus_port, *slot_ports = free_ports(3 + slots)
-    conf = _cluster_conf(home, nimbus_port, slot_ports) | {
+    zookeeper_port, supervisor_port, *others = free_ports(5 + slots)
+    nimbus_port, drpc_port, invocations_port, *slot_ports = others
+    ports = Ports(nimbus_port, drpc_port)
+    conf = _cluster_conf(home, ports, invocations_port, slot_ports) | {
         "storm.zookeeper.servers": [LOOPBACK],
         "storm.zookeeper.port": zookeeper_port,
         "storm.local.hostname": LOOPBACK,
         "nimbus.seeds": [LOOPBACK],
+        "drpc.servers": [LOOPBACK],
         "supervisor.thrift.port": supervisor_port,
-        "storm.log4j2.conf.dir": str(STORM_LOG_CONF),
+        "storm.log4j2.conf.dir": str(STORM_FILES),
         # Nimbus schedules on this timer. Its default of 10 s would be most of the first ack's wait.
         "nimbus.monitor.freq.secs": 1,
     }
@@ -70,12 +86,14 @@ def _start_storm(daemons: Daemons, slots: int) -> int:
         "-cp",
         str(lib / "*"),
     ]
+    if drpc:
+        daemons.start("drpc", [*java, STORM_FILES / "DrpcServer.java"])
     daemons.start("zookeeper", [*java, ZOOKEEPER, str(zookeeper_port), home / "zookeeper"])
     daemons.wait_for("ZooKeeper's port", lambda: is_listening(zookeeper_port))
     daemons.start("nimbus", [*java, "org.apache.storm.daemon.nimbus.Nimbus"])
     daemons.wait_for("Nimbus's port", lambda: is_listening(nimbus_port))
     daemons.start("supervisor", [*java, "org.apache.storm.daemon.supervisor.Supervisor"])
-    return nimbus_port
+    return ports
 
 
 def is_listening(port: int) -> bool:
@@ -87,10 +105,23 @@ def is_listening(port: int) -> bool:
 _STORM_CONF: dict[str, object] = {"topology.shellbolt.max.pending": 1000}
 # Waiting bolts sleep instead of spinning, which leaves the cores to the components.
 _NO_SPINNING = {"topology.bolt.wait.progressive.level2.count": 0}
+# DRPCSpout polls its server, by default with a sleep of 1 ms after each poll that finds nothing.
+_QUICK_POLLS = {
+    "topology.spout.wait.strategy": "org.apache.storm.policy.WaitStrategyPark",
+    "topology.spout.wait.park.microsec": 100,
+}
 _JIT_SECONDS = 35
 
-SYSTEMS = {
-    "squall": System("Squall", start_squall, warm_up_seconds=5, topology_conf={}),
-    "storm": System("Storm", _start_storm, _JIT_SECONDS, _STORM_CONF),
-    "storm-tuned": System("Storm, tuned", _start_storm, _JIT_SECONDS, _STORM_CONF | _NO_SPINNING),
-}
+
+def _systems(
+    start_storm: Callable[[Daemons, int], Ports], tuning: Mapping[str, object]
+) -> dict[str, System]:
+    return {
+        "squall": System("Squall", start_squall, warm_up_seconds=5, topology_conf={}),
+        "storm": System("Storm", start_storm, _JIT_SECONDS, _STORM_CONF),
+        "storm-tuned": System("Storm, tuned", start_storm, _JIT_SECONDS, {**_STORM_CONF, **tuning}),
+    }
+
+
+WORDCOUNT_SYSTEMS = _systems(_start_storm, _NO_SPINNING)
+DRPC_SYSTEMS = _systems(partial(_start_storm, drpc=True), _NO_SPINNING | _QUICK_POLLS)

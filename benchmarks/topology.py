@@ -1,35 +1,43 @@
-"""The word count topology, submitted to either system through streamparse's Thrift client."""
+"""The benchmarks' topologies, submitted to either system through streamparse's Thrift client."""
 
 import io
 import json
 import sys
 import warnings
 import zipfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from streamparse.thrift import storm_thrift as thrift
 
-from daemons import LOOPBACK
+from daemons import LOOPBACK, Daemons
+from systems import is_listening
 
 with warnings.catch_warnings(action="ignore"):  # Its SSH library warns of old ciphers on import.
     from streamparse.util import get_nimbus_client
 
 RESOURCES = Path(__file__).with_name("resources")
 COMPONENTS = ("sentences", "split", "count")
+FUNCTION = "exclaim"
 NIMBUS_TIMEOUT_MS = 60_000
 
 
-def connect(port: int) -> closing[Any]:
-    return closing(get_nimbus_client(host=LOOPBACK, port=port, timeout=NIMBUS_TIMEOUT_MS))
+@contextmanager
+def connect(daemons: Daemons, port: int) -> Iterator[Any]:
+    """Give a client of Nimbus, once there is a supervisor to run a topology."""
+    daemons.wait_for("Nimbus's port", lambda: is_listening(port))
+    with closing(get_nimbus_client(host=LOOPBACK, port=port, timeout=NIMBUS_TIMEOUT_MS)) as nimbus:
+        daemons.wait_for("a supervisor", lambda: nimbus.getClusterInfo().supervisors)
+        yield nimbus
 
 
-def submit(nimbus: Any, conf: dict[str, object]) -> None:
+def submit(nimbus: Any, name: str, topology: Any, conf: dict[str, object]) -> None:
     location = nimbus.beginFileUpload()
     nimbus.uploadChunk(location, _jar())  # A few kilobytes: one chunk holds it.
     nimbus.finishFileUpload(location)
-    nimbus.submitTopology("wordcount", location, json.dumps(conf), _topology())
+    nimbus.submitTopology(name, location, json.dumps(conf), topology)
 
 
 def _jar() -> bytes:
@@ -40,7 +48,7 @@ def _jar() -> bytes:
     return buffer.getvalue()
 
 
-def _topology() -> Any:
+def wordcount() -> Any:
     shuffle = thrift.Grouping(shuffle=thrift.NullStruct())
     by_word = thrift.Grouping(fields=["word"])
     ticks = {"topology.tick.tuple.freq.secs": 1}
@@ -50,6 +58,29 @@ def _topology() -> Any:
     return thrift.StormTopology(
         spouts={"sentences": sentences}, bolts={"split": split, "count": count}, state_spouts={}
     )
+
+
+def exclaim() -> Any:
+    shuffle = thrift.Grouping(shuffle=thrift.NullStruct())
+    # Not Storm's `return-info`: pystorm makes a namedtuple of the fields, and crashes on a hyphen.
+    requests = thrift.SpoutSpec(
+        _stock("DRPCSpout", FUNCTION), _common({}, ["args", "return_info"], {})
+    )
+    answers = thrift.Bolt(
+        _shell("exclaim"), _common({"requests": shuffle}, ["result", "return_info"], {})
+    )
+    results = thrift.Bolt(_stock("ReturnResults"), _common({"exclaim": shuffle}, [], {}))
+    return thrift.StormTopology(
+        spouts={"requests": requests},
+        bolts={"exclaim": answers, "return": results},
+        state_spouts={},
+    )
+
+
+def _stock(name: str, *arguments: str) -> Any:
+    strings = [thrift.JavaObjectArg(string_arg=argument) for argument in arguments]
+    stock = thrift.JavaObject(full_class_name=f"org.apache.storm.drpc.{name}", args_list=strings)
+    return thrift.ComponentObject(java_object=stock)
 
 
 def _shell(component: str) -> Any:
