@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all bench bench-cluster
+.PHONY: demo test test-all bench bench-drpc bench-cluster
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -13,12 +13,16 @@ test: .venv/tox.installed
 	rm -rf build
 	"$(BIN)/tox"
 
-# Also checks that real Storm gives the same word counts.
+# Also checks that real Storm gives the same word counts and DRPC answers.
 test-all: test .venv/peers.installed
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
+	"$(BIN)/python" benchmarks/drpc.py --systems squall,storm --rounds 1 --seconds 2
 
 bench: .venv/peers.installed
 	"$(BIN)/python" benchmarks/wordcount.py $(ARGS)
+
+bench-drpc: .venv/peers.installed
+	"$(BIN)/python" benchmarks/drpc.py $(ARGS)
 
 bench-cluster: .venv/peers.installed
 	"$(BIN)/python" benchmarks/scheduler.py

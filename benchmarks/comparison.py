@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace, title: str, rows: summary.Rows, one_round
         f"Storm: {peers.STORM_VERSION}. Rounds: {arguments.rounds} of {arguments.seconds:g} s. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
     )
-    Console(width=140).print(summary.table(rows, results))
+    Console(width=200).print(summary.table(rows, results))
 
 
 def _prepare_storm(allow_exposed: bool) -> None:

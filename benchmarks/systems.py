@@ -114,14 +114,24 @@ _JIT_SECONDS = 35
 
 
 def _systems(
-    start_storm: Callable[[Daemons, int], Ports], tuning: Mapping[str, object]
+    start_storm: Callable[[Daemons, int], Ports], tunings: Mapping[str, Mapping[str, object]]
 ) -> dict[str, System]:
+    tuned = {
+        f"storm-{name}": System(
+            f"Storm, {name}", start_storm, _JIT_SECONDS, {**_STORM_CONF, **conf}
+        )
+        for name, conf in tunings.items()
+    }
     return {
         "squall": System("Squall", start_squall, warm_up_seconds=5, topology_conf={}),
         "storm": System("Storm", start_storm, _JIT_SECONDS, _STORM_CONF),
-        "storm-tuned": System("Storm, tuned", start_storm, _JIT_SECONDS, {**_STORM_CONF, **tuning}),
+        **tuned,
     }
 
 
-WORDCOUNT_SYSTEMS = _systems(_start_storm, _NO_SPINNING)
-DRPC_SYSTEMS = _systems(partial(_start_storm, drpc=True), _NO_SPINNING | _QUICK_POLLS)
+WORDCOUNT_SYSTEMS = _systems(_start_storm, {"tuned": _NO_SPINNING})
+# No one tuning is best for both latency and rate.
+DRPC_SYSTEMS = _systems(
+    partial(_start_storm, drpc=True),
+    {"polling": _QUICK_POLLS, "tuned": _NO_SPINNING | _QUICK_POLLS},
+)
