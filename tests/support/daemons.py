@@ -57,7 +57,10 @@ class Daemon:
 
     def stop(self, number=signal.SIGINT):
         self.process.send_signal(number)
-        return self.process.wait(60)
+        try:
+            return self.process.wait(60)
+        finally:
+            self.process.kill()
 
 
 class Cluster:
@@ -80,11 +83,12 @@ class Cluster:
         return self
 
     def __exit__(self, *_):
-        for daemon in reversed(self.daemons):
-            daemon.process.send_signal(signal.SIGCONT)
-            daemon.stop()
-            print(daemon.output)
-        self.kill_workers()  # those whose supervisor a test has killed
+        with ExitStack() as stack:  # each step is taken, even if one before it fails
+            stack.callback(self.kill_workers)  # those whose supervisor a test has killed
+            for daemon in self.daemons:
+                stack.callback(lambda daemon=daemon: print(daemon.output))
+                stack.callback(daemon.stop)
+                stack.callback(daemon.process.send_signal, signal.SIGCONT)
         assert not [each.log for each in self.daemons if _OWN_TRACEBACK.search(each.output)]
 
     def kill_workers(self):
