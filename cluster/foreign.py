@@ -34,7 +34,6 @@ WITHOUT_MEANING = {
         "topology.state.synchronization.timeout.secs",
     ),
     "Nimbus sets them for each topology.": ("storm.id", "topology.name", "topology.submitter.user"),
-    "Squall has no web UI.": ("ui.port",),
     "No thread waits for a DRPC request. See `drpc.max.requests`.": (
         "drpc.queue.size",
         "drpc.worker.threads",

@@ -18,6 +18,8 @@ Conf = dict[str, Any]
 
 LOOPBACK = "127.0.0.1"
 JSON_SERIALIZER = "org.apache.storm.multilang.JsonSerializer"
+MSGPACK_SERIALIZERS = ".MessagePackSerializer", ".MsgpackSerializer"  # in any package
+SERIALIZERS = ".JsonSerializer", *MSGPACK_SERIALIZERS
 
 _MOST = 2**31 - 1  # that Thrift can carry
 Bytes = Annotated[int, Meta(gt=0, le=2**60)]
@@ -156,6 +158,12 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     drpc_max_queued_bytes: Annotated[
         Bytes, "Most arguments, in characters, that wait for a topology to take them."
     ] = field(name="drpc.max.queued.bytes", default=256 << 20)
+    ui_port: Annotated[Port, "The port of the web UI, REST and metrics."] = field(
+        name="ui.port", default=8080
+    )
+    ui_hosts: Annotated[
+        tuple[str, ...], "Further names by which browsers reach the UI, such as a proxy's."
+    ] = field(name="ui.allowed.hosts", default=())
 
     @property
     def seeds(self) -> list[tuple[str, int]]:
@@ -215,6 +223,13 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     environment: Annotated[
         dict[str, str | int | float | bool] | None, "Added to the environment of components."
     ] = field(name="topology.environment", default=None)
+    own_environment: Annotated[
+        dict[str, str] | None, "For one component: added over that. Its `PATH` is appended."
+    ] = field(name="topology.shell.environment", default=None)
+    plain_subclasses: Annotated[
+        bool,
+        "Run only the command of a Java `ShellBolt` or `ShellSpout` that has logic of its own.",
+    ] = field(name="topology.shell.ignore.java.logic", default=False)
     library_path: Annotated[str | None, "Put first in components' `LD_LIBRARY_PATH`."] = field(
         name="java.library.path", default=None
     )
@@ -258,7 +273,7 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     error_interval: Annotated[Seconds, "That interval. Further errors are only logged."] = field(
         name="topology.error.throttle.interval.secs", default=10
     )
-    serializer: Annotated[str, "Only the default is supported."] = field(
+    serializer: Annotated[str, "Or a class named `MessagePackSerializer`, in any package."] = field(
         name="topology.multilang.serializer", default=JSON_SERIALIZER
     )
 

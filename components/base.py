@@ -9,6 +9,7 @@ from squall.multilang.session import NEVER
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import FULL_BYTES
+from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.groupings import Targets
 from squall.stream.ledger import Cause
@@ -73,10 +74,8 @@ class StockBolt(Stock):
 
     def ack(self, tup: Tuple) -> None:
         if receipt := self.held.ack(tup.id):
-            self.task.counters["acked", receipt.component, receipt.stream] += 1
-            self.task.counters["ack_secs", receipt.component, receipt.stream] += (
-                self._now - tup.time
-            )
+            seconds = self._now - tup.time
+            count_acks(self.task.counters, receipt.component, receipt.stream, 1, seconds)
 
     def fail(self, tup: Tuple, cause: Cause = Cause.FAILED) -> None:
         if receipt := self.held.fail(tup.id, cause):

@@ -13,6 +13,7 @@ from squall.multilang.session import NEVER, Session
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
+from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause
 from squall.stream.values import describe, encode, excerpt
@@ -61,8 +62,7 @@ class BoltSession(Session):
         super().receive(data, now)
         counters = self.task.counters
         for receipt, count in Counter(self._acked).items():
-            counters["acked", receipt.component, receipt.stream] += count
-            counters["ack_secs", receipt.component, receipt.stream] += count * (now - receipt.time)
+            count_acks(counters, receipt.component, receipt.stream, count, now - receipt.time)
         self._acked.clear()
         self.has_worked |= backlog.synced > synced
         backlog.advance(self._position(), now)

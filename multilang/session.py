@@ -153,7 +153,10 @@ class Session(ABC):
     def _on_metrics(self, message: Message) -> None:
         if len(self._metrics) >= _MOST_METRICS:
             self.pulse(self._now)
-        self._metrics[_text(message.get("name"))] = message.get("params")
+        name, latest = _text(message.get("name")), self.task.metrics
+        self._metrics[name] = message.get("params")
+        if name in latest or len(latest) < _MOST_METRICS:
+            latest[name] = self._metrics[name]
 
     def _on_other(self, event: Event) -> None:
         if isinstance(event, Stray):

@@ -3,18 +3,19 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import random
 from typing import Any, Protocol
 
 from squall.cluster.settings import TopologySettings
 from squall.stream.batch import Roots
 from squall.stream.coordination import REPORT_STREAM, Part
-from squall.stream.counters import Counters
+from squall.stream.counters import Counters, count_acks
 from squall.stream.exchange import Exchange
 from squall.stream.groupings import Targets
 from squall.stream.ledger import Cause, Ledger, Verdict
 from squall.stream.router import Router
+from squall.stream.tap import Tap
 from squall.stream.values import encode, excerpt
 
 Emit = Callable[[str, list[Any], int | None, Roots], tuple[Targets, int]]
@@ -45,20 +46,30 @@ class Task:
     draining: bool = False
     has_crashed: bool = False
     dismissed: bool = False  # being stopped; its queue may by now serve a successor
+    metrics: dict[str, Any] = field(default_factory=dict)  # the latest that its child has reported
+    tap: Tap | None = None
+    logged: float = 0.0  # the fraction of its emits
+    _blocked_since: float | None = None
 
     def __post_init__(self) -> None:
         self.sample(0.0)
 
     def sample(self, fraction: float) -> None:
         """Log that fraction of the emits, or all of them under `topology.debug`."""
-        self._logged = 1.0 if self.settings.debug else fraction
-        self.emit: Emit = self._emit_and_log if self._logged else self.router.emit
+        self.logged = 1.0 if self.settings.debug else fraction
+        self.set_tap(self.tap)
 
-    def _emit_and_log(
+    def set_tap(self, tap: Tap | None) -> None:
+        self.tap = tap
+        self.emit: Emit = self._emit_and_show if self.logged or tap else self.router.emit
+
+    def _emit_and_show(
         self, stream: str, values: list[Any], direct: int | None, roots: Roots
     ) -> tuple[Targets, int]:
         targets, edges = self.router.emit(stream, values, direct, roots)
-        if random() < self._logged:
+        if self.tap and self.tap.wants(stream):
+            self.tap.keep(stream, encode(values))
+        if random() < self.logged:
             shown = excerpt(encode(values), 1000)
             self.journal.log(
                 logging.INFO, f"Emitting on [{stream}] to tasks {list(targets)}: {shown}"
@@ -80,8 +91,13 @@ class Task:
         if verdict.failure:
             self.counters["failed", "", verdict.stream] += 1
         else:
-            self.counters["acked", "", verdict.stream] += 1
-            self.counters["ack_secs", "", verdict.stream] += now - verdict.emitted_at
+            count_acks(self.counters, "", verdict.stream, 1, now - verdict.emitted_at)
+
+    def time_blocking(self, now: float) -> None:
+        """Call at the end of each turn."""
+        if self._blocked_since is not None:
+            self.counters["blocked_secs", "", ""] += now - self._blocked_since
+        self._blocked_since = now if self.blocked else None
 
     def time_out(self, ledger: Ledger, now: float) -> None:
         seconds = self.settings.message_timeout

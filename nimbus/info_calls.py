@@ -74,7 +74,12 @@ class InfoCalls:
 
     def getChangeStatus(self, name: str) -> Any:
         deployment = self._nimbus.master.by_name(name)
-        return storm.ChangeStatus(deployment.changing, deployment.setback)
+        stats, assignment = self._nimbus.master.stats[deployment.id], deployment.assignment
+        ready = stats.ready_tasks(assignment)
+        starting = {e.component for e in deployment.program.executors if set(e.tasks) - ready}
+        return storm.ChangeStatus(
+            deployment.changing, deployment.setback, sorted(starting), stats.crash(assignment)
+        )
 
     def getTopologyPageInfo(self, topology_id: str, window: str | None, system: bool) -> Any:
         return pages.topology_page(self._by_id(topology_id), window, system)

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from squall.cluster.archive import confined
 from squall.cluster.conf import drpc_part, gathering, parse_json_conf
 from squall.cluster.settings import (
-    JSON_SERIALIZER,
+    SERIALIZERS,
     ClusterSettings,
     Conf,
     SettingError,
@@ -85,9 +85,10 @@ def _task_count(component: Component, conf: Conf) -> int:
         settings = parse(TopologySettings, conf | parse_json_conf(component.json_conf))
     except SettingError as error:
         raise InvalidTopologyError(f"In the conf of {component}, {error}") from None
-    if not settings.serializer.endswith(JSON_SERIALIZER.removeprefix("org.apache")):
+    if not settings.serializer.endswith(SERIALIZERS):
         raise InvalidTopologyError(
-            f"{component} needs the serializer {settings.serializer}, and Squall speaks only JSON"
+            f"{component} needs the serializer {settings.serializer}, "
+            "and Squall speaks JSON and MessagePack"
         )
     tasks = component.parallelism if settings.tasks is None else settings.tasks
     if component.parallelism < 0 or (tasks and not component.parallelism):

@@ -1,16 +1,36 @@
 """A task's running totals."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from typing import Literal
 
-# The `_secs` ones are sums; divided by `acked` or `executed` they give a latency.
 Metric = Literal[
-    "emitted", "transferred", "acked", "failed", "executed", "ack_secs", "execute_secs"
+    "emitted",
+    "transferred",
+    "acked",
+    "failed",
+    "executed",
+    "ack_secs",  # a sum; divided by `acked` it gives a latency
+    "execute_secs",  # likewise, by `executed`
+    "acked_within",  # a histogram: in place of a component, an index into LATENCY_BOUNDS
+    "blocked_secs",  # held back by a full queue downstream
+    "restarts",  # of its child
 ]
 # The metric, the component that the stream comes from (empty for the task's own), and the stream.
 Key = tuple[Metric, str, str]
 Counters = defaultdict[Key, float]
 
+# The buckets' upper ends in seconds: two for each doubling, from 0.1 ms to over ten minutes.
+LATENCY_BOUNDS = (*(0.0001 * 2 ** (step / 2) for step in range(47)), float("inf"))
+_BUCKETS: list[Key] = [("acked_within", str(index), "") for index in range(len(LATENCY_BOUNDS))]
+
 
 def new_counters() -> Counters:
     return defaultdict(float)
+
+
+def count_acks(counters: Counters, source: str, stream: str, count: int, seconds: float) -> None:
+    """`count` tuples were acked, each after `seconds`."""
+    counters["acked", source, stream] += count
+    counters["ack_secs", source, stream] += count * seconds
+    counters[_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]] += count

@@ -27,20 +27,33 @@ def chooser(subscription: Input, stream_fields: Sequence[str], tasks: Targets) -
     if subscription.grouping is Grouping.ALL or len(tasks) <= 1:
         return lambda values: tasks
     singles: list[Targets] = [(task,) for task in tasks]
+    positions = [stream_fields.index(name) for name in subscription.fields]
     if subscription.grouping is Grouping.FIELDS:
-        return _by_fields([stream_fields.index(name) for name in subscription.fields], singles)
+        return lambda values: singles[_hash_of(values, positions) % len(singles)]
+    if subscription.grouping is Grouping.PARTIAL_KEY:
+        return _less_used_of_two(positions or [0], singles)
     # Each sender deals in its own order, so that they do not all start on the same task.
     random.shuffle(singles)
     turns = cycle(singles)
     return lambda values: next(turns)
 
 
-def _by_fields(positions: list[int], singles: list[Targets]) -> Chooser:
+def _hash_of(values: list[Any], positions: list[int]) -> int:
+    try:
+        return stable_hash([values[position] for position in positions])
+    except IndexError:
+        raise BadMessageError("the tuple lacks a field that its stream is grouped by") from None
+
+
+def _less_used_of_two(positions: list[int], singles: list[Targets]) -> Chooser:
+    """A hot key is shared by two tasks, and no more."""
+    used = [0] * len(singles)
+
     def choose(values: list[Any]) -> Targets:
-        try:
-            key = [values[position] for position in positions]
-        except IndexError:
-            raise BadMessageError("the tuple lacks a field that its stream is grouped by") from None
-        return singles[stable_hash(key) % len(singles)]
+        rest, first = divmod(_hash_of(values, positions), len(singles))
+        second = (first + 1 + rest % (len(singles) - 1)) % len(singles)
+        chosen = first if used[first] <= used[second] else second
+        used[chosen] += 1
+        return singles[chosen]
 
     return choose

@@ -20,6 +20,7 @@ class Grouping(StrEnum):
     NONE = "NONE"
     DIRECT = "DIRECT"
     LOCAL_OR_SHUFFLE = "LOCAL_OR_SHUFFLE"
+    PARTIAL_KEY = "PARTIAL_KEY"  # by `fields`, or else by the first value
 
 
 class Stream(Struct, frozen=True):

@@ -110,6 +110,8 @@ class Crew:
         if self._transport and self._transport.flush():
             wake_at = self._pump_runners(now)
         wake_at = min(wake_at, self._drpc.flush(now))
+        for runner in self.runners.values():
+            runner.task.time_blocking(now)
         # Tasks without a child emit and ack in their turn, and no input will tell us of that.
         return now if exchange.updates or exchange.delivered != delivered else wake_at
 

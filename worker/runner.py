@@ -89,6 +89,7 @@ class Runner:
 
     def _died(self, cause: str, stderr: bytes, wait: float, now: float) -> None:
         self.task.has_crashed = True
+        self.task.counters["restarts", "", ""] += 1
         self._start_at = now + wait
         launch = self._launch
         lines = [

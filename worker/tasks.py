@@ -99,4 +99,6 @@ def _environment(settings: TopologySettings) -> dict[str, str]:
     if settings.library_path:
         libraries = [settings.library_path, os.environ.get("LD_LIBRARY_PATH")]
         ours["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    return {**os.environ, **ours, **added}
+    environment, own = {**os.environ, **ours, **added}, settings.own_environment or {}
+    path = os.pathsep.join(filter(None, [environment["PATH"], own.get("PATH")]))
+    return environment | own | {"PATH": path}

@@ -1,0 +1,1 @@
+"""Components and topologies written in Python, and what drives one task of them."""

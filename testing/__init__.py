@@ -1,0 +1,1 @@
+"""Run a component or a whole topology inside a unit test."""

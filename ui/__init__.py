@@ -1,0 +1,1 @@
+"""Web pages, REST and metrics, as a client of Nimbus."""
