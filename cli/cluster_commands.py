@@ -1,30 +1,15 @@
 """Commands that start or stop processes on this host."""
 
 from functools import partial
-from typing import Annotated
 
 import typer
 
 from squall.cli import commands
-from squall.cli.commands import File, options
+from squall.cli.commands import options
 from squall.cli.terminal import say
 from squall.cluster.settings import ClusterSettings, parse
 
 command = partial(commands.command, rich_help_panel="Run a cluster")
-
-
-@command()
-def run(
-    context: typer.Context,
-    file: File,
-    seconds: Annotated[
-        float | None, typer.Option("--for", min=0, metavar="SECONDS", help="Stop after this long.")
-    ] = None,
-) -> None:
-    """Run a topology on a private cluster, showing its counts, logs and errors."""
-    from squall.cli.run import run
-
-    run(file, options(context).for_private_cluster(), options(context).overrides, seconds)
 
 
 @command()

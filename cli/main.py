@@ -8,6 +8,7 @@ from squall.cli import (
     cluster_commands,
     drpc_commands,
     inspect_commands,
+    project_commands,
     topology_commands,
 )
 from squall.cli.commands import app
@@ -16,6 +17,7 @@ from squall.cli.terminal import printable
 from squall.stream.errors import SquallError
 
 _REGISTERED_BY_IMPORT = (
+    project_commands,
     cluster_commands,
     topology_commands,
     inspect_commands,

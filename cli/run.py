@@ -29,13 +29,19 @@ _REFRESH_SECS = 0.1
 
 
 def run(file: Path, conf: Conf, overrides: Conf, seconds: float | None) -> None:
+    definition = load(file, overrides)
+    with packaged(file, conf) as archive:
+        run_packaged(definition, archive, conf, overrides, seconds)
+
+
+def run_packaged(
+    definition: Definition, archive: IO[bytes], conf: Conf, overrides: Conf, seconds: float | None
+) -> None:
     logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
     allow_many_files()
-    definition = load(file, overrides)
     own_conf = topology_conf(conf, None) | definition.conf
     workers = program_of(definition.topology, own_conf, code="").workers_usable
     with ExitStack() as stack:
-        archive = stack.enter_context(packaged(file, conf))
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="squall-"))
         private = {
             "storm.local.dir": folder,
