@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from typing import Generic
 
-from squall.cluster.messages import Frames, M, Message, frame
+from squall.cluster.frames import Frames, M, Message, frame
 from squall.cluster.state import NimbusAddress
 from squall.cluster.tcp import dial
 

@@ -1,21 +1,14 @@
-"""What Nimbus, supervisors and workers tell each other, and how it is framed."""
+"""What Nimbus, supervisors and workers tell each other."""
 
-import struct
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
+from squall.cluster.frames import Message
 from squall.cluster.state import Deployment, Endpoint, NimbusAddress, Slot
 from squall.stream.counters import Key
 
 ERRORS_KEPT = 10  # for each component, as on Storm
-_LENGTH = struct.Struct(">I")
-_MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
-
-
-class Message(Struct, frozen=True, tag=True):
-    pass
 
 
 class ComponentError(Struct, frozen=True, order=True):
@@ -138,35 +131,3 @@ class DrpcNews(Message, frozen=True):
 class DrpcRequests(Message, frozen=True):
     requests: list[tuple[int, str, str]]  # task, id and arguments
     pause: int = 0
-
-
-def frame(message: Message) -> bytes:
-    body = msgspec.msgpack.encode(message)
-    return _LENGTH.pack(len(body)) + body
-
-
-M = TypeVar("M", bound=Message)
-
-
-class Frames(Generic[M]):
-    """Bytes in, messages out. Anything else raises `ConnectionError`."""
-
-    def __init__(self, expected: object) -> None:
-        self._decoder: msgspec.msgpack.Decoder[M] = msgspec.msgpack.Decoder(expected)
-        self._buffer = bytearray()
-
-    def feed(self, data: bytes) -> list[M]:
-        self._buffer += data
-        messages = []
-        while len(self._buffer) >= _LENGTH.size:
-            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
-            if end > _MAX_FRAME_BYTES:
-                raise ConnectionError("the peer does not speak Squall's protocol")
-            if end > len(self._buffer):
-                break
-            try:
-                messages.append(self._decoder.decode(self._buffer[_LENGTH.size : end]))
-            except msgspec.DecodeError as error:
-                raise ConnectionError(f"unreadable message: {error}") from None
-            del self._buffer[:end]
-        return messages

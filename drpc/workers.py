@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests, Frames, frame
+from squall.cluster.frames import Frames, frame
+from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests
 from squall.cluster.sockets import tune
 from squall.cluster.tcp import hand_over
 from squall.drpc.broker import Broker, Subscriber

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from squall.cluster.messages import Desired, Message, SupervisorHello
+from squall.cluster.frames import Message
+from squall.cluster.messages import Desired, SupervisorHello
 from squall.cluster.state import Slot
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic
 
-from squall.cluster.messages import Frames, M
+from squall.cluster.frames import Frames, M
 from squall.worker.loop import WRITE, Loop
 
 _READ_BYTES = 1 << 16

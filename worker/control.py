@@ -7,7 +7,8 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from squall.cluster.messages import Message, WorkerHello, WorkerSpec, frame
+from squall.cluster.frames import Message, frame
+from squall.cluster.messages import WorkerHello, WorkerSpec
 from squall.worker.connection import Connection
 from squall.worker.loop import Loop
 

@@ -6,7 +6,8 @@ import threading
 import time
 from functools import partial
 
-from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests, frame
+from squall.cluster.frames import frame
+from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests
 from squall.cluster.sockets import CONNECT_SECS, tune
 from squall.cluster.state import Endpoint
 from squall.components.servers import Server, Servers

@@ -146,9 +146,11 @@ def test_a_restarted_spout_gets_no_stale_verdict(submit, workers):
         def next_tuple(self):
             if self.first_time("old"):
                 self.emit(["old"], tup_id=1)
-            elif self.is_open("die") and self.first_time("die"):
+            elif not self.is_open("die"):
+                return
+            elif self.first_time("die"):
                 os._exit(1)
-            elif self.is_open("die") and self.first_time("new"):
+            elif self.first_time("new"):
                 self.emit(["new"], tup_id=1)
                 self.emit(["last"], tup_id=2)
 

@@ -1,0 +1,46 @@
+"""How Squall's own messages are framed on a socket or a pipe."""
+
+import struct
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+_LENGTH = struct.Struct(">I")
+_MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+def frame(message: Message) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+M = TypeVar("M", bound=Message)
+
+
+class Frames(Generic[M]):
+    """Bytes in, messages out. Anything else raises `ConnectionError`."""
+
+    def __init__(self, expected: object) -> None:
+        self._decoder: msgspec.msgpack.Decoder[M] = msgspec.msgpack.Decoder(expected)
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[M]:
+        self._buffer += data
+        messages = []
+        while len(self._buffer) >= _LENGTH.size:
+            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
+            if end > _MAX_FRAME_BYTES:
+                raise ConnectionError("the peer does not speak Squall's protocol")
+            if end > len(self._buffer):
+                break
+            try:
+                messages.append(self._decoder.decode(self._buffer[_LENGTH.size : end]))
+            except msgspec.DecodeError as error:
+                raise ConnectionError(f"unreadable message: {error}") from None
+            del self._buffer[:end]
+        return messages
