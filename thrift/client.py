@@ -16,9 +16,9 @@ _CONNECT_MS, _CALL_MS = 3_000, 600_000
 
 
 @contextmanager
-def open_nimbus(seeds: Sequence[tuple[str, int]]) -> Iterator[Any]:
+def open_nimbus(seeds: Sequence[tuple[str, int]], call_millis: int = _CALL_MS) -> Iterator[Any]:
     """Any Nimbus will do, because followers pass calls on to the leader."""
-    with closing(_connect(seeds)) as client:
+    with closing(_connect(seeds, call_millis)) as client:
         try:
             yield client
         except (TTransportException, ConnectionResetError, TimeoutError):
@@ -27,7 +27,7 @@ def open_nimbus(seeds: Sequence[tuple[str, int]]) -> Iterator[Any]:
             raise SquallError(getattr(error, "msg", None) or str(error)) from None
 
 
-def _connect(seeds: Sequence[tuple[str, int]]) -> Any:
+def _connect(seeds: Sequence[tuple[str, int]], call_millis: int) -> Any:
     for index, (host, port) in enumerate(seeds, start=1):
         connection = TSocket(host, port, socket_timeout=_CONNECT_MS, connect_timeout=_CONNECT_MS)
         transport = TFramedTransportFactory().get_transport(connection)
@@ -36,7 +36,7 @@ def _connect(seeds: Sequence[tuple[str, int]]) -> Any:
             transport.open()
             if index < len(seeds):  # the kernel accepts connections even for one that is frozen
                 client.getLeader()
-            connection.set_timeout(_CALL_MS)
+            connection.set_timeout(call_millis)
             return client
         connection.close()
     tried = ", ".join(f"{host}:{port}" for host, port in seeds)

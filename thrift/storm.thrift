@@ -696,6 +696,8 @@ struct ChangeStatus {
 }
 
 service Squall extends Nimbus {
+  // Live figures, logs and tuples. Both ways it is MessagePack, as in cluster/questions.py.
+  binary ask(1: binary question) throws (1: NotAliveException not_alive);
   // Drains the topology, then runs this code and conf under the same name and id.
   void updateTopology(
     1: string name,
