@@ -18,12 +18,15 @@ from squall.thrift.topology import to_thrift
 
 
 def load(file: Path, overrides: Conf) -> Definition:
-    definition = read_flux(file)
+    return checked(read_flux(file), str(file), overrides)
+
+
+def checked(definition: Definition, source: str, overrides: Conf) -> Definition:
     for bolt in definition.left_out:
-        warn(f"{file}: leaving out bolt [{bolt}], because no stream leads to it")
-    check_conf({k: each for k, each in definition.conf.items() if k not in overrides}, str(file))
+        warn(f"{source}: leaving out bolt [{bolt}], because no stream leads to it")
+    check_conf({k: each for k, each in definition.conf.items() if k not in overrides}, source)
     for component in definition.topology.components:
-        check_conf(json.loads(component.json_conf), f"{file}, {component}")
+        check_conf(json.loads(component.json_conf), f"{source}, {component}")
     return definition._replace(conf=definition.conf | overrides)
 
 

@@ -5,6 +5,7 @@ far. So does the sync that answers a heartbeat, which is all we hear from a bolt
 """
 
 from collections import deque
+from collections.abc import Sequence
 from random import randrange
 from typing import NamedTuple
 
@@ -12,10 +13,16 @@ from squall.stream.anchors import Receipt
 from squall.stream.counters import Counters
 from squall.stream.pace import Pace
 
+# The child's backlog outlasts our scheduling delays, yet ticks and replies do not wait long.
+_BACKLOG_SECS = 0.05
+# The queue before it also covers a round trip to another worker.
+_QUEUE_SECS, _MOST_QUEUED = 0.2, 8192
+PROBATION_TUPLES = 100  # fed one at a time after a crash
+
 
 class _Write(NamedTuple):
     first: int
-    payloads: list[bytes]
+    payloads: Sequence[bytes]
     receipt: Receipt
 
 
@@ -42,11 +49,20 @@ class Backlog:
         """The tuples that the child must get through before a heartbeat makes it speak."""
         return max(1, (self._heartbeats[0] if self._heartbeats else self.sent) - self.consumed)
 
+    def window(self, most: int) -> int:
+        """The tuples that the child should have before it."""
+        return self.pace.worth(_BACKLOG_SECS, most)
+
+    @property
+    def queue_limit(self) -> int:
+        """A power of two changes seldom, and each change is a message to other workers."""
+        return 1 << self.pace.worth(_QUEUE_SECS, _MOST_QUEUED).bit_length()
+
     def rest(self, now: float) -> None:
         """Nothing is waiting for the child, so the time until now says nothing of its pace."""
         self._wanted_since = now
 
-    def add(self, payloads: list[bytes], receipt: Receipt) -> range:
+    def add(self, payloads: Sequence[bytes], receipt: Receipt) -> range:
         """Give out the ids for these tuples."""
         if not self:
             self._working_since = receipt.time

@@ -1,13 +1,12 @@
 """One run of a bolt's child."""
 
-import logging
 import re
 from collections import Counter
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
-from squall.multilang.backlog import Backlog
+from squall.multilang.backlog import PROBATION_TUPLES, Backlog
 from squall.multilang.framing import END, Garbled, Message
 from squall.multilang.session import NEVER, Session
 from squall.multilang.task import Task
@@ -16,19 +15,15 @@ from squall.stream.batch import Batch
 from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause
+from squall.stream.timing import SYSTEM, TICK_STREAM, next_tick, tick_values
+from squall.stream.timing import SYSTEM_TASK as SYSTEM_TASK
 from squall.stream.values import describe, encode, excerpt
 
-SYSTEM, SYSTEM_TASK = "__system", -1
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
-# The child's backlog outlasts our scheduling delays, yet ticks and replies do not wait long.
-_BACKLOG_SECS, _MOST_BACKLOG = 0.05, 2048
-# The queue before it also covers a round trip to another worker.
-_QUEUE_SECS, _MOST_QUEUED = 0.2, 8192
+_MOST_BACKLOG = 2048
 _WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
 _RAISED = re.compile(r"Python \w+ raised")
-_PROBATION_TUPLES = 100  # fed one at a time after a crash
 _LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
-_MOST_UNTRACKED = 100_000  # held inputs that only a drain would wait for
 # Of the message timeout: how long a run of suspects may be slowed by waiting for each one's ack.
 _PATIENCE, _LONGEST_PATIENCE_SECS = 1 / 6, 5.0
 
@@ -48,7 +43,7 @@ class BoltSession(Session):
         self._backlog = Backlog(task.counters, now)
         self._acked: list[Receipt] = []
         self._last_finished = "0"  # the id
-        self._probation = _PROBATION_TUPLES if task.has_crashed else 0
+        self._probation = PROBATION_TUPLES if task.has_crashed else 0
         self._alone = False  # the last tuple sent must be confirmed before any other follows
         self._quiet = False  # the child has been seen to consume a tuple without acking it
         self._patient_until = -NEVER
@@ -68,8 +63,7 @@ class BoltSession(Session):
         backlog.advance(self._position(), now)
         self._quiet |= len(self._held) > len(backlog)
         if self.ready and not self.task.dismissed:
-            # A power of two changes seldom, and each change is a message to other workers.
-            self._inbox.limit = 1 << backlog.pace.worth(_QUEUE_SECS, _MOST_QUEUED).bit_length()
+            self._inbox.limit = backlog.queue_limit
 
     def _position(self) -> int:
         return max(self._backlog.consumed, self._backlog.synced, int(self._last_finished))
@@ -154,7 +148,7 @@ class BoltSession(Session):
     def _feed(self, now: float) -> None:
         backlog, inbox = self._backlog, self._inbox
         most = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
-        window = backlog.pace.worth(_BACKLOG_SECS, most)
+        window = backlog.window(most)
         room = _WRITE_BYTES
         while inbox.count and room > 0 and len(backlog) < window:
             alone = self._probation > 0 or inbox.batches[0].suspect
@@ -202,13 +196,15 @@ class BoltSession(Session):
 
     def _tick(self, now: float) -> None:
         period = self.task.settings.tick_secs or NEVER
-        self.wake_at += period * (1 + (now - self.wake_at) // period)
+        self.wake_at = next_tick(self.wake_at, period, now)
         if self._last_tick > self._backlog.consumed:
             return  # the one before is still waiting
         self._expect_answer()
-        payload = encode([int(period) if period == int(period) else period])
-        (self._last_tick,) = self._backlog.add([payload], Receipt(SYSTEM, "__tick", now))
-        self.outgoing.append(_template(SYSTEM, "__tick", SYSTEM_TASK) % (self._last_tick, payload))
+        payload = encode(tick_values(period))
+        (self._last_tick,) = self._backlog.add([payload], Receipt(SYSTEM, TICK_STREAM, now))
+        self.outgoing.append(
+            _template(SYSTEM, TICK_STREAM, SYSTEM_TASK) % (self._last_tick, payload)
+        )
         self._heartbeat()
 
     def _heartbeat(self) -> None:
@@ -231,16 +227,11 @@ class BoltSession(Session):
 
     def _expire(self, time: float) -> None:
         """Forget inputs that were consumed and never acked. Their trees have timed out by now."""
-        held, consumed, timeouts = self._held, self._backlog.consumed, self.task.settings.timeouts
-        old = [each for each in held.older_than(time) if timeouts or not held.roots([each])]
-        old += held.oldest_untracked(len(held) - _MOST_UNTRACKED)
-        old = [each for each in old if int(each) <= consumed]
-        tracked = [each for each in old if self._held.roots([each])]
+        overdue = self._held.overdue(time, self.task.settings.timeouts)
+        old = [each for each in overdue if int(each) <= self._backlog.consumed]
+        self.task.warn_of_unacked(sum(bool(self._held.roots([each])) for each in old))
         for tuple_id in old:
             self._held.fail(tuple_id, Cause.TIMEOUT)
-        if tracked:
-            text = f"{len(tracked)} tuples were neither acked nor failed within the message timeout"
-            self.task.journal.log(logging.WARNING, text)
 
     @property
     def _silent_stretch(self) -> int:

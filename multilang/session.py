@@ -1,11 +1,13 @@
-"""One run of a child, as far as spouts and bolts are alike: bytes and time in, bytes out."""
+"""One run of a child on plain multilang, as far as spouts and bolts are alike."""
 
 import logging
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from squall.cluster.processes import TRACE
+from squall.multilang.dialogue import NEVER as NEVER
+from squall.multilang.dialogue import Dialogue
 from squall.multilang.framing import END, Decoder, Event, Garbled, Message, Stray
 from squall.multilang.task import Emit, Task
 from squall.stream.batch import Roots
@@ -13,30 +15,22 @@ from squall.stream.errors import BadMessageError
 from squall.stream.topology import DEFAULT_STREAM
 from squall.stream.values import describe, encode, excerpt
 
-NEVER = float("inf")
 _LOG_LEVELS = {0: TRACE, 1: logging.DEBUG, 2: logging.INFO, 3: logging.WARNING, 4: logging.ERROR}
 _PYSTORM_BANNER = "pystorm StormHandler logging enabled"
 _ESCAPING = 4  # a child's JSON may be this much longer than ours for the same tuple
 _LEAST_FRAME_BYTES = 1 << 20  # for logs and errors, however small tuples must be
-_MOST_METRICS = 1000
 
 
-class Session(ABC):
+class Session(Dialogue):
     _route: Emit | None = None  # stands in for the task's `emit`
 
     def __init__(self, task: Task, handshake: bytes, now: float) -> None:
-        self.task = task
-        self.outgoing = [handshake]  # the owner writes these to the child, and clears the list
-        self.pid: int | None = None
-        self.ready = False  # the child has finished its own set-up
-        self.has_worked = False  # it has survived a tuple, so a crash is no crash loop
+        super().__init__(task, handshake, now)
         self.is_pystorm = False
-        self.wake_at = NEVER  # when `pump` has work even if nothing else happens
-        self.heard_at = now
+        self.dialect: object = None  # that the child has asked for, with its pid
         self._now = now
         self._asks_for_ids = False
         self._replied = False  # the child's last output made it wait for task ids
-        self._metrics: dict[str, Any] = {}
         self._decoder = Decoder(max(_LEAST_FRAME_BYTES, _ESCAPING * task.settings.max_tuple_bytes))
         self._commands: dict[str, Callable[[Message], None]] = {
             "emit": self._on_emit,
@@ -47,7 +41,6 @@ class Session(ABC):
         }
 
     def receive(self, data: bytes, now: float) -> None:
-        """Act on the child's stdout."""
         self._now = self.heard_at = now
         self._replied = False
         commands = self._commands
@@ -64,46 +57,13 @@ class Session(ABC):
                 self._reject(event, str(error))
         self.task.flush()
 
-    def pulse(self, now: float) -> None:
-        """Call once a second."""
-        if self._metrics:
-            self.task.journal.log(logging.INFO, f"Metrics: {describe(self._metrics, 10_000)}")
-            self._metrics = {}
-
-    def owed(self) -> str | None:
-        """What the child has yet to answer, if anything."""
-        return "the handshake" if self.pid is None else self._awaited()
-
-    def hang(self, now: float) -> str | None:
-        """What the child has left unanswered for too long, if anything."""
-        silence = now - self.heard_at
-        if silence <= self._silence_allowed():
-            return None
-        awaited = self.owed()
-        return awaited and f"gave no answer to {awaited} for {silence:.0f} s"
-
     def close(self) -> None:
-        """The child is gone."""
         for event in self._decoder.finish():
             self._on_other(event)
-        self.pulse(self._now)
-
-    @abstractmethod
-    def pump(self, now: float, writable: bool) -> None:
-        """Queue whatever the child should get now. Data waits until its pipe is `writable`."""
-
-    @property
-    @abstractmethod
-    def drained(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def backlog_secs(self) -> float:
-        """The work that the child has before it."""
+        super().close()
 
     @property
     def needs_turns(self) -> bool:
-        """Whether the child gets on only as fast as we answer it."""
         return self._replied
 
     @abstractmethod
@@ -113,13 +73,7 @@ class Session(ABC):
     def _on_sync(self, message: Message) -> None: ...
 
     @abstractmethod
-    def _awaited(self) -> str | None: ...
-
-    @abstractmethod
     def _fail_tuple_of(self, event: Message | Garbled) -> None: ...
-
-    def _silence_allowed(self) -> float:
-        return self.task.settings.silence_allowed(self.ready)
 
     def _emit(self, message: Message, roots: Roots) -> int:
         """Route an emit and answer it. Return the XOR of the new edges."""
@@ -151,12 +105,7 @@ class Session(ABC):
         self.task.journal.error(f"Shell Process Exception: {_text(message.get('msg'))}")
 
     def _on_metrics(self, message: Message) -> None:
-        if len(self._metrics) >= _MOST_METRICS:
-            self.pulse(self._now)
-        name, latest = _text(message.get("name")), self.task.metrics
-        self._metrics[name] = message.get("params")
-        if name in latest or len(latest) < _MOST_METRICS:
-            latest[name] = self._metrics[name]
+        self._note_metric(_text(message.get("name")), message.get("params"))
 
     def _on_other(self, event: Event) -> None:
         if isinstance(event, Stray):
@@ -164,7 +113,7 @@ class Session(ABC):
         elif isinstance(event, Garbled):
             self._reject(event, f"it {event.reason}")
         elif self.pid is None and type(event.get("pid")) is int:
-            self.pid = event["pid"]
+            self.pid, self.dialect = event["pid"], event.get("dialect")
         elif isinstance(event.get("command"), str):
             self.task.journal.error(f"Ignored an unknown command: {describe(event)}")
         else:

@@ -28,7 +28,6 @@ _AHEAD_SECS, _MOST_AHEAD = 0.01, 256  # `next` commands outstanding
 # so it gets them in small writes.
 _NEXTS_PER_WRITE = 4
 _QUICK_SECS = 0.001  # for one command
-_WAIT_PER_IDLE_SEC = 0.1  # so polling adds at most a tenth to the gap between tuples
 
 
 class SpoutSession(Session):
@@ -105,7 +104,7 @@ class SpoutSession(Session):
             else:
                 self.overdrawn |= self._nexts > _NEXTS_PER_WRITE
                 self._ahead = 1
-                self._resume_at = self._next_poll()
+                self._resume_at = self.task.next_poll(self._asked_at, self._now - self._busy_at)
         elif self._fails and command.startswith(b'{"command":"fail"'):
             self._fails -= 1
         self._emits = 0
@@ -119,14 +118,6 @@ class SpoutSession(Session):
             self._nexts -= 1
         self._outstanding.reverse()
         return unread.replace(_NEXT, b"")
-
-    def _next_poll(self) -> float:
-        settings = self.task.settings
-        shortest, longest = settings.empty_millis / 1000, settings.idle_millis / 1000
-        wait = (self._now - self._busy_at) * _WAIT_PER_IDLE_SEC
-        if wait < longest or shortest >= longest:
-            return self._asked_at + max(shortest, min(wait, longest))
-        return (self._asked_at // longest + 1) * longest  # idle spouts share one wake-up
 
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = NEVER

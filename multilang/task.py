@@ -16,6 +16,7 @@ from squall.stream.groupings import Targets
 from squall.stream.ledger import Cause, Ledger, Verdict
 from squall.stream.router import Router
 from squall.stream.tap import Tap
+from squall.stream.timing import next_poll
 from squall.stream.values import encode, excerpt
 
 Emit = Callable[[str, list[Any], int | None, Roots], tuple[Targets, int]]
@@ -29,6 +30,9 @@ class Journal(Protocol):
 
     def error(self, text: str) -> None:
         """Log a problem, and report it to Nimbus."""
+
+    def warn(self, text: str) -> None:
+        """An error that may come with every tuple."""
 
 
 @dataclass
@@ -67,14 +71,16 @@ class Task:
         self, stream: str, values: list[Any], direct: int | None, roots: Roots
     ) -> tuple[Targets, int]:
         targets, edges = self.router.emit(stream, values, direct, roots)
-        if self.tap and self.tap.wants(stream):
-            self.tap.keep(stream, encode(values))
-        if random() < self.logged:
-            shown = excerpt(encode(values), 1000)
-            self.journal.log(
-                logging.INFO, f"Emitting on [{stream}] to tasks {list(targets)}: {shown}"
-            )
+        self.show(stream, encode(values), targets)
         return targets, edges
+
+    def show(self, stream: str, payload: bytes, targets: Targets | None = None) -> None:
+        """Give an emit to the tap and the log, as far as they want it."""
+        if self.tap and self.tap.wants(stream):
+            self.tap.keep(stream, payload)
+        if random() < self.logged:
+            to = "" if targets is None else f" to tasks {list(targets)}"
+            self.journal.log(logging.INFO, f"Emitting on [{stream}]{to}: {excerpt(payload, 1000)}")
 
     def flush(self) -> None:
         """Send on what has been emitted."""
@@ -93,6 +99,10 @@ class Task:
         else:
             count_acks(self.counters, "", verdict.stream, 1, now - verdict.emitted_at)
 
+    def next_poll(self, asked_at: float, idle_secs: float) -> float:
+        shortest, longest = self.settings.empty_millis / 1000, self.settings.idle_millis / 1000
+        return next_poll(asked_at, idle_secs, shortest, longest)
+
     def time_blocking(self, now: float) -> None:
         """Call at the end of each turn."""
         if self._blocked_since is not None:
@@ -105,6 +115,11 @@ class Task:
             late := ledger.fail_older_than(now - seconds, Cause.TIMEOUT)
         ):
             self.journal.log(logging.WARNING, f"{late} tuples timed out after {seconds:g} s")
+
+    def warn_of_unacked(self, count: int) -> None:
+        if count:
+            text = f"{count} tuples were neither acked nor failed within the message timeout"
+            self.journal.log(logging.WARNING, text)
 
     @property
     def blocked(self) -> bool:

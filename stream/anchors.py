@@ -1,11 +1,17 @@
 """The bolt's side of acking: the inputs that it holds, and what it has anchored to them."""
 
+from collections import Counter
 from collections.abc import Iterable
-from itertools import islice, repeat, takewhile
+from itertools import chain, islice, repeat, takewhile
 from typing import Any
+
+from msgspec import Struct
 
 from squall.stream.batch import Batch, Roots
 from squall.stream.ledger import Cause, Failure, Updates
+
+TupleId = Any  # whatever the holder numbers its inputs with
+_MOST_UNTRACKED = 100_000  # held inputs that only a drain would wait for
 
 
 class Receipt:
@@ -19,78 +25,103 @@ class Receipt:
         self.time = time
 
 
+class _Run(Struct, eq=False, gc=False):
+    """Inputs that share an edge. The roots hear of it when the last of them is acked."""
+
+    roots: Roots
+    edges: int  # its own, XOR those anchored to it
+    receipt: Receipt
+    unacked: int
+    partial: dict[int, int] | None = None  # by root: edges that count for only some of the roots
+
+
 class HeldInputs:
     """An ack, fail or anchor that names a finished or unknown id changes nothing."""
 
     def __init__(self, updates: Updates, task: int) -> None:
         self._task = task
         self._updates = updates
-        # id -> [roots, own edge XOR the edges anchored to it, receipt]; lists are quick to build
-        self._held: dict[str, list[Any]] = {}
-        # id -> root -> edges that count for only some of that input's roots
-        self._partial: dict[str, dict[int, int]] = {}
+        self._held: dict[TupleId, _Run] = {}
 
     def __len__(self) -> int:
         return len(self._held)
 
-    def __contains__(self, tuple_id: str) -> bool:
+    def __contains__(self, tuple_id: TupleId) -> bool:
         return tuple_id in self._held
 
-    def hold(self, ids: Iterable[str], batch: Batch, receipt: Receipt) -> None:
-        entries = map(list, zip(batch.roots, batch.edges, repeat(receipt)))
-        self._held.update(zip(ids, entries, strict=True))
+    def hold(self, ids: Iterable[TupleId], batch: Batch, receipt: Receipt) -> None:
+        lengths = batch.runs or repeat(1)
+        runs: Iterable[_Run] = map(_Run, batch.roots, batch.edges, repeat(receipt), lengths)
+        if batch.runs:
+            runs = chain.from_iterable(map(repeat, runs, batch.runs))
+        self._held.update(zip(ids, runs, strict=True))
 
-    def roots(self, anchors: list[str]) -> Roots:
+    def _runs(self, ids: Iterable[TupleId]) -> Iterable[_Run]:
+        return dict.fromkeys(filter(None, map(self._held.get, ids)))
+
+    def roots(self, anchors: list[TupleId]) -> Roots:
         """The trees that a tuple with these anchors joins."""
         if len(anchors) == 1:
-            entry = self._held.get(anchors[0])
-            return entry[0] if entry else ()
-        held = self._held
-        return tuple({root for each in anchors if each in held for root in held[each][0]})
+            run = self._held.get(anchors[0])
+            return run.roots if run else ()
+        return tuple({root for run in self._runs(anchors) for root in run.roots})
 
-    def anchor(self, anchors: list[str], edges: int) -> None:
+    def anchor(self, anchors: list[TupleId], edges: int) -> None:
         """Record new edges so that each root hears of them once, when an anchor is acked."""
         if len(anchors) == 1:
-            if entry := self._held.get(anchors[0]):
-                entry[1] ^= edges
+            if only := self._held.get(anchors[0]):
+                only.edges ^= edges
             return
         told: set[int] = set()
-        for tuple_id in filter(self._held.__contains__, anchors):
-            entry = self._held[tuple_id]
-            if told.isdisjoint(entry[0]):
-                entry[1] ^= edges
+        for run in self._runs(anchors):
+            if told.isdisjoint(run.roots):
+                run.edges ^= edges
             else:
-                for root in set(entry[0]) - told:
-                    partial = self._partial.setdefault(tuple_id, {})
+                partial = run.partial = run.partial or {}
+                for root in set(run.roots) - told:
                     partial[root] = partial.get(root, 0) ^ edges
-            told.update(entry[0])
+            told.update(run.roots)
 
-    def ack(self, tuple_id: str) -> Receipt | None:
-        entry = self._held.pop(tuple_id, None)
-        if entry is None:
+    def ack(self, tuple_id: TupleId) -> Receipt | None:
+        run = self._held.pop(tuple_id, None)
+        if run is None:
             return None
-        roots, edges, _ = entry
-        receipt: Receipt = entry[2]
-        acks = self._updates.acks
-        for root in roots:
+        self._ack(run, 1)
+        return run.receipt
+
+    def ack_all(self, ids: Iterable[TupleId]) -> dict[Receipt, int]:
+        """Return how many were acked of each receipt."""
+        acked: dict[Receipt, int] = {}
+        for run, count in Counter(map(self._held.pop, ids, repeat(None))).items():
+            if run:
+                self._ack(run, count)
+                acked[run.receipt] = acked.get(run.receipt, 0) + count
+        return acked
+
+    def _ack(self, run: _Run, count: int) -> None:
+        run.unacked -= count
+        if run.unacked:
+            return
+        acks, edges = self._updates.acks, run.edges
+        for root in run.roots:
             acks[root] = acks.get(root, 0) ^ edges
-        if self._partial:
-            for root, edges in self._partial.pop(tuple_id, {}).items():
+        if run.partial:
+            for root, edges in run.partial.items():
                 acks[root] ^= edges
-        return receipt
 
-    def fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> Receipt | None:
-        entry = self._held.pop(tuple_id, None)
-        if entry is None:
+    def fail(self, tuple_id: TupleId, cause: Cause = Cause.FAILED) -> Receipt | None:
+        run = self._held.pop(tuple_id, None)
+        if run is None:
             return None
-        receipt: Receipt = entry[2]
-        self._partial.pop(tuple_id, None)
-        self._updates.fail([entry[0]], Failure(cause, self._task))
-        return receipt
+        self._updates.fail([run.roots], Failure(cause, self._task))
+        run.roots = ()  # the rest of the run has nothing to add
+        return run.receipt
 
-    def older_than(self, time: float) -> list[str]:
-        return list(takewhile(lambda each: self._held[each][2].time < time, self._held))
+    def older_than(self, time: float) -> list[TupleId]:
+        return list(takewhile(lambda each: self._held[each].receipt.time < time, self._held))
 
-    def oldest_untracked(self, count: int) -> list[str]:
-        """Among the oldest `count`."""
-        return [each for each, entry in islice(self._held.items(), max(0, count)) if not entry[0]]
+    def overdue(self, time: float, timeouts: bool) -> list[TupleId]:
+        """Those to forget: their trees have timed out by now, or they have none."""
+        old = [each for each in self.older_than(time) if timeouts or not self._held[each].roots]
+        surplus = islice(self._held.items(), max(0, len(self._held) - _MOST_UNTRACKED))
+        return old + [each for each, run in surplus if not run.roots]

@@ -2,7 +2,9 @@
 
 from bisect import bisect_right
 from collections import deque
-from itertools import accumulate
+from collections.abc import Iterable
+from itertools import accumulate, chain, repeat
+from random import getrandbits
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,44 +23,84 @@ CYCLE_BYTES = 64 << 20
 
 
 class Batch(Struct, array_like=True, gc=False):
-    """Consecutive tuples from one task to another on one stream, as parallel lists."""
+    """Consecutive tuples from one task to another on one stream, as parallel lists.
+
+    Python components send them `packed`, and in runs that share their roots and one edge. A worker
+    then handles only runs, and opens the batch only to split it or to feed a shell bolt.
+    """
 
     source: int
     target: int
     stream: str
     payloads: list[bytes] = []  # each tuple's values, as one line of JSON
-    roots: list[Roots] = []  # the trees that each belongs to; none if it is untracked
+    roots: list[Roots] = []  # the trees that each run belongs to; none if it is untracked
     edges: list[int] = []
     size: int = 0
     suspect: bool = False  # holds a replay of something that a child died with
     looped: bool = False  # travels an edge that closes a cycle
+    runs: list[int] = []  # their lengths; if empty, each tuple is a run
+    packed: bytes = b""  # in place of `payloads`: each of them and a newline
+    packed_count: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.packed_count or len(self.payloads)
+
+    def open(self) -> None:
+        if self.packed_count:
+            self.payloads, self.packed, self.packed_count = self.packed.splitlines(), b"", 0
 
     def measure(self) -> None:
         self.size = (
-            sum(map(len, self.payloads))
+            len(self.packed)
+            - self.packed_count
+            + sum(map(len, self.payloads))
             + ROOT_SIZE * sum(map(len, self.roots))
-            + TUPLE_OVERHEAD * len(self.payloads)
+            + TUPLE_OVERHEAD * self.count
         )
 
     def count_within(self, count: int, size: int) -> int:
         """How many of the first `count` tuples fit in `size`. One always does."""
         if self.size <= size:
-            return min(count, len(self.payloads))
+            return min(count, self.count)
+        self.open()
+        roots: Iterable[Roots] = self.roots
+        if self.runs:  # the first tuple of each bears its roots
+            runs = zip(self.roots, self.runs, strict=True)
+            roots = chain.from_iterable(chain([each], repeat((), n - 1)) for each, n in runs)
         sizes = (
-            len(payload) + ROOT_SIZE * len(roots) + TUPLE_OVERHEAD
-            for payload, roots in zip(self.payloads[:count], self.roots, strict=False)
+            len(payload) + ROOT_SIZE * len(own) + TUPLE_OVERHEAD
+            for payload, own in zip(self.payloads[:count], roots, strict=False)
         )
         return max(1, bisect_right(list(accumulate(sizes)), size))
 
     def split_off(self, count: int) -> "Batch":
         """Remove and return the first `count` tuples."""
+        self.open()
+        runs = self._end_a_run_at(count) if self.runs else count
         head = replace(
-            self, payloads=self.payloads[:count], roots=self.roots[:count], edges=self.edges[:count]
+            self,
+            payloads=self.payloads[:count],
+            roots=self.roots[:runs],
+            edges=self.edges[:runs],
+            runs=self.runs[:runs],
         )
-        del self.payloads[:count], self.roots[:count], self.edges[:count]
+        del self.payloads[:count], self.roots[:runs], self.edges[:runs], self.runs[:runs]
         head.measure()
         self.size -= head.size
         return head
+
+    def _end_a_run_at(self, count: int) -> int:
+        """Return the number of runs up to there. The edges of a cut run XOR to what it had."""
+        ends = list(accumulate(self.runs[:count]))
+        index = bisect_right(ends, count - 1)
+        if rest := ends[index] - count:
+            edge = getrandbits(64)
+            self.runs[index : index + 1] = self.runs[index] - rest, rest
+            self.edges[index : index + 1] = self.edges[index] ^ edge, edge
+            self.roots.insert(index, self.roots[index])
+            self.size += ROOT_SIZE * len(self.roots[index])
+        return index + 1
 
 
 class BatchQueue:
@@ -81,14 +123,26 @@ class BatchQueue:
 
     def put(self, batch: Batch) -> None:
         self.batches.append(batch)
-        self.count += len(batch.payloads)
+        self.count += batch.count
         self.size += batch.size
+
+    def put_back(self, batch: Batch) -> None:
+        self.put(batch)
+        self.batches.rotate(1)
 
     def take(self, count: int, size: int) -> Batch:
         """At least one tuple from the oldest batch, and beyond that no more than asked for."""
+        self.batches[0].open()
+        return self.take_unopened(count, size)
+
+    def take_unopened(self, count: int, size: int) -> Batch:
+        """The same, but a packed batch stays so if all of it is taken."""
         batch = self.batches[0]
         count = batch.count_within(count, size)
-        batch = batch.split_off(count) if count < len(batch.payloads) else self.batches.popleft()
         self.count -= count
         self.size -= batch.size
-        return batch
+        if count == batch.count:
+            return self.batches.popleft()
+        head = batch.split_off(count)
+        self.size += batch.size
+        return head

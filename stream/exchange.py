@@ -63,7 +63,7 @@ class Exchange:
     def _drop(self, batch: Batch, reporter: int) -> None:
         self.updates.fail(batch.roots, Failure(Cause.DROPPED, batch.target))
         edge = self._components[batch.source], self._components[batch.target]
-        self._dropped[reporter, *edge] += len(batch.payloads)
+        self._dropped[reporter, *edge] += batch.count
 
     def settle(self) -> None:
         """Pass the updates made so far to the ledgers that own their roots."""
@@ -88,11 +88,7 @@ class Exchange:
         if self.links[worker].receive(envelope, now):
             self._fail_through(worker)
         self.deliver(envelope.batches)
-        for root, failure in envelope.fails.items():
-            self.updates.fail([(root,)], failure)
-        acks = self.updates.acks
-        for root, edges in envelope.acks.items():
-            acks[root] = acks.get(root, 0) ^ edges
+        self.updates.merge(envelope.acks, envelope.fails)
 
     def pulse(self, now: float) -> None:
         """Call once a second."""

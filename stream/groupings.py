@@ -22,6 +22,10 @@ def candidates(grouping: Grouping, tasks: Sequence[int], local: Collection[int])
     return tuple(tasks)
 
 
+def ignores_values(grouping: Grouping, tasks: Targets) -> bool:
+    return len(tasks) <= 1 or grouping not in (Grouping.FIELDS, Grouping.PARTIAL_KEY)
+
+
 def chooser(subscription: Input, stream_fields: Sequence[str], tasks: Targets) -> Chooser:
     """Pick among the candidate `tasks`. Direct grouping has no chooser: the sender picks."""
     if subscription.grouping is Grouping.ALL or len(tasks) <= 1:

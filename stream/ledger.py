@@ -7,11 +7,13 @@ update leaves it non-zero, so loss can delay a verdict but never make a false ac
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from enum import IntEnum
-from itertools import takewhile
+from itertools import repeat, takewhile
 from random import getrandbits
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from squall.stream.batch import Roots
 
@@ -35,9 +37,9 @@ class Failure(NamedTuple):
     task: int = 0  # where it happened, if that is known
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, gc=False):
     failure: Failure | None  # None for an ack
-    message_id: bytes
+    message_id: Any  # as JSON; or the root, for a spout that keeps its own ids
     stream: str
     emitted_at: float
 
@@ -52,6 +54,16 @@ class Updates:
     def __bool__(self) -> bool:
         return bool(self.acks or self.fails)
 
+    def merge(self, acks: dict[int, int], fails: dict[int, Failure]) -> None:
+        for root, failure in fails.items():
+            self.fail([(root,)], failure)
+        if not self.acks:
+            self.acks.update(acks)
+            return
+        own = self.acks
+        for root, edges in acks.items():
+            own[root] = own.get(root, 0) ^ edges
+
     def fail(self, trees: Iterable[Roots], failure: Failure) -> None:
         """The first failure of a root stands, but the ledger must hear of a crash."""
         for roots in trees:
@@ -60,15 +72,34 @@ class Updates:
                     self.fails[root] = failure
 
 
+class RootIds:
+    """Numbers the roots of one run of one spout task."""
+
+    def __init__(self, task: int) -> None:
+        # A random start keeps updates for an earlier run's roots from meaning anything here.
+        self._last = getrandbits(45) << TASK_BITS | task
+        self.suspects: set[Hashable] = set()  # message ids; take one out when it is acked
+
+    def new(self, message_id: Hashable) -> int:
+        """A replay of what a child died with is marked, so that bolts take it on its own."""
+        self._last += 1 << TASK_BITS
+        return self._last | SUSPECT if message_id in self.suspects else self._last
+
+    def note(self, message_id: Hashable, failure: Failure) -> None:
+        if failure.cause is Cause.CRASHED:
+            if len(self.suspects) >= _MOST_SUSPECTS:
+                self.suspects.clear()
+            self.suspects.add(message_id)
+
+
 class Ledger:
     """The open roots of one run of one spout task."""
 
     def __init__(self, task: int) -> None:
-        # A random start keeps updates for an earlier run's roots from meaning anything here.
-        self._last_root = getrandbits(45) << TASK_BITS | task
+        self._ids = RootIds(task)
+        self.new_root = self._ids.new
         self._values: dict[int, int] = {}
-        self._origins: dict[int, tuple[bytes, str, float]] = {}
-        self._suspects: set[bytes] = set()
+        self._unsaid: dict[int, Verdict] = {}
         self.verdicts: deque[Verdict] = deque()
 
     @property
@@ -76,15 +107,16 @@ class Ledger:
         """Tuples of which the spout has not yet been told the outcome."""
         return len(self._values) + len(self.verdicts)
 
-    def new_root(self, message_id: bytes) -> int:
-        """A replay of what a child died with is marked, so that bolts take it on its own."""
-        self._last_root += 1 << TASK_BITS
-        return self._last_root | SUSPECT if message_id in self._suspects else self._last_root
-
     def open(self, root: int, edges: int, message_id: bytes, stream: str, now: float) -> None:
         self._values[root] = 0
-        self._origins[root] = (message_id, stream, now)
+        self._unsaid[root] = Verdict(None, message_id, stream, now)
         self.update(root, edges)
+
+    def open_all(self, edges: dict[int, int], stream: str, now: float) -> None:
+        """Roots that the spout has numbered itself, each with edges that are not zero."""
+        self._values |= edges
+        verdicts = map(Verdict, repeat(None), edges, repeat(stream), repeat(now))
+        self._unsaid.update(zip(edges, verdicts, strict=True))
 
     def decide(self, failure: Failure | None, message_id: bytes, stream: str, now: float) -> None:
         """Give the verdict on a tuple that has no tree to wait for."""
@@ -93,26 +125,24 @@ class Ledger:
     def update(self, root: int, edges: int) -> None:
         value = self._values.get(root)
         if value == edges:
-            self._suspects.discard(self._close(root, None))
+            self._ids.suspects.discard(self._close(root).message_id)
         elif value is not None:
             self._values[root] = value ^ edges
 
     def fail(self, root: int, failure: Failure) -> None:
         if root in self._values:
-            message_id = self._close(root, failure)
-            if failure.cause is Cause.CRASHED:
-                if len(self._suspects) >= _MOST_SUSPECTS:
-                    self._suspects.clear()
-                self._suspects.add(message_id)
+            verdict = self._close(root)
+            verdict.failure = failure
+            self._ids.note(verdict.message_id, failure)
 
     def fail_older_than(self, time: float, cause: Cause) -> int:
-        old = list(takewhile(lambda root: self._origins[root][2] < time, self._origins))
+        old = list(takewhile(lambda root: self._unsaid[root].emitted_at < time, self._unsaid))
         for root in old:
             self.fail(root, Failure(cause))
         return len(old)
 
-    def _close(self, root: int, failure: Failure | None) -> bytes:
+    def _close(self, root: int) -> Verdict:
         del self._values[root]
-        origin = self._origins.pop(root)
-        self.verdicts.append(Verdict(failure, *origin))
-        return origin[0]
+        verdict = self._unsaid.pop(root)
+        self.verdicts.append(verdict)
+        return verdict

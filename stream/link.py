@@ -118,7 +118,7 @@ class Link:
         for task, (released, limit) in envelope.grants.items():
             under_way = self._under_way[task]
             while under_way.released < released:
-                under_way.take(under_way.count, under_way.size)
+                under_way.take_unopened(under_way.count, under_way.size)
                 under_way.released += 1
             self._outboxes[task].limit = under_way.limit = limit
         return ended
@@ -148,13 +148,15 @@ class Link:
         batches = []
         room = _DATA_BYTES
         while self.looped.count and room > 0:
-            batches.append(self.looped.take(self.looped.count, room))
+            batches.append(self.looped.take_unopened(self.looped.count, room))
             room -= batches[-1].size
         for task, outbox in self._outboxes.items():
             under_way = self._under_way[task]
             while outbox.count and room > 0 and not under_way.full:
                 size = min(room, FULL_BYTES - under_way.size)
-                batches.append(outbox.take(under_way.limit - under_way.count, size))
+                # A packed batch may overdraw the count: it would wait no less on this side.
+                count = outbox.batches[0].packed_count or under_way.limit - under_way.count
+                batches.append(outbox.take_unopened(count, size))
                 under_way.put(batches[-1])
                 room -= batches[-1].size
         return batches

@@ -1,17 +1,20 @@
 """One task's emits, checked, routed and gathered into batches."""
 
 from collections.abc import Callable, Collection, Mapping
-from itertools import chain
+from itertools import chain, islice
+from operator import xor
 from random import getrandbits
 from typing import Any
+
+from msgspec.structs import replace
 
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.counters import Counters
 from squall.stream.errors import BadMessageError
-from squall.stream.groupings import Chooser, Targets, candidates, chooser
+from squall.stream.groupings import Chooser, Targets, candidates, chooser, ignores_values
 from squall.stream.ledger import SUSPECT
 from squall.stream.topology import DEFAULT_STREAM, Component, Grouping, Topology
-from squall.stream.values import encode
+from squall.stream.values import decode_lines, encode
 
 
 class _Output:
@@ -23,6 +26,8 @@ class _Output:
         self.targets: set[int] = set()
         self.direct: set[int] = set()
         self.emitted = 0
+        self.ignores_values = True  # all its choosers do
+        self.is_fixed = True  # they always pick the same tasks
         self.choose: Chooser = self._ask_each
 
     def add(self, choose: Chooser) -> None:
@@ -55,10 +60,11 @@ class Router:
         self._batches: list[Batch] = []
         # The tasks that this one waits for. Waiting on an edge that closes a cycle would deadlock.
         self.forward: set[int] = set()
+        self.local: Collection[int] = ()
 
     def connect(self, topology: Topology, tasks: Mapping[int, str], local: Collection[int]) -> None:
         """Set the routes for a worker that runs the `local` ones of the topology's `tasks`."""
-        source = self._component
+        source, self.local = self._component, local
         self._outputs = {name: _Output(len(each.fields)) for name, each in source.streams.items()}
         if not source.streams:
             # Storm 1 lets a last bolt emit without declaring anything, and many do.
@@ -76,6 +82,8 @@ class Router:
             else:
                 fields = source.streams[subscription.stream].fields
                 output.add(chooser(subscription, fields, targets))
+                output.ignores_values &= ignores_values(subscription.grouping, targets)
+                output.is_fixed &= len(targets) <= 1 or subscription.grouping is Grouping.ALL
 
     def add_direct_stream(self, stream: str, width: int, targets: Targets) -> None:
         """One of Squall's own, after `connect`."""
@@ -86,7 +94,7 @@ class Router:
         return stream in self._outputs and not self._outputs[stream].targets.isdisjoint(tasks)
 
     def emit(
-        self, stream: str, values: list[Any], task: int | None, roots: Roots
+        self, stream: str, values: list[Any], task: int | None, roots: Roots, payload: bytes = b""
     ) -> tuple[Targets, int]:
         """Return the tasks that get the tuple, and the XOR of its edges to them."""
         output = self._outputs.get(stream)
@@ -94,7 +102,7 @@ class Router:
             declared = sorted(self._component.streams)
             raise BadMessageError(f"stream [{stream}] is not among the declared ones, {declared}")
         targets = self._direct(stream, output, task) if task else output.choose(values)
-        payload = encode(values)
+        payload = payload or encode(values)
         size = len(payload) + ROOT_SIZE * len(roots)
         if size > self._max_tuple_bytes:
             raise BadMessageError(
@@ -122,6 +130,26 @@ class Router:
             batch.edges.append(edge)
         return targets, edges
 
+    def width(self, stream: str) -> int | None:
+        """The number of values that `deal` takes on a stream; None if it takes none."""
+        output = self._outputs.get(stream)
+        return None if output is None or (output.direct and not output.choosers) else output.width
+
+    def targets(self, stream: str) -> Collection[int]:
+        return self._outputs[stream].targets
+
+    def deal(self, batch: Batch) -> bool:
+        """Route a packed batch that has no target yet. False if no task gets it.
+
+        The edges of the runs that come of a run XOR to the edge that it had.
+        """
+        output = self._outputs[batch.stream]
+        output.emitted += batch.count
+        dealt = _copies(batch, output.choose([])) if output.is_fixed else _shares(batch, output)
+        self._open.clear()
+        self._batches += dealt
+        return bool(dealt)
+
     def _direct(self, stream: str, output: _Output, task: int) -> Targets:
         if type(task) is not int:
             raise BadMessageError('"task" must be an integer')
@@ -144,5 +172,47 @@ class Router:
             batch.measure()
             batch.suspect = max(chain.from_iterable(batch.roots), default=0) >= SUSPECT
             batch.looped = batch.target in self._looped
-            self._counters["transferred", "", batch.stream] += len(batch.payloads)
+            self._counters["transferred", "", batch.stream] += batch.count
         return batches
+
+
+def _copies(batch: Batch, targets: Targets) -> list[Batch]:
+    """The same tuples for each target."""
+    copies, rest = [], batch.edges
+    for index, target in enumerate(targets, start=1):
+        edges = rest if index == len(targets) else [getrandbits(64) for _ in rest]
+        copies.append(
+            replace(batch, target=target, roots=batch.roots[:], edges=edges, runs=batch.runs[:])
+        )
+        rest = rest if edges is rest else list(map(xor, rest, edges))
+    return copies
+
+
+def _shares(batch: Batch, output: _Output) -> list[Batch]:
+    """Each target's own tuples."""
+    rows = [[]] * batch.count if output.ignores_values else decode_lines(batch.packed)
+    tuples = zip(batch.packed.splitlines(keepends=True), map(output.choose, rows), strict=True)
+    shares: dict[int, Batch] = {}
+    for roots, rest, length in zip(batch.roots, batch.edges, batch.runs, strict=True):
+        reached = set()
+        for line, targets in islice(tuples, length):
+            for target in targets:
+                if target in reached:
+                    share = shares[target]
+                    share.runs[-1] += 1
+                else:
+                    reached.add(target)
+                    if target not in shares:
+                        shares[target] = Batch(batch.source, target, batch.stream)
+                    share = last = shares[target]
+                    edge = getrandbits(64)
+                    rest ^= edge
+                    share.runs.append(1)
+                    share.roots.append(roots)
+                    share.edges.append(edge)
+                share.payloads.append(line)
+        last.edges[-1] ^= rest
+    for share in shares.values():
+        lines, share.payloads = share.payloads, []
+        share.packed, share.packed_count = b"".join(lines), len(lines)
+    return list(shares.values())

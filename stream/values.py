@@ -46,6 +46,16 @@ def decode(text: bytes) -> Any:
     return EXACT.decode(text.decode())
 
 
+def as_array(lines: bytes) -> bytes:
+    """One JSON text for lines that each end in a newline."""
+    return b"[%b]" % lines[:-1].replace(b"\n", b",")
+
+
+def decode_lines(lines: bytes) -> list[Any]:
+    rows: list[Any] = decode(as_array(lines))
+    return rows
+
+
 def encode(value: Any, option: int = 0) -> bytes:
     """One line of JSON for a value that orjson or `EXACT` has read."""
     try:

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from squall.cluster.settings import Conf
+from squall.multilang.batched import DIALECT, Welcome
+from squall.multilang.batched_bolt import BatchedBolt
+from squall.multilang.batched_spout import BatchedSpout
 from squall.multilang.bolt import BoltSession
 from squall.multilang.child import PIPE_BYTES, WIDE_PIPE_BYTES, Child
 from squall.multilang.coordinated import CoordinatedSession
+from squall.multilang.dialogue import Dialogue
 from squall.multilang.pystorm import has_pystorm_log_open
 from squall.multilang.session import Session
 from squall.multilang.spout import SpoutSession
@@ -31,6 +35,7 @@ class Launch:
     conf: Conf
     handshake: bytes
     pid_dir: Path
+    welcome: Welcome
 
 
 class Run:
@@ -38,7 +43,7 @@ class Run:
         self.child = Child(launch.component.argv, launch.cwd, launch.environment)
         bolt_kind = CoordinatedSession if task.part else BoltSession
         kind = SpoutSession if launch.component.role == "spout" else bolt_kind
-        self.session: Session = kind(task, launch.handshake, now)
+        self.session: Dialogue = kind(task, launch.handshake, now)
         self.started_at = now
         self.stderr_tail = b""
         self.killed_for: str | None = None
@@ -108,7 +113,13 @@ class Run:
         except Exception as error:  # a fault of ours, but it need not cost the other tasks
             log.exception("Cannot handle the output of task %d", session.task.id)
             self._kill(f"wrote something that Squall could not handle ({error!r})")
-        if session.ready and session.pid and not self._identified:
+        if not isinstance(session, Session):
+            return
+        if session.dialect == DIALECT and not self._hung_up:
+            kind = BatchedSpout if isinstance(session, SpoutSession) else BatchedBolt
+            self.session = kind(session.task, self._launch.welcome, now)
+            self.session.pid = session.pid
+        elif session.ready and session.pid and not self._identified:
             self._identified = True
             launch = self._launch
             session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)

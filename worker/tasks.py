@@ -12,6 +12,7 @@ from squall.cluster.settings import ClusterSettings, Conf, TopologySettings, par
 from squall.cluster.state import Endpoint
 from squall.components.catalog import CATALOG
 from squall.components.servers import Servers
+from squall.multilang.batched import DIALECT, DIALECT_VARIABLE, Welcome
 from squall.multilang.handshake import handshake
 from squall.multilang.task import Task
 from squall.stream.coordination import coordinated, part_of
@@ -77,13 +78,16 @@ def new_runner(
     if component.stock:
         return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
+    # Gathering looks into each tuple, which a batch would hide.
+    offer = {DIALECT_VARIABLE: "" if part else DIALECT}
     launch = Launch(
         component=component,
         cwd=spec.resources_dir,
-        environment=_environment(settings),
+        environment=_environment(settings) | offer,
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
+        welcome=Welcome.of(task, topology),
     )
     return Runner(task, launch, journal, loop)
 

@@ -1,0 +1,99 @@
+"""One run of a spout's child on the batched dialect."""
+
+from collections import Counter, deque
+
+from squall.multilang.batched import BatchedDialogue, Results, SpoutOrder, Welcome
+from squall.multilang.dialogue import NEVER
+from squall.multilang.task import Task
+from squall.stream.counters import count_acks
+from squall.stream.ledger import Failure, Ledger
+
+_ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
+_MOST_WANTED = 1024
+
+
+class BatchedSpout(BatchedDialogue):
+    def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
+        super().__init__(task, welcome, now)
+        self._ledger = task.exchange.ledgers[task.id] = Ledger(task.id)
+        # For each unanswered order, the most tuples that it should lead to.
+        self._promised = deque([0])
+        self._activated = False
+        self._dry = True
+        self._busy_at = self._asked_at = now
+        self._resume_at = 0.0
+
+    def _take(self, results: Results, now: float) -> None:
+        for stream, edges in results.opened.items():
+            self._ledger.open_all(edges, stream, now)
+        super()._take(results, now)
+        if results.counters:
+            self._busy_at = now
+        for _ in range(results.answered):
+            self._promised.popleft()
+        if results.answered:
+            self._dry = results.dry
+        if results.dry:
+            self._resume_at = self.task.next_poll(self._asked_at, now - self._busy_at)
+
+    def pump(self, now: float, writable: bool) -> None:
+        self.wake_at = NEVER
+        if not writable or self._unanswered >= (1 if self._dry else _ORDERS_AHEAD):
+            return
+        task, verdicts = self.task, self._ledger.verdicts
+        if verdicts:  # they often give the spout something to emit
+            self._busy_at, self._resume_at = now, 0.0
+        acked, failed = self._take_verdicts(now)
+        wanted = self._wanted(len(failed), now) if task.active and task.flowing else 0
+        if wanted or acked or failed or self._activated != task.active:
+            self._activated = task.active
+            self._asked_at = now
+            self._promised.append(wanted + len(failed))  # a fail may turn into a replay
+            self._order(SpoutOrder(task.active, acked, failed, wanted), now)
+
+    def _take_verdicts(self, now: float) -> tuple[list[int], dict[int, Failure]]:
+        verdicts = self._ledger.verdicts
+        if not verdicts:
+            return [], {}
+        acks = [each for each in verdicts if not each.failure]
+        origins = Counter([(each.stream, each.emitted_at) for each in acks])
+        for (stream, emitted_at), count in origins.items():
+            count_acks(self.task.counters, "", stream, count, now - emitted_at)
+        failed = {}
+        for verdict in verdicts if len(acks) < len(verdicts) else ():
+            if verdict.failure:
+                self.task.count(verdict, now)
+                failed[verdict.message_id] = verdict.failure
+        verdicts.clear()
+        return [each.message_id for each in acks], failed
+
+    def _wanted(self, replays: int, now: float) -> int:
+        task = self.task
+        if now < self._resume_at:
+            self.wake_at = self._resume_at
+            return 0
+        if task.blocked:
+            return 0
+        # No more at a time than the slowest bolt downstream may have waiting.
+        wanted = min([_MOST_WANTED, *(task.exchange.queues[t].limit for t in task.router.forward)])
+        if limit := task.settings.max_pending:
+            wanted = min(wanted, limit - self._ledger.pending - sum(self._promised) - replays)
+        return max(0, wanted)
+
+    def pulse(self, now: float) -> None:
+        super().pulse(now)
+        self.task.time_out(self._ledger, now)
+
+    def _awaited(self) -> str | None:
+        if not self._unanswered:
+            return None
+        return "`next_tuple`, `ack` or `fail`" if self.ready else "its start, in `initialize`"
+
+    def close(self) -> None:
+        super().close()
+        if self.task.exchange.ledgers.get(self.task.id) is self._ledger:
+            del self.task.exchange.ledgers[self.task.id]
+
+    @property
+    def drained(self) -> bool:
+        return not (self._activated or self._unanswered or self._ledger.pending)
