@@ -3,22 +3,21 @@
 import time
 from collections import Counter
 from pathlib import Path
-from urllib.parse import unquote
 
-from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from squall.cli.tail import Tail
+from squall.cli.log_lines import plain_console, print_logs
 from squall.cli.terminal import printable
-from squall.cluster.files import worker_log_dir
+from squall.cluster.log_files import logs_for, read_logs
+from squall.cluster.messages import LogQuery, Positions
 from squall.cluster.state import Deployment
-from squall.nimbus.stats import ALL_TIME, TopologyStats
-from squall.stream.layout import components_by_task
+from squall.nimbus.stats import ALL_TIME, TopologyStats, tasks_by_component
+from squall.stream.counters import is_system
 
 _COLUMNS = "emitted", "executed", "acked", "failed"
-_COLOURS = {"ERROR": "red", "WARNING": "yellow"}
+_MOST_LINES = 20_000  # at a time. A terminal cannot keep up with more, and the counts would freeze.
 _PLAIN_TABLE_SECS = 5.0  # where the output is a file or a pipe, and cannot be redrawn
 
 
@@ -26,15 +25,11 @@ class Display:
     def __init__(self, deployment: Deployment, stats: TopologyStats, log_path: Path) -> None:
         self._deployment = deployment
         self._stats = stats
-        self._tasks: dict[str, set[int]] = {
-            each.id: set() for each in deployment.program.topology.components
-        }
-        for task, component in components_by_task(deployment.program.executors).items():
-            self._tasks[component].add(task)
+        self._tasks = {k: set(each) for k, each in tasks_by_component(deployment.program).items()}
         self._started: set[int] = set()
-        ports = [worker.slot.port for worker in deployment.assignment.workers]
-        self._tail = Tail(worker_log_dir(log_path, deployment.id, port) for port in ports)
-        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._log_path = log_path
+        self._positions: Positions = {}
+        self._console = plain_console()
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
         self._hint_due_at = self._table_due_at
@@ -81,15 +76,12 @@ class Display:
             self._console.print(self._table())
 
     def _show_logs(self) -> None:
-        shown = Text()
-        for task, line in self._tail.read():
-            _, clock, label, message = [*line.split(" ", 3), "", "", ""][:4]
-            text = f"{clock} {unquote(task)} {label} {message}\n"
-            shown.append(printable(text), _COLOURS.get(label))
-        if not self._console.is_terminal:  # Rich takes far longer over many lines
-            print(shown.plain, end="", flush=True)
-        elif shown:
-            self._console.print(shown, end="", soft_wrap=True)
+        query = LogQuery(topology=self._deployment.id)
+        logs = logs_for(query, self._log_path, "", [each.port for each in self._deployment.slots])
+        of_tasks = [each for each in logs if each.path.name != "worker.log"]
+        page = read_logs(of_tasks, "", _MOST_LINES, self._positions)
+        self._positions = page.positions
+        print_logs(self._console, page.lines, page.notes)
 
     def _table(self) -> Table:
         table = Table("component", box=None, pad_edge=False)
@@ -99,8 +91,8 @@ class Display:
         for name, tasks in self._tasks.items():
             totals: Counter[str] = Counter()
             counters = self._stats.counters(tasks, ALL_TIME, time.time())
-            for (metric, _, stream), value in counters.items():
-                totals[metric] += 0 if stream.startswith("__") else int(value)
+            for key, value in counters.items():
+                totals[key[0]] += 0 if is_system(key) else int(value)
             cells = [f"{totals[column]:,}" for column in _COLUMNS]
             table.add_row(Text(printable(name)), f"{len(tasks & ready)}/{len(tasks)}", *cells)
         return table

@@ -1,20 +1,33 @@
 """What Nimbus, supervisors and workers tell each other."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from squall.cluster.frames import Message
 from squall.cluster.state import Deployment, Endpoint, NimbusAddress, Slot
 from squall.stream.counters import Key
 
 ERRORS_KEPT = 10  # for each component, as on Storm
+MOST_LOG_LINES = 10_000  # in one answer
 
 
 class ComponentError(Struct, frozen=True, order=True):
     time: float
     component: str
     text: str
+
+
+Taps = frozenset[tuple[str, str]]  # the components and streams that someone is watching
+
+
+class Sample(Struct, frozen=True, array_like=True):
+    """A tapped tuple."""
+
+    component: str
+    task: int
+    stream: str
+    values: str  # as JSON, cut short if long
 
 
 class WorkerSpec(Message, frozen=True):
@@ -26,6 +39,7 @@ class WorkerSpec(Message, frozen=True):
     resources_dir: str
     log_dir: str
     drpc_servers: tuple[Endpoint, ...] = ()  # the cluster's own
+    taps: Taps = frozenset()
 
 
 class WorkerHello(Message, frozen=True):
@@ -48,6 +62,9 @@ class Report(Message, frozen=True, kw_only=True):
     counters: dict[int, dict[Key, float]] = {}  # by task, since the worker started
     ready: frozenset[int] = frozenset()  # the tasks whose child has started
     errors: tuple[ComponentError, ...] = ()
+    queued: dict[int, int] = {}  # the tuples that wait for each task, if any do
+    metrics: dict[int, dict[str, float]] = {}  # components' own, by task
+    samples: tuple[Sample, ...] = ()  # since the report before
     # Once the spouts have stopped and nothing is left in this worker: the batches sent to and
     # received from each other worker.
     drained: dict[int, tuple[int, int]] | None = None
@@ -76,6 +93,7 @@ class Desired(Message, frozen=True):
 
     deployments: tuple[Deployment, ...]
     drpc_servers: tuple[Endpoint, ...] = ()
+    taps: dict[str, Taps] = {}  # by topology id
 
 
 class WorkerAction(Message, frozen=True):
@@ -83,6 +101,49 @@ class WorkerAction(Message, frozen=True):
 
     port: int
     action: Literal["dump", "restart"]
+
+
+class LogQuery(Struct, frozen=True, kw_only=True):
+    """A topology's logs, or those of a kind of daemon. None stands for any."""
+
+    topology: str = ""
+    daemon: Literal["nimbus", "supervisor"] | None = None
+    host: str | None = None
+    port: int | None = None
+    component: str | None = None
+    task: int | None = None
+    search: str = ""
+    most: Annotated[int, Meta(ge=0, le=MOST_LOG_LINES)] = 200
+
+
+class LogLine(Struct, frozen=True, array_like=True):
+    time: float
+    place: str  # the host, and a worker's port
+    source: str  # COMPONENT-TASK, worker, or a daemon
+    label: str  # a level, stdout or stderr
+    text: str
+
+
+Positions = dict[str, tuple[int, int]]  # how far each log has been read: an inode and an offset
+
+
+class LogPage(Struct, frozen=True):
+    lines: list[LogLine]
+    positions: Positions
+    notes: list[str]  # what is missing, and why
+
+
+class LogRequest(Message, frozen=True):
+    """The leader to a supervisor, or to a Nimbus."""
+
+    number: int
+    query: LogQuery
+    positions: Positions | None
+
+
+class LogReply(Message, frozen=True):
+    number: int
+    page: LogPage
 
 
 class FileRequest(Message, frozen=True):
@@ -112,6 +173,7 @@ class DrpcHello(Message, frozen=True):
     """DRPC server to Nimbus."""
 
     invocations: Endpoint
+    port: int = 0  # for callers
 
 
 DRPC_GREETING = b"SQL1"  # a worker's first bytes to a DRPC server; no Thrift frame is so long

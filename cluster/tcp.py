@@ -47,10 +47,13 @@ class Gate(asyncio.Protocol):
             cast(asyncio.Transport, transport).abort()
 
 
-def bind(access: Access, port: int, setting: str) -> socket.socket:
+def bind(access: Access, port: int, setting: str, or_any: bool = False) -> socket.socket:
+    """With `or_any`, a free port will do if that one is taken."""
     try:
         return socket.create_server((access.bind, port), backlog=BACKLOG)
     except OSError as error:
+        if or_any:
+            return bind(access, 0, setting)
         reason = os.strerror(error.errno or 0)
         raise SquallError(f"Cannot listen on {access.bind}:{port} ({setting}): {reason}") from None
 

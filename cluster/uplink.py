@@ -11,6 +11,8 @@ from squall.cluster.messages import (
     Desired,
     DrpcHello,
     Heartbeat,
+    LogReply,
+    LogRequest,
     Report,
     SupervisorHello,
     WorkerAction,
@@ -23,7 +25,7 @@ log = logging.getLogger(__name__)
 _HEARTBEAT_SECS = 1.0
 _LEADER_CHECK_SECS = 5.0  # a backstop: the store tells of a new one
 
-Order = Desired | WorkerAction
+Order = Desired | WorkerAction | LogRequest
 
 
 class Uplink:
@@ -39,6 +41,7 @@ class Uplink:
         self._hello = hello
         self._on_order = on_order
         self._leader: NimbusAddress | None = None  # once it has answered
+        self._channel: Channel[Order] | None = None
         self._joined = asyncio.Event()
         self._unsent: dict[tuple[int, bool], Report] = {}
         self._news = asyncio.Event()
@@ -55,6 +58,10 @@ class Uplink:
         self._unsent.pop(key, None)
         self._unsent[key] = report
         self._news.set()
+
+    def reply(self, message: LogReply) -> None:
+        if self._channel:
+            self._channel.send(message)
 
     async def run(self) -> None:
         complained = False
@@ -74,6 +81,7 @@ class Uplink:
 
     async def _converse(self, leader: NimbusAddress) -> None:
         channel: Channel[Order] = await Channel.to_nimbus(leader, Order)
+        self._channel = channel
         with closing(channel):
             channel.send(self._hello)
             async with running(self._beat(channel), self._watch(leader)):

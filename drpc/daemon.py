@@ -1,16 +1,16 @@
 """Puts the DRPC server together."""
 
 import asyncio
-import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
-from squall.cluster.access import Access, access_for
+from squall.cluster.access import access_for
 from squall.cluster.background import running
 from squall.cluster.conf import resolved
+from squall.cluster.gunicorn_process import keep_gunicorn
 from squall.cluster.messages import DrpcHello
 from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.cluster.state import Endpoint
@@ -19,28 +19,18 @@ from squall.cluster.tcp import bind, listen
 from squall.cluster.uplink import Uplink
 from squall.drpc.broker import Broker
 from squall.drpc.calls import DistributedRPC, DistributedRPCInvocations
-from squall.drpc.gunicorn_process import keep_gunicorn
 from squall.drpc.workers import Invocations
-from squall.stream.errors import SquallError
 from squall.thrift.idl import storm
 from squall.thrift.server import ThriftServer
 
 PORT_KEYS = "drpc.port", "drpc.invocations.port", "drpc.http.port"
+_APP = "squall.drpc.http:App()"
 
 
 class Ports(NamedTuple):
     thrift: int
     invocations: int
     http: int | None
-
-
-def _bind(access: Access, port: int, key: str, or_any: bool) -> socket.socket:
-    try:
-        return bind(access, port, key)
-    except SquallError:
-        if not or_any:
-            raise
-        return bind(access, 0, key)
 
 
 async def _expire(broker: Broker) -> None:
@@ -61,7 +51,7 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
     wanted = settings.drpc_port, settings.drpc_invocations_port, settings.drpc_http_port
     async with AsyncExitStack() as stack:
         sockets = {
-            key: stack.enter_context(_bind(access, port, key, embedded and conf.get(key) is None))
+            key: stack.enter_context(bind(access, port, key, embedded and conf.get(key) is None))
             for key, port in zip(PORT_KEYS, wanted, strict=True)
             if port > 0
         }
@@ -70,7 +60,7 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
             bound["drpc.port"], bound["drpc.invocations.port"], bound.get("drpc.http.port")
         )
         if ports.http:
-            gunicorn = keep_gunicorn(sockets["drpc.http.port"], conf | bound, on_demand=embedded)
+            gunicorn = keep_gunicorn(_APP, sockets["drpc.http.port"], conf | bound, embedded)
             await stack.enter_async_context(running(gunicorn))
         callers = ThriftServer(
             storm.DistributedRPC, [DistributedRPC(broker)], {}, settings.drpc_max_bytes
@@ -89,7 +79,7 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
             listen(invocations, access, sockets["drpc.invocations.port"])
         )
         store, store_changed = await stack.enter_async_context(open_store(settings))
-        hello = DrpcHello(Endpoint(access.host, ports.invocations))
+        hello = DrpcHello(Endpoint(access.host, ports.invocations), ports.thrift)
         uplink = Uplink(store, store_changed, hello, lambda _: None)
         await stack.enter_async_context(running(_expire(broker), uplink.run()))
         stack.callback(broker.shut_down)

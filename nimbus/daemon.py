@@ -21,6 +21,7 @@ from squall.nimbus.inbox import Inbox
 from squall.nimbus.info_calls import InfoCalls
 from squall.nimbus.master import Seat
 from squall.nimbus.peers import serve_peer
+from squall.nimbus.question_calls import QuestionCalls
 from squall.nimbus.vault import Vault
 from squall.thrift.idl import storm
 from squall.thrift.server import ThriftServer
@@ -50,6 +51,7 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
                 blob_calls.BlobCalls(nimbus, inbox),
                 ControlCalls(nimbus),
                 InfoCalls(nimbus),
+                QuestionCalls(nimbus),
             ],
             topology_calls.EXCEPTIONS | blob_calls.EXCEPTIONS,
             settings.max_frame_bytes,

@@ -20,9 +20,7 @@ class InfoCalls:
         self._nimbus = nimbus
 
     def _view(self, deployment: Deployment) -> View:
-        master = self._nimbus.master
-        copies = master.replicas.count(deployment.program.code)
-        return View(deployment, master.stats[deployment.id], copies, time.time())
+        return summaries.view_of(self._nimbus.master, deployment)
 
     def _by_id(self, topology_id: str) -> View:
         return self._view(self._nimbus.master.by_id(topology_id))

@@ -13,10 +13,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from squall.cluster.background import wait_for_event
-from squall.cluster.messages import Desired, Report, WorkerAction
+from squall.cluster.messages import Desired, DrpcHello, Report, WorkerAction
 from squall.cluster.settings import ClusterSettings, Conf, TopologySettings
-from squall.cluster.state import Blob, Deployment, Endpoint, NimbusAddress, PastTopology, Slot
+from squall.cluster.state import Blob, Deployment, NimbusAddress, PastTopology, Slot
 from squall.cluster.store import Store, StoreUnavailableError
+from squall.nimbus.logs import LogRelay
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.replicas import Replicas
 from squall.nimbus.stats import TopologyStats
@@ -60,7 +61,8 @@ class Master:
         self.supervisors = Supervisors(seat.settings.supervisor_timeout, time.monotonic())
         self.replicas = Replicas(seat.address, seat.vault)
         self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
-        self.drpc_servers: list[Endpoint] = []  # one for each connection
+        self.drpc_servers: list[DrpcHello] = []  # one for each connection
+        self.log_relay = LogRelay()
         self.changed = asyncio.Event()
         self._began_at = time.monotonic()
         self._writing = asyncio.Lock()
@@ -80,6 +82,9 @@ class Master:
         if deployment := self.find(name):
             return deployment
         raise NotAliveError(f"{name} is not alive")
+
+    def by_id_or_name(self, text: str) -> Deployment:
+        return self.deployments.get(text) or self.by_name(text)
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
@@ -150,7 +155,8 @@ class Master:
         """Until the store fails."""
         while not self._failure:
             async with self.writing():
-                pass
+                for each in self.deployments.values():
+                    self.stats[each.id].chart(each.program, time.time())
             before = time.monotonic()
             await wait_for_event(self.changed, _BACKSTOP_SECS)
             if time.monotonic() - before > _BACKSTOP_SECS + _PAUSED_SECS:
@@ -204,8 +210,11 @@ class Master:
         for deployment in self.deployments.values():
             for name in {slot.supervisor for slot in deployment.slots}:
                 hosted[name].append(deployment)
+        drpc_servers = tuple(sorted({each.invocations for each in self.drpc_servers}))
+        taps = {name: self.stats[name].watchers.taps(time.time()) for name in self.deployments}
         for member in self.supervisors.connected():
-            desired = Desired(tuple(hosted[member.hello.id]), tuple(sorted(set(self.drpc_servers))))
+            own = tuple(hosted[member.hello.id])
+            desired = Desired(own, drpc_servers, {d.id: taps[d.id] for d in own if taps[d.id]})
             if member.send and desired != member.told:
                 member.send(desired)
                 member.told = desired

@@ -7,7 +7,7 @@ from typing import Any
 from squall.nimbus import summaries
 from squall.nimbus.stats import ALL_TIME, WINDOWS
 from squall.nimbus.summaries import View
-from squall.stream.counters import Counters, Metric, new_counters
+from squall.stream.counters import Counters, Metric, is_system, new_counters
 from squall.stream.errors import SquallError
 from squall.stream.layout import Executor
 from squall.stream.topology import Component
@@ -28,7 +28,7 @@ def _window(asked: str | None) -> str:
 def _counters(view: View, executors: Iterable[Executor], window: str, system: bool) -> Counters:
     tasks = [task for executor in executors for task in executor.tasks]
     counters = view.stats.counters(tasks, window, view.now)
-    for key in [key for key in counters if not system and key[2].startswith("__")]:
+    for key in [key for key in counters if not system and is_system(key)]:
         del counters[key]
     return counters
 
@@ -141,9 +141,7 @@ def topology_page(view: View, window: str | None, system: bool) -> Any:
 
 def component_page(view: View, name: str, window: str | None, system: bool) -> Any:
     deployment, window = view.deployment, _window(window)
-    component = next((c for c in deployment.program.topology.components if c.id == name), None)
-    if component is None:
-        raise SquallError(f"{deployment.name} has no component {name}")
+    component = summaries.component_of(deployment, name)
     executors = _executors(view, component)
 
     def over(own: list[Executor], window: str) -> Any:

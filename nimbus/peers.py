@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from squall.cluster import log_files
 from squall.cluster.background import running, within
 from squall.cluster.channel import Channel
 from squall.cluster.messages import (
@@ -16,6 +17,8 @@ from squall.cluster.messages import (
     Heartbeat,
     Holding,
     Keep,
+    LogReply,
+    LogRequest,
     SupervisorHello,
 )
 from squall.nimbus.election import Candidate
@@ -25,7 +28,7 @@ from squall.stream.errors import SquallError
 
 log = logging.getLogger(__name__)
 
-Incoming = SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep
+Incoming = SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep | LogRequest | LogReply
 _CHUNK_BYTES = 1 << 20
 _TAKING_OFFICE_SECS = 5.0  # a supervisor may hear of a leader before that has loaded the state
 
@@ -45,6 +48,9 @@ async def serve_peer(
                 await _send_file(nimbus, channel, message.digest)
             elif isinstance(message, Keep):
                 channel.send(await _keep(nimbus, message))
+            elif isinstance(message, LogRequest):
+                own = nimbus.seat.settings.log_path, nimbus.seat.address.host
+                channel.send(await asyncio.to_thread(log_files.answer, message, *own))
 
 
 async def _take_office(nimbus: Candidate) -> Master:
@@ -73,6 +79,8 @@ async def _hear(
                 message = await within(_longest_silence(nimbus), channel.receive())
                 if isinstance(message, Heartbeat):
                     on_heartbeat(message)
+                elif isinstance(message, LogReply):
+                    master.log_relay.on_reply(message)
     except OSError as error:
         log.info("%s has gone: %s", who, str(error) or "it is silent")
         raise
@@ -99,12 +107,12 @@ async def _serve_supervisor(
 
 async def _serve_drpc(nimbus: Candidate, channel: Channel[Incoming], hello: DrpcHello) -> None:
     master = await _take_office(nimbus)
-    master.drpc_servers.append(hello.invocations)
+    master.drpc_servers.append(hello)
     channel.send(Desired(()))  # by way of an answer
     try:
         await _hear(nimbus, channel, "DRPC server {}:{}".format(*hello.invocations), lambda _: None)
     finally:
-        master.drpc_servers.remove(hello.invocations)
+        master.drpc_servers.remove(hello)
 
 
 def _longest_silence(nimbus: Candidate) -> float:

@@ -2,31 +2,49 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from math import inf
 
 from squall.cluster.messages import ERRORS_KEPT, ComponentError, Report
 from squall.cluster.settings import ClusterSettings
-from squall.cluster.state import Assignment, Slot
-from squall.stream.counters import Counters, Key, new_counters
+from squall.cluster.state import Assignment, Program, Slot
+from squall.nimbus.history import STEP_SECS, History
+from squall.nimbus.meter import Meter, Rates, Summary, of_topology, summarize
+from squall.nimbus.taps import Watchers
+from squall.stream.counters import Counters, Key, growth, new_counters
 
 ALL_TIME = ":all-time"
-WINDOWS = {"600": 600.0, "10800": 10_800.0, "86400": 86_400.0, ALL_TIME: float("inf")}
-_BUCKETS = 20  # so a window is exact to a twentieth of its length
+WINDOWS = {"600": 600.0, "10800": 10_800.0, "86400": 86_400.0, ALL_TIME: inf}
+_MARKS = 20  # so a window is exact to a twentieth of its length
+_STREAMLESS = frozenset({"acked_within", "blocked_secs", "restarts"})
 
 
-class _Window:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._buckets: deque[tuple[float, Counters]] = deque(maxlen=_BUCKETS + 1)
+class _Tally:
+    """A task's totals, and for each window what they were at its start."""
 
-    def add(self, growth: Mapping[Key, float], since: float, now: float) -> None:
-        if now - since > self._seconds:
-            return  # gathered while no Nimbus was listening, and mostly older than this window
-        if not self._buckets or now - self._buckets[-1][0] >= self._seconds / _BUCKETS:
-            self._buckets.append((now, new_counters()))
-        _add_to(self._buckets[-1][1], growth)
+    def __init__(self) -> None:
+        self.totals = new_counters()
+        self._marks: dict[float, deque[tuple[float, Counters]]] = {
+            seconds: deque(maxlen=_MARKS + 1) for seconds in WINDOWS.values() if seconds < inf
+        }
 
-    def recent(self, now: float) -> Iterable[Counters]:
-        return (counters for start, counters in self._buckets if now - start <= self._seconds)
+    def _by_stream(self) -> Counters:
+        return defaultdict(float, {k: n for k, n in self.totals.items() if k[0] not in _STREAMLESS})
+
+    def add(self, more: Mapping[Key, float], since: float, now: float) -> None:
+        for seconds, marks in self._marks.items():
+            if now - since > seconds:
+                # Gathered while no Nimbus was listening, and mostly older than this window.
+                for _, mark in marks:
+                    _add_to(mark, more)
+            elif not marks or now - marks[-1][0] >= seconds / _MARKS:
+                marks.append((now, self._by_stream()))
+        _add_to(self.totals, more)
+
+    def within(self, seconds: float, now: float) -> Mapping[Key, float]:
+        if seconds == inf:
+            return self._by_stream()
+        mark = next((mark for at, mark in self._marks[seconds] if now - at <= seconds), None)
+        return {} if mark is None else growth(mark, self._by_stream())
 
 
 def _add_to(total: Counters, more: Mapping[Key, float]) -> None:
@@ -34,14 +52,37 @@ def _add_to(total: Counters, more: Mapping[Key, float]) -> None:
         total[key] += value
 
 
+def tasks_by_component(program: Program) -> dict[str, list[int]]:
+    tasks: dict[str, list[int]] = {each.id: [] for each in program.topology.components}
+    for executor in program.executors:
+        tasks[executor.component] += executor.tasks
+    return tasks
+
+
+def summaries_of(program: Program, rates: Mapping[int, Rates]) -> dict[str | None, Summary]:
+    """By component, and under None the topology's."""
+    own = {
+        name: [rates[task] for task in tasks if task in rates]
+        for name, tasks in tasks_by_component(program).items()
+    }
+    summaries: dict[str | None, Summary] = {name: summarize(each) for name, each in own.items()}
+    spouts = [each.id for each in program.topology.components if each.role == "spout"]
+    summaries[None] = of_topology(
+        [each for name in spouts for each in own[name]], summaries.values()
+    )
+    return summaries
+
+
 class TopologyStats:
     """Counters carry on across restarts of children and workers."""
 
     def __init__(self) -> None:
+        self.meter = Meter()
+        self.histories: dict[str | None, History] = {}  # by component, or None for the whole
+        self.watchers = Watchers()
+        self._charted_at = 0.0
         self._reports: dict[Slot, tuple[Report, float]] = {}
-        self._windows: dict[int, dict[str, _Window]] = defaultdict(
-            lambda: {name: _Window(seconds) for name, seconds in WINDOWS.items()}
-        )
+        self._tallies: dict[int, _Tally] = defaultdict(_Tally)
         self._errors: dict[str, dict[ComponentError, Slot]] = defaultdict(dict)
         self._first_epoch = 0  # of the present numbering of tasks
         self._crash: tuple[int, str] | None = None  # the first in that epoch
@@ -50,7 +91,8 @@ class TopologyStats:
     def renumber(self, epoch: int) -> None:
         """From `epoch` on, task ids mean other tasks."""
         self._first_epoch = epoch
-        self._windows.clear()
+        self._tallies.clear()
+        self.meter = Meter()
 
     def record(self, report: Report, now: float) -> None:
         if report.epoch < self._first_epoch:
@@ -69,13 +111,10 @@ class TopologyStats:
         self._reports[report.slot] = report, now
         for task, counters in report.counters.items():
             before = last.counters.get(task, {}) if last else {}
-            growth = {
-                key: value - before.get(key, 0)
-                for key, value in counters.items()
-                if value > before.get(key, 0)
-            }
-            for window in self._windows[task].values() if growth else ():
-                window.add(growth, since, now)
+            if more := growth(before, counters):
+                self._tallies[task].add(more, since, now)
+        self.meter.record(report, now)
+        self.watchers.record(report.samples, now)
         for error in report.errors:
             kept = self._errors[error.component]
             kept[error] = report.slot
@@ -83,11 +122,27 @@ class TopologyStats:
                 del kept[min(kept)]
 
     def counters(self, tasks: Iterable[int], window: str, now: float) -> Counters:
+        """Those that are kept for each stream, as Storm's are."""
         total = new_counters()
         for task in tasks:
-            for counters in self._windows[task][window].recent(now):
-                _add_to(total, counters)
+            _add_to(total, self._tallies[task].within(WINDOWS[window], now))
         return total
+
+    def totals(self, tasks: Iterable[int]) -> Counters:
+        """Every counter, over all time."""
+        total = new_counters()
+        for task in tasks:
+            _add_to(total, self._tallies[task].totals)
+        return total
+
+    def chart(self, program: Program, now: float) -> None:
+        """Call about once a second."""
+        if now // STEP_SECS != self._charted_at // STEP_SECS and (rates := self.meter.lap()):
+            self._charted_at = now
+            summaries = summaries_of(program, rates)
+            self.histories = {name: self.histories.get(name) or History() for name in summaries}
+            for name, summary in summaries.items():
+                self.histories[name].add(summary, now)
 
     def errors(self, component: str) -> list[tuple[ComponentError, Slot]]:
         """The newest first."""

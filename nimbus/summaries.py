@@ -1,6 +1,7 @@
 """Nimbus's state as the structs that Storm's clients expect."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -10,11 +11,13 @@ from msgspec.structs import replace
 from squall.cluster.conf import parse_json_conf, redact
 from squall.cluster.messages import ERRORS_KEPT
 from squall.cluster.state import Deployment, NimbusAddress, Placement, Program
+from squall.nimbus.master import Master
 from squall.nimbus.stats import WINDOWS, TopologyStats
 from squall.nimbus.supervisors import Member
 from squall.stream.counters import Counters, Metric
+from squall.stream.errors import SquallError
 from squall.stream.layout import Executor
-from squall.stream.topology import Topology
+from squall.stream.topology import Component, Topology
 from squall.thrift.idl import STORM_VERSION, storm
 
 _ERRORS_SHOWN = {storm.NumErrorsChoice.NONE: 0, storm.NumErrorsChoice.ONE: 1}
@@ -37,6 +40,19 @@ class View(NamedTuple):
                 assignment.workers, self.stats.reports(assignment), strict=True
             )
         ]
+
+
+def view_of(master: Master, deployment: Deployment) -> View:
+    copies = master.replicas.count(deployment.program.code)
+    return View(deployment, master.stats[deployment.id], copies, time.time())
+
+
+def component_of(deployment: Deployment, name: str) -> Component:
+    components = {each.id: each for each in deployment.program.topology.components}
+    if name not in components:
+        known = ", ".join(sorted(components))
+        raise SquallError(f"{deployment.name} has no component {name}. It has {known}.")
+    return components[name]
 
 
 def _uptime(since: float, now: float) -> int:

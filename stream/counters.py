@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Literal
 
 Metric = Literal[
@@ -27,6 +28,15 @@ _BUCKETS: list[Key] = [("acked_within", str(index), "") for index in range(len(L
 
 def new_counters() -> Counters:
     return defaultdict(float)
+
+
+def growth(before: Mapping[Key, float], after: Mapping[Key, float]) -> dict[Key, float]:
+    return {key: more for key, value in after.items() if (more := value - before.get(key, 0)) > 0}
+
+
+def is_system(key: Key) -> bool:
+    """Whether it counts ticks, or another stream that is not the user's."""
+    return key[2].startswith("__")
 
 
 def count_acks(counters: Counters, source: str, stream: str, count: int, seconds: float) -> None:

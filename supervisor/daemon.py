@@ -6,16 +6,17 @@ import logging
 import time
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+from squall.cluster import log_files
 from squall.cluster.access import access_for
 from squall.cluster.background import running
 from squall.cluster.conf import resolved
 from squall.cluster.files import claim, private_dir, worker_log_dir
-from squall.cluster.messages import Desired, SupervisorHello, WorkerSpec
+from squall.cluster.messages import Desired, LogRequest, SupervisorHello, WorkerSpec
 from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.state import Deployment, Endpoint, Slot
+from squall.cluster.state import Deployment, Slot
 from squall.cluster.store import Store
 from squall.cluster.stores import open_store
 from squall.cluster.uplink import Order, Uplink
@@ -28,6 +29,7 @@ from squall.supervisor.slot import Host, SlotKeeper
 log = logging.getLogger(__name__)
 
 _LOG_SWEEP_SECS = 3600.0
+_LOG_REQUESTS = 100  # that may wait
 
 
 class Supervisor:
@@ -45,29 +47,33 @@ class Supervisor:
         self._desired: dict[int, WorkerSpec] = {}
         self._keepers: dict[int, SlotKeeper] = {}
         self._changed = asyncio.Event()
+        # The newest first, so that a rush of searches delays no one who comes after it.
+        self._log_requests: asyncio.LifoQueue[LogRequest] = asyncio.LifoQueue(_LOG_REQUESTS)
 
     def _on_order(self, order: Order) -> None:
         if isinstance(order, Desired):
             self._desired = {
-                slot.port: self._spec(slot, deployment, order.drpc_servers)
+                slot.port: self._spec(slot, deployment, order)
                 for deployment in order.deployments
                 for slot in deployment.slots
                 if (slot.supervisor, slot.host) == (self._hello.id, self._hello.host)
             }
             self._changed.set()
+        elif isinstance(order, LogRequest):
+            with suppress(asyncio.QueueFull):  # Nimbus will say that this host did not answer
+                self._log_requests.put_nowait(order)
         elif keeper := self._keepers.get(order.port):
             keeper.dump() if order.action == "dump" else keeper.restart()
 
-    def _spec(
-        self, slot: Slot, deployment: Deployment, drpc_servers: tuple[Endpoint, ...]
-    ) -> WorkerSpec:
+    def _spec(self, slot: Slot, deployment: Deployment, order: Desired) -> WorkerSpec:
         return WorkerSpec(
             deployment=deployment,
             slot=slot,
             cluster_conf=self._json_conf,
             resources_dir=str(self._host.code.resources(deployment)),
             log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, slot.port)),
-            drpc_servers=drpc_servers,
+            drpc_servers=order.drpc_servers,
+            taps=order.taps.get(deployment.id, frozenset()),
         )
 
     async def stay_in_touch(self) -> None:
@@ -121,6 +127,16 @@ class Supervisor:
         self._keepers[keeper.spec.slot.port] = keeper
         self._group.create_task(keep())
 
+    async def serve_logs(self) -> None:
+        """One request at a time, so that searches cannot take over the host."""
+        own = self._settings.log_path, self._hello.host, self._hello.ports
+        while True:
+            request = await self._log_requests.get()
+            try:
+                self.uplink.reply(await asyncio.to_thread(log_files.answer, request, *own))
+            except Exception as error:  # whatever it is, it must not stop the workers
+                log.warning("Cannot read the logs: %s", error)
+
     async def _sweep_logs(self) -> None:
         age = 60 * self._settings.log_age_mins
         while True:
@@ -149,5 +165,7 @@ async def open_supervisor(conf: Conf, tethered: bool = False) -> AsyncIterator[S
         private_dir(settings.log_path)
         async with open_store(settings) as (store, store_changed):
             supervisor = Supervisor(conf, store, store_changed, folder, tethered)
-            async with running(supervisor.stay_in_touch(), supervisor.run()):
+            async with running(
+                supervisor.stay_in_touch(), supervisor.run(), supervisor.serve_logs()
+            ):
                 yield supervisor

@@ -39,12 +39,13 @@ async def stand_in(connection: socket.socket) -> None:
         nonlocal spec
         if not isinstance(order, Desired):
             return
-        ours = [each for each in order.deployments if slot in each.slots]
-        desired = (
-            {slot.port: replace(spec, deployment=ours[0], drpc_servers=order.drpc_servers)}
-            if ours
-            else {}
-        )
+        desired = {}
+        for each in order.deployments:
+            if slot in each.slots:
+                taps = order.taps.get(each.id, frozenset())
+                desired[slot.port] = replace(
+                    spec, deployment=each, drpc_servers=order.drpc_servers, taps=taps
+                )
         for action in plan(desired, {slot.port: spec}):
             if isinstance(action, Update):
                 spec = action.spec

@@ -11,6 +11,8 @@ from squall.cluster.conf import parse_json_conf
 from squall.cluster.messages import Replaced, Report, WorkerSpec
 from squall.cluster.settings import ClusterSettings, parse
 from squall.multilang.session import NEVER
+from squall.multilang.task import Task
+from squall.worker import watch
 from squall.worker.control import Control
 from squall.worker.crew import Crew
 from squall.worker.gather import gather
@@ -54,7 +56,7 @@ class Worker:
 
     def run(self) -> None:
         crew, control, loop = self._crew, self._control, self._loop
-        crew.follow(crew.spec, time.monotonic())
+        self._follow(crew.spec, time.monotonic())
         pulse_at = wake_at = 0.0
         while not self._stopping or crew.leaving:
             before = time.monotonic()
@@ -64,8 +66,7 @@ class Worker:
             if self._tethered and not control.connected:
                 self._stop(now)
             if control.spec and control.spec is not crew.spec and not self._stopping:
-                crew.follow(control.spec, now)
-                self._reported = None
+                self._follow(control.spec, now)
             if now >= pulse_at:
                 pulse_at = (now // _PULSE_SECS + 1) * _PULSE_SECS
                 self._pulse(now)
@@ -74,6 +75,15 @@ class Worker:
             if ready and now - before < _STREAMING_SECS:
                 runs = [runner.run for runner in crew.runners.values() if runner.run]
                 wake_at = min(wake_at, gather(runs, loop))
+
+    @property
+    def _tasks(self) -> list[Task]:
+        return [runner.task for runner in self._crew.runners.values()]
+
+    def _follow(self, spec: WorkerSpec, now: float) -> None:
+        self._crew.follow(spec, now)
+        watch.set_taps(self._tasks, spec.taps)
+        self._reported = None
 
     def _pulse(self, now: float) -> None:
         self._crew.pulse(now)
@@ -92,7 +102,7 @@ class Worker:
         news = (len(ready) == len(runners), drained)
         if news == self._reported:
             return
-        self._reported = news
+        self._reported, tasks = news, self._tasks
         self._control.send(
             Report(
                 topology_id=spec.deployment.id,
@@ -101,9 +111,12 @@ class Worker:
                 started_at=self._started_at,
                 number=next(self._report_numbers),
                 crash=next(filter(None, (each.journal.crash for each in runners.values())), None),
-                counters={task: runner.task.counters for task, runner in runners.items()},
+                counters={task.id: task.counters for task in tasks},
                 ready=ready,
                 errors=self._crew.errors(),
+                queued={t.id: count for t in tasks if (count := t.exchange.queues[t.id].count)},
+                metrics={task.id: watch.numbers(task.metrics) for task in tasks if task.metrics},
+                samples=watch.take_samples(tasks),
                 drained=drained,
             )
         )

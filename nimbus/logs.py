@@ -1,0 +1,68 @@
+"""Gathers log lines from the daemons that hold them."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import closing
+from itertools import count
+
+from squall.cluster.background import within
+from squall.cluster.channel import Channel
+from squall.cluster.messages import LogPage, LogQuery, LogReply, LogRequest, Positions
+from squall.cluster.questions import Logs
+from squall.cluster.state import NimbusAddress
+from squall.nimbus.supervisors import Member
+
+_PATIENCE_SECS = 5.0
+
+
+class LogRelay:
+    """Asks supervisors on the connections that they keep, so that they need no port."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+        self._waiting: dict[int, asyncio.Future[LogPage]] = {}
+
+    async def ask(self, member: Member, query: LogQuery, positions: Positions | None) -> LogPage:
+        if member.send is None:
+            raise ConnectionError
+        number = next(self._numbers)
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        try:
+            member.send(LogRequest(number, query, positions))
+            return await self._waiting[number]
+        finally:
+            del self._waiting[number]
+
+    def on_reply(self, reply: LogReply) -> None:
+        if (waiting := self._waiting.get(reply.number)) and not waiting.done():
+            waiting.set_result(reply.page)
+
+
+async def ask_nimbus(nimbus: NimbusAddress, query: LogQuery, since: Positions | None) -> LogPage:
+    channel: Channel[LogReply] = await Channel.to_nimbus(nimbus, LogReply)
+    with closing(channel):
+        channel.send(LogRequest(0, query, since))
+        return (await channel.receive()).page
+
+
+async def gather(
+    asked: dict[tuple[str, str], Awaitable[LogPage]], positions: dict[str, Positions], most: int
+) -> Logs:
+    """`asked` is by each daemon's id and host. One that is silent costs only its own lines."""
+    logs = Logs([], dict(positions), [])
+
+    async def add(daemon: str, host: str, answer: Awaitable[LogPage]) -> None:
+        try:
+            page = await within(_PATIENCE_SECS, answer)
+        except OSError:
+            logs.notes.append(f"{host}: No answer, so its lines are missing")
+        else:
+            logs.lines.extend(page.lines)
+            logs.notes.extend(f"{host}: {note}" for note in page.notes)
+            logs.positions[daemon] = page.positions
+
+    await asyncio.gather(*(add(*source, answer) for source, answer in asked.items()))
+    logs.lines.sort(key=lambda line: line.time)
+    if not positions:  # later, each host has its own limit, and says when it has met it
+        del logs.lines[: max(0, len(logs.lines) - most)]
+    return logs

@@ -1,0 +1,51 @@
+"""What a worker tells those who are watching: tapped tuples, and components' own metrics."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from squall.cluster.messages import Sample, Taps
+from squall.multilang.task import Task
+from squall.stream.tap import Tap
+
+_SAMPLES_A_SECOND = (
+    20  # of each stream, from all of a component's tasks, but at least one from each
+)
+_MOST_METRICS = 1000
+_LONGEST_NAME = 200
+
+
+def set_taps(tasks: Iterable[Task], taps: Taps) -> None:
+    for task in tasks:
+        component = task.components[task.id]
+        streams = {stream for name, stream in taps if name == component}
+        if streams != (task.tap.streams if task.tap else set()):
+            peers = list(task.components.values()).count(component)
+            task.set_tap(Tap(streams, max(1, _SAMPLES_A_SECOND // peers)) if streams else None)
+
+
+def take_samples(tasks: Iterable[Task]) -> tuple[Sample, ...]:
+    return tuple(
+        Sample(task.components[task.id], task.id, *tapped)
+        for task in tasks
+        if task.tap
+        for tapped in task.tap.take()
+    )
+
+
+def numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    """The members of a map become `name.key`. Whatever is not a number is only in the log."""
+    return {
+        name[:_LONGEST_NAME].encode(errors="backslashreplace").decode(): value
+        for name, value in islice(_flattened(metrics), _MOST_METRICS)
+    }
+
+
+def _flattened(metrics: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, value in metrics.items():
+        members = value.items() if isinstance(value, dict) else [(None, value)]
+        for key, each in members:
+            if isinstance(each, int | float):
+                with suppress(OverflowError):
+                    yield name if key is None else f"{name}.{key}", float(each)
