@@ -6,11 +6,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 STORM_VERSION = "2.8.3"
 POM = Path(__file__).with_name("storm") / "pom.xml"
 COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+# Unlike later ones, this version takes a jar without resolving its POM.
+COPY_ALONE = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"
 
 
 class PeerError(Exception):
@@ -28,36 +31,44 @@ def require(program: str) -> str:
 
 
 def storm_lib() -> Path:
-    """Return the folder of jars for Storm's daemons, worker and client, installing it once."""
+    """Return the folder of jars for Storm's daemons, worker and client."""
     require("java")
+    return maven("storm", COPY_DEPENDENCIES, f"-Dstorm.version={STORM_VERSION}", pom=POM)
+
+
+def maven(name: str, *arguments: str, pom: Path | None = None) -> Path:
+    """Return the folder into which Maven, given these arguments, has copied jars."""
+    text = pom.read_text() if pom else ""
+
+    def install(folder: Path) -> list[str]:
+        if pom:
+            (folder / "pom.xml").write_text(text)
+        quiet = [require("mvn"), "--batch-mode", "--quiet"]
+        return [*quiet, *arguments, f"-DoutputDirectory={folder / 'lib'}"]
+
+    return installed(name, repr([arguments, text]), install) / "lib"
+
+
+def installed(name: str, recipe: str, command: Callable[[Path], list[str]]) -> Path:
+    """Return a folder in the cache, in which `command` has run: once for each `recipe`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    # The digest makes an edited pom install afresh.
-    digest = hashlib.sha256(POM.read_bytes()).hexdigest()[:8]
-    lib = cache / "squall" / "peers" / f"storm-{STORM_VERSION}-{digest}" / "lib"
-    if not lib.is_dir():
-        _install(lib)
-    return lib
-
-
-def _install(lib: Path) -> None:
-    maven = require("mvn")
-    print(f"Installing Apache Storm {STORM_VERSION} into {lib}", file=sys.stderr)
-    lib.parent.mkdir(parents=True, exist_ok=True)
+    folder = (
+        cache / "squall" / "peers" / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+    )
+    if folder.is_dir():
+        return folder
+    print(f"Installing {name} into {folder}", file=sys.stderr)
+    folder.parent.mkdir(parents=True, exist_ok=True)
     # Renamed into place when complete, so an interrupted download never passes for an install.
-    with tempfile.TemporaryDirectory(dir=lib.parent) as scratch:
-        shutil.copy(POM, scratch)
-        staged = Path(scratch, "lib")
-        properties = [f"-Dstorm.version={STORM_VERSION}", f"-DoutputDirectory={staged}"]
-        result = subprocess.run(
-            [maven, "--batch-mode", "--quiet", COPY_DEPENDENCIES, *properties],
-            cwd=scratch,
-            capture_output=True,
-            text=True,
-        )
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        staged = Path(scratch, name)
+        staged.mkdir()
+        result = subprocess.run(command(staged), cwd=staged, capture_output=True, text=True)
         if result.returncode:
-            raise PeerError(f"Maven could not install Storm:\n{result.stdout}{result.stderr}")
+            raise PeerError(f"Could not install {name}:\n{result.stdout}{result.stderr}")
         try:
-            staged.rename(lib)
+            staged.rename(folder)
         except OSError:
-            if not lib.is_dir():  # Otherwise a concurrent install finished first.
+            if not folder.is_dir():  # Otherwise a concurrent install finished first.
                 raise
+    return folder

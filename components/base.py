@@ -13,6 +13,7 @@ from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.groupings import Targets
 from squall.stream.ledger import Cause
+from squall.stream.stock import SIGNATURES
 from squall.stream.topology import DEFAULT_STREAM, Component
 from squall.stream.values import decode, excerpt
 
@@ -56,6 +57,7 @@ class StockBolt(Stock):
         self._inbox.limit = _MOST_QUEUED
         self._ids = map(str, count())
         self._now = 0.0
+        self._reads = SIGNATURES[component.stock or ""].reads
 
     @abstractmethod
     def execute(self, tup: Tuple) -> None:
@@ -98,8 +100,8 @@ class StockBolt(Stock):
         for tuple_id, payload in zip(ids, batch.payloads, strict=True):
             tup = Tuple(tuple_id, receipt.component, decode(payload), now)
             try:
-                if len(tup.values) < 2:
-                    raise BadMessageError("it needs two values")
+                if len(tup.values) < self._reads:
+                    raise BadMessageError(f"it needs {self._reads} value(s)")
                 self.execute(tup)
             except BadMessageError as error:
                 self.task.journal.error(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from squall.components import samples
 from squall.components.base import Stock
 from squall.components.drpc_bolts import JoinResult, PrepareRequest, ReturnResults
 from squall.components.drpc_spout import DRPCSpout
@@ -15,4 +16,9 @@ CATALOG: dict[str, Callable[[Task, Component, Servers], Stock]] = {
     stock.RETURN_RESULTS: ReturnResults,
     stock.PREPARE_REQUEST: PrepareRequest,
     stock.JOIN_RESULT: JoinResult,
+    stock.LOG_INFO: samples.LogInfoBolt,
+    stock.WORD_SPOUT: samples.WordSpout,
+    stock.WORD_COUNTER: samples.WordCounter,
+    stock.GLOBAL_COUNT: samples.GlobalCount,
+    stock.AGGREGATES_COUNTER: samples.AggregatesCounter,
 }

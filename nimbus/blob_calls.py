@@ -104,6 +104,12 @@ class BlobCalls:
         self._inbox.blob(session)
         self._inbox.discard(session)
 
+    def createStateInZookeeper(self, key: str) -> None:
+        """Java clients end each upload with this, but finishing it has already stored the blob."""
+
+    def isRemoteBlobExists(self, key: str) -> bool:
+        return key in self._nimbus.master.blobs
+
     def getBlobMeta(self, key: str) -> Any:
         blob = self._blob(key)
         acl = [storm.AccessControl(*entry) for entry in blob.acl]

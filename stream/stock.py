@@ -9,6 +9,19 @@ DRPC_SPOUT = "drpc.DRPCSpout"
 RETURN_RESULTS = "drpc.ReturnResults"
 PREPARE_REQUEST = "drpc.PrepareRequest"
 JOIN_RESULT = "drpc.JoinResult"
+LOG_INFO = "flux.wrappers.bolts.LogInfoBolt"
+WORD_SPOUT = "testing.TestWordSpout"
+WORD_COUNTER = "testing.TestWordCounter"
+GLOBAL_COUNT = "testing.TestGlobalCount"
+AGGREGATES_COUNTER = "testing.TestAggregatesCounter"
+
+PARTIAL_KEY = "grouping.PartialKeyGrouping"
+# A ShellComponent holds exactly two words. These classes take any number.
+SHELLS = {"spout": "spout.ShellSpout", "bolt": "task.ShellBolt"}
+FLUX_SHELLS = {
+    "spout": "flux.wrappers.spouts.FluxShellSpout",
+    "bolt": "flux.wrappers.bolts.FluxShellBolt",
+}
 
 
 class Signature(NamedTuple):
@@ -34,6 +47,11 @@ SIGNATURES = {
         {"default": ("result", "return-info")},
         reads=2,
     ),
+    LOG_INFO: Signature("bolt", (), {}),
+    WORD_SPOUT: Signature("spout", (), {"default": ("word",)}),
+    WORD_COUNTER: Signature("bolt", (), {"default": ("word", "count")}, reads=1),
+    GLOBAL_COUNT: Signature("bolt", (), {"default": ("global-count",)}),
+    AGGREGATES_COUNTER: Signature("bolt", (), {"default": ("agg-global",)}, reads=2),
 }
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from squall.stream.stock import SIGNATURES
 
 DEFAULT_STREAM = "default"
+OWN_ENVIRONMENT = "topology.shell.environment"  # the key, in a component's conf
 Role = Literal["spout", "bolt"]
 
 

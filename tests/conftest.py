@@ -1,5 +1,4 @@
 import os
-import runpy
 import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,10 +6,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import jars
 from daemons import Cluster, Ports
 from tools import require
 from topologies import Submitter
 from zookeeper import ZooKeeper
+
+_REAL_HOME = str(Path.home())
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -59,8 +61,18 @@ def submit(cluster, tmp_path):
 @pytest.fixture(scope="session")
 def storm_lib():
     """Apache Storm's jars, installed from Maven on first use."""
-    require("java", "mvn")
-    return runpy.run_path(Path(__file__).parents[1] / "benchmarks/peers.py")["storm_lib"]()
+    return jars.storm()
+
+
+@pytest.fixture(scope="session")
+def node_storm():
+    """A folder whose node_modules has node-storm, installed from npm on first use."""
+    require("node", "npm")
+    # Its one native dependency, for WebSockets, is never used.
+    command = ["npm", "install", "--ignore-scripts", "--prefix", ".", "node-storm@0.0.1"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", _REAL_HOME)  # for the developer's npm settings
+        return jars.peers.installed("node-storm", repr(command), lambda _: command)
 
 
 @pytest.fixture

@@ -615,6 +615,9 @@ service Nimbus {
     throws (1: AuthorizationException authorization, 2: KeyNotFoundException key_not_found);
   i32 updateBlobReplication(1: string key, 2: i32 replication)
     throws (1: AuthorizationException authorization, 2: KeyNotFoundException key_not_found);
+  void createStateInZookeeper(1: string key);
+  bool isRemoteBlobExists(1: string blobKey)
+    throws (1: AuthorizationException authorization);
   string beginFileUpload()
     throws (1: AuthorizationException authorization);
   void uploadChunk(1: string location, 2: binary chunk)

@@ -1,10 +1,22 @@
 """Thrift's StormTopology to our model, and back."""
 
+import json
+from collections.abc import Callable
 from typing import Any
 
-from squall.stream.errors import InvalidTopologyError
-from squall.stream.stock import PACKAGES, stock_name, without_package
-from squall.stream.topology import Component, Grouping, Input, Role, Stream, Topology, stock_streams
+from squall.stream.errors import InvalidTopologyError, SquallError
+from squall.stream.stock import PACKAGES, PARTIAL_KEY, SHELLS, without_package
+from squall.stream.topology import (
+    OWN_ENVIRONMENT,
+    Component,
+    Grouping,
+    Input,
+    Role,
+    Stream,
+    Topology,
+    stock_streams,
+)
+from squall.thrift import java
 from squall.thrift.idl import storm
 
 _PLAIN_GROUPINGS = {
@@ -14,71 +26,86 @@ _PLAIN_GROUPINGS = {
     "direct": Grouping.DIRECT,
     "local_or_shuffle": Grouping.LOCAL_OR_SHUFFLE,
 }
-# A ShellComponent holds exactly two words. These classes take any number.
-_SHELL_CLASSES = {"spout": "spout.ShellSpout", "bolt": "task.ShellBolt"}
+_TICKS = "__system", "__tick"  # every bolt has them without asking
+
+# Raises `InvalidTopologyError` if the named class does more than run the component's command.
+SubclassCheck = Callable[[Component, str], None]
 
 
-def from_thrift(topology: Any) -> Topology:
+def from_thrift(topology: Any, check_subclass: SubclassCheck | None = None) -> Topology:
     if topology is None:
         raise InvalidTopologyError("No topology was given")
     if topology.state_spouts:
         raise InvalidTopologyError(f"State spouts cannot run: {sorted(topology.state_spouts)}")
     if topology.worker_hooks:
         raise InvalidTopologyError("Worker hooks are Java code, and Squall has no JVM")
-    spouts = [
-        _component(name, "spout", each.spout_object, each.common)
-        for name, each in topology.spouts.items()
+    specs: list[tuple[str, Role, Any, Any]] = [
+        *(
+            (name, "spout", each.spout_object, each.common)
+            for name, each in topology.spouts.items()
+        ),
+        *((name, "bolt", each.bolt_object, each.common) for name, each in topology.bolts.items()),
     ]
-    bolts = [
-        _component(name, "bolt", each.bolt_object, each.common)
-        for name, each in topology.bolts.items()
-    ]
-    return Topology((*spouts, *bolts))
+    components = []
+    for name, role, thrift_code, common in specs:
+        try:
+            code = _what_runs(role, thrift_code)
+            components.append(_component(name, role, code, common))
+            for class_name in code.subclasses:
+                if check_subclass:
+                    check_subclass(components[-1], class_name)
+        except SquallError as error:
+            raise InvalidTopologyError(f"{role} [{name}] {error}") from None
+    return Topology(tuple(components))
 
 
-def _component(name: str, role: Role, code: Any, common: Any) -> Component:
-    try:
-        stock, argv = _what_runs(role, code)
-        return Component(
-            id=name,
-            role=role,
-            stock=stock,
-            argv=argv,
-            streams={
-                stream: Stream(tuple(info.output_fields), info.direct)
-                for stream, info in common.streams.items()
-            }
-            or (stock_streams(stock) if stock else {}),
-            inputs=tuple(
-                _input(source, grouping)
-                for source, grouping in common.inputs.items()
-                if (source.componentId, source.streamId) != ("__system", "__tick")  # implied
-            ),
-            parallelism=1 if common.parallelism_hint is None else common.parallelism_hint,
-            json_conf=common.json_conf or "{}",
-        )
-    except InvalidTopologyError as error:
-        raise InvalidTopologyError(f"{role} [{name}] {error}") from None
-
-
-def _what_runs(role: Role, code: Any) -> tuple[str | None, tuple[str, ...]]:
-    """A stock component and its arguments, or None and a command."""
+def _what_runs(role: Role, code: Any) -> java.Code:
     if code.shell is not None:
         command, script = code.shell.execution_command or "", code.shell.script
-        return None, (command,) if script is None else (command, script)
+        return java.Code(None, (command,) if script is None else (command, script))
     if code.java_object is not None:
-        class_name = code.java_object.full_class_name
-        is_shell = without_package(class_name) == _SHELL_CLASSES[role]
-        stock = None if is_shell else stock_name(class_name)
-        words = tuple(argument.string_arg for argument in code.java_object.args_list)
-        if None in words:
-            raise InvalidTopologyError(f"is {class_name}, whose arguments must be strings")
-        return stock, words
+        return java.named_code(role, code.java_object)
     if code.serialized_java is not None:
-        raise InvalidTopologyError(
-            "is a serialized Java object, and Squall has no JVM. Submit it as a ShellComponent."
-        )
-    return None, ()
+        return java.serialized_code(role, code.serialized_java)
+    return java.Code(None, ())
+
+
+def _component(name: str, role: Role, code: java.Code, common: Any) -> Component:
+    streams = {
+        stream: Stream(tuple(info.output_fields), info.direct)
+        for stream, info in common.streams.items()
+        if not _coordinates(stream)
+    }
+    return Component(
+        id=name,
+        role=role,
+        stock=code.stock,
+        argv=code.argv,
+        streams=streams or (stock_streams(code.stock) if code.stock else {}),
+        inputs=tuple(
+            _input(source, grouping)
+            for source, grouping in common.inputs.items()
+            if (source.componentId, source.streamId) != _TICKS
+            and not _coordinates(source.streamId)
+            and not (code.swallows_ids and source.streamId == "id")
+        ),
+        parallelism=1 if common.parallelism_hint is None else common.parallelism_hint,
+        json_conf=_with_environment(common.json_conf or "{}", dict(code.environment)),
+    )
+
+
+def _coordinates(stream: str) -> bool:
+    """A CoordinatedBolt's counts only ever lead to a Java callback."""
+    return without_package(stream) == f"{java.COORDINATED_BOLT}/coord-stream"
+
+
+def _with_environment(json_conf: str, environment: dict[str, str]) -> str:
+    if not environment:
+        return json_conf
+    try:
+        return json.dumps((json.loads(json_conf) or {}) | {OWN_ENVIRONMENT: environment})
+    except (ValueError, TypeError, RecursionError):
+        raise InvalidTopologyError("has a conf that is not a JSON object") from None
 
 
 def _input(source: Any, grouping: Any) -> Input:
@@ -89,12 +116,14 @@ def _input(source: Any, grouping: Any) -> Input:
     for member, kind in _PLAIN_GROUPINGS.items():
         if getattr(grouping, member) is not None:
             return Input(component, stream, kind)
-    if grouping.custom_object is not None or grouping.custom_serialized is not None:
-        name = f" {grouping.custom_object.full_class_name}" if grouping.custom_object else ""
+    if grouping.custom_object is None and grouping.custom_serialized is None:
+        raise InvalidTopologyError(f"subscribes to [{component}] with no grouping")
+    try:
+        return Input(component, stream, Grouping.PARTIAL_KEY, java.partial_key_fields(grouping))
+    except InvalidTopologyError as error:
         raise InvalidTopologyError(
-            f"subscribes to [{component}] with the custom grouping{name}, which is Java code"
-        )
-    raise InvalidTopologyError(f"subscribes to [{component}] with no grouping")
+            f"subscribes to [{component}] with a custom grouping that {error}"
+        ) from None
 
 
 def to_thrift(topology: Topology) -> Any:
@@ -108,9 +137,13 @@ def to_thrift(topology: Topology) -> Any:
 def _code(component: Component) -> Any:
     if len(component.argv) == 2 and not component.stock:
         return storm.ComponentObject(shell=storm.ShellComponent(*component.argv))
-    words = [storm.JavaObjectArg(string_arg=word) for word in component.argv]
-    class_name = PACKAGES[0] + (component.stock or _SHELL_CLASSES[component.role])
-    return storm.ComponentObject(java_object=storm.JavaObject(class_name, words))
+    class_name = component.stock or SHELLS[component.role]
+    return storm.ComponentObject(java_object=_java_object(class_name, component.argv))
+
+
+def _java_object(class_name: str, words: tuple[str, ...]) -> Any:
+    arguments = [storm.JavaObjectArg(string_arg=word) for word in words]
+    return storm.JavaObject(PACKAGES[0] + class_name, arguments)
 
 
 def _common(component: Component) -> Any:
@@ -132,4 +165,6 @@ def _grouping(subscription: Input) -> Any:
     for member, kind in _PLAIN_GROUPINGS.items():
         if subscription.grouping is kind:
             return storm.Grouping(**{member: storm.NullStruct()})
+    if subscription.grouping is Grouping.PARTIAL_KEY:
+        return storm.Grouping(custom_object=_java_object(PARTIAL_KEY, subscription.fields))
     return storm.Grouping(fields=list(subscription.fields))

@@ -1,39 +1,54 @@
-import java.util.List;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.lang.reflect.InvocationTargetException;
+import java.util.Arrays;
+import java.util.HashMap;
 import java.util.Map;
 import org.apache.storm.StormSubmitter;
-import org.apache.storm.generated.*;
-import org.apache.storm.utils.NimbusClient;
+import org.apache.storm.generated.StormTopology;
+import org.apache.storm.utils.DRPCClient;
 import org.apache.storm.utils.Utils;
 
-/** Storm's own client, which checks every required field of what it reads. Args: spout's argv. */
+/**
+ * Storm's own client, in either generation. Each line of input names a method of this class and
+ * its arguments, between tabs, and gets one line that starts with "=".
+ */
 public class Client {
     public static void main(String[] args) throws Exception {
-        ComponentCommon common =
-            new ComponentCommon(Map.of(), Map.of("default", new StreamInfo(List.of("line"), false)));
-        SpoutSpec spout =
-            new SpoutSpec(ComponentObject.shell(new ShellComponent(args[0], args[1])), common);
-        StormSubmitter.submitTopology(
-            "java", Map.of(), new StormTopology(Map.of("lines", spout), Map.of(), Map.of()));
-
-        try (NimbusClient connection = NimbusClient.getConfiguredClient(Utils.readStormConfig())) {
-            Nimbus.Iface nimbus = connection.getClient();
-            String id = nimbus.getTopologySummaryByName("java").get_id();
-            while (acked(nimbus.getTopologyInfo(id)) == 0) {
-                Thread.sleep(50);
-            }
-            System.out.println("topologies " + nimbus.getClusterInfo().get_topologies_size());
-            System.out.println("spouts " + nimbus.getUserTopology(id).get_spouts().keySet());
-            nimbus.killTopology("java");
+        BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
+        for (String line; (line = input.readLine()) != null; ) {
+            String[] words = line.split("\t");
+            Object rest = Arrays.copyOfRange(words, 1, words.length);
             try {
-                nimbus.activate("absent");
-            } catch (NotAliveException error) {
-                System.out.println(error.get_msg());
+                System.out.println("=" + Client.class.getMethod(words[0], String[].class).invoke(null, rest));
+            } catch (InvocationTargetException failure) {
+                failure.getCause().printStackTrace();
+                System.out.println("=" + failure.getCause());
             }
         }
     }
 
-    private static long acked(TopologyInfo info) {
-        SpoutStats stats = info.get_executors().get(0).get_stats().get_specific().get_spout();
-        return stats.get_acked().get(":all-time").getOrDefault("default", 0L);
+    /** Arguments: a method of Topologies, the topology's name, then keys and values of its conf. */
+    public static String submit(String[] args) throws Exception {
+        Map<String, Object> conf = new HashMap<>();
+        for (int i = 2; i < args.length; i += 2) {
+            conf.put(args[i], args[i + 1].equals("true") ? true : args[i + 1]);
+        }
+        StormSubmitter.submitTopology(args[1], conf, (StormTopology) Topologies.class.getMethod(args[0]).invoke(null));
+        return "submitted";
+    }
+
+    /** Arguments: the port, the function and its argument. */
+    public static String execute(String[] args) throws Exception {
+        DRPCClient client = new DRPCClient(Utils.readStormConfig(), "127.0.0.1", Integer.parseInt(args[0]));
+        try {
+            return client.execute(args[1], args[2]);
+        } finally {
+            client.close();
+        }
+    }
+
+    public static String callEverything(String[] args) throws Exception {
+        return new Calls().everything(args[0]);
     }
 }

@@ -1,22 +1,125 @@
-"""Storm's Java client against Nimbus."""
+"""Storm's Java client, in two generations, and the topologies that it builds."""
 
-import shutil
-import subprocess
+import json
+import os
 import sys
-from pathlib import Path
+import uuid
 
-from waiting import until
+import pytest
 
-ROOT = Path(__file__).parents[2]
+import jars
+from java_client import JavaClient
+from probes import Bolt
+from squall.stream.topology import Grouping, Input
+from squall.thrift.topology import from_thrift
+from topologies import Running, bolt, spout
 
 
-def test_the_java_client_submits_reads_and_kills(cluster, storm_lib, tmp_path):
-    jar = shutil.make_archive(tmp_path / "code", "zip", ROOT / "examples/wordcount", "resources")
-    (tmp_path / "storm.yaml").write_text(
-        f"nimbus.seeds: [127.0.0.1]\nnimbus.thrift.port: {cluster.port}\n"
+class Sink(Bolt):
+    def _setup_component(self, conf, context):
+        del context["source->stream->fields"]  # pystorm cannot bear one called global-count
+        super()._setup_component(conf, context)
+
+    def setup(self):
+        self.note("launch", [sys.argv[1:], os.environ.get("GREETING"), os.environ["PATH"]])
+
+    def process(self, tup):
+        self.note(tup.component, list(tup.values))
+
+
+class Exclaim(Bolt):
+    def process(self, tup):
+        self.emit([tup.values[0], tup.values[1] + "!"])
+
+
+@pytest.fixture(scope="module", params=[jars.storm, jars.old_storm], ids=["2.8.3", "1.2.4"])
+def java(request, cluster, tmp_path_factory):
+    parts = {"spout": spout(), "sink": bolt(Sink), "exclaim": bolt(Exclaim)}
+    with JavaClient(
+        tmp_path_factory.mktemp("java"), cluster.port, request.param(), parts
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+def attempt(java, cluster, tmp_path):
+    """Submits a method of Topologies.java, and returns the running topology or the refusal."""
+    name = f"java{uuid.uuid4().hex[:8]}"
+
+    def submit(method, *conf):
+        answer = java("submit", method, name, "test.folder", tmp_path, *conf)
+        return Running(cluster, name, tmp_path) if answer == "submitted" else answer
+
+    yield submit
+    if cluster.summary(name):
+        Running(cluster, name, tmp_path).kill(0)
+
+
+def model_of(topology):
+    with topology.cluster.own_client() as nimbus:
+        return from_thrift(nimbus.getUserTopology(topology.id))
+
+
+def test_every_method_of_nimbus_answers(java):
+    assert java("callEverything", f"calls{uuid.uuid4().hex[:8]}") == "[]"
+
+
+def test_shell_subclasses_run_their_command_with_their_environment(attempt):
+    topology = attempt("shell")
+    assert sorted(topology.acked(40)) == list(range(40))
+    assert len(topology.by_task("sink", "spout")) == 2
+    arguments, greeting, path = topology.notes("sink", "launch")[0]
+    assert (arguments, greeting) == (["한글 🌀"], "grüß")
+    assert path.startswith(os.environ["PATH"]) and path.endswith(":/opt/mine")
+    assert model_of(topology).component("sink").inputs == (
+        Input("spout", "default", Grouping.PARTIAL_KEY, ("value",)),
     )
-    java = ["java", "-cp", f"{tmp_path}:{storm_lib}/*", f"-Dstorm.jar={jar}"]
-    command = [*java, ROOT / "tests/java/Client.java", sys.executable, "lines.py"]
-    output = subprocess.check_output(command, text=True, cwd=tmp_path, timeout=120)
-    assert {"topologies 1", "spouts [lines]", "absent is not alive"} <= set(output.splitlines())
-    until(lambda: cluster.summary("java") is None)
+
+
+def test_an_environment_may_be_any_usual_kind_of_map(attempt):
+    sinks = [each for each in model_of(attempt("environments")).components if each.role == "bolt"]
+    environments = [json.loads(each.json_conf)["topology.shell.environment"] for each in sinks]
+    assert environments == [{"A": "1"}] * 8
+
+
+def test_the_tutorials_components_count_words(attempt):
+    topology = attempt("tutorial")
+    assert topology.notes("sink", "global", 12)[:12] == [[n] for n in range(1, 13)]
+    assert topology.notes("sink", "sum", 12)[:12] == [[n] for n in range(1, 13)]
+    counts = topology.notes("sink", "count", 12)
+    for word in {word for word, _ in counts}:
+        own = [count for each, count in counts if each == word]
+        assert own == list(range(1, len(own) + 1))
+    assert [each.component_id for each in topology.info().executors].count("words") == 1
+    topology.drain()
+
+
+def test_a_linear_drpc_topology_answers_the_drpc_client(java, attempt, cluster):
+    assert isinstance(attempt("linear"), Running)
+    assert java("execute", cluster.conf["drpc.port"], "twice", "héllo") == "héllo!!"
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("pureJava", "bolt [sink] is the Java class Topologies$Pure, and Squall has no JVM"),
+        (
+            "javaGrouping",
+            "bolt [sink] subscribes to [spout] with a custom grouping that is the Java class "
+            "org.apache.storm.testing.NGrouping",
+        ),
+        (
+            "withLogic",
+            "bolt [sink] is the Java class Topologies$Filtering, which has logic of its own in "
+            "execute. Squall has no JVM: to run only its command, `python run_sink.py ",
+        ),
+    ],
+    ids=["bolt", "grouping", "subclass"],
+)
+def test_java_code_is_refused_by_component_and_class(attempt, method, message):
+    assert f"InvalidTopologyException(msg:{message}" in attempt(method)
+
+
+def test_the_submitter_may_choose_to_leave_java_logic_out(attempt):
+    topology = attempt("withLogic", "topology.shell.ignore.java.logic", "true")
+    assert len(topology.acked(40)) == 40

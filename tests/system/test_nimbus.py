@@ -62,9 +62,8 @@ def test_java_code_is_refused_by_component_and_class(cluster):
     java = thrift.JavaObject("com.example.Mine", [])
     [source] = topology.bolts["b"].common.inputs
     topology.bolts["b"].common.inputs[source] = thrift.Grouping(custom_object=java)
-    assert "bolt [b] subscribes to [spout] with the custom grouping com.example.Mine" in refusal(
-        cluster, topology
-    )
+    message = "bolt [b] subscribes to [spout] with a custom grouping that is the Java class com."
+    assert message in refusal(cluster, topology)
     topology.bolts["b"].bolt_object = thrift.ComponentObject(java_object=java)
     assert "bolt [b] is the Java class com.example.Mine" in refusal(cluster, topology)
 

@@ -1,0 +1,25 @@
+"""Storm's own jars, which Maven installs into the user's cache on first use."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+from tools import require
+
+ROOT = Path(__file__).parents[2]
+peers = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/peers.py"))
+
+
+def storm():
+    require("java", "mvn")
+    return peers.storm_lib()
+
+
+def old_storm():
+    require("java", "mvn")
+    return peers.maven("storm-1", peers.COPY_DEPENDENCIES, pom=ROOT / "tests/java/storm-1.xml")
+
+
+def flux():
+    require("java", "mvn")
+    return peers.maven("flux", peers.COPY_ALONE, "-Dartifact=org.apache.storm:flux-core:2.8.4")
