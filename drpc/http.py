@@ -1,20 +1,15 @@
 """DRPC over HTTP, with Storm's routes. It runs under gunicorn, as a client of the server."""
 
 import json
-import os
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from gunicorn.workers.gasgi import ASGIWorker
-
 from squall.cluster.access import access_for
-from squall.cluster.settings import ClusterSettings, parse
-from squall.cluster.tcp import BACKLOG, Gate
-from squall.drpc.client import AsyncDRPCClient
+from squall.cluster.gunicorn_process import served_settings
+from squall.drpc.client import AsyncDRPCClient, framed_call
 from squall.drpc.errors import DRPCError, ErrorType
-from squall.drpc.gunicorn_process import CONF_VARIABLE
+from squall.thrift.codec import LENGTH_BYTES
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
@@ -25,22 +20,8 @@ _STATUS = {
     ErrorType.SERVER_TIMEOUT: 504,
     ErrorType.FAILED_REQUEST: 400,
 }
+_CALL_BYTES = len(framed_call("", "")) - LENGTH_BYTES  # which count against the server's limit
 _ROUTES = "The routes are GET /drpc/FUNCTION/ARGUMENTS, GET /drpc/FUNCTION and POST /drpc/FUNCTION"
-
-
-def _settings() -> ClusterSettings:
-    return parse(ClusterSettings, json.loads(os.environ[CONF_VARIABLE]))
-
-
-class GatedWorker(ASGIWorker):  # type: ignore[misc]
-    """gunicorn has no hook that comes before it parses a request."""
-
-    def run(self) -> None:
-        access, create_server = access_for(_settings()), self.loop.create_server
-        self.loop.create_server = lambda factory, **options: create_server(
-            partial(Gate, access, factory), **options | {"backlog": BACKLOG}
-        )
-        super().run()
 
 
 class _RefusedError(Exception):
@@ -49,7 +30,7 @@ class _RefusedError(Exception):
 
 class App:
     def __init__(self) -> None:
-        settings = _settings()
+        settings = served_settings()
         self._max_bytes = settings.drpc_max_bytes
         self._client = AsyncDRPCClient(access_for(settings).own_side, settings.drpc_port)
 
@@ -88,7 +69,7 @@ class App:
         if scope["method"] == "GET":
             arguments = unquote_to_bytes(rest.removesuffix(b"/"))
         elif scope["method"] == "POST" and not rest:
-            arguments = await self._body(scope, receive)
+            arguments = await self._body(scope, receive, len(unquote_to_bytes(function)))
         else:
             raise _RefusedError(405, "METHOD_NOT_ALLOWED", _ROUTES)
         try:
@@ -96,14 +77,15 @@ class App:
         except UnicodeDecodeError as error:
             raise _RefusedError(400, "BAD_REQUEST", f"The request is not UTF-8: {error}") from None
 
-    async def _body(self, scope: Mapping[str, Any], receive: Receive) -> bytes:
+    async def _body(self, scope: Mapping[str, Any], receive: Receive, name_bytes: int) -> bytes:
+        most = self._max_bytes - _CALL_BYTES - name_bytes
         body, declared = bytearray(), int(dict(scope["headers"]).get(b"content-length", 0))
-        while max(declared, len(body)) <= self._max_bytes:
+        while max(declared, len(body)) <= most:
             event = await receive()
             if event["type"] != "http.request":
                 raise _RefusedError(400, "BAD_REQUEST", "The request's body has not all come")
             body += event.get("body", b"")
-            if not event.get("more_body") and len(body) <= self._max_bytes:
+            if not event.get("more_body") and len(body) <= most:
                 return bytes(body)
         text = f"A request may take {self._max_bytes:,} bytes (drpc.max_buffer_size)"
         raise _RefusedError(413, "REQUEST_TOO_LARGE", text)

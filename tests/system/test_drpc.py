@@ -67,8 +67,10 @@ def test_http_has_storms_routes_and_status_codes(cluster, submit):
     body = {"error": "FAILED_REQUEST", "errorMessage": "Request failed: bolt [work] failed it"}
     assert curl(cluster, "/drpc/a%2Fb/fail") == (400, "application/json", body)
     assert curl(cluster, "/drpc/a%2Fb", data=b"\xff")[0] == 400
+    most = (1 << 20) - 37  # less the name and Thrift's own bytes
+    assert curl(cluster, "/drpc/a%2Fb", data=b"x" * most)[0] == 200
     for options in [], ["-H", "Transfer-Encoding: chunked"]:
-        status, _, body = curl(cluster, "/drpc/a%2Fb", *options, data=b"x" * 1_100_000)
+        status, _, body = curl(cluster, "/drpc/a%2Fb", *options, data=b"x" * (most + 1))
         assert status == 413 and "drpc.max_buffer_size" in body["errorMessage"]
     assert [curl(cluster, "/")[0], curl(cluster, "/drpc/f", "-X", "PUT")[0]] == [404, 405]
 
