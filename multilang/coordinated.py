@@ -8,7 +8,7 @@ from random import getrandbits
 from typing import Any
 
 from squall.multilang.bolt import SYSTEM_TASK, BoltSession
-from squall.multilang.framing import Message
+from squall.multilang.framing import Garbled, Message
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
@@ -72,6 +72,15 @@ class CoordinatedSession(BoltSession):
         targets, edges = self.task.emit(stream, values, direct, roots)
         self._requests[request].sent.update(targets)
         return targets, edges
+
+    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+        """Even a refused emit without anchors must keep its request from finishing."""
+        if isinstance(event, dict) and event.get("anchors") == []:
+            values = event.get("tuple")
+            request = values[0] if isinstance(values, list) and values else None
+            inputs = [key for key, each in self._request_of.items() if each == request]
+            event = event | {"anchors": inputs or None}
+        super()._fail_tuple_of(event)
 
     def _on_ack(self, message: Message) -> None:
         tuple_id = str(message.get("id"))

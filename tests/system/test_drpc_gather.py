@@ -24,6 +24,8 @@ class Spread(Bolt):
             self.emit([tup.values.request, trouble if trouble and number == 5 else number])
         if trouble == "stray":
             self.emit(["not a request", 0])
+        if trouble == "loose":
+            self.emit([tup.values.request, 1], stream="undeclared", anchors=[])
 
 
 class Sum(Bolt):
@@ -38,7 +40,7 @@ class Sum(Bolt):
             self.fail(tup)
         elif tup.values[1] == "crash":
             os._exit(1)
-        elif tup.values[1] != "stray":
+        elif isinstance(tup.values[1], int):
             self.sums[request] = self.sums.get(request, 0) + tup.values[1]
 
 
@@ -78,6 +80,7 @@ def test_a_request_that_fails_in_part_never_gives_a_partial_answer(cluster, summ
         ("fail", "[part] failed"),
         ("crash", "[part] crashed"),
         ("stray", "[spread] failed"),
+        ("loose", "[spread] failed"),
     ):
         for _ in range(3):
             with pytest.raises(thrift.DRPCExecutionException) as caught:
