@@ -1,14 +1,17 @@
 """Clients for any Storm DRPC server, blocking and for asyncio."""
 
 import asyncio
+import os
 import socket
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from math import inf
 from typing import Self
 
 from thriftpy2.thrift import TApplicationException, TMessageType
 
-from squall.cluster.sockets import CONNECT_SECS
+from squall.cluster.sockets import CONNECT_SECS, tune
 from squall.drpc.errors import DRPCError, ErrorType
 from squall.thrift import codec
 from squall.thrift.codec import LENGTH_BYTES
@@ -18,7 +21,10 @@ _MOST_IDLE = 64  # connections kept for later calls
 _READ_BYTES = 1 << 16
 
 
-def _call(function: str, arguments: str) -> bytes:
+def framed_call(function: str, arguments: str) -> bytes:
+    for each in function, arguments:
+        if not isinstance(each, str):
+            raise TypeError(f"A function's name and arguments are str, not {type(each).__name__}")
     content = storm.DistributedRPC.execute_args(function, arguments)
     return codec.framed("execute", TMessageType.CALL, 0, content)
 
@@ -57,8 +63,13 @@ class _Pool:
         self._servers = [(each, port) for each in ([host] if isinstance(host, str) else host)]
         self._timeout = timeout
         self._idle: list[socket.socket] = []
+        self._pid = os.getpid()
 
     def _reuse(self) -> socket.socket | None:
+        if self._pid != os.getpid():  # on a shared connection, either process may get the answer
+            inherited, self._idle, self._pid = self._idle, [], os.getpid()
+            for each in inherited:
+                each.close()
         with suppress(IndexError):
             while sock := self._idle.pop():
                 try:
@@ -71,16 +82,17 @@ class _Pool:
         return None
 
     def _connect(self) -> socket.socket:
-        problems = []
-        for host, port in self._servers:
+        problems, servers = [], self._servers
+        for index, (host, port) in enumerate(servers):
+            # A silent host must leave time for the others.
+            seconds = min(CONNECT_SECS, self._timeout / len(servers) if self._timeout else inf)
             try:
-                sock = socket.create_connection(
-                    (host, port), min(CONNECT_SECS, self._timeout or CONNECT_SECS)
-                )
+                sock = socket.create_connection((host, port), seconds)
             except OSError as error:
                 problems.append(f"{host}:{port} ({error.strerror or error})")
             else:
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._servers = servers[index:] + servers[:index]
+                tune(sock)
                 sock.setblocking(False)
                 return sock
         raise ConnectionError(f"No DRPC server answers at {', '.join(problems)}")
@@ -102,18 +114,26 @@ class _Pool:
 
 
 class DRPCClient(_Pool):
-    """Any number of threads may share one."""
+    """Any number of threads may share one, and it survives a fork."""
 
     def execute(self, function: str, arguments: str = "") -> str:
         """Raises `DRPCError`, `TimeoutError` or `ConnectionError`. A call is never sent twice."""
-        call = _call(function, arguments)
+        call, started = framed_call(function, arguments), time.monotonic()
         sock = self._reuse() or self._connect()
         with self._using(sock) as reply:
-            sock.settimeout(self._timeout)
+            sock.settimeout(self._time_left(started))
             sock.sendall(call)
+            sock.settimeout(self._time_left(started))
             while not reply.add(sock.recv(_READ_BYTES)):
-                pass
+                sock.settimeout(self._time_left(started))
         return reply.result()
+
+    def _time_left(self, started: float) -> float | None:
+        if self._timeout is None:
+            return None
+        if (left := started + self._timeout - time.monotonic()) <= 0:
+            raise TimeoutError("timed out")
+        return left
 
     def __enter__(self) -> Self:
         return self
@@ -127,7 +147,7 @@ class AsyncDRPCClient(_Pool):
 
     async def execute(self, function: str, arguments: str = "") -> str:
         """Raises `DRPCError`, `TimeoutError` or `ConnectionError`. A call is never sent twice."""
-        call, loop = _call(function, arguments), asyncio.get_running_loop()
+        call, loop = framed_call(function, arguments), asyncio.get_running_loop()
         async with asyncio.timeout(self._timeout):
             sock = self._reuse() or await asyncio.to_thread(self._connect)
             with self._using(sock) as reply:

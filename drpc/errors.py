@@ -18,3 +18,7 @@ class DRPCError(SquallError):
     def __init__(self, type: ErrorType, message: str) -> None:
         super().__init__(message)
         self.type = type
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can cross to the parent of a process pool."""
+        return DRPCError, (self.type, str(self))
