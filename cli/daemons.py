@@ -16,6 +16,7 @@ from squall.drpc.daemon import Ports, open_drpc
 from squall.nimbus.daemon import open_nimbus
 from squall.nimbus.election import Candidate
 from squall.supervisor.daemon import open_supervisor
+from squall.ui.daemon import open_ui
 
 T = TypeVar("T")
 
@@ -40,18 +41,24 @@ async def open_cluster(conf: Conf) -> AsyncIterator[tuple[Candidate, Ports]]:
         yield nimbus, drpc_ports
 
 
+@asynccontextmanager
+async def _open_dev(conf: Conf) -> AsyncIterator[tuple[Ports, str]]:
+    async with open_cluster(conf) as (_, drpc_ports), open_ui(conf, embedded=True) as address:
+        yield drpc_ports, address
+
+
 def _serve(
     name: str,
     conf: Conf,
     open_daemon: Callable[[Conf], AbstractAsyncContextManager[T]],
-    drpc_ports: Callable[[T], Ports | None] = lambda _: None,
+    addresses: Callable[[T], tuple[Ports | None, str | None]] = lambda _: (None, None),
 ) -> None:
     settings = parse(ClusterSettings, conf)
     access = access_for(settings)
 
     async def run() -> None:
         async with open_daemon(conf) as daemon:
-            print(_banner(name, settings, access, drpc_ports(daemon)), flush=True)
+            print(_banner(name, settings, access, *addresses(daemon)), flush=True)
             await asyncio.Future()
 
     async def serve() -> None:
@@ -69,9 +76,12 @@ def _serve(
     asyncio.run(serve())
 
 
-def _banner(name: str, settings: ClusterSettings, access: Access, drpc: Ports | None) -> str:
+def _banner(
+    name: str, settings: ClusterSettings, access: Access, drpc: Ports | None, ui: str | None
+) -> str:
     host, slots = access.host, ", ".join(map(str, settings.slots))
     lines = {
+        "UI": ui,
         "Nimbus": name in ("nimbus", "dev") and f"{host}:{settings.nimbus_port} (Thrift)",
         "Supervisor": name in ("supervisor", "dev") and f"{host}, slots {slots}",
         "DRPC": drpc and f"{host}:{drpc.thrift} (Thrift), {host}:{drpc.invocations} (invocations)",
@@ -94,11 +104,15 @@ def supervisor(conf: Conf) -> None:
 
 
 def drpc(conf: Conf) -> None:
-    _serve("drpc", conf, open_drpc, lambda ports: ports)
+    _serve("drpc", conf, open_drpc, lambda ports: (ports, None))
+
+
+def ui(conf: Conf) -> None:
+    _serve("ui", conf, open_ui, lambda address: (None, address))
 
 
 def dev(conf: Conf) -> None:
     settings = parse(ClusterSettings, conf)
     if settings.local_dir is None:  # not the folder of `squall nimbus`, which is a real cluster
         conf = conf | {"storm.local.dir": str(state_home() / f"dev-{settings.nimbus_port}")}
-    _serve("dev", conf, open_cluster, lambda cluster: cluster[1])
+    _serve("dev", conf, _open_dev, lambda addresses: addresses)

@@ -81,7 +81,9 @@ class Display:
         of_tasks = [each for each in logs if each.path.name != "worker.log"]
         page = read_logs(of_tasks, "", _MOST_LINES, self._positions)
         self._positions = page.positions
-        print_logs(self._console, page.lines, page.notes)
+        for note in page.notes:
+            self._console.print(note, style="yellow")
+        print_logs(self._console, page.lines, in_full=False)
 
     def _table(self) -> Table:
         table = Table("component", box=None, pad_edge=False)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from squall.cli.terminal import printable
 from squall.cluster.messages import LogLine
-from squall.ui.formats import clock
+from squall.ui.formats import log_line
 
 _COLOURS = {"ERROR": "red", "WARNING": "yellow"}
 
@@ -17,17 +17,10 @@ def plain_console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def print_logs(
-    console: Console, lines: Iterable[LogLine], notes: Iterable[str], in_full: bool = False
-) -> None:
-    """`in_full` adds each line's date and place."""
+def print_logs(console: Console, lines: Iterable[LogLine], in_full: bool) -> None:
     shown = Text()
-    for note in notes:
-        shown.append(printable(f"{note}\n"), _COLOURS["WARNING"])
     for line in lines:
-        start = f"{clock(line.time, dated=True)} {line.place}" if in_full else clock(line.time)
-        text = f"{start} {line.source} {line.label} {line.text}\n"
-        shown.append(printable(text), _COLOURS.get(line.label))
+        shown.append(printable(f"{log_line(line, in_full)}\n"), _COLOURS.get(line.label))
     if not console.is_terminal:  # Rich takes far longer over many lines
         print(shown.plain, end="", flush=True)
     elif shown:

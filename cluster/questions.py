@@ -15,7 +15,7 @@ from squall.cluster.messages import (
     Sample,
 )
 from squall.cluster.state import Slot
-from squall.stream.counters import Key
+from squall.stream.counters import Key, Metric
 from squall.stream.topology import Input, Role
 
 
@@ -61,6 +61,9 @@ class ComponentState(Struct, frozen=True, kw_only=True):
     figures: Figures
     totals: dict[Key, float]
     error: ComponentError | None  # the latest
+
+    def total(self, metric: Metric) -> float:
+        return sum(value for key, value in self.totals.items() if key[0] == metric)
 
     @property
     def running(self) -> int:

@@ -2,13 +2,16 @@
 
 from datetime import datetime
 
+from squall.cluster.messages import LogLine
+
 NOTHING = "\N{EN DASH}"
 
 
-def clock(epoch: float, dated: bool = False) -> str:
-    """In this host's time zone."""
-    moment = datetime.fromtimestamp(epoch).isoformat(" ", "milliseconds")
-    return moment if dated else moment.partition(" ")[2]
+def log_line(line: LogLine, in_full: bool) -> str:
+    """In this host's time zone. `in_full` adds the date and the place."""
+    date, clock = datetime.fromtimestamp(line.time).isoformat(" ", "milliseconds").split()
+    start = f"{date} {clock} {line.place}" if in_full else clock
+    return f"{start} {line.source} {line.label} {line.text}"
 
 
 def uptime(seconds: float) -> str:
@@ -44,3 +47,11 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return NOTHING
     return f"{rate(seconds * 1000)} ms" if seconds < 1 else f"{rate(seconds)} s"
+
+
+def some(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def millis(value: float) -> str:
+    return duration(value / 1000 if value else None)

@@ -75,6 +75,7 @@ class Cluster:
             "nimbus.thrift.port": self.port,
             "supervisor.slots.ports": [ports.reserve() for _ in range(slots)],
             **{f"drpc.{name}port": ports.reserve() for name in ("", "invocations.", "http.")},
+            "ui.port": ports.reserve(),
             **dict(conf),
         }
         self.daemons = []

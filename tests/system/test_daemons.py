@@ -32,7 +32,7 @@ def test_dev_listens_on_loopback_and_leaves_no_process(own_cluster, submit, numb
     submit(ENDLESS, spout=spout(), sink=bolt()).acked(1)
     pids = [dev.process.pid, *dev.descendants()]
     sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
-    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"] * 7
+    assert [each.laddr.ip for each in sockets if each.status == "LISTEN"] == ["127.0.0.1"] * 8
 
     assert dev.stop(number) == (-number if number == signal.SIGKILL else 0)
     until_gone(*pids)

@@ -1,0 +1,116 @@
+"""Storm's REST API: what changes the cluster. The pages' buttons use it too."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from squall.thrift.idl import storm
+from squall.ui.calls import Call, Count, Routes, parameters, parse_body
+from squall.ui.replies import Json
+from squall.ui.rest import COMPONENT, TOPOLOGY, log_levels
+
+routes = Routes()
+
+
+class _Wait(Struct):
+    wait: Count
+
+
+class _RebalanceOptions(Struct, rename="camel", forbid_unknown_fields=True):
+    num_workers: Count | None = None
+    executors: dict[str, Count] = {}
+    tasks: dict[str, Count] = {}  # Storm cannot change these
+
+
+class _Rebalance(Struct, rename="camel"):
+    rebalance_options: _RebalanceOptions | None = None
+
+
+class _Level(Struct):
+    target_level: str | None  # None removes it
+    timeout: Count | None = None
+
+
+class _LogConfig(Struct, rename="camel"):
+    named_logger_levels: dict[str, _Level]
+
+
+class _Debug(Struct):
+    action: Literal["enable", "disable"]
+    percent: float
+    component: str = ""
+
+
+class _Profile(Struct):
+    id: str
+    action: Literal["dumpjstack", "restartworker"]
+    host: str
+    port: Annotated[int, Meta(ge=1, le=65535)]
+
+
+def _name(call: Call) -> str:
+    name: str = call.thrift.getTopologySummary(call.request.path_params["id"]).name
+    return name
+
+
+def _done(call: Call, operation: str) -> Json:
+    topology_id = call.request.path_params["id"]
+    return {"topologyOperation": operation, "topologyId": topology_id, "status": "success"}
+
+
+@routes.add("POST", f"{TOPOLOGY}/activate")
+def activate(call: Call) -> Json:
+    call.thrift.activate(_name(call))
+    return _done(call, "activate")
+
+
+@routes.add("POST", f"{TOPOLOGY}/deactivate")
+def deactivate(call: Call) -> Json:
+    call.thrift.deactivate(_name(call))
+    return _done(call, "deactivate")
+
+
+@routes.add("POST", f"{TOPOLOGY}/kill/{{wait}}")
+def kill(call: Call) -> Json:
+    options = storm.KillOptions(parameters(call.request, _Wait).wait)
+    call.thrift.killTopologyWithOpts(_name(call), options)
+    return _done(call, "kill")
+
+
+@routes.add("POST", f"{TOPOLOGY}/rebalance/{{wait}}")
+def rebalance(call: Call) -> Json:
+    wait = parameters(call.request, _Wait).wait
+    wanted = parse_body(call.body, _Rebalance).rebalance_options or _RebalanceOptions()
+    options = storm.RebalanceOptions(wait, wanted.num_workers, wanted.executors)
+    call.thrift.rebalanceTasks(_name(call), options, wanted.tasks)
+    return _done(call, "rebalance")
+
+
+@routes.add("POST", f"{TOPOLOGY}/logconfig")
+def set_log_config(call: Call) -> Json:
+    action, topology_id = storm.LogLevelAction, call.request.path_params["id"]
+    levels = {
+        logger: storm.LogLevel(
+            action.UPDATE if each.target_level else action.REMOVE, each.target_level, each.timeout
+        )
+        for logger, each in parse_body(call.body, _LogConfig).named_logger_levels.items()
+    }
+    call.thrift.setLogConfig(topology_id, storm.LogConfig(levels))
+    return log_levels(call, topology_id)
+
+
+@routes.add("POST", *(f"{each}/debug/{{action}}/{{percent}}" for each in (TOPOLOGY, COMPONENT)))
+def debug(call: Call) -> Json:
+    wish = parameters(call.request, _Debug)
+    call.thrift.debug(_name(call), wish.component, wish.action == "enable", wish.percent)
+    return _done(call, f"debug/{wish.action}")
+
+
+# Storm takes these by GET, so that any link can restart a worker.
+@routes.add("POST", f"{TOPOLOGY}/profiling/{{action}}/{{host}}:{{port}}")
+def profile(call: Call) -> Json:
+    wish, actions = parameters(call.request, _Profile), storm.ProfileAction
+    action = actions.JSTACK_DUMP if wish.action == "dumpjstack" else actions.JVM_RESTART
+    request = storm.ProfileRequest(storm.NodeInfo(wish.host, [wish.port]), action)
+    call.thrift.setWorkerProfiler(wish.id, request)
+    return {"status": "ok", "id": f"{wish.host}:{wish.port}"}

@@ -1,0 +1,50 @@
+"""The ASGI app that gunicorn runs."""
+
+from http import HTTPStatus
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from squall.cluster.gunicorn_process import served_settings
+from squall.stream.errors import SquallError
+from squall.ui import actions, live, monitoring, pages, rest
+from squall.ui.client import NimbusDownError, NotFoundError
+from squall.ui.guard import Guard
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    is_page = request.url.path.endswith(".html") or request.url.path == "/"
+    text, headers = str(error), None
+    if isinstance(error, HTTPException):
+        status, text, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, NimbusDownError):
+        status = 503
+    elif isinstance(error, SquallError):  # Storm's API says 500 for whatever Nimbus refuses
+        status = 500 if not is_page else 404 if isinstance(error, NotFoundError) else 400
+    else:
+        status, text = 500, f"The UI has a fault, which it has logged: {error!r}"
+    if is_page:
+        return pages.render(request, "error", status, code=status, message=text)
+    name = "Server Error" if status == 500 else HTTPStatus(status).phrase
+    return JSONResponse({"error": f"{status} {name}", "errorMessage": text}, status, headers)
+
+
+def create() -> ASGIApp:
+    settings = served_settings()
+    app = Starlette(
+        routes=[
+            *pages.routes,
+            *live.routes,
+            *monitoring.routes,
+            Mount("/api/v1", routes=[*actions.routes, *rest.routes]),
+            Mount("/static", StaticFiles(packages=[("squall.ui", "static")], follow_symlink=True)),
+        ],
+        exception_handlers=dict.fromkeys((HTTPException, SquallError, Exception), _on_error),
+    )
+    app.state.settings = settings
+    return Guard(app, [settings.hostname or "", *settings.ui_hosts])

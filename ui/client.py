@@ -1,0 +1,94 @@
+"""Nimbus, as the UI and the commands that watch a cluster see it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+from thriftpy2.thrift import TApplicationException
+from thriftpy2.transport import TTransportException
+
+from squall.cluster import questions
+from squall.cluster.messages import LogQuery, Positions
+from squall.cluster.questions import ClusterState, Logs, Points, Samples, TopologyState
+from squall.stream.errors import SquallError
+from squall.thrift.client import open_nimbus
+from squall.thrift.idl import storm
+
+POLL_SECS = 0.5  # for new log lines and tuples
+_CALL_MILLIS = 15_000  # longer than a follower waits for an election
+T = TypeVar("T")
+
+
+class NimbusDownError(SquallError):
+    pass
+
+
+class NotFoundError(SquallError):
+    pass
+
+
+class Nimbus:
+    def __init__(self, thrift: Any) -> None:
+        self.thrift = thrift
+
+    def ask(self, question: questions.Question, answer: type[T]) -> T:
+        reply = self.thrift.ask(msgspec.msgpack.encode(question))
+        return msgspec.msgpack.decode(reply, type=answer)
+
+    def cluster(self) -> ClusterState:
+        return self.ask(questions.Look(), ClusterState)
+
+    def topology(self, id_or_name: str) -> TopologyState:
+        return self.ask(questions.Look(id_or_name), ClusterState).topologies[0]
+
+    def history(self, topology: str, component: str | None, seconds: float) -> Points:
+        return self.ask(questions.AskHistory(topology, component, seconds), Points)
+
+
+@contextmanager
+def connect(seeds: Sequence[tuple[str, int]]) -> Iterator[Nimbus]:
+    """Tells a Nimbus that is away from one that refuses."""
+    with ExitStack() as stack:
+        try:
+            thrift = stack.enter_context(open_nimbus(seeds, _CALL_MILLIS))
+        except SquallError as error:
+            raise NimbusDownError(str(error)) from None
+        try:
+            yield Nimbus(thrift)
+        except storm.NotAliveException as error:
+            raise NotFoundError(error.msg) from None
+        except (TTransportException, ConnectionResetError, TimeoutError):
+            raise NimbusDownError("Nimbus has stopped answering.") from None
+        except TApplicationException as error:
+            leaderless = str(error).startswith(("No Nimbus leads", "Lost the leader"))
+            raise (NimbusDownError if leaderless else SquallError)(str(error)) from None
+
+
+class LogFollower:
+    """Gives the newest lines, and then each time those that have come since."""
+
+    _MOST_AT_A_TIME = 5000
+
+    def __init__(self, query: LogQuery) -> None:
+        self._query = query
+        self._positions: dict[str, Positions] = {}
+
+    def poll(self, nimbus: Nimbus) -> Logs:
+        logs = nimbus.ask(questions.AskLogs(self._query, self._positions), Logs)
+        if logs.positions:
+            self._query = msgspec.structs.replace(self._query, most=self._MOST_AT_A_TIME)
+        self._positions = logs.positions
+        return logs
+
+
+class TapFollower:
+    """Keeps a tap on for as long as it is polled."""
+
+    def __init__(self, topology: str, component: str, stream: str | None) -> None:
+        self._question = questions.AskTap(topology, component, stream, None)
+
+    def poll(self, nimbus: Nimbus) -> Samples:
+        samples = nimbus.ask(self._question, Samples)
+        self._question = msgspec.structs.replace(self._question, after=samples.until)
+        return samples

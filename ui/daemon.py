@@ -1,0 +1,29 @@
+"""Puts the UI on its port."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from squall.cluster.access import access_for
+from squall.cluster.background import running
+from squall.cluster.conf import resolved
+from squall.cluster.gunicorn_process import keep_gunicorn
+from squall.cluster.settings import ClusterSettings, Conf, parse
+from squall.cluster.tcp import bind
+
+
+@asynccontextmanager
+async def open_ui(conf: Conf, embedded: bool = False) -> AsyncIterator[str]:
+    """It runs for as long as the block does, at the address that this yields.
+
+    An `embedded` one shows the Nimbus of its own process, and may never be looked at. So it takes
+    a free port if the default one is taken, and starts gunicorn only for its first visitor.
+    """
+    conf = resolved(conf)
+    settings = parse(ClusterSettings, conf)
+    access = access_for(settings)
+    if embedded:
+        conf |= {"nimbus.host": access.own_side}
+    or_any = embedded and conf.get("ui.port") is None
+    with bind(access, settings.ui_port, "ui.port", or_any) as listener:
+        async with running(keep_gunicorn("squall.ui.app:create()", listener, conf, embedded)):
+            yield f"http://{access.host}:{listener.getsockname()[1]}"

@@ -1,0 +1,70 @@
+"""Where a topology's components and streams go on the page."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import graphlay
+
+from squall.cluster.questions import ComponentState, Edge, TopologyState
+
+WIDTH, HEIGHT = 176, 78
+_LABEL = {"width": 96, "height": 32}
+_MARGIN = 14
+_OPTIONS = {
+    "direction": "leftright",
+    "spacing": {"layer_gap": 116, "node_gap": 34},
+    "effort": "fast",
+}
+Point = tuple[int, int]
+
+
+class _Layout(NamedTuple):
+    width: int
+    height: int
+    corners: list[Point]
+    routes: list[list[Point]]
+    labels: list[Point]
+
+
+class Graph(NamedTuple):
+    width: int
+    height: int
+    nodes: list[tuple[ComponentState, Point]]
+    edges: list[tuple[ComponentState, Edge, list[Point], Point]]  # target, route and label
+
+
+def graph(topology: TopologyState) -> Graph:
+    components = topology.components
+    index = {each.id: number for number, each in enumerate(components)}
+    edges = [(target, edge) for target in components for edge in target.edges]
+    ends = tuple((index[edge.input.component], index[target.id]) for target, edge in edges)
+    layout = _lay_out(len(components), ends)
+    drawn = zip(edges, layout.routes, layout.labels, strict=True)
+    return Graph(
+        layout.width,
+        layout.height,
+        list(zip(components, layout.corners, strict=True)),
+        [(target, edge, route, label) for (target, edge), route, label in drawn],
+    )
+
+
+@lru_cache(maxsize=256)
+def _lay_out(nodes: int, edges: tuple[tuple[int, int], ...]) -> _Layout:
+    shape = graphlay.Graph()
+    for _ in range(nodes):
+        shape.node(width=WIDTH, height=HEIGHT)
+    for source, target in edges:
+        shape.edge(source, target, label_size=_LABEL)
+    drawing = graphlay.layout(shape, options=_OPTIONS)
+    low, high = drawing.bounds["min"], drawing.bounds["max"]
+
+    def shifted(point: dict[str, float], left: float = 0, up: float = 0) -> Point:
+        x, y = point["x"] - low["x"] - left, point["y"] - low["y"] - up
+        return round(x) + _MARGIN, round(y) + _MARGIN
+
+    return _Layout(
+        *shifted(high, -_MARGIN, -_MARGIN),
+        [shifted(each["center"], WIDTH / 2, HEIGHT / 2) for each in drawing.nodes],
+        [list(map(shifted, each["points"])) for each in drawing.edges],
+        [shifted(each["label_anchor"]) for each in drawing.edges],
+    )

@@ -1,0 +1,67 @@
+"""Keeps other websites from steering the cluster, or reading it, through a user's browser."""
+
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, names: Iterable[str]) -> None:
+        self._app = app
+        self._names = {_name_in(each) for each in ["localhost", socket.gethostname(), *names]}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers.setdefault("cache-control", "no-cache")
+            await send(message)
+
+        app = self._app
+        if refusal := self._refusal(scope["method"], Headers(scope=scope)):
+            app = JSONResponse({"error": "403 Forbidden", "errorMessage": refusal}, 403)
+        await app(scope, receive, send_with_headers)
+
+    def _refusal(self, method: str, headers: Headers) -> str | None:
+        host = headers.get("host", "")
+        # Another site can point a name of its own at us, but cannot have our address as its name.
+        if not (_is_address(name := _name_in(host)) or (name and name in self._names)):
+            return f'To reach the UI by the name "{name}", add that to ui.allowed.hosts'
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        if site is None:  # not a browser, or one on plain HTTP off loopback
+            own = origin is None or origin.partition("://")[2].lower() == host.lower()
+        else:
+            follows_link = method == "GET" and headers.get("sec-fetch-dest") == "document"
+            own = site in ("same-origin", "none") or follows_link
+        return None if own else "The UI takes no requests from other websites"
+
+
+def _name_in(host: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(f"//{host}").hostname or ""
+    return ""
+
+
+def _is_address(name: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(name) is not None
+    return False

@@ -1,0 +1,31 @@
+"""The pages' addresses. They are Storm's where it has the page, so that bookmarks carry over."""
+
+from urllib.parse import quote, urlencode
+
+
+def _link(path: str, **query: object) -> str:
+    return f"{path}?{urlencode({key: each for key, each in query.items() if each is not None})}"
+
+
+def topology(topology_id: str) -> str:
+    return _link("/topology.html", id=topology_id)
+
+
+def component(topology_id: str, name: str) -> str:
+    return _link("/component.html", id=name, topology_id=topology_id)
+
+
+def supervisor(supervisor_id: str) -> str:
+    return _link("/supervisor.html", id=supervisor_id)
+
+
+def logs(**query: object) -> str:
+    return _link("/logs.html", **query)
+
+
+def tap(topology_id: str, name: str | None = None, stream: str | None = None) -> str:
+    return _link("/tap.html", topology=topology_id, component=name, stream=stream)
+
+
+def api(topology_id: str) -> str:
+    return f"/api/v1/topology/{quote(topology_id, safe='')}"

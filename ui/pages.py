@@ -1,0 +1,146 @@
+"""The pages. Each is made whole on the server, and a script fetches it again to keep it live."""
+
+from typing import Any
+
+import jinja2
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+import squall
+from squall.cluster.messages import LogQuery
+from squall.cluster.processes import LOG_LEVELS
+from squall.cluster.questions import ComponentState, TopologyState
+from squall.ui import findings, formats, graph, links, replies, rest, rows, tables
+from squall.ui.calls import Call, Routes, parameters
+from squall.ui.charts import Chart, charts
+from squall.ui.client import NotFoundError
+from squall.ui.live import TapQuery
+
+routes = Routes()
+_ENDED_SHOWN = 20
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("squall.ui"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(
+    version=squall.__version__,
+    log_levels=list(LOG_LEVELS),
+    show=formats,
+    links=links,
+    rows=rows,
+    diagnosis=findings,
+    layout=graph,
+    tables=tables,
+    column=tables.Column,
+)
+
+
+class _Subject(Struct):
+    id: str
+    topology_id: str = ""
+
+
+def render(request: Request, name: str, status: int = 200, **values: Any) -> Response:
+    text = _TEMPLATES.get_template(f"{name}.html").render(request=request, **values)
+    return HTMLResponse(text.encode(errors="backslashreplace"), status)
+
+
+def _charts(
+    call: Call, state: TopologyState, component: ComponentState | None, view: rest.View
+) -> list[Chart]:
+    seconds = float("inf" if view.window == replies.ALL_TIME else view.window)
+    points = call.nimbus.history(state.id, component.id if component else None, seconds)
+    role = component.role if component else None
+    return charts(role, points, (component or state).figures, state.now)
+
+
+def _component(state: TopologyState, name: str) -> ComponentState:
+    for each in state.components:
+        if each.id == name:
+            return each
+    raise NotFoundError(f"{state.name} has no component {name}")
+
+
+@routes.add("GET", "/", "/index.html")
+def cluster_page(call: Call) -> Response:
+    info, topologies = call.thrift.getClusterInfo(), call.nimbus.cluster().topologies
+    running = {each.id for each in topologies}
+    ended = [each for each in rest.history(call)["topo-history"] if each not in running]
+    return render(
+        call.request,
+        "cluster",
+        summary=replies.cluster_summary(info),
+        topologies=topologies,
+        ended=ended[:_ENDED_SHOWN],
+        supervisors=[replies.supervisor(each, "/") for each in info.supervisors],
+        nimbuses=[replies.nimbus(each, "/") | {"log": "Log"} for each in info.nimbuses],
+        owners=rest.owners(call)["owners"],
+        conf=rest.configuration(call),
+    )
+
+
+@routes.add("GET", "/supervisor.html")
+def supervisor_page(call: Call) -> Response:
+    reply = rest.supervisor(call)
+    if not reply["supervisors"]:
+        raise NotFoundError("No such supervisor is running")
+    return render(call.request, "supervisor", **reply)
+
+
+@routes.add("GET", "/topology.html")
+def topology_page(call: Call) -> Response:
+    state = call.nimbus.topology(parameters(call.request, _Subject).id)
+    view = parameters(call.request, rest.View)
+    return render(
+        call.request,
+        "topology",
+        state=state,
+        view=view,
+        reply=rest.topology_reply(call, state.id, view),
+        charts=_charts(call, state, None, view),
+        levels=rest.log_levels(call, state.id)["namedLoggerLevels"],
+    )
+
+
+@routes.add("GET", "/component.html")
+def component_page(call: Call) -> Response:
+    subject, view = parameters(call.request, _Subject), parameters(call.request, rest.View)
+    state = call.nimbus.topology(subject.topology_id)
+    component = _component(state, subject.id)
+    return render(
+        call.request,
+        "component",
+        state=state,
+        component=component,
+        view=view,
+        reply=rest.component_reply(call, state.id, component.id, view),
+        charts=_charts(call, state, component, view),
+    )
+
+
+@routes.add("GET", "/logs.html")
+def logs_page(call: Call) -> Response:
+    query = parameters(call.request, LogQuery)
+    try:
+        state = None if query.daemon else call.nimbus.topology(query.topology)
+    except NotFoundError:  # its logs may still be there
+        state = None
+    return render(call.request, "logs", query=query, state=state)
+
+
+@routes.add("GET", "/tap.html")
+def tap_page(call: Call) -> Response:
+    query = parameters(call.request, TapQuery)
+    state = call.nimbus.topology(query.topology)
+    component = None if query.component is None else _component(state, query.component)
+    return render(call.request, "tap", query=query, state=state, component=component)
+
+
+@routes.add("GET", "/drpc.html")
+def drpc_page(call: Call) -> Response:
+    return render(call.request, "drpc", cluster=call.nimbus.cluster())

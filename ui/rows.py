@@ -1,0 +1,123 @@
+"""The rows of the pages' tables: Storm's replies, joined with live figures and links."""
+
+import json
+from collections.abc import Iterable
+
+from msgspec.structs import asdict
+
+from squall.cluster.questions import ComponentState, Figures, TopologyState
+from squall.ui import findings, links
+from squall.ui.replies import Json
+
+
+def _live(figures: Figures) -> Json:
+    row = {f"live_{key}": value for key, value in asdict(figures).items()}
+    return row | {"failing": "error" if figures.failed else ""}
+
+
+def topologies(states: Iterable[TopologyState]) -> list[Json]:
+    def row(state: TopologyState) -> Json:
+        found = findings.findings(state)
+        more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
+        return _live(state.figures) | {
+            "name": state.name,
+            "link": links.topology(state.id),
+            "status": state.status.title(),
+            "state": f"state {state.status.lower()}",
+            "finding": found[0].title + more if found else "",
+            "level": f"wraps {found[0].level}" if found else "",
+            "rank": -[None, "warning", "error"].index(found[0].level if found else None),
+            "owner": state.owner,
+            "uptime": state.uptime,
+            "workers": state.workers,
+            "executors": sum(each.executors for each in state.components),
+            "tasks": sum(len(each.tasks) for each in state.components),
+        }
+
+    return sorted(map(row, states), key=lambda each: (each["rank"], each["name"]))
+
+
+def components(state: TopologyState, reply: Json, role: str) -> list[Json]:
+    counted = {each[f"{role}Id"]: each for each in reply[f"{role}s"]}
+    return [
+        counted.get(each.id, {})
+        | {"id": each.id, "link": links.component(state.id, each.id), "restarts": each.restarts}
+        for each in state.components
+        if each.role == role
+    ]
+
+
+def tasks(topology_id: str, component: ComponentState) -> list[Json]:
+    return [
+        _live(task.figures)
+        | {
+            "id": task.id,
+            "place": task.slot and str(task.slot),
+            "place_link": task.slot and links.supervisor(task.slot.supervisor),
+            "status": "Not running"
+            if not task.running
+            else "Stalled"
+            if task.stalled
+            else "Running",
+            "state": "state active" if task.running and not task.stalled else "state killed",
+            "live_busy": findings.load(task),
+            "queued": task.queued,
+            "restarts": task.restarts,
+            "log": "Log",
+            "log_link": links.logs(topology=topology_id, task=task.id),
+        }
+        for task in component.tasks
+    ]
+
+
+def own_metrics(component: ComponentState) -> list[Json]:
+    return [
+        {"name": name, "task": task.id, "value": value}
+        for task in component.tasks
+        for name, value in task.metrics.items()
+    ]
+
+
+def workers(replies: Iterable[Json]) -> list[Json]:
+    """Or executors."""
+    return [
+        each
+        | {
+            "place": f"{each['host']}:{each['port']}",
+            "place_link": "supervisorId" in each and links.supervisor(each["supervisorId"]),
+            "topology_link": "topologyId" in each and links.topology(each["topologyId"]),
+            "components": ", ".join(
+                f"{name} \N{MULTIPLICATION SIGN}{count}"
+                for name, count in each.get("componentNumTasks", {}).items()
+            ),
+            "log": "Log",
+        }
+        for each in replies
+    ]
+
+
+def supervisors(replies: Iterable[Json]) -> list[Json]:
+    return [each | {"link": links.supervisor(each["id"]), "log": "Log"} for each in replies]
+
+
+def functions(states: Iterable[TopologyState]) -> list[Json]:
+    return [
+        _live(each.figures)
+        | {
+            "function": each.function,
+            "link": links.component(state.id, each.id),
+            "topology": state.name,
+            "topology_link": links.topology(state.id),
+            "status": state.status.title(),
+            "state": f"state {state.status.lower()}",
+            "acked": each.total("acked"),
+            "failed": each.total("failed"),
+        }
+        for state in states
+        for each in state.components
+        if each.function is not None
+    ]
+
+
+def settings(conf: Json) -> list[tuple[str, str]]:
+    return [(key, json.dumps(conf[key], ensure_ascii=False)) for key in sorted(conf)]

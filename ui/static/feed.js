@@ -1,0 +1,54 @@
+// Fills a table with log lines or tuples as they come. Each row starts with its time.
+
+import { UI_DOWN, isWatching, onChange, showTrouble } from "./watching.js";
+
+const MOST_ROWS = 2000;
+const feed = document.querySelector("[data-source]");
+const clock = new Intl.DateTimeFormat(undefined, {
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  fractionalSecondDigits: 3,
+  hourCycle: "h23",
+});
+
+function rowOf([time, ...cells]) {
+  const [row, moment] = [document.createElement("tr"), new Date(time * 1000)];
+  for (const text of [clock.format(moment), ...cells]) row.insertCell().textContent = text;
+  row.cells[0].title = moment.toString();
+  row.dataset.level = cells.length > 3 ? cells[2] : "";
+  return row;
+}
+
+function add(rows) {
+  const body = feed.querySelector("tbody");
+  const fresh = rows.slice(-MOST_ROWS).map(rowOf);
+  const newestFirst = feed.hasAttribute("data-newest-first");
+  const atEnd = feed.scrollHeight - feed.scrollTop - feed.clientHeight < 40;
+  if (newestFirst) body.prepend(...fresh.reverse());
+  else body.append(...fresh);
+  while (body.rows.length > MOST_ROWS) body.deleteRow(newestFirst ? -1 : 0);
+  if (atEnd && !newestFirst) feed.scrollTop = feed.scrollHeight;
+}
+
+let source;
+
+function follow() {
+  source?.close();
+  if (!isWatching()) return;
+  source = new EventSource(feed.dataset.source);
+  // Each connection starts with the newest lines, so it would repeat some.
+  source.onopen = () => feed.querySelector("tbody").replaceChildren();
+  source.onerror = () => showTrouble(UI_DOWN);
+  source.onmessage = ({ data }) => {
+    const { rows = [], notes = [], error = "" } = JSON.parse(data);
+    showTrouble(error);
+    if (rows.length) add(rows);
+    if (notes.length) document.getElementById("notes").textContent = notes.join("\n");
+  };
+}
+
+if (feed) {
+  onChange(follow);
+  follow();
+}

@@ -1,0 +1,76 @@
+"""Sorts and shortens the pages' tables, as their address asks."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from starlette.datastructures import URL, QueryParams
+
+from squall.ui.formats import NOTHING
+
+_ROWS_SHOWN = 50
+
+
+class Column(NamedTuple):
+    title: str
+    key: str
+    number: Callable[[float], str] | None = None  # how to write it, if it is one
+    link: str | None = None  # the key of its address
+    style: str = ""  # the key of its class, or else the class
+    hint: str = ""
+
+
+class Heading(NamedTuple):
+    column: Column
+    link: str
+    order: str | None
+
+
+class Cell(NamedTuple):
+    text: str
+    link: str | None
+    style: str
+
+
+class Table(NamedTuple):
+    headings: list[Heading]
+    rows: list[list[Cell]]
+    total: int
+    all_link: str
+
+
+def table(
+    url: URL, name: str, rows: Iterable[Mapping[str, Any]], columns: list[Column], order: str = ""
+) -> Table:
+    """`order` is the key to sort by at first, after a minus for the largest first."""
+    query, here = QueryParams(url.query), URL(path=url.path, query=url.query)
+    order, rows = query.get(f"sort-{name}", order), list(rows)
+    descending = order.startswith("-")
+    if by := next((each for each in columns if each.key == order.lstrip("-")), None):
+        rows.sort(key=lambda row: _sort_key(by, row.get(by.key)), reverse=descending)
+
+    def heading(column: Column) -> Heading:
+        next_descending = not descending if column is by else column.number is not None
+        link = here.include_query_params(**{f"sort-{name}": "-" * next_descending + column.key})
+        now = ("descending" if descending else "ascending") if column is by else None
+        return Heading(column, str(link), now)
+
+    shown = rows if f"all-{name}" in query else rows[:_ROWS_SHOWN]
+    return Table(
+        list(map(heading, columns)),
+        [[_cell(column, row) for column in columns] for row in shown],
+        len(rows),
+        str(here.include_query_params(**{f"all-{name}": 1})),
+    )
+
+
+def _sort_key(column: Column, value: Any) -> Any:
+    """Storm's replies have some numbers as text."""
+    return float(-1 if value is None else value) if column.number else str(value or "")
+
+
+def _cell(column: Column, row: Mapping[str, Any]) -> Cell:
+    value = row.get(column.key)
+    link, style = row.get(column.link or ""), row.get(column.style, column.style)
+    if column.number is None:
+        return Cell("" if value is None else str(value), link, style)
+    return Cell(NOTHING if value is None else column.number(float(value)), link, f"number {style}")
