@@ -1,18 +1,22 @@
 """One run of a spout's child.
 
 The protocol is lock-step: one command, then its sync. Libraries known to handle commands strictly
-in turn are sent several ahead, which spares both sides most of their system calls.
+in turn are sent several ahead, which spares both sides most of their system calls. Others may
+leave some commands unanswered, as `Manners` learns.
 """
 
+import logging
 from collections import deque
 from contextlib import suppress
+from itertools import takewhile
 from math import ceil
 
 from squall.multilang.framing import END, Garbled, Message
+from squall.multilang.manners import CHECKS, Manners
 from squall.multilang.session import NEVER, Session
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
-from squall.stream.ledger import Cause, Failure, Ledger
+from squall.stream.ledger import Cause, Failure, Ledger, Verdict
 from squall.stream.pace import Pace
 from squall.stream.topology import DEFAULT_STREAM
 from squall.stream.values import encode, excerpt
@@ -31,8 +35,9 @@ _QUICK_SECS = 0.001  # for one command
 
 
 class SpoutSession(Session):
-    def __init__(self, task: Task, handshake: bytes, now: float) -> None:
+    def __init__(self, task: Task, handshake: bytes, now: float, manners: Manners) -> None:
         super().__init__(task, handshake, now)
+        self._manners = manners
         self._ledger = task.exchange.ledgers[task.id] = Ledger(task.id)
         self._outstanding: deque[bytes] = deque()
         self._nexts = 0  # among the outstanding commands
@@ -47,11 +52,21 @@ class SpoutSession(Session):
         self._asked_at = now
         self._resume_at = 0.0
         self.overdrawn = False  # it has run dry with many `next` commands still to come
+        self.check_at = NEVER  # whether it is ever going to answer the outstanding command
+        self._check_secs = 0.0
+        self._idle_checks = 0
+        self._started_at = now
+        self._has_emitted = self._has_reported = False
+        self._told = False  # `_activated` is what the child has been told
 
     @property
     def _pipelined(self) -> bool:
         override = self.task.settings.pipelined
         return self.ready and (self.is_pystorm if override is None else override)
+
+    @property
+    def _always_syncs(self) -> bool:
+        return self.is_pystorm or self.task.settings.pipelined is not None
 
     def receive(self, data: bytes, now: float) -> None:
         before = len(self._outstanding)
@@ -59,9 +74,16 @@ class SpoutSession(Session):
         if done := before - len(self._outstanding):
             self._pace.record(done, now - self._working_since)
             self._working_since = now
+        if self._has_emitted and not self._manners.takes_activate:
+            self._manners.on_emit_without_activate()
+
+    def _on_error(self, message: Message) -> None:
+        super()._on_error(message)
+        self._has_reported = True
 
     def _on_emit(self, message: Message) -> None:
         self._emits += 1
+        self._has_emitted = True
         if message.get("id") is None:
             self._emit(message, ())
         elif self.task.settings.tracking:
@@ -89,6 +111,7 @@ class SpoutSession(Session):
 
     def _on_sync(self, message: Message) -> None:
         if not self._outstanding:
+            self._manners.on_surplus_sync()
             return
         self.ready = True
         command = self._outstanding.popleft()
@@ -105,9 +128,41 @@ class SpoutSession(Session):
                 self.overdrawn |= self._nexts > _NEXTS_PER_WRITE
                 self._ahead = 1
                 self._resume_at = self.task.next_poll(self._asked_at, self._now - self._busy_at)
-        elif self._fails and command.startswith(b'{"command":"fail"'):
-            self._fails -= 1
+        else:
+            if self._fails and command.startswith(b'{"command":"fail"'):
+                self._fails -= 1
+            if self.check_at != NEVER:
+                self.check_at = NEVER
+                self._manners.on_answer(_name(command))
         self._emits = 0
+
+    def check(self, has_read_all: bool, now: float) -> None:
+        """Call at `check_at`. A child that is still at work does not read, unless asynchronous."""
+        self.check_at = now + self._check_secs
+        self._idle_checks = self._idle_checks + 1 if has_read_all else 0
+        if self._always_syncs:
+            self.check_at = NEVER
+        elif self._idle_checks >= CHECKS:
+            name = _name(self._outstanding.popleft())
+            self.check_at, self._fails, self._emits = NEVER, 0, 0
+            self.ready = True
+            self._manners.on_silence(name)
+            self.task.journal.log(
+                logging.INFO, f"The spout sends no sync for `{name.decode()}`. Not waiting for one."
+            )
+        elif has_read_all:
+            self.heard_at = now
+            self.outgoing.append(b" ")  # for it to read; it means nothing before the next message
+
+    def note_death(self, has_read_all: bool) -> bool:
+        """Return whether `activate` is to blame. One that reports an error knows that command."""
+        of_activate = (
+            has_read_all
+            and _ACTIVATE in self._outstanding
+            and not (self.is_pystorm or self._has_reported)
+        )
+        self._manners.on_death(of_activate)
+        return of_activate
 
     def take_back(self, unread: bytes) -> bytes:
         """Return the end of what was sent, which the child has not read, without its `next`s."""
@@ -120,14 +175,13 @@ class SpoutSession(Session):
         return unread.replace(_NEXT, b"")
 
     def pump(self, now: float, writable: bool) -> None:
-        self.wake_at = NEVER
+        self.wake_at = self.check_at
         if self.pid is None or not writable:
             return
+        if self._manners.unanswered and not self._outstanding:
+            self._send_unanswered(now)
         room = (_MOST_COMMANDS if self._pipelined else 1) - len(self._outstanding)
-        commands = []
-        if room > 0 and self._activated != self.task.active:
-            self._activated = self.task.active
-            commands.append(_ACTIVATE if self._activated else _DEACTIVATE)
+        commands = self._activation() if room > 0 and self._must_switch else []
         if self._ledger.verdicts:
             commands += self._verdicts(room - len(commands), now)
         room -= len(commands)
@@ -139,7 +193,35 @@ class SpoutSession(Session):
             self.outgoing.append(b"".join(commands))
             whole, rest = divmod(nexts, _NEXTS_PER_WRITE)
             self.outgoing += [_NEXT * _NEXTS_PER_WRITE] * whole + [_NEXT * rest]
+            if commands and not self._always_syncs:
+                self._await_sync(commands[0], now)
         self.ready |= not self._outstanding
+
+    @property
+    def _must_switch(self) -> bool:
+        active = self.task.active
+        return self._activated != active or (self._told != active and self._manners.takes_activate)
+
+    def _activation(self) -> list[bytes]:
+        self._activated = self.task.active
+        if not self._manners.takes_activate or self._told == self._activated:
+            return []
+        self._told = self._activated
+        return [_ACTIVATE if self._told else _DEACTIVATE]
+
+    def _await_sync(self, command: bytes, now: float) -> None:
+        if patience := self._manners.patience(_name(command)):
+            self._check_secs, self._idle_checks = patience / CHECKS, 0
+            self.wake_at = self.check_at = now + self._check_secs
+
+    def _send_unanswered(self, now: float) -> None:
+        """Those commands, of the ones that are due first, to which no sync will come."""
+        unanswered, verdicts = self._manners.unanswered, self._ledger.verdicts
+        if self._must_switch and (b"activate" if self.task.active else b"deactivate") in unanswered:
+            self.outgoing += self._activation()
+        if count := sum(1 for _ in takewhile(lambda v: _verdict_name(v) in unanswered, verdicts)):
+            self.outgoing += self._verdicts(count, now)
+            self._fails = 0
 
     def _verdicts(self, room: int, now: float) -> list[bytes]:
         verdicts = self._ledger.verdicts
@@ -176,6 +258,8 @@ class SpoutSession(Session):
         super().pulse(now)
         self.task.time_out(self._ledger, now)
         self._limit_verdicts()
+        if not self._manners.takes_activate and self.task.flowing:
+            self._manners.on_idle_without_activate(now - self._started_at)
 
     def _limit_verdicts(self) -> None:
         """A spout that emits in an endless loop never reads them, and holding it would stop it."""
@@ -211,6 +295,14 @@ class SpoutSession(Session):
     @property
     def needs_turns(self) -> bool:
         return self._replied or bool(self._outstanding and not self._pipelined)
+
+
+def _name(command: bytes) -> bytes:
+    return command.split(b'"', 4)[3]
+
+
+def _verdict_name(verdict: Verdict) -> bytes:
+    return b"fail" if verdict.failure else b"ack"
 
 
 def _stream(emit: Message) -> str:

@@ -1,7 +1,9 @@
 """One run of a task's child: carries bytes between the process and its session."""
 
+import fcntl
 import logging
 import signal
+import termios
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from squall.multilang.bolt import BoltSession
 from squall.multilang.child import PIPE_BYTES, WIDE_PIPE_BYTES, Child
 from squall.multilang.coordinated import CoordinatedSession
 from squall.multilang.dialogue import Dialogue
+from squall.multilang.manners import Manners
 from squall.multilang.pystorm import has_pystorm_log_open
 from squall.multilang.session import Session
 from squall.multilang.spout import SpoutSession
@@ -39,11 +42,17 @@ class Launch:
 
 
 class Run:
-    def __init__(self, task: Task, launch: Launch, loop: Loop, now: float) -> None:
+    def __init__(
+        self, task: Task, launch: Launch, manners: Manners, loop: Loop, now: float
+    ) -> None:
         self.child = Child(launch.component.argv, launch.cwd, launch.environment)
         bolt_kind = CoordinatedSession if task.part else BoltSession
-        kind = SpoutSession if launch.component.role == "spout" else bolt_kind
-        self.session: Dialogue = kind(task, launch.handshake, now)
+        self.session: Dialogue = (
+            SpoutSession(task, launch.handshake, now, manners)
+            if launch.component.role == "spout"
+            else bolt_kind(task, launch.handshake, now)
+        )
+        self.died_of_activate = False
         self.started_at = now
         self.stderr_tail = b""
         self.killed_for: str | None = None
@@ -64,8 +73,11 @@ class Run:
 
     def pump(self, now: float) -> float:
         session, child = self.session, self.child
-        if isinstance(session, SpoutSession) and session.overdrawn:
-            child.write([session.take_back(child.recall())])
+        if isinstance(session, SpoutSession):
+            if session.overdrawn:
+                child.write([session.take_back(child.recall())])
+            if now >= session.check_at:
+                session.check(self._has_read_all() and not self._held_back, now)
         session.pump(now, writable=not child.unwritten)
         if session.outgoing:
             child.write(session.outgoing if child.in_packets else [b"".join(session.outgoing)])
@@ -75,6 +87,10 @@ class Run:
             session.heard_at = now
             self._throttle()
         return session.wake_at
+
+    def _has_read_all(self) -> bool:
+        child = self.child
+        return not (child.unwritten or any(fcntl.ioctl(child.stdin, termios.FIONREAD, bytes(4))))
 
     def _throttle(self) -> None:
         self._held_back = self.session.task.overflowing
@@ -165,6 +181,9 @@ class Run:
         self._flush_stderr()
         self.session.close()
         if not self._hung_up:
+            if isinstance(self.session, SpoutSession):
+                has_read_all = self._has_read_all() and not self.killed_for
+                self.died_of_activate = self.session.note_death(has_read_all)
             self.hang_up()
         self._loop.watch(child.stdout, None)
         self._loop.watch(child.stderr, None)

@@ -5,6 +5,7 @@ import shlex
 import signal
 
 from squall.cluster.processes import describe_exit
+from squall.multilang.manners import Manners
 from squall.multilang.session import NEVER
 from squall.multilang.task import Task
 from squall.stream.backoff import Backoff
@@ -24,6 +25,7 @@ class Runner:
         self._launch = launch
         self._loop = loop
         self._backoff = Backoff()
+        self._manners = Manners()
         self.run: Run | None = None
         self._start_at = 0.0
         self._stop_steps: list[tuple[float, signal.Signals]] = []
@@ -61,7 +63,7 @@ class Runner:
 
     def _start(self, now: float) -> None:
         try:
-            self.run = Run(self.task, self._launch, self._loop, now)
+            self.run = Run(self.task, self._launch, self._manners, self._loop, now)
         except (OSError, ValueError) as error:
             self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
         else:
@@ -85,9 +87,15 @@ class Runner:
         else:
             wait = self._backoff.after_death(lived)
         cause = f"{run.killed_for}, and was killed" if run.killed_for else describe_exit(status)
-        self._died(cause, run.stderr_tail, wait, now)
+        if run.died_of_activate:
+            cause += " on `activate`"
+            cause += "" if self._manners.takes_activate else ", which its next run will not get"
+        self._died(cause, run.stderr_tail, wait, now, excused=run.died_of_activate)
 
-    def _died(self, cause: str, stderr: bytes, wait: float, now: float) -> None:
+    def _died(
+        self, cause: str, stderr: bytes, wait: float, now: float, excused: bool = False
+    ) -> None:
+        """An `excused` death is an error, but no reason to take back an update."""
         self.task.has_crashed = True
         self.task.counters["restarts", "", ""] += 1
         self._start_at = now + wait
@@ -100,7 +108,7 @@ class Runner:
         ]
         if stderr.strip():
             lines += ["End of stderr:", stderr.decode(errors="replace").rstrip()]
-        self.journal.crashed("\n".join(lines))
+        (self.journal.error if excused else self.journal.crashed)("\n".join(lines))
 
     def stop(self, now: float) -> None:
         """End the child for good: close its stdin, then SIGTERM, then SIGKILL."""
