@@ -13,8 +13,10 @@ test: .venv/tox.installed
 	rm -rf build
 	"$(BIN)/tox"
 
-# Also checks that real Storm gives the same word counts and DRPC answers.
+# Adds the slow peers: real Storm beside Squall, Leiningen and a browser.
 test-all: test .venv/peers.installed
+	sh tests/prerequisites.sh lein:leiningen chromium:chromium
+	"$(BIN)/tox" -e heavy
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/drpc.py --systems squall,storm --rounds 1 --seconds 2
 

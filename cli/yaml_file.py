@@ -1,12 +1,38 @@
 """YAML as Storm's files use it: only what JSON can carry."""
 
 import json
-from pathlib import Path
+from functools import cache
+from importlib.resources.abc import Traversable
 from typing import Any
 
 import yaml
 
 from squall.stream.errors import SquallError
+
+MOST_BYTES = 4 << 20
+_MOST_VALUES = 1_000_000  # once aliases are expanded
+
+
+class Written(str):
+    """A number or boolean as it was written: in a command, `3.10` must not become `3.1`."""
+
+    value: Any
+
+
+def typed(content: Any) -> Any:
+    return _settled(content, lambda each: each.value)
+
+
+def as_text(content: Any) -> Any:
+    return _settled(content, str)
+
+
+def _settled(content: Any, settle: Any) -> Any:
+    if isinstance(content, dict):
+        return {str(key): _settled(value, settle) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_settled(each, settle) for each in content]
+    return settle(content) if isinstance(content, Written) else content
 
 
 class _Loader(yaml.SafeLoader):
@@ -18,36 +44,74 @@ class _Loader(yaml.SafeLoader):
             for key, value in node.value
         }
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _count_values(node) > _MOST_VALUES:
+            raise ValueError(f"its aliases make more than {_MOST_VALUES:,} values")
+        return super().construct_document(node)
+
+    def construct_written(self, node: yaml.Node) -> Written:
+        scalar = Written(node.value)
+        scalar.value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return scalar
+
+
+def _count_values(root: yaml.Node) -> int:
+    """An anchor that holds itself ends in `RecursionError`."""
+
+    @cache
+    def count(node: yaml.Node) -> int:
+        if isinstance(node, yaml.MappingNode):
+            return 1 + sum(count(value) for _, value in node.value)
+        return 1 + sum(map(count, node.value)) if isinstance(node, yaml.SequenceNode) else 1
+
+    return count(root)
+
 
 for _tag in "timestamp", "binary", "value":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+for _tag in "bool", "int", "float":
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_written)
 _Loader.add_constructor("tag:yaml.org,2002:set", lambda _, node: [k.value for k, _ in node.value])
 
 
-class _TextLoader(_Loader):
-    """Every scalar but null is the text that was written: `3.10` and `0755` stay as they are."""
-
-
-for _tag in "bool", "int", "float":
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
-
-
-def parse_yaml(text: str | bytes, source: str, as_text: bool = False) -> Any:
+def parse_written(text: str, source: str) -> Any:
+    """Numbers and booleans are `Written`, for the caller to settle."""
     try:
-        content = yaml.load(text, _TextLoader if as_text else _Loader)
-        return json.loads(json.dumps(content))  # refuses an anchor that holds itself
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
-        if "\xa0" in (text if isinstance(text, str) else text.decode(errors="replace")):
+        if "\xa0" in text:
             problem += ". It holds a non-breaking space, which YAML does not count as a space."
         raise SquallError(f"{source}{line}: not valid YAML: {problem}") from None
-    except (yaml.YAMLError, RecursionError, ValueError, KeyError) as error:
+    except RecursionError:
+        raise SquallError(f"{source}: not valid YAML: it nests too deep, or holds itself") from None
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, IndexError) as error:
         raise SquallError(f"{source}: not valid YAML: {error}") from None
 
 
-def read_mapping(path: Path, as_text: bool = False) -> dict[str, Any]:
-    content = parse_yaml(path.read_bytes(), str(path), as_text)
+def parse_yaml(text: str, source: str) -> Any:
+    return typed(parse_written(text, source))
+
+
+def read_text(path: Traversable) -> str:
+    """In UTF-8, or in the UTF-16 that Windows tools write."""
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise SquallError(f"{path} is larger than the limit of {MOST_BYTES:,} bytes")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise SquallError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+
+
+def as_mapping(content: Any, source: object) -> dict[str, Any]:
     if not isinstance(content, dict | None):
-        raise SquallError(f"{path} must hold `key: value` lines")
+        raise SquallError(f"{source} must hold `key: value` lines")
     return content or {}
+
+
+def read_mapping(path: Traversable) -> dict[str, Any]:
+    return as_mapping(parse_yaml(read_text(path), str(path)), path)

@@ -1,7 +1,9 @@
 #!/bin/sh
 # Installs the programs that the tests need besides Python, where that takes no password.
+# Arguments name further ones, as PROGRAM:PACKAGE.
 missing=""
-for need in curl:curl ip:iproute2 node:nodejs npm:npm javac:default-jdk-headless mvn:maven; do
+for need in curl:curl ip:iproute2 node:nodejs npm:npm javac:default-jdk-headless mvn:maven \
+    ruby:ruby go:golang-go "$@"; do
     command -v "${need%:*}" >/dev/null || missing="$missing ${need#*:}"
 done
 if [ -z "$missing" ]; then

@@ -34,6 +34,10 @@ bolts:
 streams:
   - {from: source, to: sink, grouping: {type: fields, streamId: side, args: [b]}}
 """
+TWICE = "{from: source, to: sink, grouping: {type: ALL, streamId: side}}"
+BOMB = "a0: &a0 {k: v}" + "".join(
+    f", a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}" for n in range(60)
+)
 
 
 def read(tmp_path, text, encoding="utf-8"):
@@ -59,15 +63,21 @@ def test_a_file_is_read_whole(tmp_path, encoding):
     ("old", "new", "message"),
     [
         ("parallelism", "paralelism", "unknown field `paralelism` - at `bolts[0]`"),
-        ("name: sample", "", "missing required field `name`"),
+        ("name: sample", "", "has no `name`"),
         ("to: sink", "to: snk", "non-existent component [snk]"),
         ("type: fields", "type: CUSTOM", "has grouping CUSTOM"),
         (", args: [b]", "", "names none in `args`"),
         ("args: [b]", "args: [z]", "bolt [sink] groups by non-existent fields ['z']"),
         ("spouts.FluxShellSpout", "Mine", "spout [source] is the Java class"),
-        ("[[./sink]]", "[./sink]", "bolt [sink], constructorArgs: Expected `array`"),
-        ("setNamedStream", "setColour", "spout [source], setColour: expected"),
+        ("[[./sink]]", "[./sink]", "bolt [sink] has wrong constructorArgs: Expected `array`"),
+        ("setNamedStream", "setColour", "spout [source] calls setColour"),
+        ("[[./sink]]", "[{ref: nope}]", "bolt [sink] refers to [nope], which is not among"),
+        ("numTasks: 4", "factory: make", "bolt [sink] is made by the Java method make"),
+        ("name: sample", "name: a\ntopologySource: {className: T}", "`topologySource` is Java"),
+        ("name: sample", "name: a\nincludes: [{file: no.yaml}]", "includes no.yaml, and there is"),
+        ("streams:", f"streams:\n  - {TWICE}", "bolt [sink] subscribes twice to stream [side]"),
         ("8080: port", "a: &x [*x]", "not valid YAML"),
+        ("8080: port", BOMB, "aliases make more than 1,000,000 values"),
         ("8080: port", "a: !!int x", "not valid YAML"),
         ("parallelism: 2", "parallelism:\xa02", "non-breaking space"),
         ("spouts:", "\tspouts:", "line 4: not valid YAML"),
@@ -78,6 +88,66 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
     with pytest.raises(SquallError) as caught:
         read(tmp_path, FLUX.replace(old, new))
     assert "flux.yaml" in str(caught.value) and message in str(caught.value)
+
+
+def test_a_file_that_is_not_utf_8_or_is_too_large_is_refused(tmp_path):
+    with pytest.raises(SquallError, match="line 2: not UTF-8"):
+        read(tmp_path, FLUX.replace("sample", "café"), "latin-1")
+    with pytest.raises(SquallError, match="larger than the limit"):
+        read(tmp_path, FLUX + "#" * (4 << 20))
+
+
+def with_components(components, arguments="[{ref: it}]"):
+    return FLUX.replace("[[./sink]]", arguments) + f"components: [{components}]"
+
+
+def test_components_are_built_only_when_referred_to(tmp_path):
+    components = """
+      {id: java, className: com.example.Mine},
+      {id: version, className: java.lang.String, constructorArgs: [3.10]},
+      {id: it, className: java.util.ArrayList, constructorArgs: [[./sink]],
+       configMethods: [{name: add, args: [{ref: version}]}]}"""
+    text = with_components(components, "[{ref: it}, {reflist: [version]}]")
+    sink = read(tmp_path, text).topology.component("sink")
+    assert (sink.argv, sink.streams) == (("./sink", "3.10"), {"default": Stream(("3.10",))})
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("com.example.Mine", "component [it], which is the Java class com.example.Mine"),
+        ("java.util.ArrayList, constructorArgs: [{ref: it}]", "in a circle"),
+        ("java.util.ArrayList, configMethods: [{name: clear}]", "calls clear with 0 argument(s)"),
+        ("java.lang.Integer, constructorArgs: [ten]", "has wrong constructorArgs: Expected `int`"),
+    ],
+)
+def test_a_component_that_cannot_be_built_is_named(tmp_path, rest, message):
+    with pytest.raises(SquallError) as caught:
+        read(tmp_path, with_components(f"{{id: it, className: {rest}}}"))
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_filters_fill_in_what_they_know(tmp_path, monkeypatch, capsys, encoding):
+    monkeypatch.setenv("STAGE", "live")
+    properties = 'first = é\\u00e9\r\nlist: ["a", \\\r\n  "b"]\r\n'
+    (tmp_path / "my.properties").write_bytes(properties.encode(encoding))
+    words = "'${first}-${list[1]}-${ENV-STAGE}', '${HOME}', '${not.given}'"
+    (tmp_path / "flux.yaml").write_text(FLUX.replace("./sink", words) + "# ${in.comment}")
+    definition = read_flux(tmp_path / "flux.yaml", tmp_path / "my.properties", env_filter=True)
+    assert definition.topology.component("sink").argv == ("éé-b-live", "${HOME}", "${not.given}")
+    assert capsys.readouterr().err.endswith("gives not.given a value\n")
+
+    (tmp_path / "flux.yaml").write_text("name: ${list[2]}")
+    with pytest.raises(SquallError, match=r"\$\{list\[2\]\} is not an item of"):
+        read_flux(tmp_path / "flux.yaml", tmp_path / "my.properties")
+
+
+def test_an_include_is_also_looked_for_beside_the_file(tmp_path, capsys):
+    (tmp_path / "common.yaml").write_text(FLUX + "includes: [{file: deeper.yaml}]")
+    definition = read(tmp_path, "name: mine\nincludes: [{file: common.yaml}]")
+    assert (definition.name, len(definition.topology.components)) == ("mine", 2)
+    assert "includes of an included file are ignored" in capsys.readouterr().err
 
 
 def packaged(folder, files, limit=1000):

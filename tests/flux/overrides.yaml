@@ -1,0 +1,3 @@
+config: {overridden: yes}
+bolts:
+  - {id: count, className: org.apache.storm.testing.TestWordCounter, parallelism: 2}
