@@ -28,6 +28,7 @@ class Exchange:
         self.links: dict[int, Link] = {}
         self.updates = Updates()
         self.delivered = 0  # batches so far
+        self.unwatched_secs = 0.0  # for which what is read in this turn may have been waiting
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 
     def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:

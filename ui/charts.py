@@ -77,9 +77,15 @@ def _draw(kind: _Kind, points: Points, now: float) -> Markup:
         x_labels=[{"value": -ago, "label": _ago(ago)} for ago in (span, span // 2, 0)],
     )
     for line in lines:
-        chart.add("", line)
+        chart.add("", _with_dots(line))
     chart.add_xml_filter(_only_the_drawing)
     return Markup(chart.render())  # it holds none of the users' text
+
+
+def _with_dots(line: list[tuple[float, float | None]]) -> list[tuple[float, float | None]]:
+    """A lone point between gaps is drawn only as a line from itself to itself."""
+    after_gap = [True, *(y is None for _, y in line)]
+    return [each for each, twice in zip(line, after_gap, strict=False) for _ in range(1 + twice)]
 
 
 def _round_up(value: float) -> float:

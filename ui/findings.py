@@ -38,10 +38,6 @@ def bottleneck(topology: TopologyState) -> ComponentState | None:
     return max(candidates, key=busiest, default=None)
 
 
-def has_recent_error(component: ComponentState, now: float) -> bool:
-    return component.error is not None and now - component.error.time < _RECENT_ERROR_SECS
-
-
 def headline(error: str) -> str:
     """A traceback says most at its two ends."""
     first, *rest = error.strip().split("\n")
@@ -71,7 +67,7 @@ def _findings(topology: TopologyState) -> Iterator[Finding]:
 def _of_tasks(component: ComponentState, now: float) -> Iterator[Finding]:
     name, error, tasks = component.id, component.error, len(component.tasks)
     down = tasks - component.running
-    if error and has_recent_error(component, now):
+    if error and now - error.time < _RECENT_ERROR_SECS:
         title = f"{name} had an error {formats.uptime(now - error.time)} ago"
         title += f", {formats.some(component.restarts, 'restart')} so far" * bool(
             component.restarts

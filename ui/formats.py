@@ -40,7 +40,7 @@ def brief(value: float) -> str:
 
 
 def share(value: float) -> str:
-    return f"{value:.0%}"
+    return "<1%" if 0 < value < 0.005 else f"{value:.0%}"
 
 
 def duration(seconds: float | None) -> str:

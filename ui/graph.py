@@ -10,6 +10,7 @@ from squall.cluster.questions import ComponentState, Edge, TopologyState
 WIDTH, HEIGHT = 176, 78
 _LABEL = {"width": 96, "height": 32}
 _MARGIN = 14
+WIDEST = 1700  # that can be read when it is shrunk to the page
 _OPTIONS = {
     "direction": "leftright",
     "spacing": {"layer_gap": 116, "node_gap": 34},
@@ -56,6 +57,8 @@ def _lay_out(nodes: int, edges: tuple[tuple[int, int], ...]) -> _Layout:
     for source, target in edges:
         shape.edge(source, target, label_size=_LABEL)
     drawing = graphlay.layout(shape, options=_OPTIONS)
+    if drawing.bounds["max"]["x"] - drawing.bounds["min"]["x"] > WIDEST:
+        drawing = graphlay.layout(shape, options=_OPTIONS | {"wrap": {"viewport_aspect": 3}})
     low, high = drawing.bounds["min"], drawing.bounds["max"]
 
     def shifted(point: dict[str, float], left: float = 0, up: float = 0) -> Point:

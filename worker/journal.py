@@ -4,6 +4,7 @@ import logging
 import time
 from collections import deque
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 from squall.cluster.files import ROTATE_BYTES, rotate
@@ -13,6 +14,7 @@ from squall.cluster.settings import TopologySettings
 
 # Ten of these for each of many components must fit the 1 MiB that Java clients read.
 _ERROR_CHARACTERS = 4000
+_LAST_WORDS_SECS = 2.0
 
 
 class LogFile:
@@ -58,6 +60,7 @@ class TaskJournal:
         self._interval = settings.error_interval
         self._reported_at: deque[float] = deque(maxlen=settings.errors_per_interval)
         self._warned: set[str] = set()
+        self._last_error = -inf, ""
 
     def log(self, level: int, text: str) -> None:
         if level >= self.threshold:
@@ -70,10 +73,9 @@ class TaskJournal:
 
     def error(self, text: str) -> None:
         now = time.monotonic()
-        recent = self._reported_at
-        if len(recent) == recent.maxlen and now - recent[0] < self._interval:
-            self.log(logging.ERROR, text)
-        else:
+        recent, self._last_error = self._reported_at, (now, text)
+        self.log(logging.ERROR, text)
+        if len(recent) != recent.maxlen or now - recent[0] >= self._interval:
             recent.append(now)
             self._report(text)
 
@@ -87,12 +89,14 @@ class TaskJournal:
         self._warned.clear()
 
     def crashed(self, text: str) -> None:
-        """An error that is never throttled."""
-        self._report(text)
+        """An error that is never throttled. Libraries send the traceback just before they exit."""
+        self.log(logging.ERROR, text)
+        (at, last_words), self._last_error = self._last_error, (-inf, "")
+        recent = time.monotonic() - at < _LAST_WORDS_SECS
+        self._report(f"{text}\nIts last error:\n{last_words.rstrip()}" if recent else text)
         self.crash = self.errors[-1].text
 
     def _report(self, text: str) -> None:
-        self.log(logging.ERROR, text)
         if len(text) > _ERROR_CHARACTERS:  # a traceback says most at its two ends
             half = _ERROR_CHARACTERS // 2
             text = f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -17,11 +17,13 @@ from squall.worker.control import Control
 from squall.worker.crew import Crew
 from squall.worker.gather import gather
 from squall.worker.loop import Loop
+from squall.worker.work_time import WorkTime, runnable_secs
 
 log = logging.getLogger(__name__)
 
 _PULSE_SECS = 1.0
 _STREAMING_SECS = 0.001  # input that comes sooner than this is worth gathering
+_NO_WAIT_SECS = 0.0001  # input that comes sooner than this was there already
 _LONGEST_PATIENCE_SECS = 10.0  # with a supervisor that does not read its reports
 
 
@@ -45,6 +47,7 @@ class Worker:
         self._started_at = time.time()
         self._report_numbers = count()
         self._reported: object = None
+        self._work_times: dict[int, WorkTime] = {}
         self._crew = Crew(spec, loop, self._on_replaced)
         timeout = parse(ClusterSettings, parse_json_conf(spec.cluster_conf)).supervisor_timeout
         self._patience_secs = min(_LONGEST_PATIENCE_SECS, timeout / 4)
@@ -58,11 +61,14 @@ class Worker:
         crew, control, loop = self._crew, self._control, self._loop
         self._follow(crew.spec, time.monotonic())
         pulse_at = wake_at = 0.0
+        now, exchange = time.monotonic(), self._tasks[0].exchange
         while not self._stopping or crew.leaving:
             before = time.monotonic()
             ready = loop.wait(min(wake_at, pulse_at) - before)
-            now = time.monotonic()
+            last_turn, now = now, time.monotonic()
+            exchange.unwatched_secs = now - last_turn if now - before < _NO_WAIT_SECS else 0.0
             loop.dispatch(ready, now)
+            exchange.unwatched_secs = 0.0
             if self._tethered and not control.connected:
                 self._stop(now)
             if control.spec and control.spec is not crew.spec and not self._stopping:
@@ -103,6 +109,7 @@ class Worker:
         if news == self._reported:
             return
         self._reported, tasks = news, self._tasks
+        self._settle_work_times()
         self._control.send(
             Report(
                 topology_id=spec.deployment.id,
@@ -120,6 +127,13 @@ class Worker:
                 drained=drained,
             )
         )
+
+    def _settle_work_times(self) -> None:
+        runners = self._crew.runners
+        self._work_times = {task: self._work_times.get(task) or WorkTime() for task in runners}
+        for task, runner in runners.items():
+            runnable = runnable_secs(runner.run.child.pid) if runner.run else 0.0
+            self._work_times[task].settle(runner.task.counters, runnable)
 
     def _on_replaced(self, now: float) -> None:
         if not self._stopping:

@@ -4,11 +4,13 @@ import { UI_DOWN, isWatching, onChange, showTrouble } from "./watching.js";
 
 const MOST_ROWS = 2000;
 const feed = document.querySelector("[data-source]");
+const newestFirst = feed?.hasAttribute("data-newest-first");
 const clock = new Intl.DateTimeFormat(undefined, {
   hour: "2-digit",
   minute: "2-digit",
   second: "2-digit",
-  fractionalSecondDigits: 3,
+  // A tuple has only the time at which its report came.
+  fractionalSecondDigits: newestFirst ? undefined : 3,
   hourCycle: "h23",
 });
 
@@ -23,7 +25,6 @@ function rowOf([time, ...cells]) {
 function add(rows) {
   const body = feed.querySelector("tbody");
   const fresh = rows.slice(-MOST_ROWS).map(rowOf);
-  const newestFirst = feed.hasAttribute("data-newest-first");
   const atEnd = feed.scrollHeight - feed.scrollTop - feed.clientHeight < 40;
   if (newestFirst) body.prepend(...fresh.reverse());
   else body.append(...fresh);
