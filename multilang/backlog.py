@@ -31,8 +31,9 @@ class Backlog:
         self._counters = counters
         self._writes: deque[_Write] = deque()
         self._heartbeats: deque[int] = deque()  # the positions of those not yet answered
-        # The start is random, so that an id is unlikely to occur in a tuple by chance.
-        self.sent = self.consumed = self.synced = self.marked = randrange(10**8, 9 * 10**8)
+        # The start is random, so that an id is unlikely to occur in a tuple by chance, or in
+        # another run: some bolts drop a tuple whose id they have seen.
+        self.sent = self.consumed = self.synced = self.marked = randrange(10**14, 9 * 10**14)
         self.own_pace = Pace()  # while the child has something to do
         self.pace = Pace()  # also counting the time for which back pressure holds it
         self._working_since = self._wanted_since = now

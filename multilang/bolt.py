@@ -48,6 +48,7 @@ class BoltSession(Session):
         self._quiet = False  # the child has been seen to consume a tuple without acking it
         self._patient_until = -NEVER
         self._sync_is_surplus = False
+        self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
         self._last_tick = 0  # its position
         self._resting = True  # nothing was waiting for the child at the last pump
 
@@ -99,12 +100,13 @@ class BoltSession(Session):
         super()._on_error(message)
         # pystorm follows each exception with a sync of its own, often just before it exits.
         self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(str(message.get("msg"))))
-        self._alone |= self._sync_is_surplus  # so it gets nothing more until it proves alive
+        self._may_be_dying |= self._sync_is_surplus
 
     def _on_sync(self, message: Message) -> None:
         if self._sync_is_surplus:
             self._sync_is_surplus = False
             return
+        self._may_be_dying = False
         self._backlog.sync()
         if not self.ready and self.pid is not None:
             self.ready = True
@@ -147,6 +149,10 @@ class BoltSession(Session):
 
     def _feed(self, now: float) -> None:
         backlog, inbox = self._backlog, self._inbox
+        if self._may_be_dying:
+            if not backlog.awaits_sync:
+                self._heartbeat()
+            return
         most = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
         window = backlog.window(most)
         room = _WRITE_BYTES
@@ -264,7 +270,7 @@ class BoltSession(Session):
 
     @property
     def needs_turns(self) -> bool:
-        return self._replied or (self._alone and self._backlog.awaits_sync)
+        return self._replied or ((self._alone or self._may_be_dying) and self._backlog.awaits_sync)
 
 
 def _id(value: Any) -> str:

@@ -1,6 +1,7 @@
 """A bolt's session, with a clock that the test moves."""
 
 import json
+from itertools import pairwise
 from unittest.mock import Mock
 
 import pytest
@@ -87,3 +88,27 @@ def test_untracked_input_that_is_never_acked_is_forgotten():
     assert len(bench.session._held) == 100_000
     bench.session.pulse(bench.now + TIMEOUT + 1)
     assert len(bench.session._held) < 3000
+
+
+def test_a_pystorm_bolt_that_has_raised_gets_nothing_until_it_proves_alive():
+    bench = Bench()
+    bench.session.is_pystorm = True
+    bench.work(5000, 1e-6, acks=False)
+    bench.session.pulse(bench.now)
+    for frame in [*bench.unread, *b"".join(bench.session.outgoing).split(b"\nend\n")]:
+        if b"__heartbeat" in frame:  # it has caught up, and then its batching thread raises
+            bench.say({"command": "sync"})
+    bench.unread.clear()
+    bench.session.outgoing.clear()
+    bench.say({"command": "error", "msg": "Python ValueError raised"})
+    bench.say({"command": "sync"})
+    assert (bench.read()["stream"], bench.unread) == ("__heartbeat", [])
+    bench.say({"command": "sync"})
+    assert bench.read()["stream"] == "default"
+
+
+def test_tuple_ids_do_not_recur_from_run_to_run():
+    """node-storm's `oncebolt` drops a tuple whose id it has ever seen."""
+    benches = [Bench() for _ in range(200)]
+    firsts = sorted(bench.session._backlog.sent for bench in benches)
+    assert sorted(b - a for a, b in pairwise(firsts))[10] > 10**9 and firsts[-1] < 2**53
