@@ -1,7 +1,7 @@
 """The bolt's side of acking: the inputs that it holds, and what it has anchored to them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice, repeat, takewhile
 from typing import Any
 
@@ -59,14 +59,14 @@ class HeldInputs:
     def _runs(self, ids: Iterable[TupleId]) -> Iterable[_Run]:
         return dict.fromkeys(filter(None, map(self._held.get, ids)))
 
-    def roots(self, anchors: list[TupleId]) -> Roots:
+    def roots(self, anchors: Sequence[TupleId]) -> Roots:
         """The trees that a tuple with these anchors joins."""
         if len(anchors) == 1:
             run = self._held.get(anchors[0])
             return run.roots if run else ()
         return tuple({root for run in self._runs(anchors) for root in run.roots})
 
-    def anchor(self, anchors: list[TupleId], edges: int) -> None:
+    def anchor(self, anchors: Sequence[TupleId], edges: int) -> None:
         """Record new edges so that each root hears of them once, when an anchor is acked."""
         if len(anchors) == 1:
             if only := self._held.get(anchors[0]):

@@ -54,6 +54,12 @@ class Updates:
     def __bool__(self) -> bool:
         return bool(self.acks or self.fails)
 
+    def ack(self, trees: list[Roots], edges: list[int]) -> None:
+        acks = self.acks
+        for roots, edge in zip(trees, edges, strict=True):
+            for root in roots:
+                acks[root] = acks.get(root, 0) ^ edge
+
     def merge(self, acks: dict[int, int], fails: dict[int, Failure]) -> None:
         for root, failure in fails.items():
             self.fail([(root,)], failure)

@@ -65,6 +65,7 @@ class Router:
     def connect(self, topology: Topology, tasks: Mapping[int, str], local: Collection[int]) -> None:
         """Set the routes for a worker that runs the `local` ones of the topology's `tasks`."""
         source, self.local = self._component, local
+        self._count_emits()
         self._outputs = {name: _Output(len(each.fields)) for name, each in source.streams.items()}
         if not source.streams:
             # Storm 1 lets a last bolt emit without declaring anything, and many do.
@@ -91,7 +92,7 @@ class Router:
         self._outputs[stream].direct.update(targets)
 
     def reaches(self, stream: str, tasks: Targets) -> bool:
-        return stream in self._outputs and not self._outputs[stream].targets.isdisjoint(tasks)
+        return not self.targets(stream).isdisjoint(tasks)
 
     def emit(
         self, stream: str, values: list[Any], task: int | None, roots: Roots, payload: bytes = b""
@@ -135,8 +136,8 @@ class Router:
         output = self._outputs.get(stream)
         return None if output is None or (output.direct and not output.choosers) else output.width
 
-    def targets(self, stream: str) -> Collection[int]:
-        return self._outputs[stream].targets
+    def targets(self, stream: str) -> set[int]:
+        return self._outputs[stream].targets if stream in self._outputs else set()
 
     def deal(self, batch: Batch) -> bool:
         """Route a packed batch that has no target yet. False if no task gets it.
@@ -161,12 +162,15 @@ class Router:
         self._warn(f"Dropped a direct emit, as Storm does: {problem}")
         return ()
 
-    def flush(self) -> list[Batch]:
-        """Close and return the batches made since the last flush."""
+    def _count_emits(self) -> None:
         for stream, output in self._outputs.items():
             if output.emitted:
                 self._counters["emitted", "", stream] += output.emitted
                 output.emitted = 0
+
+    def flush(self) -> list[Batch]:
+        """Close and return the batches made since the last flush."""
+        self._count_emits()
         batches, self._batches, self._open = self._batches, [], {}
         for batch in batches:
             batch.measure()

@@ -10,6 +10,7 @@ from squall.stream.stock import SIGNATURES
 
 DEFAULT_STREAM = "default"
 OWN_ENVIRONMENT = "topology.shell.environment"  # the key, in a component's conf
+PYTHON_COMMAND = "squall-component"  # runs a class of Squall's Python API, given as module:name
 Role = Literal["spout", "bolt"]
 
 

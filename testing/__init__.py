@@ -1,1 +1,6 @@
-"""Run a component or a whole topology inside a unit test."""
+"""Components and topologies inside a unit test: no processes, and a clock that the test moves."""
+
+from squall.testing.cluster import LocalCluster
+from squall.testing.testers import BoltTester, SpoutTester
+
+__all__ = ["BoltTester", "LocalCluster", "SpoutTester"]

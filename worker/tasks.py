@@ -2,11 +2,14 @@
 
 import json
 import os
+import sys
 import sysconfig
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from squall.cluster.conf import drpc_part, gathering, layered, with_defaults
-from squall.cluster.files import file_name, private_dir
+from squall.cluster.files import environment_link, file_name, private_dir
 from squall.cluster.messages import WorkerSpec
 from squall.cluster.settings import ClusterSettings, Conf, TopologySettings, parse
 from squall.cluster.state import Endpoint
@@ -20,7 +23,7 @@ from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
 from squall.stream.router import Router
 from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
-from squall.stream.topology import Component
+from squall.stream.topology import PYTHON_COMMAND, Component
 from squall.worker.journal import LogFile, TaskJournal
 from squall.worker.loop import Loop
 from squall.worker.run import Launch
@@ -80,10 +83,14 @@ def new_runner(
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
     offer = {DIALECT_VARIABLE: "" if part else DIALECT}
+    if component.argv[0] == PYTHON_COMMAND and not _python_environment(spec):
+        # This very Squall, whatever other may be on the PATH.
+        python = sys.executable, "-P", "-m", "squall.python"
+        component = replace(component, argv=(*python, *component.argv[1:]))
     launch = Launch(
         component=component,
         cwd=spec.resources_dir,
-        environment=_environment(settings) | offer,
+        environment=_environment(settings, _python_environment(spec)) | offer,
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
@@ -92,7 +99,14 @@ def new_runner(
     return Runner(task, launch, journal, loop)
 
 
-def _environment(settings: TopologySettings) -> dict[str, str]:
+def _python_environment(spec: WorkerSpec) -> Path | None:
+    requirements = spec.deployment.program.settings.requirements
+    if not requirements:
+        return None
+    return environment_link(Path(spec.resources_dir), requirements).resolve()
+
+
+def _environment(settings: TopologySettings, python: Path | None) -> dict[str, str]:
     # Programs installed beside Squall, such as streamparse_run, are found as a last resort.
     path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     added = {
@@ -104,5 +118,6 @@ def _environment(settings: TopologySettings) -> dict[str, str]:
         libraries = [settings.library_path, os.environ.get("LD_LIBRARY_PATH")]
         ours["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
     environment, own = {**os.environ, **ours, **added}, settings.own_environment or {}
-    path = os.pathsep.join(filter(None, [environment["PATH"], own.get("PATH")]))
+    first = str(python / "bin") if python else None
+    path = os.pathsep.join(filter(None, [first, environment["PATH"], own.get("PATH")]))
     return environment | own | {"PATH": path}

@@ -1,0 +1,123 @@
+"""The drivers of components with `async def` hooks."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from squall.python.asynchronous import HookLoop, finish
+from squall.python.bolt import Bolt
+from squall.python.driver import BoltDriver, SpoutDriver, Stop
+from squall.python.port import Anchors, Port
+from squall.python.spout import Spout
+from squall.python.tuples import Tuple, Tuples
+
+_INPUTS: ContextVar[Sequence[Tuple]] = ContextVar("inputs", default=())
+
+
+class AsyncSpoutDriver(SpoutDriver):
+    """Its hooks are awaited one at a time."""
+
+    def __init__(self, component: Spout, port: Port) -> None:
+        super().__init__(component, port)
+        self._loop = HookLoop()
+
+    def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
+        self._loop.run(finish(hook, *arguments))
+
+    def call_each(self, hook: Callable[[Any], Any], arguments: Iterable[Any]) -> None:
+        async def each_in_turn() -> None:
+            for each in arguments:
+                try:
+                    await finish(hook, each)
+                except Exception as error:
+                    self._on_error(error, ())
+
+        self._loop.run(each_in_turn())
+
+    def close(self) -> None:
+        self._loop.close()
+
+
+class AsyncBoltDriver(BoltDriver):
+    """It takes more input while fewer than `concurrency` calls are in progress."""
+
+    def __init__(self, component: Bolt, port: Port, on_stop: Callable[[Stop], None]) -> None:
+        super().__init__(component, port)
+        self._loop = HookLoop()
+        self.is_orderly = False
+        self._on_stop = on_stop
+        self._next: Sequence[Tuple] = ()
+        self._slots: asyncio.Semaphore | None = None
+
+    def _connect(self) -> None:
+        super()._connect()
+        bolt = self.component
+        emit, emit_all = bolt._emit, bolt._emit_all
+        vars(bolt).pop("emit", None)
+
+        def own(anchors: Anchors) -> Anchors:
+            """Each call has its own current inputs."""
+            return _INPUTS.get() if anchors is None and bolt.auto_anchor else anchors
+
+        bolt._emit = lambda tup, stream, anchors, *rest: emit(tup, stream, own(anchors), *rest)
+        bolt._emit_all = lambda rows, stream, anchors: emit_all(rows, stream, own(anchors))
+
+    def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
+        self._loop.run(finish(hook, *arguments))
+
+    def _tick(self, hook: Callable[[Tuple], Any], tup: Tuple) -> None:
+        """It is awaited before more input is taken, so ticks never overlap."""
+        self.call(hook, tup)
+        self.port.done.append(tup.id)
+
+    @property
+    def current(self) -> Sequence[Tuple]:
+        return self._next
+
+    def execute(self, tuples: Tuples) -> None:
+        self._loop.run(self._start_all(tuples))
+
+    async def _start_all(self, tuples: Tuples) -> None:
+        bolt = self.component
+        if self._takes_all:
+            await self._loop.until_fewer_than(self._limit)
+            self._attempt(bolt.process_all, (tuples,), tuples)
+            return
+        for tup in tuples:
+            self._next = (tup,)
+            await self._loop.until_fewer_than(self._limit)
+            self._loop.spawn(self._try(bolt.process, (tup,), (tup,), not bolt._holds_inputs))
+        self._next = ()
+
+    @property
+    def _limit(self) -> int:
+        return max(1, self.component.concurrency)
+
+    def _attempt(
+        self, hook: Callable[..., Any], arguments: Sequence[Any], inputs: Sequence[Tuple]
+    ) -> None:
+        self._loop.spawn(self._try(hook, arguments, inputs, True))
+
+    async def _try(
+        self, hook: Callable[..., Any], arguments: Sequence[Any], inputs: Sequence[Tuple], ack: bool
+    ) -> None:
+        self._slots = self._slots or asyncio.Semaphore(self._limit)  # for a tick's many groups
+        _INPUTS.set(inputs)
+        try:
+            try:
+                async with self._slots:
+                    await finish(hook, *arguments)
+            except Exception as error:
+                self._on_error(error, inputs)
+            else:
+                self._on_success(inputs if ack else ())
+        except Stop as stop:
+            self._on_stop(stop)
+        self._loop.once_this_turn(self.port.flush)
+
+    def settle(self) -> None:
+        self._loop.run(self._loop.until_fewer_than(1))
+
+    def close(self) -> None:
+        self._loop.close()

@@ -1,0 +1,183 @@
+"""The child's side of a bolt on the batched dialect, with no IO."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from squall.multilang.batched import BoltOrder, Results, Welcome
+from squall.python.driver import BoltDriver
+from squall.python.fields import Fields
+from squall.python.outlet import Outlet
+from squall.python.port import Origin
+from squall.python.tuples import Tuples, ids_of
+from squall.stream.anchors import HeldInputs, Receipt
+from squall.stream.batch import Batch, Roots
+from squall.stream.counters import count_acks
+from squall.stream.ledger import Cause
+from squall.stream.values import as_array
+
+_QUICK_SECS = 0.005  # for which acks wait for the rest of their batch
+
+
+class BoltTask(Outlet):
+    driver: BoltDriver
+
+    def __init__(
+        self, welcome: Welcome, send: Callable[[Results], None], clock: Callable[[], float]
+    ) -> None:
+        super().__init__(welcome, send, clock)
+        self._held = HeldInputs(self._updates, welcome.task)
+        self._taken = 0  # inputs so far, which is the next one's id
+        self._consumed = self._reported = 0
+        self._batches: dict[Receipt, list[int]] = {}  # its first id, and inputs still held
+        self._unfinished: dict[int, int] = {}
+        self._expired = 0
+        self._unheld: tuple[range, Batch, Receipt] | None = None  # the batch in progress
+        self._done_before = 0  # it
+        self._anchors: Sequence[Any] = []  # of the emit in progress
+
+    def _obey(self, order: BoltOrder) -> None:
+        self.is_busy = True
+        self.stirred.set()
+        for batch in order.batches:
+            self._execute(batch)
+        if order.tick:
+            self.driver.tick(self._welcome.tick_secs)
+        if order.alone:
+            self.driver.settle()
+        if order.expire_secs is not None:
+            self._expire(self._clock() - order.expire_secs, order.timeouts)
+        self.is_busy = False
+        self.flush(answered=1)
+
+    def _execute(self, batch: Batch) -> None:
+        source, stream = self._welcome.components[batch.source], batch.stream
+        receipt = Receipt(source, stream, self._clock())
+        ids = range(self._taken, self._taken + batch.count)
+        fields = self.driver.fields(source, stream)
+        with self._lock:
+            self._batches[receipt] = [ids.start, len(ids)]
+            self._taken = ids.stop
+            self._unheld = ids, batch, receipt
+            self._done_before = len(self.done)
+        try:
+            text = as_array(batch.packed) if batch.packed else b"[%b]" % b",".join(batch.payloads)
+            readable: Sequence[int] = ids
+            values = fields.read(text)
+        except (ValueError, RecursionError):
+            readable, values = self._read_each(ids, batch, fields)
+        if values:
+            self.driver.execute(Tuples(readable, source, stream, batch.source, values))
+        with self._lock:
+            self._consumed = ids.stop
+            self._ack_if_all_done()
+
+    def _ack_if_all_done(self) -> None:
+        """A last bolt usually just acks everything, and then no tuple need be held by itself."""
+        if not self._unheld:
+            return
+        ids, batch, receipt = self._unheld
+        own = slice(self._done_before, self._done_before + len(ids))
+        if self.done[own] == list(ids):
+            del self.done[own]
+            self._unheld = None
+            self._updates.ack(batch.roots, batch.edges)
+            self._count_acks(receipt, len(ids), self._clock())
+        self._hold()
+
+    def _hold(self) -> None:
+        if self._unheld:
+            self._held.hold(*self._unheld)
+            self._unheld = None
+
+    def _read_each(self, ids: range, batch: Batch, fields: Fields) -> tuple[list[int], list[Any]]:
+        """A shell component can send a number too long, or a nest too deep, for Python."""
+        batch.open()
+        values = {}
+        for tuple_id, payload in zip(ids, batch.payloads, strict=True):
+            try:
+                (values[tuple_id],) = fields.read(b"[%b]" % payload)
+            except (ValueError, RecursionError) as error:
+                self.error(f"Failed a tuple that Python cannot read: {error}")
+                self.fail([tuple_id])
+        return list(values), list(values.values())
+
+    def _roots(self, origin: Origin) -> Roots:
+        if not origin:
+            return ()
+        if self._unheld:
+            self._hold()
+        self._anchors = ids_of(origin)
+        return self._held.roots(self._anchors)
+
+    def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
+        if roots:
+            self._held.anchor(self._anchors, edges)
+
+    def ack(self, ids: Iterable[Any]) -> None:
+        self.done += ids
+        if not self.stirred.is_set():
+            self.stirred.set()
+
+    def fail(self, ids: Sequence[Any]) -> None:
+        with self._lock:
+            self._hold()
+            for tuple_id in ids:
+                # Trees that fail together are replayed apart, so that the innocent ones pass.
+                together = len(ids) > 1 or len(self._held.roots([tuple_id])) > 1
+                self._fail(tuple_id, Cause.CRASHED if together else Cause.FAILED)
+        self.stirred.set()
+
+    def _fail(self, tuple_id: int, cause: Cause) -> None:
+        if receipt := self._held.fail(tuple_id, cause):
+            self._counters["failed", receipt.component, receipt.stream] += (
+                cause is not Cause.TIMEOUT
+            )
+            self._finish(receipt, 1)
+
+    def _count_acks(self, receipt: Receipt, count: int, now: float) -> None:
+        count_acks(self._counters, receipt.component, receipt.stream, count, now - receipt.time)
+        self._finish(receipt, count)
+
+    def _finish(self, receipt: Receipt, count: int) -> None:
+        batch = self._batches[receipt]
+        batch[1] -= count
+        self._unfinished[batch[0]] = batch[1]
+        if not batch[1]:
+            del self._batches[receipt]
+
+    def _expire(self, time: float, timeouts: bool) -> None:
+        with self._lock:
+            self.flush()
+            old = self._held.overdue(time, timeouts)
+            self._expired += sum(bool(self._held.roots([each])) for each in old)
+            for tuple_id in old:
+                self._fail(tuple_id, Cause.TIMEOUT)
+
+    def leave(self) -> None:
+        """The worker gives the next run what this one has not touched."""
+        with self._lock:
+            self._hold()
+            self.flush()
+            if self.driver.is_orderly:
+                self._consumed = max(
+                    [self._consumed, *(i + 1 for i in ids_of(self.driver.current))]
+                )
+                for tuple_id in self._held.older_than(float("inf")):
+                    if tuple_id < self._consumed:
+                        self._fail(tuple_id, Cause.CRASHED)
+                self.flush(leaving=True)
+
+    def _news(self) -> dict[str, Any]:
+        now = self._clock()
+        if self._unheld and now - self._unheld[2].time > _QUICK_SECS:
+            self._hold()
+        if not self._unheld:
+            for receipt, count in self._held.ack_all(self._take_done()).items():
+                self._count_acks(receipt, count, now)
+        news: dict[str, Any] = {"unfinished": self._unfinished, "expired": self._expired}
+        self._unfinished, self._expired = {}, 0
+        current = self.driver.current
+        consumed = max(self._consumed, current[0].id if current else 0)
+        if consumed > self._reported:
+            news["consumed"] = self._reported = consumed
+        return news

@@ -1,0 +1,99 @@
+"""The child's side of a spout on the batched dialect, with no IO."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from squall.multilang.batched import Results, SpoutOrder, Welcome
+from squall.python.driver import SpoutDriver
+from squall.python.outlet import Outlet
+from squall.python.port import Origin
+from squall.stream.batch import Roots
+from squall.stream.counters import count_acks
+from squall.stream.ledger import RootIds
+from squall.stream.topology import DEFAULT_STREAM
+
+_TURN_SECS = 0.01  # after which acks and a deactivation get their turn
+_MOST_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
+
+
+class SpoutTask(Outlet):
+    driver: SpoutDriver
+
+    def __init__(
+        self, welcome: Welcome, send: Callable[[Results], None], clock: Callable[[], float]
+    ) -> None:
+        super().__init__(welcome, send, clock)
+        self._root_ids = RootIds(welcome.task)
+        self._tuple_ids: dict[int, Any] = {}  # by root
+        self._opened: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        self._untracked: list[Any] = []  # the ids of tuples that are acked as they are emitted
+        self._active = False
+        self._emits = 0  # for the present order
+
+    def _obey(self, order: SpoutOrder) -> None:
+        driver, spout, suspects = self.driver, self.driver.component, self._root_ids.suspects
+        self._emits = 0
+        if order.active != self._active:
+            self._active = order.active
+            driver.call(spout.activate if order.active else spout.deactivate)
+        acked = list(map(self._tuple_ids.pop, order.acked))
+        if suspects:
+            suspects.difference_update(map(repr, acked))
+        driver.call_each(spout.ack, acked)
+        for root, failure in order.failed.items():
+            tuple_id = self._tuple_ids.pop(root)
+            self._root_ids.note(repr(tuple_id), failure)
+            driver.call(spout.fail, tuple_id)
+        dry = self.ask(order.wanted)
+        self.flush(answered=1, dry=dry)
+
+    def ask(self, wanted: int) -> bool:
+        """Call `next_tuple` for that many tuples. True if it has run dry."""
+        dry = False
+
+        def turns() -> Iterator[Any]:
+            nonlocal dry
+            clock, enough = self._clock, self._emits + wanted
+            end = clock() + _TURN_SECS
+            while not dry and (before := self._emits) < enough and clock() < end:
+                yield self.driver.component
+                dry = self._emits == before
+
+        if wanted:
+            self.driver.call_each(_next_tuple, turns())
+        if self._untracked:
+            with self._lock:
+                acked, self._untracked = self._untracked, []
+                count_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
+            self.driver.call_each(self.driver.component.ack, acked)
+        return dry
+
+    def _roots(self, origin: Origin) -> Roots:
+        self._emits += 1
+        if origin[0] is None:
+            return ()
+        if not self._welcome.tracking:
+            self._untracked += origin if self._emits <= _MOST_IN_ONE_CALL else ()
+            return ()
+        if self._emits > _MOST_IN_ONE_CALL:
+            self._warn("Its tuples are no longer tracked: it must return from `next_tuple`")
+            return ()
+        ids = self._root_ids
+        return (ids.new(repr(origin[0]) if ids.suspects else None),)
+
+    def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
+        if roots:
+            self._tuple_ids[roots[0]] = origin[0]
+            self._opened[stream][roots[0]] = edges
+
+    def leave(self) -> None:
+        self.flush()
+
+    def _news(self) -> dict[str, Any]:
+        opened, self._opened = self._opened, defaultdict(dict)
+        return {"opened": dict(opened)}
+
+
+def _next_tuple(spout: Any) -> Any:
+    return spout.next_tuple()

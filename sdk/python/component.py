@@ -1,0 +1,88 @@
+"""What spouts and bolts have in common."""
+
+import logging
+import os
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from squall.cluster.processes import TRACE
+from squall.python.port import Emit, Port
+from squall.python.specs import Declared
+from squall.python.tuples import Tuple
+
+LEVELS = {
+    "trace": TRACE,
+    "debug": logging.DEBUG,
+    "info": logging.INFO,
+    "warn": logging.WARNING,
+    "warning": logging.WARNING,
+    "error": logging.ERROR,
+    "critical": logging.CRITICAL,
+}
+_SHOWN_CHARACTERS = 500  # of a tuple
+
+
+class _NotRunning:
+    def __getattr__(self, name: str) -> NoReturn:
+        self()
+
+    def __call__(self, *_: object) -> NoReturn:
+        raise RuntimeError(
+            "This component is not running yet. Do this in `initialize` or later, "
+            "or in a test through squall.testing."
+        )
+
+
+class Component(Declared):
+    exit_on_exception = True
+    """After an exception in a hook: restart the task, or carry on."""
+
+    storm_conf: dict[str, Any]
+    context: dict[str, Any]
+    topology_name: str
+    component_name: str
+    task_id: int
+    debug: bool
+    logger: logging.Logger
+
+    _port: Port = _NotRunning()  # type: ignore[assignment]
+    _emit: Emit = _NotRunning()
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        """pystorm's arguments are taken and ignored: the worker chooses the dialect."""
+        self.pid = os.getpid()
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> Any:
+        """Called once, before any other hook."""
+
+    def log(self, message: object, level: str | None = None) -> None:
+        """Write to the task's log, at `trace`, `debug`, `info`, `warn` or `error`."""
+        self._port.log(LEVELS.get(level or "info", logging.INFO), str(message))
+
+    def report_metric(self, name: str, value: float | Mapping[str, float]) -> None:
+        """Publish the latest value of a metric of your own."""
+        self._port.metric(name, value)
+
+    def raise_exception(
+        self, exception: BaseException, tup: Tuple | Sequence[Tuple] | None = None
+    ) -> None:
+        """Report an exception as an error of this component, and carry on."""
+        inputs = [tup] if isinstance(tup, Tuple) else tup or []
+        text = f"{type(exception).__name__}: {exception}"
+        if inputs:
+            values = repr(list(inputs[0].values))[:_SHOWN_CHARACTERS]
+            others = f" and {len(inputs) - 1:,} more" if len(inputs) > 1 else ""
+            text += f"\nThe input was {values} from [{inputs[0].component}]{others}."
+        self._port.error(f"{text}\n{''.join(traceback.format_exception(exception))}")
+
+    @staticmethod
+    def is_heartbeat(tup: Tuple) -> bool:
+        """Never true in a hook: Squall answers heartbeats itself."""
+        return tup.task == -1 and tup.stream == "__heartbeat"
+
+    def run(self) -> None:
+        """Serve as a task on standard input and output, in a script that a worker has started."""
+        from squall.python.process import serve
+
+        serve(lambda: self)

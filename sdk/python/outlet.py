@@ -1,0 +1,311 @@
+"""A task's output on the batched dialect: emits are packed by stream, and routed in bulk."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from random import getrandbits
+from typing import Any
+
+from orjson import dumps
+
+from squall.multilang.batched import Results, Surroundings, Welcome
+from squall.python.driver import Driver
+from squall.python.port import Anchors, Origin, Port
+from squall.stream import values
+from squall.stream.batch import ROOT_SIZE, Batch, Roots
+from squall.stream.counters import new_counters
+from squall.stream.errors import BadMessageError
+from squall.stream.ledger import Updates
+from squall.stream.python_values import LINE_OPTIONS, LIST, encode_line, encode_lines
+from squall.stream.router import Router
+from squall.stream.topology import DEFAULT_STREAM
+
+_SMALL_BYTES = 32 << 10  # a larger tuple is routed by itself
+_FLUSH_BYTES = 1 << 20
+_CHUNK_ROWS = 4096
+_UNKNOWN = (None,)  # no emit has this origin
+
+
+class _Lane:
+    """What has been emitted on one stream since the last flush."""
+
+    __slots__ = ("count", "data", "edges", "origin", "roots", "starts", "stream", "width")
+
+    def __init__(self, stream: str, width: int) -> None:
+        self.stream, self.width = stream, width
+        self.data = bytearray()
+        self.count = 0
+        self.origin: Origin = _UNKNOWN  # of the last run
+        self.starts: list[int] = []
+        self.roots: list[Roots] = []
+        self.edges: list[int] = []
+
+    def batch(self, task: int) -> Batch:
+        lengths = list(map(int.__sub__, [*self.starts[1:], self.count], self.starts))
+        return Batch(
+            *(task, 0, self.stream),
+            roots=self.roots,
+            edges=self.edges,
+            runs=lengths,
+            packed=bytes(self.data),
+            packed_count=self.count,
+        )
+
+
+class Outlet(Port):
+    driver: Driver[Any]
+
+    def __init__(
+        self, welcome: Welcome, send: Callable[[Results], None], clock: Callable[[], float]
+    ) -> None:
+        super().__init__()
+        self.is_busy = False  # with inputs, so that the worker wants to hear of its progress
+        self._clock = clock
+        self.stirred = threading.Event()  # there may be something to flush
+        self._welcome = welcome
+        self._send = send
+        self._lock = threading.RLock()
+        self._updates = Updates()
+        self._counters = new_counters()
+        self._warnings: dict[str, None] = {}
+        component = welcome.topology.component(welcome.components[welcome.task])
+        limit = welcome.max_tuple_bytes
+        self._router = Router(welcome.task, component, limit, self._counters, self._warn)
+        self._small = min(_SMALL_BYTES, limit // 2)
+        self._lanes: dict[str | None, _Lane] = {}  # by the stream as the emit gave it
+        self._large_bytes = 0  # routed by themselves since the last flush
+        self._shown: list[tuple[str, bytes]] | None = None
+        self._metrics: dict[str, bytes] = {}
+
+    @abstractmethod
+    def leave(self) -> None:
+        """After a `Stop`."""
+
+    @abstractmethod
+    def _obey(self, order: Any) -> None: ...
+
+    @abstractmethod
+    def _roots(self, origin: Origin) -> Roots:
+        """The trees that an emit is to join."""
+
+    @abstractmethod
+    def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None: ...
+
+    @abstractmethod
+    def _news(self) -> dict[str, Any]:
+        """Take the fields of `Results` that are particular to a spout or a bolt."""
+
+    def step(self, order: Any) -> None:
+        """Carry out an order, if there is one, and whatever is due."""
+        if isinstance(order, Surroundings):
+            self.adapt(order)
+        elif order:
+            self._obey(order)
+        if self._clock() >= self.driver.due_at:
+            self.driver.on_time(self._clock())
+            self.flush()
+
+    def adapt(self, surroundings: Surroundings) -> None:
+        with self._lock:
+            self._close_all()
+            welcome = self._welcome
+            self._router.connect(welcome.topology, welcome.components, surroundings.local)
+            self._shown = [] if surroundings.watched else None
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        stream: str | None = None,
+        anchors: Anchors = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        """This is most of what a tuple costs, so the usual case makes no call of ours."""
+        is_usual = anchors is None and self.bolt.auto_anchor
+        origin = self.current if is_usual else self.origin_of(anchors)
+        try:  # now, because the caller may go on to change its values
+            line = dumps(tup, None, LINE_OPTIONS)
+            if line[0] != LIST or line.partition(b"null")[1]:
+                line = encode_line(tup)
+        except TypeError:
+            line = encode_line(tup)
+        lock = self._lock
+        lock.acquire()  # `with` takes twice as long
+        try:
+            lane = self._lanes.get(stream) or self._open_lane(stream)
+            if (
+                lane is None
+                or direct_task is not None
+                or need_task_ids
+                or len(tup) != lane.width
+                or len(line) > self._small
+            ):
+                return self._route(line, stream, origin, [direct_task], need_task_ids)
+            if lane.origin is not origin:
+                self._begin_run(lane, origin)
+            lane.data += line
+            lane.count += 1
+            return None
+        finally:
+            lock.release()
+
+    def emit_to(
+        self,
+        tup: Sequence[Any],
+        stream: str | None,
+        origin: Origin,
+        tasks: list[int | None],
+        need_task_ids: bool,
+    ) -> list[int] | None:
+        line = encode_line(tup)
+        with self._lock:
+            return self._route(line, stream, origin, tasks, need_task_ids)
+
+    def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
+        remaining, origin = iter(rows), self.origin_of(anchors)
+        while chunk := list(islice(remaining, _CHUNK_ROWS)):
+            lines = encode_lines(chunk)
+            with self._lock:
+                lane = self._lanes.get(stream) or self._open_lane(stream)
+                all_small = len(lines) <= min(_FLUSH_BYTES, self._welcome.max_tuple_bytes // 2)
+                if lane is None or not all_small or set(map(len, chunk)) != {lane.width}:
+                    super().emit_all(chunk, stream, origin)
+                    continue
+                if lane.origin is not origin:
+                    self._begin_run(lane, origin)
+                lane.data += lines
+                lane.count += len(chunk)
+                if len(lane.data) >= _FLUSH_BYTES:
+                    self.flush()
+
+    def _open_lane(self, given: str | None) -> _Lane | None:
+        stream = DEFAULT_STREAM if given is None else given
+        width = self._router.width(stream)
+        if width is None:
+            return None
+        self._make_way(stream)
+        lane = self._lanes[given] = _Lane(stream, width)
+        return lane
+
+    def _make_way(self, stream: str) -> None:
+        """Tuples between two tasks keep their order, even across streams."""
+        targets = self._router.targets
+        for given, lane in list(self._lanes.items()):
+            if lane.stream == stream or not targets(stream).isdisjoint(targets(lane.stream)):
+                self._close(self._lanes.pop(given))
+
+    def _begin_run(self, lane: _Lane, origin: Origin) -> None:
+        roots = self._roots(origin)
+        if not lane.roots:
+            self.stirred.set()
+        if not lane.roots or lane.roots[-1] != roots:
+            if len(roots) > 1:
+                self._check_size(roots)
+            edge = getrandbits(64) or 1
+            self._join(origin, roots, edge, lane.stream)
+            lane.starts.append(lane.count)
+            lane.roots.append(roots)
+            lane.edges.append(edge)
+        lane.origin = origin
+
+    def _check_size(self, roots: Roots) -> None:
+        if ROOT_SIZE * len(roots) > self._welcome.max_tuple_bytes // 2:
+            raise ValueError(
+                f"Cannot emit: {len(roots):,} anchors are too many for topology.max.tuple.bytes"
+            )
+
+    def _close_all(self) -> None:
+        while self._lanes:
+            self._close(self._lanes.popitem()[1])
+
+    def _close(self, lane: _Lane) -> None:
+        if not lane.count:
+            return
+        batch = lane.batch(self._welcome.task)
+        if self._shown is not None:
+            self._shown.append((lane.stream, batch.packed))
+        if not self._router.deal(batch):
+            self._updates.ack(batch.roots, batch.edges)  # they lead nowhere
+
+    def _route(
+        self, line: bytes, given: str | None, origin: Origin, tasks: list[int | None], tell: bool
+    ) -> list[int] | None:
+        stream, payload = DEFAULT_STREAM if given is None else given, line[:-1]
+        self._make_way(stream)
+        if not self.stirred.is_set():
+            self.stirred.set()
+        roots, row = self._roots(origin), values.decode(payload)  # as a shell bolt would hash it
+        reached: list[int] = []
+        edges = 0
+        try:
+            for task in tasks:
+                targets, more = self._router.emit(stream, row, task, roots, payload)
+                reached += targets
+                edges ^= more
+        except BadMessageError as error:
+            raise ValueError(f"Cannot emit: {error}") from None
+        if not edges:
+            edges = 1
+            self._updates.ack([roots], [edges])
+        self._join(origin, roots, edges, stream)
+        if self._shown is not None:
+            self._shown.append((stream, payload))
+        self._large_bytes += len(payload) * len(reached)
+        if self._large_bytes >= _FLUSH_BYTES:
+            self.flush()
+        return reached if tell else None
+
+    def _warn(self, text: str) -> None:
+        self._warnings[text] = None
+
+    def log(self, level: int, text: str) -> None:
+        """At once, so that the line outlives a crash."""
+        with self._lock:
+            self._send(Results(logs=[(level, _clip(text))]))
+
+    def error(self, text: str) -> None:
+        with self._lock:
+            self._send(Results(errors=[_clip(text)]))
+
+    def metric(self, name: str, value: Any) -> None:
+        payload = encode_line([value])[1:-2]
+        with self._lock:
+            self._metrics[str(name)] = payload
+        if not self.stirred.is_set():
+            self.stirred.set()
+
+    def flush(self, **fields: Any) -> None:
+        """Send all that there is, with those `fields` of `Results`."""
+        with self._lock:
+            self._close_all()
+            batches, self._large_bytes = self._router.flush(), 0
+            news, updates = self._news(), self._updates
+            results = Results(
+                batches=batches,
+                acks=_drain(updates.acks),
+                fails=_drain(updates.fails),
+                counters=_drain(self._counters),
+                shown=self._shown[:] if self._shown else [],
+                warnings=list(_drain(self._warnings)),
+                metrics=_drain(self._metrics),
+                **news,
+                **fields,
+            )
+            if self._shown:
+                self._shown.clear()
+            if results != _NOTHING:
+                self._send(results)
+
+
+_NOTHING = Results()
+
+
+def _drain(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    taken = dict(mapping)
+    mapping.clear()
+    return taken
+
+
+def _clip(text: str) -> bytes:
+    return text[:_FLUSH_BYTES].encode(errors="backslashreplace")

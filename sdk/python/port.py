@@ -1,0 +1,81 @@
+"""What a component needs of the dialect that its task speaks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from squall.python.tuples import Tuple, Tuples
+
+# What an emit comes of: a bolt's anchors, or a spout's id or None, alone in a new tuple. It never
+# changes, so emits with the same object have the same origin.
+Origin = Sequence[Any]
+Anchors = Iterable[Any] | None  # None: the current inputs, if the bolt anchors automatically
+Emit = Callable[[Sequence[Any], str | None, Anchors, int | None, bool], list[int] | None]
+
+
+class Port(ABC):
+    """Any thread may call these."""
+
+    bolt: Any
+
+    def __init__(self) -> None:
+        self.current: Sequence[Tuple] = ()  # the inputs that the bolt is processing
+        self.done: list[Any] = []  # the ids of inputs to ack at the next `flush`
+
+    def origin_of(self, anchors: Anchors) -> Origin:
+        if anchors is None:
+            return self.current if self.bolt.auto_anchor else ()
+        if type(anchors) is Tuples:
+            return anchors
+        return (anchors,) if type(anchors) is Tuple else tuple(anchors)
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        stream: str | None = None,
+        anchors: Anchors = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        return self.emit_to(tup, stream, self.origin_of(anchors), [direct_task], need_task_ids)
+
+    @abstractmethod
+    def emit_to(
+        self,
+        tup: Sequence[Any],
+        stream: str | None,
+        origin: Origin,
+        tasks: list[int | None],
+        need_task_ids: bool,
+    ) -> list[int] | None:
+        """One emit, directly to each of `tasks`. None stands for those that groupings pick."""
+
+    def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
+        origin = self.origin_of(anchors)
+        for row in rows:
+            self.emit(row, stream, origin, None, False)
+
+    def ack(self, ids: Iterable[Any]) -> None:  # noqa: B027
+        """Only a bolt has inputs."""
+
+    def fail(self, ids: Sequence[Any]) -> None:  # noqa: B027
+        """Likewise."""
+
+    @abstractmethod
+    def log(self, level: int, text: str) -> None:
+        """With one of `logging`'s levels."""
+
+    @abstractmethod
+    def error(self, text: str) -> None: ...
+
+    @abstractmethod
+    def metric(self, name: str, value: Any) -> None: ...
+
+    @abstractmethod
+    def flush(self) -> None: ...
+
+    def _take_done(self) -> list[Any]:
+        """Safe while other threads append."""
+        ids = self.done[:]
+        del self.done[: len(ids)]
+        return ids

@@ -1,0 +1,261 @@
+"""A whole topology in one process, on the routing and acking code that workers run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import Any, Self
+
+from squall.cluster.conf import parse_json_conf, with_defaults
+from squall.cluster.messages import DrpcNews, DrpcRequests
+from squall.cluster.settings import TopologySettings, parse
+from squall.cluster.state import Endpoint
+from squall.components.base import Stock
+from squall.components.catalog import CATALOG
+from squall.components.servers import Server, Servers
+from squall.drpc.errors import DRPCError, ErrorType
+from squall.multilang.handshake import handshake
+from squall.multilang.task import Task
+from squall.nimbus.submission import program_of
+from squall.python.batched_spout import SpoutTask
+from squall.python.topology import Topology, model_of
+from squall.stream import python_values
+from squall.stream.counters import new_counters
+from squall.stream.errors import SquallError
+from squall.stream.exchange import Exchange
+from squall.stream.layout import components_by_task
+from squall.stream.router import Router
+from squall.stream.tap import Tap
+from squall.stream.topology import DEFAULT_STREAM
+from squall.testing.journal import Journal
+from squall.testing.local_task import LocalTask, Verdicts
+from squall.testing.stand_ins import with_stand_ins
+
+_MOST_TURNS = 100_000  # in which the tuples of one step must come to rest
+
+
+class _Recorder(Tap):
+    """Keeps every emit, whole."""
+
+    def __init__(self, emits: dict[str, list[tuple[Any, ...]]]) -> None:
+        super().__init__((), 0)
+        self._emits = emits
+
+    def wants(self, stream: str) -> bool:
+        return True
+
+    def keep(self, stream: str, payload: bytes) -> None:
+        self._emits.setdefault(stream, []).append(tuple(python_values.decode(payload)))
+
+
+class LocalCluster:
+    """Runs a topology. Nothing happens but in its methods, which return when all is at rest."""
+
+    def __init__(
+        self,
+        topology: type[Topology],
+        conf: Mapping[str, Any] | None = None,
+        *,
+        replace: Mapping[str, type] | None = None,
+        raise_errors: bool = True,
+    ) -> None:
+        """`replace` gives a class to run in place of a component, such as a shell one.
+
+        An exception that would restart a task is raised in the test, if `raise_errors`.
+        """
+        self.now = 0.0
+        self._ids = count()
+        self._raises = raise_errors
+        self._known: dict[str, Any] = {}  # classes and functions need not be importable here
+        model = model_of(topology, namer=lambda thing, _: self._name(thing))
+        self._topology = with_stand_ins(
+            model, {k: self._name(v) for k, v in (replace or {}).items()}
+        )
+        self._conf = {"topology.name": topology.__name__, **topology.config, **(conf or {})}
+        executors = program_of(self._topology, self._conf, code="").executors
+        self._components = components_by_task(executors)
+        self._journals: dict[str, Journal] = defaultdict(Journal)
+        self._emits: dict[str, dict[str, list[tuple[Any, ...]]]] = defaultdict(dict)
+        self._verdicts: dict[str, Verdicts] = defaultdict(Verdicts)
+        self._exchange = Exchange(
+            self._topology,
+            self._components,
+            lambda task, text: self._tasks[task].journal.warn(text),
+        )
+        self._exchange.assign(dict.fromkeys(self._components, 0), 0, self.now)
+        self._servers, self._server = Servers(), Server(Endpoint("localhost", 0))
+        self._servers.connected[self._server.endpoint] = self._server
+        self._tasks = {task: self._new_task(task) for task in self._components}
+        self._runs: dict[int, LocalTask] = {}
+        self._stock: list[Stock] = []
+        for task in self._tasks.values():
+            self._start(task)
+        self._settle()
+
+    def _name(self, thing: Any) -> str:
+        self._known[f"{id(thing)}"] = thing
+        return f"{id(thing)}"
+
+    def _conf_of(self, task: int) -> dict[str, Any]:
+        own = parse_json_conf(self._topology.component(self._components[task]).json_conf)
+        return with_defaults(self._conf | own)
+
+    def _new_task(self, task_id: int) -> Task:
+        component = self._topology.component(self._components[task_id])
+        settings = parse(TopologySettings, self._conf_of(task_id))
+        journal, counters = self._journals[component.id], new_counters()
+        router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
+        router.connect(self._topology, self._components, self._components)
+        task = Task(task_id, self._components, settings, self._exchange, router, counters, journal)
+        task.active = True
+        task.set_tap(_Recorder(self._emits[component.id]))
+        return task
+
+    def _start(self, task: Task) -> None:
+        component = self._topology.component(self._components[task.id])
+        if component.stock:
+            self._stock.append(CATALOG[component.stock](task, component, self._servers))
+            return
+        opening = handshake(self._topology, self._components, task.id, self._conf_of(task.id), "")
+        run = self._runs[task.id] = LocalTask(
+            *(task, self._topology, opening, self._known.__getitem__),
+            clock=lambda: self.now,
+            verdicts=self._verdicts[component.id],
+        )
+        if run.stopped:  # in `initialize`, which a restart would not mend
+            raise run.stopped.__cause__ or run.stopped
+
+    def _settle(self) -> None:
+        for _ in range(_MOST_TURNS):
+            self._exchange.settle()
+            delivered = self._exchange.delivered
+            for stock in self._stock:
+                stock.pump(self.now)
+            moved = [self._turn(task) for task in list(self._runs)]
+            if not (any(moved) or self._exchange.updates or self._exchange.delivered != delivered):
+                return
+        raise SquallError("The tuples do not come to rest: is there a cycle or an endless replay?")
+
+    def _turn(self, task: int) -> bool:
+        run = self._runs[task]
+        moved = run.turn()
+        if run.stopped:
+            run.close()
+            self._tasks[task].has_crashed = True
+            self._start(self._tasks[task])
+            if self._raises:
+                raise run.stopped.__cause__ or run.stopped
+        return moved or bool(run.stopped)
+
+    def _runs_of(self, component: str) -> list[LocalTask]:
+        self._check(component)
+        return [run for task, run in self._runs.items() if self._components[task] == component]
+
+    def _check(self, component: str) -> None:
+        known = [each.id for each in self._topology.components]
+        if component not in known:
+            raise KeyError(f"There is no component [{component}]. There are: {', '.join(known)}")
+
+    def _spouts(self, spout: str) -> list[tuple[LocalTask, SpoutTask]]:
+        found = [(r, r.child) for r in self._runs_of(spout) if isinstance(r.child, SpoutTask)]
+        if not found:
+            raise KeyError(f"[{spout}] is not a Python spout")
+        return found
+
+    def next_tuple(self, spout: str, times: int = 1) -> None:
+        """Call `next_tuple` on each of the spout's tasks, that many times."""
+        for _ in range(times):
+            for run, child in self._spouts(spout):
+                run.do(partial(child.ask, 1))
+            self._settle()
+
+    def feed(
+        self,
+        spout: str,
+        *rows: Sequence[Any],
+        tup_ids: Sequence[Any] | None = None,
+        stream: str | None = None,
+    ) -> None:
+        """Emit each list of values as if the spout had. Their ids count from 0 unless given."""
+        run, child = self._spouts(spout)[0]
+        ids = [next(self._ids) for _ in rows] if tup_ids is None else tup_ids
+        emits = [
+            partial(run.instance.emit, row, tup_id=tup_id, stream=stream)
+            for row, tup_id in zip(rows, ids, strict=True)
+        ]
+        run.do(partial(child.driver.call, lambda: [emit() for emit in emits]))
+        run.do(partial(child.ask, 0))
+        self._settle()
+
+    def call(self, function: str, args: str) -> str:
+        """Make a DRPC request, and return its result. Raises `DRPCError` if there is none."""
+        server = self._server
+        spouts = [
+            each.task.id
+            for each in self._stock
+            if each.component.role == "spout" and each.component.argv == (function,)
+        ]
+        if not spouts:
+            raise KeyError(f"No spout serves the DRPC function {function}")
+        server.news, request = DrpcNews(), str(sum(server.received.values()))
+        self._servers.receive(server, DrpcRequests([(spouts[0], request, args)]), self.now)
+        self._settle()
+        if result := [each for each in server.news.results if each[0] == request]:
+            return result[0][1].decode()
+        reason = dict(server.news.failures).get(request, "it gave no result")
+        raise DRPCError(ErrorType.FAILED_REQUEST, f"The request has failed: {reason}")
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock. Ticks, timers and timeouts come in their order."""
+        end = self.now + seconds
+        self._settle()
+        while self.now < end:
+            pulse_at = self.now // 1 + 1
+            due = [run.wake_at for run in self._runs.values() if run.wake_at > self.now]
+            self.now = min([end, pulse_at, *due])
+            if self.now == pulse_at:
+                for run in self._runs.values():
+                    run.pulse()
+                for stock in self._stock:
+                    stock.pulse(self.now)
+            self._settle()
+
+    def instances(self, component: str) -> list[Any]:
+        """The component's objects, one for each task."""
+        return [run.instance for run in self._runs_of(component)]
+
+    def emitted(self, component: str, stream: str = DEFAULT_STREAM) -> list[tuple[Any, ...]]:
+        """The values of all its emits so far, as a Python bolt receives them."""
+        self._check(component)
+        return list(self._emits[component].get(stream, []))
+
+    def acked(self, spout: str) -> list[Any]:
+        """The ids that the spout's `ack` has had."""
+        self._check(spout)
+        return list(self._verdicts[spout].acked)
+
+    def failed(self, spout: str) -> list[Any]:
+        """The ids that its `fail` has had."""
+        self._check(spout)
+        return list(self._verdicts[spout].failed)
+
+    def logs(self, component: str) -> list[str]:
+        """What it has given to `self.log`."""
+        self._check(component)
+        return list(self._journals[component].lines)
+
+    def errors(self, component: str) -> list[str]:
+        """What it has reported, exceptions included."""
+        self._check(component)
+        return list(self._journals[component].errors)
+
+    def close(self) -> None:
+        """End the threads of asynchronous components. Leaving a `with` block does this."""
+        while self._runs:
+            self._runs.popitem()[1].close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,119 @@
+"""One component under test, in a topology made for it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from squall.python.bolt import Bolt
+from squall.python.specs import Spec, Stream
+from squall.python.spout import Spout
+from squall.python.topology import Topology
+from squall.python.tuples import Tuple
+from squall.stream.topology import DEFAULT_STREAM
+from squall.testing.cluster import LocalCluster
+
+_NAME = "tested"
+
+
+class _Tester:
+    def __init__(
+        self, specs: dict[str, Spec], conf: Mapping[str, Any] | None, raise_errors: bool
+    ) -> None:
+        topology = type("Test", (Topology,), dict(specs))
+        self.cluster = LocalCluster(topology, conf, raise_errors=raise_errors)
+
+    @property
+    def instance(self) -> Any:
+        """The component's object."""
+        return self.cluster.instances(_NAME)[0]
+
+    def emitted(self, stream: str = DEFAULT_STREAM) -> list[tuple[Any, ...]]:
+        """The values of all its emits so far."""
+        return self.cluster.emitted(_NAME, stream)
+
+    def advance(self, seconds: float) -> None:
+        """Move the clock."""
+        self.cluster.advance(seconds)
+
+
+class BoltTester(_Tester):
+    """Runs one bolt, on one stream with those `fields` from a spout called `source`."""
+
+    def __init__(
+        self,
+        bolt: type[Bolt],
+        fields: Sequence[str],
+        conf: Mapping[str, Any] | None = None,
+        *,
+        source: str = "source",
+        stream: str = DEFAULT_STREAM,
+        raise_errors: bool = True,
+    ) -> None:
+        class Source(Spout):
+            outputs = (Stream(fields, stream),)
+
+            def next_tuple(self) -> None:
+                pass
+
+        spout = Source.spec(source)
+        specs = {"source": spout, _NAME: bolt.spec(inputs=[spout[stream]], par=1)}
+        super().__init__(specs, conf, raise_errors)
+        self._source, self._stream = source, stream
+
+    def send(self, *rows: Sequence[Any]) -> None:
+        """Give it these lists of values, together."""
+        ids = [tuple(row) for row in rows]
+        self.cluster.feed(self._source, *rows, tup_ids=ids, stream=self._stream)
+
+    def acked(self) -> list[tuple[Any, ...]]:
+        """The values of the inputs that it has acked."""
+        return self.cluster.acked(self._source)
+
+    def failed(self) -> list[tuple[Any, ...]]:
+        """The values of those that it has failed, or that have timed out."""
+        return self.cluster.failed(self._source)
+
+
+class _Holder(Bolt):
+    auto_ack = False
+
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        self.held: list[Tuple] = []
+
+    def process(self, tup: Tuple) -> None:
+        self.held.append(tup)
+
+
+class SpoutTester(_Tester):
+    """Runs one spout. Its tuples stay open until the test acks or fails them."""
+
+    def __init__(
+        self,
+        spout: type[Spout],
+        conf: Mapping[str, Any] | None = None,
+        *,
+        raise_errors: bool = True,
+    ) -> None:
+        tested = spout.spec(par=1)
+        holder = _Holder.spec(inputs=[tested[each] for each in tested.streams])
+        super().__init__({_NAME: tested, "holder": holder}, conf, raise_errors)
+
+    def next_tuple(self, times: int = 1) -> None:
+        """Call its `next_tuple`."""
+        self.cluster.next_tuple(_NAME, times)
+
+    def ack(self, values: Sequence[Any]) -> None:
+        """Ack the oldest open tuple with these values."""
+        self._finish(values, _Holder.ack)
+
+    def fail(self, values: Sequence[Any]) -> None:
+        """Fail it."""
+        self._finish(values, _Holder.fail)
+
+    def _finish(self, values: Sequence[Any], how: Any) -> None:
+        (holder,) = self.cluster.instances("holder")
+        tup = next((each for each in holder.held if list(each.values) == list(values)), None)
+        if tup is None:
+            raise KeyError(f"No open tuple has the values {list(values)}")
+        holder.held.remove(tup)
+        how(holder, tup)
+        self.cluster.advance(0)
