@@ -10,6 +10,7 @@ import psutil
 
 import topology
 from daemons import Daemons, RoundError
+from jars import jar
 from resources.board import CONF_KEY, Board, Report
 from resources.corpus import word_counts
 from systems import System
@@ -44,7 +45,7 @@ def run_round(system: System, daemons: Daemons, workers: int, seconds: float) ->
         submitted = run.submit(system, workers)
         first_ack = run.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
         time.sleep(system.warm_up_seconds)
-        run.find_processes(workers)
+        run.find_processes(workers, in_worker=system.language == "java")
 
         before = run.fresh_report("sentences")
         loaded = run.usage(seconds)
@@ -82,14 +83,16 @@ class _Run:
     def submit(self, system: System, workers: int) -> float:
         """Start the system, submit to it once it is ready, and return when the upload began."""
         ports = system.start(self.daemons, workers)
-        conf = system.topology_conf | {
+        jar(language := system.language)  # compiled before the clock starts
+        conf = {
             "topology.workers": workers,
             "topology.max.spout.pending": MAX_SPOUT_PENDING,
+            **system.topology_conf,
             CONF_KEY: str(self.board.folder),
         }
         with topology.connect(self.daemons, ports.nimbus) as nimbus:
             began = time.monotonic()
-            topology.submit(nimbus, "wordcount", topology.wordcount(), conf)
+            topology.submit(nimbus, "wordcount", topology.wordcount(language), conf, language)
         return began
 
     def report(self, component: str, what: str, accept: Callable[[Report], object]) -> Report:
@@ -107,10 +110,12 @@ class _Run:
         now = time.monotonic()
         return self.report(component, f"a report from {component}", lambda r: r["time"] > now)
 
-    def find_processes(self, workers: int) -> None:
+    def find_processes(self, workers: int, in_worker: bool) -> None:
         reports = [self.report(name, f"the pid of {name}", bool) for name in topology.COMPONENTS]
         self.components = {psutil.Process(report["pid"]) for report in reports}
         self.workers = {psutil.Process(component.ppid()) for component in self.components}
+        if in_worker:
+            self.workers, self.components = self.components, set()
         if len(self.workers) != workers:  # A worker without a component would go unmeasured.
             raise RoundError(f"the components run in {len(self.workers)} workers, not {workers}")
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import peers
 from daemons import LOOPBACK, Daemons, RoundError, free_ports
+from jars import Language
+from resources.corpus import SENTENCES
 
 SQUALL = Path(sys.executable).with_name("squall")
 STORM_FILES = Path(__file__).resolve().with_name("storm")
@@ -29,6 +31,7 @@ class System:
     start: Callable[[Daemons, int], Ports]  # Takes the number of slots.
     warm_up_seconds: float
     topology_conf: dict[str, object]
+    language: Language = "pystorm"
 
 
 def _cluster_conf(
@@ -130,6 +133,18 @@ def _systems(
 
 
 WORDCOUNT_SYSTEMS = _systems(_start_storm, {"tuned": _NO_SPINNING})
+_DEEP = {"topology.max.spout.pending": 5000}  # what fast components need to stay busy
+_JAVA_CONF = {**_DEEP, "topology.producer.batch.size": 500, "benchmark.sentences": SENTENCES}
+PYTHON_SYSTEMS = {
+    "squall": System("Squall, per tuple", start_squall, 5, {**_DEEP}, "squall"),
+    "batch": System("Squall, batch bolts", start_squall, 5, {**_DEEP}, "batch"),
+    "storm": WORDCOUNT_SYSTEMS["storm"],
+    "storm-tuned": WORDCOUNT_SYSTEMS["storm-tuned"],
+    "java": System("Storm, Java", _start_storm, _JIT_SECONDS, {**_JAVA_CONF}, "java"),
+    "java-tuned": System(
+        "Storm, Java, tuned", _start_storm, _JIT_SECONDS, {**_JAVA_CONF, **_NO_SPINNING}, "java"
+    ),
+}
 # No one tuning is best for both latency and rate.
 DRPC_SYSTEMS = _systems(
     partial(_start_storm, drpc=True),

@@ -1,24 +1,21 @@
 """The benchmarks' topologies, submitted to either system through streamparse's Thrift client."""
 
-import io
 import json
 import sys
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 from streamparse.thrift import storm_thrift as thrift
 
 from daemons import LOOPBACK, Daemons
+from jars import Language, jar
 from systems import is_listening
 
 with warnings.catch_warnings(action="ignore"):  # Its SSH library warns of old ciphers on import.
     from streamparse.util import get_nimbus_client
 
-RESOURCES = Path(__file__).with_name("resources")
 COMPONENTS = ("sentences", "split", "count")
 FUNCTION = "exclaim"
 NIMBUS_TIMEOUT_MS = 60_000
@@ -33,28 +30,27 @@ def connect(daemons: Daemons, port: int) -> Iterator[Any]:
         yield nimbus
 
 
-def submit(nimbus: Any, name: str, topology: Any, conf: dict[str, object]) -> None:
+def submit(
+    nimbus: Any, name: str, topology: Any, conf: dict[str, object], language: Language = "pystorm"
+) -> None:
     location = nimbus.beginFileUpload()
-    nimbus.uploadChunk(location, _jar())  # A few kilobytes: one chunk holds it.
+    nimbus.uploadChunk(location, jar(language))  # A few kilobytes: one chunk holds it.
     nimbus.finishFileUpload(location)
     nimbus.submitTopology(name, location, json.dumps(conf), topology)
 
 
-def _jar() -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as jar:
-        for source in sorted(RESOURCES.glob("*.py")):
-            jar.write(source, f"resources/{source.name}")
-    return buffer.getvalue()
+def wordcount(language: Language) -> Any:
+    def code(name: str) -> Any:
+        if language == "java":
+            return _java(f"WordCount${name.title()}")
+        return _shell(f"{name}_all" if language == "batch" and name != "sentences" else name)
 
-
-def wordcount() -> Any:
     shuffle = thrift.Grouping(shuffle=thrift.NullStruct())
     by_word = thrift.Grouping(fields=["word"])
     ticks = {"topology.tick.tuple.freq.secs": 1}
-    sentences = thrift.SpoutSpec(_shell("sentences"), _common({}, ["sentence"], {}))
-    split = thrift.Bolt(_shell("split"), _common({"sentences": shuffle}, ["word"], {}))
-    count = thrift.Bolt(_shell("count"), _common({"split": by_word}, [], ticks))
+    sentences = thrift.SpoutSpec(code("sentences"), _common({}, ["sentence"], {}))
+    split = thrift.Bolt(code("split"), _common({"sentences": shuffle}, ["word"], {}))
+    count = thrift.Bolt(code("count"), _common({"split": by_word}, [], ticks))
     return thrift.StormTopology(
         spouts={"sentences": sentences}, bolts={"split": split, "count": count}, state_spouts={}
     )
@@ -78,8 +74,12 @@ def exclaim() -> Any:
 
 
 def _stock(name: str, *arguments: str) -> Any:
+    return _java(f"org.apache.storm.drpc.{name}", *arguments)
+
+
+def _java(name: str, *arguments: str) -> Any:
     strings = [thrift.JavaObjectArg(string_arg=argument) for argument in arguments]
-    stock = thrift.JavaObject(full_class_name=f"org.apache.storm.drpc.{name}", args_list=strings)
+    stock = thrift.JavaObject(full_class_name=name, args_list=strings)
     return thrift.ComponentObject(java_object=stock)
 
 

@@ -1,8 +1,8 @@
-"""Run an acked pystorm word count on Squall and on Apache Storm in turn, and compare them."""
+"""Run an acked word count on Squall and on Apache Storm in turn, and compare them."""
 
 import comparison
 from measure import run_round
-from systems import WORDCOUNT_SYSTEMS
+from systems import WORDCOUNT_SYSTEMS, System
 from topology import COMPONENTS
 
 ROWS = {
@@ -15,8 +15,8 @@ ROWS = {
 }
 
 
-def main() -> None:
-    parser = comparison.parser(__doc__, WORDCOUNT_SYSTEMS, seconds=20)
+def main(systems: dict[str, System]) -> None:
+    parser = comparison.parser(__doc__, systems, seconds=20)
     parser.add_argument(
         "--workers",
         type=int,
@@ -34,4 +34,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(WORDCOUNT_SYSTEMS)

@@ -12,4 +12,9 @@ def sentence(number: int) -> str:
 
 def word_counts(emitted: int) -> Counter[str]:
     """Count the words in the first `emitted` sentences."""
-    return Counter(word for number in range(emitted) for word in sentence(number).split())
+    rounds, rest = divmod(emitted, len(SENTENCES))
+    counts: Counter[str] = Counter()
+    for number, each in enumerate(SENTENCES):
+        for word in each.split():
+            counts[word] += rounds + (number < rest)
+    return +counts

@@ -1,0 +1,19 @@
+"""The first bolt, a batch at a time."""
+
+from typing import Any
+
+from board import CONF_KEY, Board
+
+from squall import Bolt, Tuples
+
+
+class Split(Bolt):
+    def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
+        Board(conf[CONF_KEY]).publish("split")
+
+    def process_all(self, tups: Tuples) -> None:
+        self.emit_all([word] for sentence in tups.column("sentence") for word in sentence.split())
+
+
+if __name__ == "__main__":
+    Split().run()
