@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -28,7 +27,6 @@ app = typer.Typer(
 )
 command = partial(app.command, epilog=COMMON_OPTIONS)
 
-File = Annotated[Path, typer.Argument(help="A Flux YAML file with shell components.")]
 Name = Annotated[str, typer.Argument(help="The topology's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 MOST = 2**31 - 1  # that Thrift can carry

@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from squall.cli.terminal import warn
@@ -30,10 +30,17 @@ _CLUSTER_KEYS = (
 class Options:
     overrides: Conf
     file: str | None
+    _project_conf: Conf = field(default_factory=dict)
     _files: dict[Path, Conf] = field(default_factory=dict)
 
+    def aimed_at(self, cluster: Conf) -> "Options":
+        """At the cluster that a project names, unless the command line names one."""
+        is_named = self.file or self.overrides.keys() & {"nimbus.seeds", "nimbus.host"}
+        return self if is_named else replace(self, _project_conf=cluster)
+
     def for_client(self) -> Conf:
-        return self._read([Path("~/.storm").expanduser(), *_cluster_folders()]) | self.overrides
+        found = self._read([Path("~/.storm").expanduser(), *_cluster_folders()])
+        return found | self._project_conf | self.overrides
 
     def for_daemon(self) -> Conf:
         return self._read_for_daemon() | self.overrides

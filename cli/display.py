@@ -22,7 +22,10 @@ _PLAIN_TABLE_SECS = 5.0  # where the output is a file or a pipe, and cannot be r
 
 
 class Display:
-    def __init__(self, deployment: Deployment, stats: TopologyStats, log_path: Path) -> None:
+    def __init__(
+        self, deployment: Deployment, stats: TopologyStats, log_path: Path, live: bool
+    ) -> None:
+        """Unless it may be `live`, the table is printed now and then, and not redrawn."""
         self._deployment = deployment
         self._stats = stats
         self._tasks = {k: set(each) for k, each in tasks_by_component(deployment.program).items()}
@@ -30,12 +33,13 @@ class Display:
         self._log_path = log_path
         self._positions: Positions = {}
         self._console = plain_console()
+        self._redraws = live and self._console.is_terminal
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
         self._hint_due_at = self._table_due_at
 
     def __enter__(self) -> None:
-        if self._console.is_terminal:
+        if self._redraws:
             self._live.start()
 
     def __exit__(self, *_: object) -> None:
@@ -69,7 +73,7 @@ class Display:
                 f"Still starting: {', '.join(waiting)}. A component has started once it has "
                 "answered the handshake, and sent `sync` for a heartbeat or for `activate`."
             )
-        if self._console.is_terminal:
+        if self._redraws:
             self._live.update(self._table(), refresh=True)
         elif time.monotonic() >= self._table_due_at:
             self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS

@@ -1,5 +1,6 @@
 """The DRPC server, and a command that calls it."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -30,11 +31,12 @@ def drpc_client(
     """Call DRPC functions."""
     from squall.drpc import DRPCClient
 
+    words = [os.fsencode(each).decode(errors="replace") for each in words]
     if function is None and len(words) % 2:
         raise SquallError("Give pairs of function and arguments, or name the function with -f")
     calls = (
         [(function, each) for each in words]
-        if function
+        if function is not None
         else zip(words[::2], words[1::2], strict=True)
     )
     settings = parse(ClusterSettings, options(context).for_client())

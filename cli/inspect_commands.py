@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-import squall
 from squall.cli import commands
 from squall.cli.commands import AsJson, Name, nimbus, options, print_json, print_table
 from squall.cli.terminal import say
@@ -120,9 +119,3 @@ def remoteconfvalue(context: typer.Context, key: str) -> None:
     """Print a setting as the leading Nimbus has it."""
     with nimbus(context) as client:
         _print_value(json.loads(client.getNimbusConf()), key)
-
-
-@command()
-def version() -> None:
-    """Print Squall's version."""
-    say(f"Squall {squall.__version__}")

@@ -8,8 +8,10 @@ from squall.cli import (
     cluster_commands,
     drpc_commands,
     inspect_commands,
+    jar_commands,
     project_commands,
     topology_commands,
+    ui_commands,
 )
 from squall.cli.commands import app
 from squall.cli.config import extract_options
@@ -21,8 +23,10 @@ _REGISTERED_BY_IMPORT = (
     cluster_commands,
     topology_commands,
     inspect_commands,
+    jar_commands,
     blob_commands,
     drpc_commands,
+    ui_commands,
 )
 
 

@@ -1,24 +1,17 @@
-"""Sends a Flux file's topology and code to Nimbus."""
+"""Sends a topology and its code to Nimbus."""
 
 import json
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any
+import os
+import sys
+from typing import IO, Any, BinaryIO, cast
 
 from squall.cli.config import check_conf
-from squall.cli.flux import Definition, read_flux
-from squall.cli.package import package
+from squall.cli.flux import Definition
 from squall.cli.terminal import warn
-from squall.cluster.settings import ClusterSettings, Conf, parse
+from squall.cluster.settings import Conf
 from squall.thrift.client import upload
 from squall.thrift.idl import storm
 from squall.thrift.topology import to_thrift
-
-
-def load(file: Path, overrides: Conf) -> Definition:
-    return checked(read_flux(file), str(file), overrides)
 
 
 def checked(definition: Definition, source: str, overrides: Conf) -> Definition:
@@ -30,17 +23,22 @@ def checked(definition: Definition, source: str, overrides: Conf) -> Definition:
     return definition._replace(conf=definition.conf | overrides)
 
 
-@contextmanager
-def packaged(file: Path, conf: Conf) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryFile() as archive:
-        package(file, archive, parse(ClusterSettings, conf).max_code_bytes)
-        archive.seek(0)
-        yield archive
+def _upload(nimbus: Any, archive: IO[bytes]) -> str:
+    if not sys.stderr.isatty():
+        return upload(nimbus, archive)
+    from rich.console import Console
+    from rich.progress import wrap_file
+
+    size = archive.seek(0, os.SEEK_END)
+    archive.seek(0)
+    file, console = cast(BinaryIO, archive), Console(stderr=True)
+    with wrap_file(file, size, description="Uploading", console=console, transient=True) as shown:
+        return upload(nimbus, shown)
 
 
 def arguments(nimbus: Any, definition: Definition, archive: IO[bytes]) -> tuple[Any, ...]:
     """Upload the code, and return what a call to submit or update begins with."""
-    location = upload(nimbus, archive)
+    location = _upload(nimbus, archive)
     return definition.name, location, json.dumps(definition.conf), to_thrift(definition.topology)
 
 

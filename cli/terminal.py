@@ -15,5 +15,10 @@ def say(text: str) -> None:
     print(printable(text), flush=True)
 
 
+def note(text: str) -> None:
+    """Progress, which is not the command's result."""
+    print(printable(text), file=sys.stderr)
+
+
 def warn(text: str) -> None:
-    print(printable(f"squall: warning: {text}"), file=sys.stderr)
+    note(f"squall: warning: {text}")

@@ -1,19 +1,19 @@
-"""Commands that submit, change and kill topologies."""
+"""Commands that change and kill topologies."""
 
 import json
 import re
 import subprocess
 import tempfile
-import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from squall.cli import commands
-from squall.cli.commands import MOST, File, Name, nimbus, options
+from squall.cli.changes import Wait, await_change
+from squall.cli.commands import MOST, Name, nimbus, options
 from squall.cli.terminal import say
 from squall.cli.yaml_file import parse_yaml
 from squall.cluster.settings import ClusterSettings, parse
@@ -21,97 +21,13 @@ from squall.stream.errors import SquallError
 
 command = partial(commands.command, rich_help_panel="Manage topologies")
 
-Wait = Annotated[
-    int | None,
-    typer.Option(
-        "--wait",
-        "-w",
-        min=0,
-        max=MOST,
-        metavar="SECONDS",
-        help="The longest wait for tuples to finish. Default: the message timeout.",
-    ),
-]
-_POLL_SECS = 0.1
-_FAILOVER_SECS = 60.0
-
-
-@command()
-def submit(
-    context: typer.Context,
-    file: File,
-    inactive: Annotated[
-        bool, typer.Option("--inactive", "-i", help="Start with the spouts stopped.")
-    ] = False,
-) -> None:
-    """Send a topology and its code to the cluster."""
-    from squall.cli.submit import load, packaged, submit
-
-    definition = load(file, options(context).overrides)
-    with nimbus(context) as client, packaged(file, options(context).for_client()) as archive:
-        summary = submit(client, definition, archive, active=not inactive)
-    say(f"Submitted {summary.name} as {summary.id}.")
-    _tell_of_shortage(summary)
-
-
-def _tell_of_shortage(summary: Any) -> None:
-    if summary.sched_status:
-        say(f"{summary.sched_status}.")
-
-
-@command()
-def update(context: typer.Context, file: File, wait: Wait = None) -> None:
-    """Replace a running topology's code and conf. If the new one does not start, go back."""
-    from squall.cli.submit import arguments, load, packaged
-
-    definition = load(file, options(context).overrides)
-    with nimbus(context) as client, packaged(file, options(context).for_client()) as archive:
-        client.getTopologySummaryByName(definition.name)  # before the upload, which may be long
-        client.updateTopology(*arguments(client, definition, archive), wait)
-    _await_change(context, definition.name, "Updated")
-
 
 @command()
 def restart(context: typer.Context, name: Name, wait: Wait = None) -> None:
     """Drain a topology, and start all its tasks afresh, with any -c settings."""
     with nimbus(context) as client:
         client.restartTopology(name, json.dumps(options(context).overrides), wait)
-    _await_change(context, name, "Restarted")
-
-
-def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
-    """The change is in the store, so it carries on under another leader, and so do we."""
-    give_up_at = time.monotonic() + _FAILOVER_SECS
-    while True:
-        try:
-            with nimbus(context) as client:
-                while (status := client.getChangeStatus(name)).changing:
-                    give_up_at = time.monotonic() + _FAILOVER_SECS
-                    time.sleep(_POLL_SECS)
-                return status, client.getTopologyInfoByName(name)
-        except SquallError as error:
-            if str(error) == f"{name} is not alive":
-                raise
-            if time.monotonic() > give_up_at:
-                raise SquallError(
-                    f"{error}\nThe change goes on when a Nimbus leads again."
-                ) from None
-            time.sleep(1)
-
-
-def _await_change(context: typer.Context, name: str, done: str) -> Any:
-    """Return the topology's info."""
-    status, info = _follow_change(context, name)
-    if status.setback:
-        raise SquallError(f"{name} did not start, and is back as it was. {status.setback}")
-    if info.status == "KILLED":
-        raise SquallError(f"{name} has been killed in the meantime")
-    if workers := {(each.host, each.port) for each in info.executors}:
-        say(f"{done} {name}: {len(info.executors)} executors on {len(workers)} worker(s).")
-    else:
-        say(f"{done} {name}, but it has not been tried, because it has no slot.")
-    _tell_of_shortage(info)
-    return info
+    await_change(context, name, "Restarted")
 
 
 def _counts(words: list[str] | None) -> dict[str, int]:
@@ -155,7 +71,7 @@ def rebalance(
     request = storm.RebalanceOptions(wait, workers, wanted, None, overrides_text)
     with nimbus(context) as client:
         client.rebalanceTasks(name, request, _counts(tasks))
-    info = _await_change(context, name, "Rebalanced")
+    info = await_change(context, name, "Rebalanced")
     running = Counter(each.component_id for each in info.executors)
     for component, count in wanted.items():
         if running and running[component] < count:
@@ -247,12 +163,12 @@ def shell(
     program: Annotated[list[str], typer.Argument(help="Put -- before it if it has a -c option.")],
 ) -> None:
     """Upload a folder, then run a program with Nimbus's host and port and the upload's location."""
-    from squall.cli.package import zip_folder
+    from squall.cli.package import folder_contents, write_zip
     from squall.thrift.client import upload
 
     limit = parse(ClusterSettings, options(context).for_client()).max_code_bytes
     with nimbus(context) as client, tempfile.TemporaryFile() as archive:
-        zip_folder(folder, folder.resolve().name, archive, limit, keep_private=True)
+        write_zip(folder_contents(folder, everything=True), folder.resolve().name, archive, limit)
         archive.seek(0)
         location, leader = upload(client, archive), client.getLeader()
     program = program[1:] if program[0] == "--" else program

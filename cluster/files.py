@@ -38,6 +38,11 @@ def worker_log_dir(log_path: Path, topology_id: str, port: int) -> Path:
     return artifacts_dir(log_path) / file_name(topology_id) / str(port)
 
 
+def environment_link(resources: Path, requirements: str) -> Path:
+    """Leads from a topology's code to the Python environment for that requirements file."""
+    return resources.parent / "environments" / file_name(requirements)
+
+
 def rotate(log: Path) -> None:
     names = [log, *(Path(f"{log}.{number}") for number in range(1, OLD_LOGS + 1))]
     for newer, older in reversed(list(pairwise(names))):

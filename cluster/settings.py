@@ -126,6 +126,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     log_age_mins: Annotated[
         Seconds, "The logs of a topology that has left this host are kept this long."
     ] = field(name="logviewer.cleanup.age.mins", default=10_080)
+    environments_dir: Annotated[
+        str | None, "Folder for topologies' Python environments. Unset: in `storm.local.dir`."
+    ] = field(name="supervisor.environments.dir", default=None)
     slots: Annotated[tuple[Port, ...], "One port for each worker that may run here."] = field(
         name="supervisor.slots.ports", default=(6700, 6701, 6702, 6703)
     )
@@ -179,6 +182,11 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
         return Path(self.local_dir or state_home() / "cluster").expanduser().absolute()
 
     @property
+    def environments_path(self) -> Path:
+        usual = self.local_path / "supervisor" / "environments"
+        return Path(self.environments_dir or usual).expanduser().absolute()
+
+    @property
     def log_path(self) -> Path:
         return Path(self.log_dir or self.local_path / "logs").expanduser().absolute()
 
@@ -226,6 +234,10 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     own_environment: Annotated[
         dict[str, str] | None, "For one component: added over that. Its `PATH` is appended."
     ] = field(name="topology.shell.environment", default=None)
+    requirements: Annotated[
+        str | None,
+        "The file in the code that its [environment](python.md#dependencies) is built from.",
+    ] = field(name="topology.python.requirements", default=None)
     plain_subclasses: Annotated[
         bool,
         "Run only the command of a Java `ShellBolt` or `ShellSpout` that has logic of its own.",

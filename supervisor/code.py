@@ -11,8 +11,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from squall.cluster import archive
-from squall.cluster.files import file_name, private_dir
+from squall.cluster import archive, environments
+from squall.cluster.files import environment_link, file_name, private_dir
+from squall.cluster.settings import ClusterSettings
 from squall.cluster.state import Deployment, Program
 from squall.cluster.transfer import download
 from squall.cluster.uplink import Uplink
@@ -22,12 +23,13 @@ _RETRY_SECS = 0.5
 
 
 class CodeCache:
-    def __init__(self, folder: Path, uplink: Uplink, max_bytes: int) -> None:
+    def __init__(self, folder: Path, uplink: Uplink, settings: ClusterSettings) -> None:
         self._folder = private_dir(folder / "stormdist")
         shutil.rmtree(folder / "tmp", ignore_errors=True)
         self._scratch = private_dir(folder / "tmp")
         self._uplink = uplink
-        self._max_bytes = max_bytes
+        self._max_bytes = settings.max_code_bytes
+        self._environments = settings.environments_path
         self._locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _home(self, deployment: Deployment, program: Program | None = None) -> Path:
@@ -38,7 +40,7 @@ class CodeCache:
         return self._home(deployment) / archive.RESOURCES
 
     async def provide(self, deployment: Deployment) -> None:
-        """Unpack the code, and link each blob's present version in beside it."""
+        """Unpack the code, build its environment, and link each blob's present version in."""
         home = self._home(deployment)
         async with self._locks[home]:
             await self._fetch(deployment.program.code, home, _unpack_code)
@@ -60,6 +62,18 @@ class CodeCache:
                 current.add(path)
             for path in set(blobs.iterdir()) - current:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if requirements := deployment.program.settings.requirements:
+                await self._provide_environment(home / archive.RESOURCES, requirements)
+
+    async def _provide_environment(self, resources: Path, requirements: str) -> None:
+        archive.confined(requirements)
+        link = environment_link(resources, requirements)
+        if not link.is_symlink():  # chosen once, before any task has written to the folder
+            arguments = resources, requirements, self._environments
+            place = await asyncio.to_thread(environments.place_of, *arguments)
+            private_dir(link.parent)
+            link.symlink_to(place)
+        await environments.provide(resources, requirements, link.readlink())
 
     async def _fetch(self, digest: str, path: Path, make: Callable[[Path, Path], None]) -> None:
         if path.exists():

@@ -42,7 +42,7 @@ class Supervisor:
         host = access_for(settings).host
         self._hello = SupervisorHello(_identity(folder), host, ports, time.time())
         self.uplink = Uplink(store, store_changed, self._hello, self._on_order)
-        code = CodeCache(folder, self.uplink, settings.max_code_bytes)
+        code = CodeCache(folder, self.uplink, settings)
         self._host = Host(private_dir(workers_dir(settings)), code, self.uplink.report, tethered)
         self._desired: dict[int, WorkerSpec] = {}
         self._keepers: dict[int, SlotKeeper] = {}

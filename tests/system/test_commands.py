@@ -5,8 +5,6 @@ import json
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -185,33 +183,3 @@ def test_no_nimbus(ports):
 
 def test_version():
     assert package.__version__ in squall("version", "-c", "a=1").stdout
-
-
-def test_streamparse_submits_lists_and_kills_its_quickstart(cluster, tmp_path, monkeypatch):
-    def sparse(*arguments, cwd=tmp_path / "words"):
-        command = [Path(sys.executable).with_name("sparse"), *arguments]
-        return subprocess.run(
-            command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-
-    monkeypatch.setenv("LEIN_ROOT", "1")
-    sparse("quickstart", "words", cwd=tmp_path)
-    path = tmp_path / "words/config.json"
-    config = json.loads(path.read_text())
-    config["envs"]["prod"] |= {
-        "nimbus": f"127.0.0.1:{cluster.port}",
-        "use_ssh_for_nimbus": False,
-        "use_virtualenv": False,
-    }
-    path.write_text(json.dumps(config))
-    shutil.copytree(tmp_path / "words/src", tmp_path / "jar/resources")
-    sparse("submit", "-j", shutil.make_archive(tmp_path / "words", "zip", tmp_path / "jar"))
-
-    def executed():
-        info = cluster.call("getTopologyInfo", cluster.summary("wordcount").id)
-        return any(e.stats.specific.bolt.executed["600"] for e in info.executors[:2])
-
-    until(executed)
-    assert "wordc" in sparse("list")  # its table wraps the name
-    sparse("kill", "--wait", "600")
-    until(lambda: cluster.summary("wordcount") is None)

@@ -1,13 +1,10 @@
-"""Reading Flux files, and packaging the code beside them."""
+"""Reading Flux files."""
 
-import io
 import json
-import zipfile
 
 import pytest
 
 from squall.cli.flux import read_flux
-from squall.cli.package import package
 from squall.stream.errors import SquallError
 from squall.stream.topology import Grouping, Input, Stream
 
@@ -148,33 +145,3 @@ def test_an_include_is_also_looked_for_beside_the_file(tmp_path, capsys):
     definition = read(tmp_path, "name: mine\nincludes: [{file: common.yaml}]")
     assert (definition.name, len(definition.topology.components)) == ("mine", 2)
     assert "includes of an included file are ignored" in capsys.readouterr().err
-
-
-def packaged(folder, files, limit=1000):
-    for name in files:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(name)
-    output = io.BytesIO()
-    package(folder / "flux.yaml", output, limit)
-    return [name for name in zipfile.ZipFile(output).namelist() if not name.endswith("/")]
-
-
-def test_a_resources_folder_is_taken_alone(tmp_path):
-    assert packaged(tmp_path, ["other.py", "resources/lib/a.py"]) == ["resources/lib/a.py"]
-
-
-def test_a_projects_folder_is_taken_without_its_private_parts(tmp_path):
-    (tmp_path / "loop").symlink_to(tmp_path)
-    files = ["a.py", ".env", ".env.local", ".git/config", "venv/pyvenv.cfg", "__pycache__/a.pyc"]
-    assert packaged(tmp_path, files) == ["resources/a.py"]
-
-
-def test_a_folder_that_is_too_large_is_refused(tmp_path):
-    with pytest.raises(SquallError, match=r"nimbus\.max\.code\.bytes"):
-        packaged(tmp_path, ["large.bin"], limit=5)
-
-
-def test_a_name_that_a_zip_cannot_hold_is_refused(tmp_path):
-    (tmp_path / "caf\udce9").touch()
-    with pytest.raises(SquallError, match="not UTF-8"):
-        packaged(tmp_path, [])

@@ -1,0 +1,54 @@
+"""A Python file with a `Topology` class, of Squall's or of streamparse's, read into a topology."""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+from thriftpy2.utils import deserialize
+
+from squall.cli.terminal import note
+from squall.cluster import environments
+from squall.cluster.processes import describe_exit
+from squall.cluster.settings import Conf
+from squall.python.describe import Description
+from squall.stream.errors import InvalidTopologyError
+from squall.stream.topology import Topology
+from squall.thrift.idl import storm
+from squall.thrift.topology import from_thrift
+
+
+def python_for(root: Path, requirements: str | None) -> str:
+    """The file is imported with the libraries that its tasks will have, and no others."""
+    if requirements is None:
+        return sys.executable
+    place = environments.place_of(root, requirements, environments.user_cache())
+    if not place.exists():
+        note(f"Installing what {requirements} asks for.")
+    asyncio.run(environments.provide(root, requirements, place))
+    return str(place / "bin" / "python")
+
+
+def read_python(
+    file: Path, code: Path, python: str, environment: str | None
+) -> tuple[Conf, Topology]:
+    """`code` is the folder that its imports are found in."""
+    with tempfile.NamedTemporaryFile() as output:
+        arguments = [file, code, environment or "", output.name]
+        status = subprocess.call(
+            [python, "-P", "-B", "-m", "squall.python.describe", *map(str, arguments)],
+            cwd=code,
+            stdout=sys.stderr,
+        )
+        written = output.read()
+    if not written:
+        raise InvalidTopologyError(f"While it imported {file.name}, Python {describe_exit(status)}")
+    result = msgspec.msgpack.decode(written, type=Description | str)
+    if isinstance(result, str):
+        lacks = python != sys.executable and "\nModuleNotFoundError" in result
+        raise InvalidTopologyError(result + ("\nIs it in the requirements file?" if lacks else ""))
+    topology = result.topology or from_thrift(deserialize(storm.StormTopology(), result.thrift))
+    return json.loads(result.json_conf), topology

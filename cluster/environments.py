@@ -1,0 +1,127 @@
+"""Python environments for topologies: built by uv, shared by content, and given this Squall."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import squall
+from squall.cluster import requirements
+from squall.cluster.files import private_dir
+from squall.stream.errors import SquallError
+
+_UNUSED_SECS = 7 * 86_400  # after which an environment is removed
+_SHOWN_CHARACTERS = 3000  # of a failed build's output
+# What a component may import of Squall, and what that imports.
+_PARTS = "cluster", "components", "drpc", "multilang", "python", "stream", "thrift"
+_LIBRARIES = "msgspec", "orjson", "ply", "thriftpy2"
+_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -P -m squall.python "$@"\n'
+
+
+def user_cache() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
+    return home / "squall" / "environments"
+
+
+def place_of(root: Path, name: str, cache: Path) -> Path:
+    """Where the environment for the requirements file `name` in the folder `root` belongs."""
+    if not (root / name).is_file():
+        raise SquallError(f"The requirements file {name} is not in the topology's code")
+    basis = [sys.executable, sys.version, squall.__file__, requirements.digest(root, name)]
+    return cache / hashlib.sha256(repr(basis).encode()).hexdigest()[:24]
+
+
+async def provide(root: Path, name: str, place: Path) -> None:
+    """Build it unless it exists. Call this again from time to time while it is in use."""
+    if not place.exists():
+        _remove_unused(private_dir(place.parent))
+        with tempfile.TemporaryDirectory(dir=place.parent, ignore_cleanup_errors=True) as scratch:
+            built = await _build(root, name, Path(scratch))
+            try:
+                built.rename(place)  # so that whatever exists is whole
+            except OSError:
+                if not place.exists():  # otherwise another process has been quicker
+                    raise
+    place.touch()
+
+
+def _remove_unused(cache: Path) -> None:
+    for each in cache.iterdir():
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=cache) as doomed:
+            if each.stat().st_mtime < time.time() - _UNUSED_SECS:
+                each.rename(Path(doomed, "old"))
+
+
+async def _build(root: Path, name: str, scratch: Path) -> Path:
+    async def uv(*arguments: str | Path) -> None:
+        await _run_uv(list(map(str, arguments)), root, name)
+
+    environment, listed = scratch / "environment", root / name
+    await uv("venv", "--relocatable", "--no-project", "--python", sys.executable, environment)
+    if name == requirements.PYPROJECT and (root / requirements.LOCK).exists():
+        listed = scratch / "locked.txt"
+        options = "--frozen", "--no-default-groups", "--no-emit-project", "--no-hashes"
+        await uv("export", *options, "--no-emit-package", "squall", "--output-file", listed)
+    (scratch / "excluded.txt").write_text("squall")
+    # streamparse imports pkg_resources, which newer setuptools lacks.
+    is_streamparse = "streamparse" in requirements.text_of(listed).lower()
+    (scratch / "constraints.txt").write_text("setuptools<80" if is_streamparse else "")
+    await uv(
+        *("pip", "install", "--no-editable", "--python", environment),
+        *("--requirements", name if listed == root / name else listed),
+        *("--excludes", scratch / "excluded.txt", "--constraints", scratch / "constraints.txt"),
+    )
+    _supply_squall(environment)
+    return environment
+
+
+async def _run_uv(arguments: list[str], root: Path, name: str) -> None:
+    from uv import find_uv_bin
+
+    process = await asyncio.create_subprocess_exec(
+        *(find_uv_bin(), "--quiet", "--no-python-downloads", "--color=never", *arguments),
+        cwd=root,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        process_group=0,
+    )
+    try:
+        _, output = await process.communicate()
+    except asyncio.CancelledError:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+        raise
+    if process.returncode:
+        shown = output.decode(errors="replace").strip()[-_SHOWN_CHARACTERS:]
+        raise SquallError(f"Cannot install what {name} asks for:\n{shown}")
+
+
+def _supply_squall(environment: Path) -> None:
+    """As links, and last on the path: the project's own versions of libraries come first."""
+    (packages,) = environment.glob("lib/*/site-packages")
+    own = private_dir(packages / "supplied" / "squall")
+    shutil.copy(squall.__file__, own)
+    for part in _PARTS:
+        (own / part).symlink_to(_folder_of(f"squall.{part}"))
+    for library in filter(find_spec, _LIBRARIES):
+        (own.parent / library).symlink_to(_folder_of(library))
+    (packages / "squall.pth").write_text("supplied\n")
+    script = environment / "bin" / "squall-component"
+    script.write_text(_SCRIPT)
+    script.chmod(0o755)
+
+
+def _folder_of(package: str) -> Path:
+    spec = find_spec(package)
+    assert spec and spec.origin
+    return Path(spec.origin).parent

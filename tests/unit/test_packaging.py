@@ -1,0 +1,94 @@
+"""Which files go with a topology."""
+
+import json
+import zipfile
+
+import pytest
+
+from squall.cli.project import Choices, find_project
+from squall.cluster.requirements import digest, requirements_in
+from squall.stream.errors import SquallError
+
+
+def write(folder, files):
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content = files[name] if isinstance(files, dict) else name
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def packed(file, limit=10_000):
+    file.touch()
+    with find_project(Choices(file)).packaged({"nimbus.max.code.bytes": limit}) as archive:
+        names = zipfile.ZipFile(archive).namelist()
+    return sorted(each.removeprefix("resources/") for each in names if not each.endswith("/"))
+
+
+def test_a_resources_folder_is_taken_alone_and_whole(tmp_path):
+    write(tmp_path, {"other.py": "", "resources/lib/a.py": "", ".gitignore": "lib"})
+    assert packed(tmp_path / "flux.yaml") == ["lib/a.py"]
+
+
+def test_a_projects_folder_is_taken_without_its_private_parts(tmp_path):
+    (tmp_path / "loop").symlink_to(tmp_path)
+    secrets = [".env", ".env.local", "conf/prod.env", ".envrc", ".git/config"]
+    write(tmp_path, ["a.py", *secrets, "venv/pyvenv.cfg", "c/conda-meta/x", "__pycache__/a.pyc"])
+    assert packed(tmp_path / "topology.py") == ["a.py", "topology.py"]
+
+
+@pytest.mark.parametrize("start, newline", [("", "\n"), ("\ufeff", "\r\n")])
+def test_what_git_ignores_is_left_out(tmp_path, start, newline):
+    project = tmp_path / "jobs" / "one"
+    write(tmp_path, {".git/HEAD": "", ".gitignore": "*.key\n/jobs/one/out/\n"})
+    write(project, ["a.key", "out/a", "a.log", "keep.log", "data/a", "lib/data", "lib/b.log"])
+    rules = start + newline.join(["*.log", "!keep.log", "data/", "topology.py", ".gitignore", ""])
+    write(project, {".gitignore": rules, "lib/.gitignore": "!b.log"})
+    assert packed(project / "topology.py") == ["keep.log", "lib/b.log", "lib/data", "topology.py"]
+
+
+def test_a_repository_that_ignores_the_whole_project_has_no_say(tmp_path):
+    write(tmp_path, {".git/HEAD": "", ".gitignore": "*", "scratch/a.py": ""})
+    assert packed(tmp_path / "scratch" / "topology.py") == ["a.py", "topology.py"]
+
+
+def test_a_folder_that_is_too_large_is_refused(tmp_path):
+    write(tmp_path, ["a.py", "data/large.bin"])
+    with pytest.raises(SquallError, match=r"large.bin, the code is larger than nimbus.max.code"):
+        packed(tmp_path / "topology.py", limit=10)
+
+
+def test_a_streamparse_project_brings_its_source_and_requirements(tmp_path):
+    config = "\ufeff" + json.dumps({"topology_specs": "topologies/", "envs": {"prod": {}}})
+    write(tmp_path, ["src/bolts/a.py", "virtualenvs/count.txt", "virtualenvs/base.txt"])
+    write(tmp_path, {"config.json": config, "topologies/count.py": ""})
+    expected = ["bolts/a.py", "virtualenvs/base.txt", "virtualenvs/count.txt"]
+    assert packed(tmp_path / "topologies" / "count.py") == expected
+
+
+def test_a_pyproject_counts_only_if_it_describes_a_project(tmp_path):
+    write(tmp_path, {"pyproject.toml": "[tool.ruff]"})
+    assert requirements_in(tmp_path) is None
+    write(tmp_path, {"pyproject.toml": "\ufeff[project]\r\nname = 'a'"})
+    assert requirements_in(tmp_path) == "pyproject.toml"
+    write(tmp_path, ["requirements.txt"])
+    assert requirements_in(tmp_path) == "requirements.txt"
+
+
+@pytest.mark.parametrize(
+    ("changed", "counts"),
+    [
+        ("requirements.txt", True),
+        ("more/base.txt", True),
+        ("wheels/b.whl", True),
+        ("lib/module.py", True),
+        ("topology.py", False),
+        ("notes/a.txt", False),
+    ],
+)
+def test_an_environment_is_built_again_just_when_its_sources_change(tmp_path, changed, counts):
+    listed = "-r more/base.txt  # see notes\n--find-links=wheels\nrequests>=2.0".encode("utf-16")
+    write(tmp_path, ["wheels/a.whl", "lib/module.py", "topology.py", "notes/a.txt"])
+    write(tmp_path, {"requirements.txt": listed, "more/base.txt": "-e ./lib\n-r base.txt"})
+    before = digest(tmp_path, "requirements.txt")
+    write(tmp_path, {changed: "different"})
+    assert (digest(tmp_path, "requirements.txt") != before) == counts
