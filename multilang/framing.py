@@ -67,7 +67,7 @@ class Decoder:
 
     def finish(self) -> list[Event]:
         """What is left when the child has gone."""
-        return _stray(bytes(self._buffer))
+        return stray(bytes(self._buffer))
 
     def _read_frames(self, text: bytes) -> list[Event]:
         frames = text.split(END)
@@ -93,11 +93,11 @@ class Decoder:
         if whole := _parse_whole(frame):
             return whole
         start = _message_start(frame)
-        stray, rest = frame[:start], frame[start:]
+        printed, rest = frame[:start], frame[start:]
         if found := _find_message(rest.decode(errors="replace")):
-            return _stray(stray) + found
-        culprit = rest or _last_line(stray) or earlier
-        return [*_stray(stray), Garbled(culprit) if culprit else Stray(b"end")]
+            return stray(printed) + found
+        culprit = rest or _last_line(printed) or earlier
+        return [*stray(printed), Garbled(culprit) if culprit else Stray(b"end")]
 
     def _release_stray_lines(self, events: list[Event]) -> None:
         """Pass on whole lines that cannot be part of a message, without waiting for one."""
@@ -110,7 +110,7 @@ class Decoder:
         text = bytes(self._buffer[:length])
         del self._buffer[:length]
         self._last_stray = _last_line(text) or self._last_stray
-        events += _stray(text)
+        events += stray(text)
 
     def _shed(self, events: list[Event]) -> None:
         """Keep the buffer bounded. The frame is lost, which its `end` will report."""
@@ -127,7 +127,7 @@ def _last_line(text: bytes) -> bytes:
     return text.rstrip().rpartition(b"\n")[2][:_KEPT_BYTES]
 
 
-def _stray(text: bytes) -> list[Event]:
+def stray(text: bytes) -> list[Event]:
     lines = [line for line in text.split(b"\n") if line.strip()]
     return [Stray(b"\n".join(lines))] if lines else []
 
@@ -154,9 +154,7 @@ def _find_message(text: str) -> list[Event]:
 
 def _beside(text: bytes) -> list[Event]:
     """Text in the same frame as a message. To log an emit and heed the ack would lose a tuple."""
-    return (
-        [Garbled(text.strip(), "lacks its `end` line")] if _COMMAND.search(text) else _stray(text)
-    )
+    return [Garbled(text.strip(), "lacks its `end` line")] if _COMMAND.search(text) else stray(text)
 
 
 def _guess_starts(text: str) -> Iterator[int]:

@@ -3,7 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from squall.cluster.processes import TRACE
 from squall.multilang.dialogue import NEVER as NEVER
@@ -21,6 +21,12 @@ _ESCAPING = 4  # a child's JSON may be this much longer than ours for the same t
 _LEAST_FRAME_BYTES = 1 << 20  # for logs and errors, however small tuples must be
 
 
+class _Reader(Protocol):
+    def feed(self, data: bytes) -> list[Event]: ...
+
+    def finish(self) -> list[Event]: ...
+
+
 class Session(Dialogue):
     _route: Emit | None = None  # stands in for the task's `emit`
 
@@ -31,7 +37,9 @@ class Session(Dialogue):
         self._now = now
         self._asks_for_ids = False
         self._replied = False  # the child's last output made it wait for task ids
-        self._decoder = Decoder(max(_LEAST_FRAME_BYTES, _ESCAPING * task.settings.max_tuple_bytes))
+        self._max_frame_bytes = max(_LEAST_FRAME_BYTES, _ESCAPING * task.settings.max_tuple_bytes)
+        self._decoder: _Reader = Decoder(self._max_frame_bytes)
+        self.pack: Callable[[bytes], bytes] | None = None  # for a child that does not read JSON
         self._commands: dict[str, Callable[[Message], None]] = {
             "emit": self._on_emit,
             "sync": self._on_sync,
@@ -39,6 +47,11 @@ class Session(Dialogue):
             "error": self._on_error,
             "metrics": self._on_metrics,
         }
+
+    def use_msgpack(self) -> None:
+        from squall.multilang import messagepack  # other workers are spared the import
+
+        self._decoder, self.pack = messagepack.Decoder(self._max_frame_bytes), messagepack.pack
 
     def receive(self, data: bytes, now: float) -> None:
         self._now = self.heard_at = now

@@ -66,7 +66,8 @@ class SpoutSession(Session):
 
     @property
     def _always_syncs(self) -> bool:
-        return self.is_pystorm or self.task.settings.pipelined is not None
+        """MessagePack counts, because it has nothing like the space that `check` sends."""
+        return self.is_pystorm or self.task.settings.pipelined is not None or bool(self.pack)
 
     def receive(self, data: bytes, now: float) -> None:
         before = len(self._outstanding)
@@ -167,12 +168,13 @@ class SpoutSession(Session):
     def take_back(self, unread: bytes) -> bytes:
         """Return the end of what was sent, which the child has not read, without its `next`s."""
         self.overdrawn = False
+        written = self.pack(_NEXT) if self.pack else _NEXT
         self._outstanding.reverse()
-        for _ in range(min(self._nexts, unread.count(_NEXT))):
+        for _ in range(min(self._nexts, unread.count(written))):
             self._outstanding.remove(_NEXT)
             self._nexts -= 1
         self._outstanding.reverse()
-        return unread.replace(_NEXT, b"")
+        return unread.replace(written, b"")
 
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = self.check_at

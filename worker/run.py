@@ -18,9 +18,11 @@ from squall.multilang.coordinated import CoordinatedSession
 from squall.multilang.dialogue import Dialogue
 from squall.multilang.manners import Manners
 from squall.multilang.pystorm import has_pystorm_log_open
+from squall.multilang.serializers import speaks_msgpack
 from squall.multilang.session import Session
 from squall.multilang.spout import SpoutSession
 from squall.multilang.task import Task
+from squall.stream.errors import BadMessageError
 from squall.stream.topology import Component
 from squall.worker.loop import WRITE, Loop
 
@@ -47,11 +49,15 @@ class Run:
     ) -> None:
         self.child = Child(launch.component.argv, launch.cwd, launch.environment)
         bolt_kind = CoordinatedSession if task.part else BoltSession
-        self.session: Dialogue = (
+        session = (
             SpoutSession(task, launch.handshake, now, manners)
             if launch.component.role == "spout"
             else bolt_kind(task, launch.handshake, now)
         )
+        if speaks_msgpack(launch.component.argv, task.settings.serializer):
+            session.use_msgpack()
+        self.session: Dialogue = session
+        self._pack = session.pack
         self.died_of_activate = False
         self.started_at = now
         self.stderr_tail = b""
@@ -80,7 +86,11 @@ class Run:
                 session.check(self._has_read_all() and not self._held_back, now)
         session.pump(now, writable=not child.unwritten)
         if session.outgoing:
-            child.write(session.outgoing if child.in_packets else [b"".join(session.outgoing)])
+            chunks = session.outgoing if child.in_packets else [b"".join(session.outgoing)]
+            try:
+                child.write(map(self._pack, chunks) if self._pack else chunks)
+            except BadMessageError as error:
+                self._kill(str(error))
             session.outgoing.clear()
         self._loop.watch(child.stdin, self._on_writable if child.unwritten else None, WRITE)
         if self._held_back:
@@ -126,6 +136,8 @@ class Run:
             session.outgoing.clear()
         try:
             session.receive(data, now)
+        except BadMessageError as error:
+            self._kill(str(error))
         except Exception as error:  # a fault of ours, but it need not cost the other tasks
             log.exception("Cannot handle the output of task %d", session.task.id)
             self._kill(f"wrote something that Squall could not handle ({error!r})")
