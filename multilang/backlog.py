@@ -81,7 +81,7 @@ class Backlog:
         if self._heartbeats:
             self.synced = self._heartbeats.popleft()
 
-    def advance(self, position: int, now: float) -> None:
+    def advance(self, position: int, now: float, unwatched_secs: float = 0.0) -> None:
         count = position - self.consumed
         if count <= 0:
             return
@@ -89,6 +89,9 @@ class Backlog:
         self.own_pace.record(count, working)
         self.pace.record(count, now - self._wanted_since)
         self._working_since = self._wanted_since = now
+        unsure = 0.0
+        if position == self.sent:  # it has run out of work, at some moment of that time
+            unsure = working if working <= unwatched_secs else unwatched_secs / 2
         while self.consumed < position:
             first, payloads, receipt = self._writes[0]
             last = first + len(payloads) - 1
@@ -96,7 +99,10 @@ class Backlog:
             self.consumed += done
             self._counters["executed", receipt.component, receipt.stream] += done
             self._counters["execute_secs", receipt.component, receipt.stream] += (
-                working * done / count
+                (working - unsure) * done / count
+            )
+            self._counters["unsure_secs", receipt.component, receipt.stream] += (
+                unsure * done / count
             )
             if self.consumed == last:
                 self._writes.popleft()

@@ -61,7 +61,7 @@ class BoltSession(Session):
             count_acks(counters, receipt.component, receipt.stream, count, now - receipt.time)
         self._acked.clear()
         self.has_worked |= backlog.synced > synced
-        backlog.advance(self._position(), now)
+        backlog.advance(self._position(), now, self.task.exchange.unwatched_secs)
         self._quiet |= len(self._held) > len(backlog)
         if self.ready and not self.task.dismissed:
             self._inbox.limit = backlog.queue_limit
