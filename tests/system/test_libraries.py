@@ -87,6 +87,7 @@ def test_a_spout_and_a_bolt_emit_ack_fail_replay_and_drain(submit, files, reques
     assert topology.log("spout").count("Started `") == (3 if library == "go" else 1)
 
 
+@pytest.mark.heavy  # it sits out two waits, as node-storm does above
 @pytest.mark.parametrize("files", ["storm.js"], indirect=True)
 def test_a_storm_js_spout_that_syncs_only_for_next(submit, files):
     topology = submit(files=files, spout=spout(("./start", "bare")), sink=bolt())
