@@ -1,0 +1,200 @@
+"""The pages in headless Chromium, against running topologies."""
+
+import re
+import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from functions import function
+from probes import Numbers
+from tools import require
+from topologies import Submitter, bolt, spout
+from waiting import until
+from web import MARKUP, ODD, Web, submit_showcase
+
+pytestmark = pytest.mark.heavy
+_OFFLINE = "background-networking", "component-update", "sync", "quic", "gpu"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    require("chromium")
+    from playwright.sync_api import sync_playwright  # only the heavy tests have it
+
+    with sync_playwright() as playwright:
+        flags = [f"--disable-{each}" for each in _OFFLINE]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser, cluster):
+    """No script may fail, break the security policy or raise an alert."""
+    faults = []
+    with browser.new_context(base_url=Web(cluster).url) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+        yield page
+    assert not faults
+
+
+@pytest.fixture(scope="module")
+def shown(cluster, tmp_path_factory):
+    with Submitter(cluster, tmp_path_factory.mktemp("shown")) as submit:
+        yield submit_showcase(submit, "shown")
+
+
+def sees(page, selector, text):
+    page.locator(selector).filter(has_text=text).first.wait_for()
+
+
+def test_the_cause_is_two_clicks_from_the_front_page(page, shown):
+    page.goto("/")
+    sees(page, "#topologies", "had an error")
+    page.get_by_role("link", name="shown", exact=True).click()
+    sees(page, "#graph .bottleneck", "slow")
+    sees(page, "#graph .edge .rate", re.compile(r"^[1-9]\d*/s"))
+    until(lambda: page.locator(".pygal-chart").count() == 4)
+    page.locator("#graph .failing").click()
+    sees(page, "h1", ODD)
+    sees(page, "#errors pre", f"ValueError: {MARKUP}")
+    assert page.locator("main img").count() == 0
+
+
+def test_figures_move_while_focus_order_and_open_sections_stay(page, shown):
+    page.goto(f"/topology.html?id={shown.id}")
+    page.locator("#conf summary").click()
+    heading = page.locator("#bolts").get_by_role("link", name="Emitted")
+    heading.press("Enter")
+    sees(page, "#bolts [aria-sort=descending]", "Emitted")
+    before = page.inner_text("#spouts")
+    until(lambda: page.inner_text("#spouts") != before)
+    assert page.locator("#bolts td").first.inner_text() == "slow"
+    assert heading.evaluate("link => link === document.activeElement")
+    assert '"*****"' in page.inner_text("#conf")
+
+
+def test_a_topology_is_steered_from_its_page(page, submit):
+    topology = submit(spout=spout(Numbers), sink=bolt())
+    topology.keeps_flowing()
+    page.goto(f"/topology.html?id={topology.id}")
+
+    def press(name):
+        scope = page.locator("dialog[open]") if page.locator("dialog[open]").count() else page
+        scope.get_by_role("button", name=name, exact=True).press("Enter")
+
+    press("Deactivate")
+    sees(page, "#status", "Inactive")
+    topology.notes("spout", "deactivate", 1)
+    press("Activate")
+    sees(page, "#status", re.compile("Active"))
+
+    press("Rebalance")
+    page.get_by_label("Tasks of sink").fill("20000")
+    press("Rebalance")
+    sees(page, "dialog[open] output", "tasks")  # Nimbus's reason
+    page.get_by_label("Workers").fill("2")
+    page.get_by_label("Executors of sink").fill("3")
+    press("Rebalance")
+    sees(page, ".facts", re.compile(r"2 workers\s+·\s+4 executors"))
+    topology.settled(workers=2)
+    topology.keeps_flowing()
+    assert len(topology.by_task("sink", "got")) == 3
+
+    press("Log level")
+    page.locator("[name=level]").select_option("ERROR")
+    press("Set")
+    sees(page, ".facts", "ROOT logs ERROR")
+    press("Debug")
+    press("Set")
+    sees(page, ".facts", "logging 10% of tuples")
+    press("Dump or restart")
+    press("Go")
+    until(lambda: "Dump:" in topology.log("worker"))
+
+    topology.lost_nothing()
+    press("Kill")
+    press("Kill")
+    sees(page, "main", "is not alive")
+
+
+def test_logs_are_searched_and_followed(page, shown):
+    page.goto(f"/topology.html?id={shown.id}")
+    page.get_by_role("link", name="Logs").click()
+    sees(page, ".feed td", "handled")
+    newest = page.locator(".feed tr").last
+    before = newest.inner_text()
+    until(lambda: newest.inner_text() != before)
+
+    page.get_by_label("Search").fill("valueerror:")
+    page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("search="))
+    sees(page, ".feed td", f"ValueError: {MARKUP}")
+    assert all("ValueError" in each for each in page.locator(".feed tbody tr").all_inner_texts())
+
+
+def test_an_edge_leads_to_its_tuples(page, shown):
+    page.goto(f"/topology.html?id={shown.id}")
+    page.locator("#graph .edge").first.press("Enter")
+    sees(page, ".feed td", re.compile(rf'^\[\d+,"{re.escape(MARKUP)}"\]$'))
+    page.get_by_role("link", name="negative").click()
+    sees(page, ".feed td", re.compile(r"^\[-\d+\]$"))
+
+
+def test_a_drpc_function_is_tried(page, submit):
+    submit(**function("shout"))
+    page.goto("/drpc.html")
+    page.get_by_label("Arguments").fill(MARKUP)
+    page.keyboard.press("Enter")
+    sees(page, "output", f"{MARKUP}!")
+    until(lambda: page.locator("#functions td").nth(7).inner_text() == "1")
+    assert page.inner_text("output") == f"{MARKUP}!"
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(page):
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.documentElement).backgroundColor")
+        return int(re.findall(r"\d+", colour)[0]) < 128
+
+    page.goto("/")
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.get_by_role("button", name="Light / dark").click()
+    page.reload()
+    assert not is_dark()
+
+
+def test_a_page_tells_when_nimbus_goes_and_recovers_by_itself(page, own_cluster):
+    own_cluster.start("ui")
+    page.goto(Web(own_cluster).url)
+    sees(page, "h1", "Nimbus is down")
+    nimbus = own_cluster.start("nimbus")
+    sees(page, "main", "No topologies are running")
+    nimbus.stop()
+    sees(page, "#trouble", "Nimbus is down")
+    own_cluster.start("nimbus")
+    page.locator("#trouble").wait_for(state="hidden")
+
+
+def test_a_form_on_another_website_cannot_act_but_its_link_works(page, cluster, shown, tmp_path):
+    url = Web(cluster).url
+    (tmp_path / "index.html").write_text(
+        f'<form method="post" action="{url}/api/v1/topology/{shown.id}/deactivate">'
+        f'<button>Go</button></form><a href="{url}/">Link</a>'
+    )
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        try:
+            for control, outcome in ("button", "from other websites"), ("a", "Topologies"):
+                page.goto(f"http://127.0.0.1:{other.server_port}/")
+                page.click(control)
+                sees(page, "body", outcome)
+        finally:
+            other.shutdown()
+    assert cluster.summary("shown").status == "ACTIVE"
