@@ -9,6 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import re
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, distribution
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +25,7 @@ _UNUSED_SECS = 7 * 86_400  # after which an environment is removed
 _SHOWN_CHARACTERS = 3000  # of a failed build's output
 # What a component may import of Squall, and what that imports.
 _PARTS = "cluster", "components", "drpc", "multilang", "python", "stream", "thrift"
-_LIBRARIES = "msgspec", "orjson", "ply", "thriftpy2"
+_LIBRARIES = "msgspec", "orjson", "thriftpy2"
 _SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -P -m squall.python "$@"\n'
 
 
@@ -113,12 +116,23 @@ def _supply_squall(environment: Path) -> None:
     shutil.copy(squall.__file__, own)
     for part in _PARTS:
         (own / part).symlink_to(_folder_of(f"squall.{part}"))
-    for library in filter(find_spec, _LIBRARIES):
-        (own.parent / library).symlink_to(_folder_of(library))
+    for path in {path for library in _LIBRARIES for path in _installed(library)}:
+        (own.parent / path.name).symlink_to(path)
     (packages / "squall.pth").write_text("supplied\n")
     script = environment / "bin" / "squall-component"
     script.write_text(_SCRIPT)
     script.chmod(0o755)
+
+
+def _installed(library: str) -> Iterator[Path]:
+    """Its folders and files, and those of the libraries that it needs."""
+    with suppress(PackageNotFoundError):  # needed only on another platform
+        found = distribution(library)
+        names = {each.parts[0] for each in found.files or []} - {"..", "__pycache__"}
+        yield from (Path(str(found.locate_file(name))) for name in names)
+        for needed in found.requires or []:
+            if "extra" not in needed.partition(";")[2]:
+                yield from _installed(re.split(r"[^\w.-]", needed)[0])
 
 
 def _folder_of(package: str) -> Path:

@@ -12,8 +12,10 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from datetime import datetime
 from decimal import Decimal
+from enum import Enum
 from itertools import repeat
 from typing import Any
 
@@ -23,7 +25,7 @@ from orjson import Fragment, dumps
 
 from squall.stream.values import encode, may_hold_huge_integer
 
-_OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 LINE_OPTIONS = _OPTIONS | orjson.OPT_APPEND_NEWLINE
 LIST, _TAB = b"[\t"
 _MARKED = re.compile(rb'(\t\t?)("[^"]*")')
@@ -45,11 +47,15 @@ def _convert(value: Any) -> Any:
         return Fragment(json.dumps(float(value)))
     if isinstance(value, Decimal):  # as a number, like pystorm
         return Fragment(str(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return _exact({each.name: getattr(value, each.name) for each in fields(value)})
     raise TypeError(f"A tuple cannot carry a value of type {type(value).__qualname__}")
 
 
 def _exact(value: Any) -> Any:
     """The same value, in a form that orjson neither refuses nor changes."""
+    if isinstance(value, Enum):
+        return _exact(value.value)
     if isinstance(value, list | tuple):
         return list(map(_exact, value))
     if isinstance(value, dict):

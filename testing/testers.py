@@ -14,7 +14,7 @@ from squall.testing.cluster import LocalCluster
 _NAME = "tested"
 
 
-class _Tester:
+class Tester:
     def __init__(
         self, specs: dict[str, Spec], conf: Mapping[str, Any] | None, raise_errors: bool
     ) -> None:
@@ -35,7 +35,7 @@ class _Tester:
         self.cluster.advance(seconds)
 
 
-class BoltTester(_Tester):
+class BoltTester(Tester):
     """Runs one bolt, on one stream with those `fields` from a spout called `source`."""
 
     def __init__(
@@ -48,6 +48,8 @@ class BoltTester(_Tester):
         stream: str = DEFAULT_STREAM,
         raise_errors: bool = True,
     ) -> None:
+        """`raise_errors` is as for `LocalCluster`."""
+
         class Source(Spout):
             outputs = (Stream(fields, stream),)
 
@@ -83,7 +85,7 @@ class _Holder(Bolt):
         self.held.append(tup)
 
 
-class SpoutTester(_Tester):
+class SpoutTester(Tester):
     """Runs one spout. Its tuples stay open until the test acks or fails them."""
 
     def __init__(
@@ -93,6 +95,7 @@ class SpoutTester(_Tester):
         *,
         raise_errors: bool = True,
     ) -> None:
+        """`raise_errors` is as for `LocalCluster`."""
         tested = spout.spec(par=1)
         holder = _Holder.spec(inputs=[tested[each] for each in tested.streams])
         super().__init__({_NAME: tested, "holder": holder}, conf, raise_errors)

@@ -90,7 +90,7 @@ def new_runner(
     launch = Launch(
         component=component,
         cwd=spec.resources_dir,
-        environment=_environment(settings, _python_environment(spec)) | offer,
+        environment=_environment(settings, _python_environment(spec), offer),
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
@@ -106,7 +106,9 @@ def _python_environment(spec: WorkerSpec) -> Path | None:
     return environment_link(Path(spec.resources_dir), requirements).resolve()
 
 
-def _environment(settings: TopologySettings, python: Path | None) -> dict[str, str]:
+def _environment(
+    settings: TopologySettings, python: Path | None, offer: dict[str, str]
+) -> dict[str, str]:
     # Programs installed beside Squall, such as streamparse_run, are found as a last resort.
     path = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     added = {
@@ -117,7 +119,7 @@ def _environment(settings: TopologySettings, python: Path | None) -> dict[str, s
     if settings.library_path:
         libraries = [settings.library_path, os.environ.get("LD_LIBRARY_PATH")]
         ours["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    environment, own = {**os.environ, **ours, **added}, settings.own_environment or {}
+    environment, own = {**os.environ, **ours, **offer, **added}, settings.own_environment or {}
     first = str(python / "bin") if python else None
     path = os.pathsep.join(filter(None, [first, environment["PATH"], own.get("PATH")]))
     return environment | own | {"PATH": path}

@@ -3,16 +3,29 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
+from inspect import isawaitable
 from typing import Any
 
-from squall.python.asynchronous import HookLoop, finish
+from squall.python.asynchronous import HookLoop
 from squall.python.bolt import Bolt
-from squall.python.driver import BoltDriver, SpoutDriver, Stop
+from squall.python.driver import BoltDriver, SpoutDriver, Stop, check_returned
 from squall.python.port import Anchors, Port
 from squall.python.spout import Spout
 from squall.python.tuples import Tuple, Tuples
 
 _INPUTS: ContextVar[Sequence[Tuple]] = ContextVar("inputs", default=())
+
+
+async def finish(hook: Callable[..., Any], *arguments: Any) -> None:
+    """Whatever else ends the hook early is an exception like any other."""
+    try:
+        returned = hook(*arguments)
+        check_returned(await returned if isawaitable(returned) else returned)
+    except (asyncio.CancelledError, SystemExit) as error:
+        call = asyncio.current_task()
+        if call and call.cancelling():
+            raise
+        raise RuntimeError(f"The hook has ended with {error!r}") from error
 
 
 class AsyncSpoutDriver(SpoutDriver):

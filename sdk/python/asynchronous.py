@@ -8,15 +8,9 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from contextvars import Context
-from inspect import isawaitable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-
-
-async def finish(hook: Callable[..., Any], *arguments: Any) -> None:
-    if isawaitable(result := hook(*arguments)):
-        await result
 
 
 class HookLoop:

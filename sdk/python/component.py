@@ -35,16 +35,25 @@ class _NotRunning:
 
 
 class Component(Declared):
+    """These are common to all."""
+
     exit_on_exception = True
     """After an exception in a hook: restart the task, or carry on."""
 
     storm_conf: dict[str, Any]
+    """The conf, as `initialize` gets it."""
     context: dict[str, Any]
+    """Its place in the topology, with the keys of Storm's handshake."""
     topology_name: str
+    """The name that it was submitted under."""
     component_name: str
+    """Its id in the topology."""
     task_id: int
+    """Unique in the topology."""
     debug: bool
+    """Whether `topology.debug` is set."""
     logger: logging.Logger
+    """Writes to the task's log."""
 
     _port: Port = _NotRunning()  # type: ignore[assignment]
     _emit: Emit = _NotRunning()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from inspect import iscoroutinefunction, unwrap
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Generic, TypeVar
 
 from squall.multilang.dialogue import NEVER
@@ -23,6 +24,15 @@ C = TypeVar("C", bound=Component)
 
 class Stop(BaseException):
     """The task has reported its `__cause__`, and must be restarted."""
+
+
+def check_returned(value: object) -> None:
+    """The body of such a hook has not run, so its input must not be acked."""
+    if isinstance(value, CoroutineType):
+        value.close()
+        raise TypeError("A hook has returned a coroutine: it must itself be `async def`")
+    if isinstance(value, GeneratorType | AsyncGeneratorType):
+        raise TypeError("A hook cannot `yield`: call `self.emit`")
 
 
 class Driver(Generic[C]):
@@ -80,7 +90,7 @@ class Driver(Generic[C]):
         pass
 
     def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
-        hook(*arguments)
+        check_returned(hook(*arguments))
 
     def _on_error(self, error: Exception, inputs: Sequence[Tuple]) -> None:
         self.component.raise_exception(error, inputs)
@@ -92,7 +102,8 @@ class SpoutDriver(Driver[Spout]):
     def call_each(self, hook: Callable[[Any], Any], arguments: Iterable[Any]) -> None:
         for each in arguments:
             try:
-                hook(each)
+                if (returned := hook(each)) is not None:
+                    check_returned(returned)
             except Exception as error:
                 self._on_error(error, ())
 
@@ -160,7 +171,8 @@ class BoltDriver(Driver[Bolt]):
         for tup in tuples:  # `_attempt`, spelt out for speed
             port.current = (tup,)
             try:
-                process(tup)
+                if (returned := process(tup)) is not None:
+                    check_returned(returned)
             except Exception as error:
                 self._on_error(error, (tup,))
             else:
@@ -174,7 +186,7 @@ class BoltDriver(Driver[Bolt]):
         port = self.port
         before, port.current = port.current, inputs
         try:
-            hook(*arguments)
+            check_returned(hook(*arguments))
         except Exception as error:
             self._on_error(error, inputs)
         else:

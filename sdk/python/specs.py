@@ -41,6 +41,7 @@ class Stream:
     def __init__(
         self, fields: Sequence[str] | None = None, name: str = DEFAULT_STREAM, direct: bool = False
     ) -> None:
+        """Its name is what `emit` takes as `stream`."""
         self.fields = list(_names([] if fields is None else fields, "a stream's fields"))
         if not isinstance(name, str):
             raise mistake(f"a stream's name must be a string, not {name!r}")

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 
 class Tuple(Struct, frozen=True, gc=False):
-    """One input. Its `values` are a named tuple, with the fields of its stream."""
+    """One input: `id`, `component`, `stream`, `task`, and `values`, a named tuple of its fields."""
 
     id: Any
     component: str

@@ -86,8 +86,11 @@ def zipped(files):
     return data.getvalue()
 
 
-def jar(parts, files=()):
-    files = dict(files, **{"probes.py": Path(probes.__file__).read_text()})
+def jar(parts, files=(), library="pystorm"):
+    source = Path(probes.__file__).read_text()
+    files = dict(
+        files, **{"probes.py": source.replace("import pystorm", f"import {library} as pystorm")}
+    )
     files |= {f"run_{k}.py": v.script() for k, v in parts.items() if inspect.isclass(v.code)}
     return zipped({f"resources/{name}": content for name, content in files.items()})
 
@@ -105,16 +108,19 @@ class Submitter:
         self.cluster = cluster
         self._folder = folder
         self._submitted = []
+        self.library = "pystorm"  # or "squall" or "squall-plain", which run the same classes
 
     def __call__(self, conf=(), *, name=None, active=True, files=(), **parts):
         name = name or f"t{uuid.uuid4().hex[:8]}"
         folder = self._folder / f"notes-{len(self._submitted)}"
         folder.mkdir(exist_ok=True)
+        if self.library.endswith("-plain"):
+            conf = {"topology.environment": {"SQUALL_DIALECT": ""}, **dict(conf)}
         status = thrift.TopologyInitialStatus
         with self.cluster.client() as nimbus:
             nimbus.submitTopologyWithOpts(
                 name,
-                upload(nimbus, jar(parts, files)),
+                upload(nimbus, jar(parts, files, self.library.removesuffix("-plain"))),
                 json.dumps({"test.folder": str(folder), **dict(conf)}),
                 to_thrift(parts),
                 thrift.SubmitOptions(status.ACTIVE if active else status.INACTIVE),

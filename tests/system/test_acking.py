@@ -9,6 +9,12 @@ from topologies import bolt, spout
 from waiting import until
 
 
+@pytest.fixture(params=["pystorm", "squall"])
+def submit(submit, request):
+    submit.library = request.param
+    return submit
+
+
 @pytest.fixture(params=[1, 2], ids=["one worker", "two workers"])
 def workers(request):
     return {"topology.workers": request.param}

@@ -11,6 +11,12 @@ from topologies import bolt, spout
 TWO_WORKERS = {"topology.workers": 2}
 
 
+@pytest.fixture(params=["pystorm", "squall"])
+def submit(submit, request):
+    submit.library = request.param
+    return submit
+
+
 def test_word_counts_are_exact_on_two_workers(submit):
     class Split(Bolt):
         def process(self, tup):

@@ -5,14 +5,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+import squall.testing
 from squall.cli.flux import read_flux
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_settings_page_is_current():
-    made = subprocess.check_output([sys.executable, DOCS / "make_settings.py"], text=True)
-    assert made == (DOCS / "settings.md").read_text()
+@pytest.mark.parametrize("page", ["settings", "api"])
+def test_a_generated_page_is_current(page):
+    made = subprocess.check_output([sys.executable, DOCS / f"make_{page}.py"], text=True)
+    assert made == (DOCS / f"{page}.md").read_text()
+
+
+def test_the_api_page_has_every_name():
+    headings = re.findall(r"^### (\w+)$", (DOCS / "api.md").read_text(), re.M)
+    assert sorted(headings) == sorted([*squall.__all__, *squall.testing.__all__])
 
 
 def test_the_flux_sample_is_valid(tmp_path):

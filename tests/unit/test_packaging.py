@@ -92,3 +92,9 @@ def test_an_environment_is_built_again_just_when_its_sources_change(tmp_path, ch
     before = digest(tmp_path, "requirements.txt")
     write(tmp_path, {changed: "different"})
     assert (digest(tmp_path, "requirements.txt") != before) == counts
+
+
+def test_a_name_that_a_zip_cannot_hold_is_refused(tmp_path):
+    (tmp_path / "caf\udce9").touch()
+    with pytest.raises(SquallError, match="not UTF-8"):
+        packed(tmp_path / "topology.py")

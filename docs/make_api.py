@@ -1,0 +1,77 @@
+"""Prints api.md from the docstrings: `python docs/make_api.py > docs/api.md`."""
+
+import ast
+import inspect
+from itertools import pairwise
+
+import squall.testing
+from squall.python.component import Component
+from squall.python.specs import Declared
+from squall.testing.testers import Tester
+
+SECTIONS = {
+    "Components": "Spout ReliableSpout Bolt BatchingBolt TicklessBatchingBolt Tuple Tuples",
+    "Topologies": "Topology Stream Grouping ShellSpout ShellBolt JavaSpout JavaBolt",
+    "DRPC": "DRPCFunction DRPCSpout ReturnResults PrepareRequest JoinResult",
+}
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def signature(function: ast.FunctionDef) -> str:
+    for argument in [*function.args.args, *function.args.kwonlyargs]:
+        argument.annotation = None
+    del function.args.args[
+        : not any(ast.unparse(d) == "staticmethod" for d in function.decorator_list)
+    ]
+    if function.args.vararg:
+        function.args.vararg.annotation = None
+    return f"({ast.unparse(function.args)})"
+
+
+def rows(kind: type) -> list[tuple[str, str]]:
+    (definition,) = ast.parse(inspect.getsource(kind)).body
+    assert isinstance(definition, ast.ClassDef)
+    found = []
+    for node, after in pairwise([*definition.body, None]):
+        if isinstance(node, ast.FunctionDef) and (text := ast.get_docstring(node)):
+            if node.name == "__init__" and kind is not Component:
+                found.append((kind.__name__ + signature(node), text))
+            elif not node.name.startswith("_"):
+                is_property = "property" in map(ast.unparse, node.decorator_list)
+                found.append((node.name + ("" if is_property else signature(node)), text))
+        elif isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(after, ast.Expr):
+            name = ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+            value = f" = {ast.unparse(node.value)}" if node.value else ""
+            found.append((name + value, ast.literal_eval(after.value)))
+    return found
+
+
+def show(title: str, *kinds: type) -> None:
+    print(f"\n### {title}\n\n{one_line(kinds[-1].__doc__ or '')}")
+    if members := [row for kind in kinds for row in rows(kind)]:
+        print("\n| | |\n|---|---|")
+        for name, text in members:
+            print(f"| `{name}` | {one_line(text)} |")
+
+
+def main() -> None:
+    print(
+        "# Python API\n\nImport these from `squall`. [Python topologies](python.md) explains them."
+    )
+    for section, names in SECTIONS.items():
+        print(f"\n## {section}")
+        if section == "Components":
+            show("Every spout and bolt", Declared, Component)
+        for name in names.split():
+            show(name, getattr(squall, name))
+    print("\n## squall.testing")
+    for name in squall.testing.__all__:
+        kind = getattr(squall.testing, name)
+        show(name, *([Tester] if issubclass(kind, Tester) else []), kind)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,412 @@
+"""The rules of the Python API, shown through squall.testing."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+
+from squall import (
+    BatchingBolt,
+    Bolt,
+    DRPCFunction,
+    Grouping,
+    ReliableSpout,
+    ShellBolt,
+    Spout,
+    Stream,
+    TicklessBatchingBolt,
+    Topology,
+)
+from squall.drpc import DRPCError
+from squall.stream.errors import SquallError
+from squall.testing import BoltTester, LocalCluster, SpoutTester
+
+
+class Source(Spout):
+    outputs = ["value"]
+
+    def next_tuple(self):
+        pass
+
+
+class Reliable(Source, ReliableSpout):
+    pass
+
+
+class Sink(Bolt):
+    def initialize(self, conf, context):
+        self.got = []
+
+    def process(self, tup):
+        self.got.append(tup.values[0])
+
+
+class Holder(Sink):
+    auto_ack = False
+
+    def process(self, tup):
+        self.got.append(tup)
+
+
+def chain(*classes, par=1, grouping=Grouping.SHUFFLE, conf=None, **options):
+    """Components called c0, c1 and so on, each feeding the next."""
+    specs = [classes[0].spec()]
+    for each in classes[1:]:
+        specs.append(each.spec(inputs={specs[-1]: grouping}, par=par))
+    topology = type("Chain", (Topology,), {f"c{n}": each for n, each in enumerate(specs)})
+    return LocalCluster(topology, conf, **options)
+
+
+def rows(values):
+    return [[each] for each in values]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_tree_is_acked_just_when_all_of_it_was(seed):
+    """Through every way to emit, and batches that are cut wherever the windows say."""
+    chance = random.Random(seed)
+
+    class Fan(Bolt):
+        outputs = ["value"]
+
+        def process(self, tup):
+            for _ in range(chance.randrange(4)):
+                way = chance.randrange(4)
+                if way == 0:
+                    self.emit_all([tup.values] * chance.randrange(3))
+                else:
+                    self.emit(tup.values, anchors=[tup] * (way - 1) or None, need_task_ids=way == 3)
+
+    grouping = chance.choice([Grouping.SHUFFLE, Grouping.ALL, Grouping.fields("value")])
+    conf = {"topology.shellbolt.max.pending": chance.choice([1, 3, 1000])}
+    cluster = chain(
+        Source, Fan, Fan, Holder, par=chance.randint(1, 3), grouping=grouping, conf=conf
+    )
+    cluster.feed("c0", *rows(range(8)))
+    held = [(each, tup) for each in cluster.instances("c3") for tup in each.got]
+    copies = len(cluster.instances("c3")) if grouping == Grouping.ALL else 1
+    assert len(held) == copies * len(cluster.emitted("c2"))
+    chance.shuffle(held)
+    failed = set()
+    while held:
+        for _ in range(min(len(held), 1 + len(held) // 5)):
+            holder, tup = held.pop()
+            failed |= {tup.values.value} if chance.random() < 0.02 else set()
+            (holder.fail if tup.values.value in failed else holder.ack)(tup)
+        cluster.advance(0)
+        unfinished = {tup.values.value for _, tup in held}
+        assert sorted(cluster.acked("c0")) == sorted(set(range(8)) - unfinished - failed)
+    assert sorted(cluster.failed("c0")) == sorted(failed)
+
+
+def test_values_are_copied_as_they_are_emitted():
+    class Reuser(Bolt):
+        outputs = ["value"]
+
+        def process(self, tup):
+            row = [{"n": 0}]
+            for row[0]["n"] in range(3):
+                self.emit(row)
+
+    cluster = chain(Source, Reuser, Sink)
+    cluster.feed("c0", ["go"])
+    assert cluster.instances("c2")[0].got == [{"n": 0}, {"n": 1}, {"n": 2}]
+
+
+def test_order_holds_across_streams_and_ways_to_emit():
+    class Mixer(Bolt):
+        outputs = ["value", Stream(["value"], "other")]
+
+        def process(self, tup):
+            for n in range(60):
+                stream = [None, "other", "default", None, None][n % 5]
+                self.emit([n], stream=stream, need_task_ids=n % 7 == 0)
+
+    class Job(Topology):
+        source = Source.spec()
+        mixer = Mixer.spec(inputs=source)
+        sink = Sink.spec(inputs=[mixer, mixer["other"]])
+
+    cluster = LocalCluster(Job)
+    cluster.feed("source", ["go"])
+    assert cluster.instances("sink")[0].got == list(range(60))
+
+
+def test_shuffle_deals_evenly_and_fields_by_key():
+    shuffled = chain(Source, Sink, par=3)
+    keyed = chain(Source, Sink, par=3, grouping=Grouping.fields("value"))
+    for cluster in shuffled, keyed:
+        cluster.feed("c0", *rows([n % 20 for n in range(100)]))
+    keyed.instances("c0")[0].emit([7], need_task_ids=True)  # routed by itself
+    keyed.advance(0)
+    assert sorted(len(each.got) for each in shuffled.instances("c1")) == [33, 33, 34]
+    keys = [set(each.got) for each in keyed.instances("c1")]
+    assert all(keys) and sum(map(len, keys)) == 20
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "text"),
+    [
+        ({"tup": [{1}]}, TypeError, "type set"),
+        ({"tup": "word"}, TypeError, "list of values"),
+        ({"tup": [1], "stream": "nope"}, ValueError, r"stream \[nope\]"),
+        ({"tup": ["x" * 2000]}, ValueError, "topology.max.tuple.bytes"),
+    ],
+)
+def test_a_bad_emit_raises_in_the_hook_and_fails_the_input(arguments, error, text):
+    class Bad(Bolt):
+        outputs = ["value"]
+
+        def process(self, tup):
+            self.emit(**arguments)
+
+    tester = BoltTester(Bad, ["value"], {"topology.max.tuple.bytes": 1000})
+    with pytest.raises(error, match=text):
+        tester.send([1])
+    tester.advance(0)
+    assert tester.failed() == [(1,)]
+
+
+class Picky(Sink):
+    def process(self, tup):
+        self.got.append(1 / tup.values.value)
+
+
+@pytest.mark.parametrize("exits", [True, False])
+def test_an_exception_fails_only_its_own_tuple(exits):
+    cluster = chain(Source, type("Own", (Picky,), {"exit_on_exception": exits}), raise_errors=False)
+    cluster.feed("c0", *rows(range(1, 300)), tup_ids=range(-299, 0))  # so that the window is wide
+    first = cluster.instances("c1")
+    cluster.feed("c0", *rows([1, 2, 0, 4, 5]))
+    assert cluster.failed("c0") == [2] and cluster.acked("c0")[299:] == [0, 1, 3, 4]
+    assert (cluster.instances("c1") != first) == exits
+    (error,) = cluster.errors("c1")
+    assert error.startswith("ZeroDivisionError") and "The input was [0] from [c0]" in error
+
+
+def test_without_auto_fail_or_auto_ack_a_tuple_times_out():
+    class Careless(Picky):
+        auto_fail = exit_on_exception = False
+
+        def process(self, tup):
+            self.auto_ack = tup.values.value != 2
+            super().process(tup)
+
+    tester = BoltTester(Careless, ["value"], {"topology.message.timeout.secs": 5})
+    tester.send([0], [1], [2])
+    tester.advance(5)
+    assert (tester.acked(), tester.failed()) == ([(1,)], [])
+    tester.advance(1)
+    assert tester.failed() == [(0,), (2,)]
+
+
+def test_an_emit_that_is_not_anchored_cannot_fail_its_input():
+    class Loose(Bolt):
+        outputs = ["value"]
+
+        def process(self, tup):
+            self.auto_anchor = tup.values.value != "off"
+            self.emit(tup.values, anchors=[] if tup.values.value == "none" else None)
+
+    cluster = chain(Source, Loose, Holder)
+    cluster.feed("c0", ["off"], ["on"], ["none"])
+    assert sorted(cluster.acked("c0")) == [0, 2]
+
+
+@pytest.mark.parametrize("downstream", [False, True])
+def test_a_poison_tuple_in_a_batch_takes_no_other_with_it(downstream):
+    class Bulk(Bolt):
+        outputs = ["value"]
+        exit_on_exception = False
+
+        def process_all(self, tups):
+            self.emit_all([n if downstream else 1 / n] for n in tups.column("value"))
+
+    last = type("Last", (Picky,), {"exit_on_exception": False})
+    cluster = chain(Reliable, Bulk, last)
+    cluster.feed("c0", *rows(range(1, 300)), tup_ids=range(-299, 0))
+    cluster.feed("c0", *rows([3, 0, 5, 6]))
+    assert Counter(cluster.failed("c0")) == {0: 1, 1: 4, 2: 1, 3: 1}
+    assert cluster.errors("c0") == ["Dropped tuple 1 after 3 replays: [0]"]
+
+
+class Summing:
+    outputs = ["key", "sum"]
+
+    def group_key(self, tup):
+        return tup.values.value % 2
+
+    def process_batch(self, key, tups):
+        self.emit([key, sum(each.values.value for each in tups)])
+
+
+class Awaiting(Summing):
+    async def process_batch(self, key, tups):
+        await asyncio.sleep(0)
+        super().process_batch(key, tups)
+
+
+@pytest.mark.parametrize("hooks", [Summing, Awaiting])
+@pytest.mark.parametrize(
+    ("kind", "conf", "seconds"),
+    [
+        (BatchingBolt, {"topology.tick.tuple.freq.secs": 5}, 10),
+        (BatchingBolt, {}, 2),
+        (TicklessBatchingBolt, {"topology.tick.tuple.freq.secs": 0.5}, 2),
+    ],
+)
+def test_batching_bolts_hold_their_groups_until_it_is_time(hooks, kind, conf, seconds):
+    with chain(Source, type("Own", (hooks, kind), {}), Holder, conf=conf) as cluster:
+        cluster.feed("c0", *rows(range(5)))
+        cluster.advance(seconds - 0.01)
+        assert cluster.emitted("c1") == []
+        cluster.advance(0.02)
+        assert cluster.emitted("c1") == [(0, 6), (1, 4)] and cluster.acked("c0") == []
+        (holder,) = cluster.instances("c2")
+        holder.ack(holder.got[1])
+        cluster.advance(0)
+        assert sorted(cluster.acked("c0")) == [1, 3]
+
+
+def test_asynchronous_calls_overlap_up_to_the_limit_and_keep_their_anchors():
+    class Fetch(Bolt):
+        outputs = ["value"]
+        concurrency = 5
+        active = most = 0
+
+        async def process(self, tup):
+            self.active += 1
+            self.most = max(self.most, self.active)
+            for _ in range(20 + tup.values.value % 7):
+                await asyncio.sleep(0)
+            self.emit(tup.values)
+            self.active -= 1
+
+    class Judge(Bolt):
+        def process(self, tup):
+            if tup.values.value % 10 == 0:
+                self.fail(tup)
+
+    with chain(Source, Fetch, Judge) as cluster:
+        cluster.feed("c0", *rows(range(100)))
+        assert cluster.instances("c1")[0].most == 5
+        assert sorted(cluster.failed("c0")) == list(range(0, 100, 10))
+        assert len(cluster.acked("c0")) == 90
+
+
+def test_an_exception_in_an_asynchronous_call_fails_its_tuple():
+    class Later(Picky):
+        async def process(self, tup):
+            super().process(tup)
+
+    tester = BoltTester(Later, ["value"])
+    with tester.cluster:
+        with pytest.raises(ZeroDivisionError):
+            tester.send([0])
+        tester.send([1])
+        assert (tester.acked(), tester.failed()) == ([(1,)], [(0,)])
+
+
+def test_a_cancelled_call_fails_its_tuple():
+    class Abandoned(Bolt):
+        exit_on_exception = False
+
+        async def process(self, tup):
+            future = asyncio.Future()
+            future.cancel()
+            await future
+
+    tester = BoltTester(Abandoned, ["value"])
+    with tester.cluster:
+        tester.send([0])
+        assert tester.failed() == [(0,)]
+
+
+def test_a_coroutine_that_nothing_would_await_is_an_error():
+    class Wrapped(Bolt):
+        def process(self, tup):
+            return asyncio.sleep(0)
+
+    with pytest.raises(TypeError, match="async def"):
+        BoltTester(Wrapped, ["value"]).send([1])
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_spout_gets_its_own_ids_back_and_replays(asynchronous):
+    class Letters(ReliableSpout):
+        outputs = ["letter"]
+        letters = "ab"
+
+        def next_tuple(self):
+            letter, self.letters = self.letters[:1], self.letters[1:]
+            if letter:
+                self.emit([letter], tup_id=("part", letter))
+
+    class Awaited(Letters):
+        async def next_tuple(self):
+            super().next_tuple()
+
+    tester = SpoutTester(Awaited if asynchronous else Letters)
+    with tester.cluster:
+        tester.next_tuple(times=3)
+        tester.ack(["a"])
+        tester.fail(["b"])
+        assert tester.emitted() == [("a",), ("b",), ("b",)]
+        assert list(tester.instance.unacked_tuples) == [("part", "b")]
+
+
+def test_without_ackers_a_tuple_is_acked_as_it_is_emitted():
+    cluster = chain(Source, Holder, conf={"topology.acker.executors": 0})
+    cluster.feed("c0", ["a"], ["b"])
+    assert cluster.acked("c0") == [0, 1]
+
+
+def test_a_custom_grouping_picks_any_number_of_tasks():
+    class Job(Topology):
+        source = Source.spec()
+        first = Grouping.custom(lambda values, tasks: tasks[: values[0]])
+        chosen = Holder.spec(inputs={source: first}, par=3)
+        other = Sink.spec(inputs=source)
+
+    cluster = LocalCluster(Job)
+    cluster.feed("source", [0], [2])
+    one, two, three = cluster.instances("chosen")
+    assert (len(one.got), len(two.got), three.got) == (1, 1, [])
+    assert cluster.instances("other")[0].got == [0, 2]
+    for holder in one, two:
+        assert cluster.acked("source") == [0]
+        holder.ack(holder.got[0])
+        cluster.advance(0)
+    assert cluster.acked("source") == [0, 1]
+
+
+def test_a_drpc_function_is_one_class():
+    class Halve(DRPCFunction):
+        def call(self, args):
+            return {"half": int(args) / 2}
+
+    class Shout(DRPCFunction):
+        async def call(self, args):
+            return args.upper()
+
+    class Job(Topology):
+        halve = Halve.spec(par=2)
+        other = Shout.spec("shout")
+
+    with LocalCluster(Job) as cluster:
+        with pytest.raises(DRPCError, match=r"bolt \[halve\] failed it"):
+            cluster.call("halve", "three")
+        assert (cluster.call("halve", "3"), cluster.call("shout", "hi")) == ('{"half":1.5}', "HI")
+
+
+def test_a_shell_component_needs_a_stand_in():
+    class Job(Topology):
+        source = Source.spec()
+        node = ShellBolt.spec(command="node", script="bolt.js", inputs=source)
+
+    with pytest.raises(SquallError, match=r"bolt \[node\] is not a Python class"):
+        LocalCluster(Job)
+    cluster = LocalCluster(Job, replace={"node": Sink})
+    cluster.feed("source", [b"\xff"])
+    assert cluster.instances("node")[0].got == [b"\xff"]
