@@ -26,12 +26,18 @@ from squall.thrift.client import open_nimbus, upload
 from squall.thrift.topology import to_thrift
 from systems import SQUALL, is_listening
 
-CLUSTERS = (1, 10, 1, 1), (100, 10, 1, 1), (1, 10, 100, 20)  # topologies, components, tasks, workers
+CLUSTERS = (
+    (1, 10, 1, 1),
+    (100, 10, 1, 1),
+    (1, 10, 100, 20),
+)  # topologies, components, tasks, workers
 WARM_UP_SECONDS = 15
 ROUNDS = 9
 
 
-def submit(port: int, folder: Path, topologies: int, components: int, tasks: int, workers: int) -> str:
+def submit(
+    port: int, folder: Path, topologies: int, components: int, tasks: int, workers: int
+) -> str:
     """Chains of components. Returns the id of one."""
     streams = {"default": Stream(("value",))}
     chain = [Component("c0", "spout", ("true",), streams, (), tasks)] + [
@@ -109,7 +115,11 @@ def millis(port: int, path: str) -> float:
 async def measure(daemons: Daemons, shape: tuple[int, int, int, int]) -> str:
     topologies, components, tasks, workers = shape
     nimbus_port, ui_port = free_ports(2)
-    conf = {"storm.local.dir": str(daemons.folder), "nimbus.thrift.port": nimbus_port, "ui.port": ui_port}
+    conf = {
+        "storm.local.dir": str(daemons.folder),
+        "nimbus.thrift.port": nimbus_port,
+        "ui.port": ui_port,
+    }
     options = [word for key, value in conf.items() for word in ("-c", f"{key}={value}")]
     for name, port in ("nimbus", nimbus_port), ("ui", ui_port):
         daemons.start(name, [SQUALL, name, *options])

@@ -3,16 +3,16 @@
 import asyncio
 import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-import re
 from collections.abc import Iterator
-from importlib.metadata import PackageNotFoundError, distribution
 from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
 from pathlib import Path
 

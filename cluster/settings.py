@@ -271,7 +271,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         name="supervisor.worker.shutdown.sleep.secs", default=3
     )
     pipelined: Annotated[
-        bool | None, "Send a spout commands ahead of its syncs. Unset: only pystorm spouts."
+        bool | None,
+        "Send a spout commands ahead of its syncs. Unset: only pystorm spouts. Set either way, "
+        "every sync is waited for.",
     ] = field(name="topology.spout.pipelined", default=None)
     empty_millis: Annotated[Count, "Shortest pause after a `next` that emits nothing."] = field(
         name="topology.sleep.spout.wait.strategy.time.ms", default=1

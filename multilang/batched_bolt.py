@@ -47,7 +47,9 @@ class BatchedBolt(BatchedDialogue):
     def _take(self, results: Results, now: float) -> None:
         super()._take(results, now)
         self._before_tick -= results.answered
-        self._backlog.advance(self._origin + results.consumed, now)
+        self._backlog.advance(
+            self._origin + results.consumed, now, self.task.exchange.unwatched_secs
+        )
         self.has_worked |= bool(results.answered and results.consumed)
         self._unfinished |= results.unfinished
         for first, count in results.unfinished.items():

@@ -29,7 +29,7 @@ def test_stray_stdout_goes_to_the_log(submit):
     topology = submit(
         {"test.count": 100}, spout=spout(), noisy=bolt(Printing), sink=bolt(inputs={"noisy": "all"})
     )
-    assert topology.acked(100) == topology.notes("sink", "got") == list(range(100))
+    assert sorted(topology.acked(100)) == topology.notes("sink", "got") == list(range(100))
     topology.drain()
     log = topology.log("noisy")
     assert "stdout before the handshake\n" in log

@@ -66,6 +66,8 @@ def greeting(text="hello", initialize="pass", process="pass"):
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", f"{os.environ['XDG_CACHE_HOME']}/uv")
+    monkeypatch.setenv("LEIN_ROOT", "1")  # without it, sparse does nothing for root
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
