@@ -37,7 +37,7 @@ def _view(topologies: Topologies) -> RenderableType:
     notes = []
     for topology in sorted(topologies, key=lambda each: each.name):
         components, found = topology.components, findings.findings(topology)
-        levels = {each.component: each.level for each in reversed(found)}
+        levels = {name: each.level for each in reversed(found) for name in each.components}
         status = "" if topology.status == "ACTIVE" else f" ({topology.status.lower()})"
         tasks = [task for each in components for task in each.tasks]
         table.add_row(

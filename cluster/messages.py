@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from squall.cluster.frames import Message
+from squall.cluster.settings import Port, Positive
 from squall.cluster.state import Deployment, Endpoint, NimbusAddress, Slot
 from squall.stream.counters import Key
 
@@ -109,9 +110,9 @@ class LogQuery(Struct, frozen=True, kw_only=True):
     topology: str = ""
     daemon: Literal["nimbus", "supervisor"] | None = None
     host: str | None = None
-    port: int | None = None
+    port: Port | None = None
     component: str | None = None
-    task: int | None = None
+    task: Positive | None = None
     search: str = ""
     most: Annotated[int, Meta(ge=0, le=MOST_LOG_LINES)] = 200
 

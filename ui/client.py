@@ -33,8 +33,11 @@ class Nimbus:
         self.thrift = thrift
 
     def ask(self, question: questions.Question, answer: type[T]) -> T:
-        reply = self.thrift.ask(msgspec.msgpack.encode(question))
-        return msgspec.msgpack.decode(reply, type=answer)
+        try:
+            encoded = msgspec.msgpack.encode(question)
+        except UnicodeEncodeError as error:
+            raise SquallError(f"{error.object!a} is not UTF-8") from None
+        return msgspec.msgpack.decode(self.thrift.ask(encoded), type=answer)
 
     def cluster(self) -> ClusterState:
         return self.ask(questions.Look(), ClusterState)

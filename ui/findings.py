@@ -1,5 +1,6 @@
 """Says why a topology is slow or failing, from its state."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -10,11 +11,12 @@ _SATURATED = 0.8  # Storm's UI turns red at a capacity of 0.9, over ten minutes
 _HELD_BACK = 0.5
 _RECENT_ERROR_SECS = 120
 _EXCERPT = 200
+_NAMED = 3
 
 
 class Finding(NamedTuple):
     level: Literal["error", "warning"]
-    component: str | None
+    components: tuple[str, ...]
     title: str
     detail: str
 
@@ -54,29 +56,40 @@ def findings(topology: TopologyState) -> list[Finding]:
 def _findings(topology: TopologyState) -> Iterator[Finding]:
     if topology.shortage:
         advice = "Start another supervisor, or add to supervisor.slots.ports."
-        yield Finding("warning" if topology.workers else "error", None, topology.shortage, advice)
+        yield Finding("warning" if topology.workers else "error", (), topology.shortage, advice)
     if topology.setback:
-        yield Finding("warning", None, "The last change was undone", headline(topology.setback))
-    for component in topology.components if topology.workers else ():
-        yield from _of_tasks(component, topology.now)
+        yield Finding("warning", (), "The last change was undone", headline(topology.setback))
+    if topology.workers:
+        yield from _of_tasks(topology)
     yield from _of_failures(topology)
     if slowest := bottleneck(topology):
-        yield Finding("warning", slowest.id, f"{slowest.id} is the bottleneck", _why(slowest))
+        yield Finding("warning", (slowest.id,), f"{slowest.id} is the bottleneck", _why(slowest))
 
 
-def _of_tasks(component: ComponentState, now: float) -> Iterator[Finding]:
-    name, error, tasks = component.id, component.error, len(component.tasks)
-    down = tasks - component.running
-    if error and now - error.time < _RECENT_ERROR_SECS:
-        title = f"{name} had an error {formats.uptime(now - error.time)} ago"
-        title += f", {formats.some(component.restarts, 'restart')} so far" * bool(
-            component.restarts
-        )
-        title += f", {down} of {tasks} not running" * bool(down)
-        yield Finding("error", name, title, headline(error.text))
-    elif down:
-        detail = "A task that is starting has yet to answer, or its worker does not report."
-        yield Finding("warning", name, f"{name} has {down} of {tasks} tasks not running", detail)
+def _of_tasks(topology: TopologyState) -> Iterator[Finding]:
+    """A worker's death is an error of each of its components, and is told once."""
+    by_error: dict[tuple[float, str] | None, list[ComponentState]] = defaultdict(list)
+    for each in topology.components:
+        if each.error and topology.now - each.error.time < _RECENT_ERROR_SECS:
+            by_error[each.error.time, each.error.text].append(each)
+        elif each.running < len(each.tasks):
+            by_error[None].append(each)
+    for error, components in by_error.items():
+        names = tuple(each.id for each in components)
+        who = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+        tasks = [task for each in components for task in each.tasks]
+        down, restarts = sum(not t.running for t in tasks), sum(t.restarts for t in tasks)
+        not_running = f"{down} of {formats.some(len(tasks), 'task')} not running"
+        if error is None:
+            detail = "They are still starting, or their worker does not report."
+            yield Finding("warning", names, f"{who}: {not_running}", detail)
+        else:
+            facts = [
+                f"{who} had an error {formats.uptime(topology.now - error[0])} ago",
+                f"{formats.some(restarts, 'restart')} so far" if restarts else "",
+                not_running if down else "",
+            ]
+            yield Finding("error", names, ", ".join(filter(None, facts)), headline(error[1]))
 
 
 def _of_failures(topology: TopologyState) -> Iterator[Finding]:
@@ -87,13 +100,15 @@ def _of_failures(topology: TopologyState) -> Iterator[Finding]:
         part = formats.share(figures.failed / (figures.failed + figures.acked))
         rate = f"{formats.rate(figures.failed)} tuples a second"
         if bolts:
-            yield Finding("error", each.id, f"{each.id} fails {rate}", f"That is {part} of them.")
+            yield Finding(
+                "error", (each.id,), f"{each.id} fails {rate}", f"That is {part} of them."
+            )
         else:
             detail = (
                 f"That is {part} of them. No bolt fails any, so they time out after "
                 f"{topology.message_timeout:g} s, or were with a task that died."
             )
-            yield Finding("error", each.id, f"{rate} from {each.id} fail", detail)
+            yield Finding("error", (each.id,), f"{rate} from {each.id} fail", detail)
 
 
 def _why(bolt: ComponentState) -> str:

@@ -87,11 +87,11 @@ def test_a_worker_that_only_its_peers_can_reach_learns_from_them_that_it_was_rep
 def test_strangers_are_turned_away_from_every_port(hosts):
     _, spaces, topology = hosts
     with spaces[FIRST].entered():
-        daemons = topology.cluster.daemons[0], topology.cluster.start("drpc")
+        daemons = topology.cluster.daemons[0], *map(topology.cluster.start, ("drpc", "ui"))
         pids = [*(each.process.pid for each in daemons), sink_on(topology, FIRST).ppid()]
         sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
     ports = {each.laddr.port for each in sockets if each.status == "LISTEN"}
-    assert len(ports) == 6 and {6627, 6700} < ports
+    assert len(ports) == 7 and {6627, 6700} < ports
 
     def is_hung_up_on(source, port):
         with spaces[source].entered(), closing(socket.socket()) as connection:

@@ -97,6 +97,7 @@ def test_log_links_lead_to_the_logs_and_nowhere_else(web, shown):
     for file in "../../../../etc/passwd", "/etc/passwd", f"{shown.id}/../../dev.log":
         assert web.get("/api/v1/log", file=file).status_code == 400
     assert "is not alive" in web.get("/logs.txt", topology="../..").json()["errorMessage"]
+    assert web.get("/logs.txt", topology=shown.id, task=10**30).status_code == 400
     assert web.get("/static/..%2Fapp.py").status_code == 404
 
 
@@ -212,6 +213,7 @@ def test_logs_are_searched_and_followed_without_a_gap(cluster, shown, tmp_path):
     assert {json.loads(each)["source"] for each in found} == {f"{ODD}-1"}
     assert len(cluster.squall("logs", "shown", "slow", "-n", 7).stdout.splitlines()) == 7
     assert "It has" in cluster.squall("logs", "shown", "nope").stderr
+    assert "is not UTF-8" in cluster.squall("logs", "shown", "-g", "\udcff").stderr
 
     command = ["logs", "shown", "-f", "-t", 2, "-n", 1, "-g", "handled"]
     follower = Daemon([*command, "-c", f"nimbus.thrift.port={cluster.port}"], tmp_path / "out")

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from records import slots
-from squall.cluster.messages import Report, Sample
+from squall.cluster.messages import ComponentError, Report, Sample
 from squall.cluster.state import Assignment, Deployment, Placement, Program, Status
 from squall.nimbus.states import topology_state
 from squall.nimbus.stats import TopologyStats
@@ -141,6 +141,17 @@ BUSY = {(task, "execute_secs"): 0.95 for task in (SINK, OTHER_SINK)}
 def test_the_one_cause_is_found(rates, queued, expected):
     state = Run().go(10, rates, queued)
     assert len(findings(state)) == 1 and expected in told(state)
+
+
+def test_the_death_of_a_worker_is_told_once():
+    run = Run()
+    run.go(10)
+    errors = [ComponentError(10, name, "Worker exited.") for name in ("spout", "middle", "sink")]
+    death = Report(topology_id="t-1-1", epoch=1, slot=SLOT, started_at=10, alive=False)
+    run.stats.record(replace(death, errors=tuple(errors)), 10)
+    assert told(run.state()) == (
+        "spout, middle, sink had an error 0s ago, 4 of 4 tasks not running. Worker exited."
+    )
 
 
 def test_a_healthy_topology_has_no_findings_and_shows_no_secret():
