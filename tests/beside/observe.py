@@ -4,6 +4,7 @@ A program of its own, because it must move into a network namespace: Storm liste
 """
 
 import json
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -18,7 +19,7 @@ from isolation import isolate
 from probes import Bolt, Relay, Spout
 from squall.thrift.client import open_nimbus
 from systems import DRPC_SYSTEMS
-from topologies import Submitter, bolt, spout, to_thrift, upload, zipped
+from topologies import Running, Submitter, bolt, spout, to_thrift, upload, zipped
 from topology import connect
 from waiting import until
 
@@ -180,16 +181,19 @@ def conversation(routing):
     }
 
 
-def counters(routing):
-    def read():
-        wanted = {"spout": ["acked", "failed"], "picky": ["executed", "acked", "failed"]}
-        executors = [each for each in routing.info().executors if each.component_id in wanted]
-        if not all(each.stats for each in executors):
-            return None
-        totals = {c: {m: routing.total(c, m) for m in metrics} for c, metrics in wanted.items()}
-        return all(each["acked"] + each["failed"] >= COUNT for each in totals.values()) and totals
+def total(running, component, metric):
+    """Storm leaves out an executor's stats until it reports, and a window until it has a count."""
+    try:
+        return running.total(component, metric)
+    except (AttributeError, KeyError):
+        return 0
 
-    return until(read, 240)
+
+def counters(routing):
+    wanted = {"spout": ["acked", "failed"], "picky": ["executed", "acked", "failed"]}
+    for name in wanted:
+        until(lambda n=name: total(routing, n, "acked") + total(routing, n, "failed") >= COUNT, 240)
+    return {c: {m: total(routing, c, m) for m in metrics} for c, metrics in wanted.items()}
 
 
 def fields_set(value, path=""):
@@ -259,7 +263,24 @@ def refusals(system, taken):
     }
 
 
+def submit_python_project(system, folder):
+    """The one that `squall init` writes, by Squall's own command."""
+    subprocess.run(["squall", "init", folder], check=True)
+    conf = EXACT | CALM | {"nimbus.thrift.port": system.port}
+    options = [word for key, value in conf.items() for word in ("-c", f"{key}={value}")]
+    subprocess.run(["squall", "submit", *options], cwd=folder, check=True)
+    [summary] = system.call("getClusterInfo").topologies
+    return Running(system, summary.name, folder)
+
+
+def python_project(running):
+    until(lambda: min(total(running, each, "acked") for each in ("sentences", "count")) >= 30, 240)
+    errors = [each.error for own in running.info().errors.values() for each in own]
+    return {"failed": total(running, "sentences", "failed"), "errors": errors}
+
+
 def observe(system, folder):
+    project = submit_python_project(system, folder / "project")
     submit = Submitter(system, folder)
     routing = submit(
         EXACT | CALM | {"test.count": COUNT, "mine": [None]}, name="routing", **routing_parts()
@@ -276,6 +297,7 @@ def observe(system, folder):
         "results": results(routing, values),
         "drpc": {word: outcome(functions.execute, system, "f", word) for word in ("é", "", "fail")},
         "counters": counters(routing),
+        "python project": python_project(project),
         "replies": replies(routing),
         "refusals": refusals(system, routing.name),
         "conversation": conversation(routing),
@@ -286,7 +308,7 @@ def main(name, folder):
     if not isolate():
         sys.exit("Cannot make a network namespace")
     with Daemons(folder) as daemons:
-        ports = DRPC_SYSTEMS[name].start(daemons, 3)
+        ports = DRPC_SYSTEMS[name].start(daemons, 4)
         with connect(daemons, ports.nimbus):
             (folder / "seen.json").write_text(json.dumps(observe(System(ports), folder)))
 

@@ -111,3 +111,7 @@ def test_drpc_gives_the_same_answers_and_says_more_of_a_failure(both):
     assert squall["é"] == ["answer", "é!"]
     kind, message = squall["fail"]
     assert squall | {"fail": [kind, message.partition(":")[0]]} == storm
+
+
+def test_a_topology_on_squalls_python_api_is_submitted_to_either_and_acks(both):
+    assert both("python project") == [{"failed": 0, "errors": []}] * 2
