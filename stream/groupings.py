@@ -33,7 +33,7 @@ def chooser(subscription: Input, stream_fields: Sequence[str], tasks: Targets) -
     singles: list[Targets] = [(task,) for task in tasks]
     positions = [stream_fields.index(name) for name in subscription.fields]
     if subscription.grouping is Grouping.FIELDS:
-        return lambda values: singles[_hash_of(values, positions) % len(singles)]
+        return _by_hash(positions, singles)
     if subscription.grouping is Grouping.PARTIAL_KEY:
         return _less_used_of_two(positions or [0], singles)
     # Each sender deals in its own order, so that they do not all start on the same task.
@@ -47,6 +47,18 @@ def _hash_of(values: list[Any], positions: list[int]) -> int:
         return stable_hash([values[position] for position in positions])
     except IndexError:
         raise BadMessageError("the tuple lacks a field that its stream is grouped by") from None
+
+
+def _by_hash(positions: list[int], singles: list[Targets]) -> Chooser:
+    first, after, count = positions[0], positions[0] + 1, len(singles)
+
+    def by_one(values: list[Any]) -> Targets:
+        key = values[first:after]
+        return singles[(stable_hash(key) if key else _hash_of(values, positions)) % count]
+
+    if len(positions) == 1:  # the usual case, with a call less
+        return by_one
+    return lambda values: singles[_hash_of(values, positions) % count]
 
 
 def _less_used_of_two(positions: list[int], singles: list[Targets]) -> Chooser:

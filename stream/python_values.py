@@ -27,7 +27,7 @@ from squall.stream.values import encode, may_hold_huge_integer
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 LINE_OPTIONS = _OPTIONS | orjson.OPT_APPEND_NEWLINE
-LIST, _TAB = b"[\t"
+LIST, U, _TAB = b"[u\t"  # one byte is far quicker to look for than `null`
 _MARKED = re.compile(rb'(\t\t?)("[^"]*")')
 _MARK = os.urandom(8).hex()  # a key that no value has
 # orjson writes NaN and the infinities as null. MessagePack shows them: an exponent of all ones.

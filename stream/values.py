@@ -81,8 +81,12 @@ def _encode_in_parts(value: Any, option: int) -> bytes:
 
 def stable_hash(key: list[Any]) -> int:
     """The same in every process, which `hash` is not. As on Storm, 1, 1.0 and "1" differ."""
+    try:
+        text = orjson.dumps(key, None, orjson.OPT_SORT_KEYS)
+    except TypeError:
+        text = encode(key, orjson.OPT_SORT_KEYS)
     # A CRC's low bits are linear in the input, so similar keys would share tasks.
-    return zlib.crc32(encode(key, orjson.OPT_SORT_KEYS)) * 0x9E3779B1 >> 24
+    return zlib.crc32(text) * 0x9E3779B1 >> 24
 
 
 def excerpt(text: bytes, limit: int = 300) -> str:

@@ -8,7 +8,7 @@ from squall.python.driver import BoltDriver
 from squall.python.fields import Fields
 from squall.python.outlet import Outlet
 from squall.python.port import Origin
-from squall.python.tuples import Tuples, ids_of
+from squall.python.tuples import Tuple, Tuples, ids_of
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
@@ -106,7 +106,8 @@ class BoltTask(Outlet):
             return ()
         if self._unheld:
             self._hold()
-        self._anchors = ids_of(origin)
+        is_one = len(origin) == 1 and type(origin[0]) is Tuple
+        self._anchors = (origin[0].id,) if is_one else ids_of(origin)
         return self._held.roots(self._anchors)
 
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:

@@ -17,7 +17,7 @@ from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.counters import new_counters
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Updates
-from squall.stream.python_values import LINE_OPTIONS, LIST, encode_line, encode_lines
+from squall.stream.python_values import LINE_OPTIONS, LIST, U, encode_line, encode_lines
 from squall.stream.router import Router
 from squall.stream.topology import DEFAULT_STREAM
 
@@ -126,7 +126,7 @@ class Outlet(Port):
         origin = self.current if is_usual else self.origin_of(anchors)
         try:  # now, because the caller may go on to change its values
             line = dumps(tup, None, LINE_OPTIONS)
-            if line[0] != LIST or line.partition(b"null")[1]:
+            if line[0] != LIST or (U in line and line.partition(b"null")[1]):
                 line = encode_line(tup)
         except TypeError:
             line = encode_line(tup)
