@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all bench bench-drpc bench-cluster
+.PHONY: demo test test-all bench bench-python bench-drpc bench-cluster
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -18,10 +18,14 @@ test-all: test .venv/peers.installed
 	sh tests/prerequisites.sh lein:leiningen chromium:chromium
 	"$(BIN)/tox" -e heavy
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
+	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch,java --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/drpc.py --systems squall,storm --rounds 1 --seconds 2
 
 bench: .venv/peers.installed
 	"$(BIN)/python" benchmarks/wordcount.py $(ARGS)
+
+bench-python: .venv/peers.installed
+	"$(BIN)/python" benchmarks/python_api.py $(ARGS)
 
 bench-drpc: .venv/peers.installed
 	"$(BIN)/python" benchmarks/drpc.py $(ARGS)

@@ -25,6 +25,6 @@ def test_the_api_page_has_every_name():
 
 
 def test_the_flux_sample_is_valid(tmp_path):
-    [sample] = re.findall(r"```yaml\n(name:.*?)```", (DOCS / "commands.md").read_text(), re.S)
+    [sample] = re.findall(r"```yaml\n(name:.*?)```", (DOCS / "flux.md").read_text(), re.S)
     (tmp_path / "flux.yaml").write_text(sample)
     assert read_flux(tmp_path / "flux.yaml").name == "wordcount"
