@@ -13,9 +13,9 @@ test: .venv/tox.installed
 	rm -rf build
 	"$(BIN)/tox"
 
-# Adds the slow peers: real Storm beside Squall, Leiningen and a browser.
+# Adds the slow peers: real Storm beside Squall, Leiningen, Go and a browser.
 test-all: test .venv/peers.installed
-	sh tests/prerequisites.sh lein:leiningen chromium:chromium
+	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium
 	"$(BIN)/tox" -e heavy
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch,java --rounds 1 --seconds 2
