@@ -19,7 +19,7 @@ from squall.stream.values import as_array
 
 ZONES = st.sampled_from([None, UTC, timezone(timedelta(hours=5, minutes=30))])
 TEXT = st.text(st.characters(exclude_categories=["Cs"])) | st.sampled_from(
-    ["\ud800", "null", '\t"aGk="', "a\nb\r\u2028"]
+    ["\ud800", "null", '\t"aGk="', "],[", "a\nb\r\u2028"]
 )
 VALUES = st.recursive(
     st.one_of(
