@@ -10,7 +10,7 @@ import pytest
 
 from daemons import Daemon
 from functions import function
-from probes import Numbers
+from probes import Numbers, Relay
 from topologies import Submitter, bolt, spout
 from waiting import until, until_gone
 from web import MARKUP, ODD, Web, submit_showcase
@@ -111,6 +111,19 @@ def test_prometheus_gets_exact_counts_and_components_own_metrics(web, shown, sub
     assert web.metrics("squall_component_metric", topology="shown", name="cache.hits") == [7, 7]
     quick = {"topology": "shown", "component": "slow", "le": "0.0128"}
     assert web.metrics("squall_ack_latency_seconds_bucket", **quick) == [0]
+
+
+def test_a_component_on_squalls_own_api_is_tapped_and_measured_too(web, cluster, submit):
+    class Measured(Relay):
+        def process(self, tup):
+            self.report_metric("depth", 2.5)
+            self.emit([f"seen {tup.values[0]}"])
+
+    submit.library = "squall"
+    topology = submit(spout=spout(Numbers), relay=bolt(Measured))
+    tapped = cluster.squall("tap", topology.name, "relay", "-n", 1).stdout
+    assert re.fullmatch(r'1\tdefault\t\["seen \d+"\]\n', tapped)
+    until(lambda: web.metrics("squall_component_metric", topology=topology.name) == [2.5])
 
 
 def test_rest_steers_a_topology(web, submit):
