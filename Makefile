@@ -33,6 +33,7 @@ bench-drpc: .venv/peers.installed
 bench-cluster: .venv/peers.installed
 	"$(BIN)/python" benchmarks/scheduler.py
 	"$(BIN)/python" benchmarks/recovery.py
+	"$(BIN)/python" benchmarks/pages.py
 
 .venv/bin/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Squall needs Python 3.11 or later: make PYTHON=...")'

@@ -4,7 +4,7 @@ import json
 import socket
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -138,12 +138,10 @@ _JAVA_CONF = {**_DEEP, "topology.producer.batch.size": 500, "benchmark.sentences
 PYTHON_SYSTEMS = {
     "squall": System("Squall, per tuple", start_squall, 5, {**_DEEP}, "squall"),
     "batch": System("Squall, batch bolts", start_squall, 5, {**_DEEP}, "batch"),
+    "pystorm": replace(WORDCOUNT_SYSTEMS["squall"], name="Squall, pystorm"),
     "storm": WORDCOUNT_SYSTEMS["storm"],
     "storm-tuned": WORDCOUNT_SYSTEMS["storm-tuned"],
-    "java": System("Storm, Java", _start_storm, _JIT_SECONDS, {**_JAVA_CONF}, "java"),
-    "java-tuned": System(
-        "Storm, Java, tuned", _start_storm, _JIT_SECONDS, {**_JAVA_CONF, **_NO_SPINNING}, "java"
-    ),
+    "java": System("Storm, Java", _start_storm, _JIT_SECONDS, _JAVA_CONF | _NO_SPINNING, "java"),
 }
 # No one tuning is best for both latency and rate.
 DRPC_SYSTEMS = _systems(

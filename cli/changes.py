@@ -79,6 +79,8 @@ def await_start(context: typer.Context, name: str) -> None:
             if not waiting:
                 say("Every task has started.")
                 return
+            if not client.getTopologySummaryByName(name).num_workers:
+                raise SquallError(f"{name} has no slot to start in. It starts when one is free.")
             if status.crash:
                 _refuse_if_failing(name, waiting, client.getTopologyInfoByName(name).errors)
             if time.monotonic() >= slow_at:

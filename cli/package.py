@@ -18,10 +18,13 @@ _NEVER = {".git", ".hg", ".svn", "__pycache__"}
 _ENVIRONMENT_MARKS = "pyvenv.cfg", "conda-meta"
 
 
-def folder_contents(folder: Path, everything: bool) -> Contents:
-    """Unless it is to be `everything`, without secrets, environments and what git ignores."""
+def folder_contents(folder: Path, everything: bool, project: Path | None = None) -> Contents:
+    """Unless it is to be `everything`, without secrets, environments and what git ignores.
+
+    The rules of a `project` that it is in count even without a repository.
+    """
     folder = folder.absolute()
-    rules = None if everything else _rules_above(folder)
+    rules = None if everything else _rules_above(folder, project or folder)
     return {path.relative_to(folder): path for path in _walk(folder, rules, frozenset())}
 
 
@@ -54,9 +57,9 @@ def _rules_in(folder: Path) -> _Rules:
         raise SquallError(f"{path}: {error}") from None
 
 
-def _rules_above(folder: Path) -> _Rules:
+def _rules_above(folder: Path, project: Path) -> _Rules:
     """Those of the repository that it is in, unless they ignore the folder itself."""
-    top = next((each for each in [folder, *folder.parents] if (each / ".git").exists()), folder)
+    top = next((each for each in [folder, *folder.parents] if (each / ".git").exists()), project)
     above = [each for each in reversed(folder.parents) if each.is_relative_to(top)]
     rules = [rule for each in above for rule in _rules_in(each)]
     return [] if _is_ignored(folder, rules) else rules
@@ -71,9 +74,9 @@ def _is_ignored(path: Path, rules: _Rules) -> bool:
 
 
 def _is_private(path: Path) -> bool:
-    if path.is_dir():
-        return any((path / each).exists() for each in _ENVIRONMENT_MARKS)
-    return path.name.endswith((".env", ".envrc")) or path.name.startswith(".env.")
+    if path.name.endswith((".env", ".envs", ".envrc")) or path.name.startswith(".env."):
+        return True
+    return path.is_dir() and any((path / each).exists() for each in _ENVIRONMENT_MARKS)
 
 
 def _walk(folder: Path, rules: _Rules | None, above: frozenset[Path]) -> Iterator[Path]:

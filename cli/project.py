@@ -1,9 +1,10 @@
 """A topology's file, and the code and requirements that go with it."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -11,8 +12,8 @@ from squall.cli import sparse_project
 from squall.cli.flux import Definition, read_flux
 from squall.cli.package import Contents, folder_contents, write_zip
 from squall.cli.submit import checked
-from squall.cluster.archive import RESOURCES
-from squall.cluster.requirements import requirements_in
+from squall.cluster.archive import RESOURCES, confined
+from squall.cluster.requirements import requirements_in, sources
 from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.stream.errors import SquallError
 
@@ -59,22 +60,25 @@ class Project:
     def _read_python(self) -> Definition:
         from squall.cli.python_file import python_for, read_python
 
-        python = python_for(self.root, self.requirements)
+        python = (
+            python_for(self.contents(), self.requirements) if self.requirements else sys.executable
+        )
         conf, topology = read_python(self.file, self.code, python, self.environment)
         topology = sparse_project.with_serializer(topology, self.serializer)
         return Definition(conf.pop("topology.name", self.name), conf, topology, [])
 
     def contents(self) -> Contents:
         """A `resources` folder was made for this, so all of it goes."""
-        contents = folder_contents(self.code, everything=self.code == self.file.parent / RESOURCES)
+        whole = self.code == self.file.parent / RESOURCES
+        contents = folder_contents(self.code, whole, self.root)
         if self.file.suffix == ".py" and self.file.is_relative_to(self.code):
             contents[self.file.relative_to(self.code)] = self.file  # even if git ignores it
-        if self.requirements:
-            beside = Path(self.requirements).parent
-            if self.root != self.code and beside.name:
-                others = folder_contents(self.root / beside, everything=False)
-                contents |= {beside / name: path for name, path in others.items()}
+        if self.requirements and (self.root / self.requirements).is_file():
             contents[Path(self.requirements)] = self.root / self.requirements
+            if self.root != self.code:
+                others = folder_contents(self.root, everything=False)
+                named = sources(self.root, self.requirements)
+                contents |= {name: others[name] for name in named if name in others}
         return contents
 
     @contextmanager
@@ -86,7 +90,13 @@ class Project:
             yield archive
 
 
-def find_project(choices: Choices) -> Project:
+def find_project(choices: Choices, overrides: Conf) -> Project:
+    project = _find(choices)
+    name = (project.conf | overrides).get(_REQUIREMENTS_KEY, project.requirements)
+    return replace(project, requirements=str(confined(name)) if name else None)
+
+
+def _find(choices: Choices) -> Project:
     file = (choices.file or _only_file()).absolute()
     if file.is_dir():
         file = _only_file(file).absolute()

@@ -90,14 +90,16 @@ def submit(
     from squall.cli.project import Choices, find_project
     from squall.cli.submit import submit
 
-    project = find_project(Choices(file, name, environment, filter_file, env_filter))
+    project = find_project(
+        Choices(file, name, environment, filter_file, env_filter), options(context).overrides
+    )
     context.obj = options(context).aimed_at(project.client_conf)
     definition = project.load(options(context).overrides)
     with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:
         summary = submit(client, definition, archive, active=not inactive)
     say(f"Submitted {summary.name} as {summary.id}.")
     tell_of_shortage(summary)
-    if wait and summary.num_workers:
+    if wait:
         await_start(context, summary.name)
 
 
@@ -115,7 +117,9 @@ def update(
     from squall.cli.project import Choices, find_project
     from squall.cli.submit import arguments
 
-    project = find_project(Choices(file, name, environment, filter_file, env_filter))
+    project = find_project(
+        Choices(file, name, environment, filter_file, env_filter), options(context).overrides
+    )
     context.obj = options(context).aimed_at(project.client_conf)
     definition = project.load(options(context).overrides)
     with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:

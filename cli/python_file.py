@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 import msgspec
 from thriftpy2.utils import deserialize
 
+from squall.cli.package import Contents
 from squall.cli.terminal import note
 from squall.cluster import environments
 from squall.cluster.processes import describe_exit
@@ -21,14 +23,22 @@ from squall.thrift.idl import storm
 from squall.thrift.topology import from_thrift
 
 
-def python_for(root: Path, requirements: str | None) -> str:
-    """The file is imported with the libraries that its tasks will have, and no others."""
-    if requirements is None:
-        return sys.executable
-    place = environments.place_of(root, requirements, environments.user_cache())
-    if not place.exists():
-        note(f"Installing what {requirements} asks for.")
-    asyncio.run(environments.provide(root, requirements, place))
+def python_for(contents: Contents, requirements: str) -> str:
+    """The file is imported with the libraries that its tasks will have, and no others.
+
+    They are built from a copy of what is packed, as on a supervisor. A build may write there.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        copy = Path(name)
+        for inside, path in contents.items():
+            (copy / inside).parent.mkdir(parents=True, exist_ok=True)
+            (copy / inside).mkdir(exist_ok=True) if path.is_dir() else shutil.copy(
+                path, copy / inside
+            )
+        place = environments.place_of(copy, requirements, environments.user_cache())
+        if not place.exists():
+            note(f"Installing what {requirements} asks for.")
+        asyncio.run(environments.provide(copy, requirements, place))
     return str(place / "bin" / "python")
 
 

@@ -1,11 +1,12 @@
 """`squall run`: one topology on a cluster of its own."""
 
 import asyncio
+import json
 import logging
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, nullcontext
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.parse import quote
 
@@ -23,7 +24,7 @@ from squall.cluster.settings import LOOPBACK, Conf
 from squall.drpc.daemon import Ports
 from squall.nimbus import lifecycle
 from squall.nimbus.master import Master
-from squall.nimbus.submission import program_of, topology_conf
+from squall.nimbus.submission import check_blobs, check_files, check_name, program_of, topology_conf
 from squall.stream.errors import SquallError
 from squall.stream.stock import DRPC_SPOUT
 from squall.thrift.client import open_nimbus
@@ -38,7 +39,7 @@ _RELOAD_WAIT_SECS = 1  # for the old version to drain
 def run(
     choices: Choices, conf: Conf, overrides: Conf, seconds: float | None, reload: bool, debug: bool
 ) -> None:
-    project = find_project(choices)
+    project = find_project(choices, overrides)
     overrides = (PATIENT_CONF if debug else {}) | overrides
     definition = project.load(overrides)
     with project.packaged(conf) as archive:
@@ -154,9 +155,14 @@ class _Run:
         self._changed.clear()
         with ExitStack() as stack:
             try:
-                project = find_project(choices)
+                project = find_project(choices, self._overrides)
                 definition = await asyncio.to_thread(project.load, self._overrides)
-                program_of(definition.topology, definition.conf, code="")
+                check_name(definition.name)
+                program = program_of(
+                    definition.topology, topology_conf({}, json.dumps(definition.conf)), ""
+                )
+                check_blobs(program, self._master.blobs)
+                check_files(program, set(map(PurePosixPath, project.contents())))
                 archive = await asyncio.to_thread(stack.enter_context, project.packaged(self._conf))
             except (SquallError, OSError) as error:
                 self._display.say(f"Not reloading. {error}")

@@ -1,9 +1,12 @@
 """A project's requirements file, and the digest of all that an environment is built from."""
 
 import hashlib
+import json
+import os
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from squall.stream.errors import SquallError
@@ -32,34 +35,44 @@ def text_of(path: Path) -> str:
 
 
 def digest(root: Path, name: str) -> str:
-    """Of the file, and of the files and folders of the project that it names."""
     total = hashlib.sha256(name.encode())
-    root, seen = root.resolve(), set[Path]()
-    for each in [name, LOCK, "uv.toml"]:
-        for path in _sources(root, root / each, seen):
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").digest()
-            total.update(bytes(path.relative_to(root)) + b"\0" + content)
+    for path in sources(root, name):
+        with (root / path).open("rb") as file:
+            total.update(bytes(path) + b"\0" + hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
 
 
-def _sources(root: Path, path: Path, seen: set[Path]) -> Iterator[Path]:
-    path = path.resolve()
+def sources(root: Path, name: str) -> list[Path]:
+    """The file, and the project's files that it names, also by their folder. Relative to `root`."""
+    root, seen = root.resolve(), set[Path]()
+    found = [path for each in (name, LOCK, "uv.toml") for path in _reach(root, root / each, seen)]
+    return [each.relative_to(root) for each in found]
+
+
+def _reach(root: Path, path: Path, seen: set[Path]) -> Iterator[Path]:
+    path = Path(os.path.normpath(path))
     if path in seen or not path.is_relative_to(root):
         return
     seen.add(path)
-    if path.is_dir():
+    if os.path.isdir(path):  # noqa: PTH112 - unlike pathlib, it takes a word that is too long
         files = [each for each in sorted(path.rglob("*")) if each.is_file()]
         yield from (each for each in files if "__pycache__" not in each.parts)
-    elif path.is_file():
+    elif os.path.isfile(path):  # noqa: PTH113
         yield path
-        for word in _paths_named(text_of(path)) if path.suffix in _INCLUDED else []:
+        for word in _paths_named(path) if path.suffix in _INCLUDED else []:
             for base in dict.fromkeys([path.parent, root]):
-                yield from _sources(root, base / word, seen)
+                yield from _reach(root, base / word, seen)
 
 
-def _paths_named(text: str) -> list[str]:
+def _paths_named(file: Path) -> list[str]:
     """More than it names does no harm, but for a needless build."""
+    text = text_of(file)
+    if file.name == PYPROJECT:
+        with suppress(ValueError):  # uv will say what is wrong
+            content = tomllib.loads(text)
+            tools, project = content.get("tool", {}), content.get("project", {})
+            poetry = tools.get("poetry", {}).get("dependencies")
+            text = json.dumps([project.get("dependencies"), tools.get("uv"), poetry], default=str)
     words = _WORD.findall(re.sub(r"(?m)(^|\s)#.*", "", text))
     paths = [re.sub(r"^(-[rcef]|file:(//)?(\$PROJECT_ROOT/)?)", "", each) for each in words]
-    return [each for each in paths if 0 < len(each) < 256]
+    return list(filter(None, paths))

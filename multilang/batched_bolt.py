@@ -135,8 +135,14 @@ class BatchedBolt(BatchedDialogue):
             first, batch = self._handed.popitem()
             if first + batch.count > consumed:
                 if first < consumed:
-                    batch.split_off(consumed - first)
+                    self._cut(batch, consumed - first)
                 self._inbox.put_back(batch)
+
+    def _cut(self, batch: Batch, count: int) -> None:
+        runs = len(batch.roots)
+        head = batch.split_off(count)
+        if len(head.roots) + len(batch.roots) > runs:  # the child's acks of this run are gone
+            self.task.exchange.updates.fail(head.roots[-1:], Failure(Cause.LOST, self.task.id))
 
     @property
     def drained(self) -> bool:

@@ -20,6 +20,7 @@ from squall.stream.layout import Executor
 from squall.stream.topology import Component, Topology
 from squall.thrift.idl import STORM_VERSION, storm
 
+_ERROR_BYTES = 400_000  # in one reply, of the 1 MiB that Java clients read
 _ERRORS_SHOWN = {storm.NumErrorsChoice.NONE: 0, storm.NumErrorsChoice.ONE: 1}
 
 
@@ -130,6 +131,17 @@ def errors(view: View, component: str) -> list[Any]:
     ]
 
 
+def within_a_frame(by_component: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Each failing component gets an even share. Its oldest errors go first."""
+    share = _ERROR_BYTES // max(1, sum(map(bool, by_component.values())))
+    for found in by_component.values():
+        while len(found) > 1 and sum(len(each.error.encode()) for each in found) > share:
+            found.pop()
+        for latest in found[:1]:
+            latest.error = latest.error.encode()[:share].decode(errors="ignore")
+    return by_component
+
+
 def debug_options(view: View) -> dict[str, Any]:
     """By component, or by the topology's id for all of them."""
     return {
@@ -165,7 +177,7 @@ def topology_info(view: View, options: Any) -> Any:
     shown = _ERRORS_SHOWN.get(options and options.num_err_choice, ERRORS_KEPT)
     return storm.TopologyInfo(
         executors=[summary for _, summary in executors],
-        errors={each.id: errors(view, each.id)[:shown] for each in components},
+        errors=within_a_frame({each.id: errors(view, each.id)[:shown] for each in components}),
         component_debug=debug_options(view),
         **common_fields(view),
     )

@@ -17,11 +17,12 @@ from msgspec import Struct
 
 from squall.stream.batch import Roots
 
-# A root id is the suspect bit, then a serial number, then the id of the spout task.
+# A root id is two marks, then a serial number, then the id of the spout task.
 TASK_BITS = 16
 TASK_MASK = (1 << TASK_BITS) - 1
-SUSPECT = 1 << 62
-_MOST_SUSPECTS = 100_000  # a spout that never replays would otherwise grow the set for ever
+SUSPECT = 1 << 62  # a replay of what a child died with, which bolts are given on its own
+REPLAY = 1 << 61  # of any other failure; a bolt that joins trees keeps it apart
+_MOST_MARKED = 100_000  # a spout that never replays would otherwise add more for ever
 
 
 class Cause(IntEnum):
@@ -83,19 +84,18 @@ class RootIds:
 
     def __init__(self, task: int) -> None:
         # A random start keeps updates for an earlier run's roots from meaning anything here.
-        self._last = getrandbits(45) << TASK_BITS | task
-        self.suspects: set[Hashable] = set()  # message ids; take one out when it is acked
+        self._last = getrandbits(44) << TASK_BITS | task
+        self.marks: dict[Hashable, int] = {}  # by message id; take one out when it is acked
 
     def new(self, message_id: Hashable) -> int:
-        """A replay of what a child died with is marked, so that bolts take it on its own."""
         self._last += 1 << TASK_BITS
-        return self._last | SUSPECT if message_id in self.suspects else self._last
+        return self._last | self.marks.get(message_id, 0) if self.marks else self._last
 
     def note(self, message_id: Hashable, failure: Failure) -> None:
-        if failure.cause is Cause.CRASHED:
-            if len(self.suspects) >= _MOST_SUSPECTS:
-                self.suspects.clear()
-            self.suspects.add(message_id)
+        if len(self.marks) >= _MOST_MARKED:
+            self.marks.clear()
+        mark = SUSPECT if failure.cause is Cause.CRASHED else REPLAY
+        self.marks[message_id] = self.marks.get(message_id, 0) | mark
 
 
 class Ledger:
@@ -131,7 +131,7 @@ class Ledger:
     def update(self, root: int, edges: int) -> None:
         value = self._values.get(root)
         if value == edges:
-            self._ids.suspects.discard(self._close(root).message_id)
+            self._ids.marks.pop(self._close(root).message_id, None)
         elif value is not None:
             self._values[root] = value ^ edges
 

@@ -96,7 +96,7 @@ def encode_line(values: Sequence[Any]) -> bytes:
 
 
 def encode_lines(rows: Sequence[Sequence[Any]]) -> bytes:
-    if set(map(type, rows)) <= {list, tuple}:
+    if rows and set(map(type, rows)) <= {list, tuple}:
         with suppress(TypeError):
             text = dumps(rows, _convert, LINE_OPTIONS)
             # One call is three times as quick, and serves if only the rows' ends look like this.

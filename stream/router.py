@@ -97,7 +97,7 @@ class Router:
     def emit(
         self, stream: str, values: list[Any], task: int | None, roots: Roots, payload: bytes = b""
     ) -> tuple[Targets, int]:
-        """Return the tasks that get the tuple, and the XOR of its edges to them."""
+        """Return the tasks that get the tuple, and the XOR of its new edges to them."""
         output = self._outputs.get(stream)
         if output is None:
             declared = sorted(self._component.streams)
@@ -124,9 +124,15 @@ class Router:
             if batch is None or batch.stream != stream:
                 batch = self._open[target] = Batch(self._task, target, stream)
                 self._batches.append(batch)
+            batch.payloads.append(payload)
+            if len(roots) > 1 and batch.roots and batch.roots[-1] is roots:
+                batch.runs = batch.runs or [1] * len(batch.roots)
+                batch.runs[-1] += 1  # many emits with many anchors must not cost their product
+                continue
+            if batch.runs:
+                batch.runs.append(1)
             edge = getrandbits(64)
             edges ^= edge
-            batch.payloads.append(payload)
             batch.roots.append(roots)
             batch.edges.append(edge)
         return targets, edges
@@ -147,7 +153,8 @@ class Router:
         output = self._outputs[batch.stream]
         output.emitted += batch.count
         dealt = _copies(batch, output.choose([])) if output.is_fixed else _shares(batch, output)
-        self._open.clear()
+        for each in dealt:
+            self._open.pop(each.target, None)
         self._batches += dealt
         return bool(dealt)
 

@@ -26,7 +26,7 @@ class Tap:
         return stream in self.streams and self._counts[stream] < self.most
 
     def keep(self, stream: str, payload: bytes) -> None:
-        self._kept.append(Tapped(stream, excerpt(payload, _SHOWN_BYTES)))
+        self._kept.append(Tapped(stream, excerpt(payload.replace(b"\t", b""), _SHOWN_BYTES)))
         self._counts[stream] += 1
 
     def take(self) -> list[Tapped]:

@@ -207,7 +207,7 @@ class LocalCluster:
 
     def advance(self, seconds: float) -> None:
         """Move the clock. Ticks, timers and timeouts come in their order."""
-        end = self.now + seconds
+        end = round(self.now + seconds, 9)  # ten tenths make a second
         self._settle()
         while self.now < end:
             pulse_at = self.now // 1 + 1
@@ -250,7 +250,7 @@ class LocalCluster:
         return list(self._journals[component].errors)
 
     def close(self) -> None:
-        """End the threads of asynchronous components. Leaving a `with` block does this."""
+        """End the threads of asynchronous components. A `with` block does this."""
         while self._runs:
             self._runs.popitem()[1].close()
 

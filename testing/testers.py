@@ -1,7 +1,7 @@
 """One component under test, in a topology made for it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from squall.python.bolt import Bolt
 from squall.python.specs import Spec, Stream
@@ -33,6 +33,16 @@ class Tester:
     def advance(self, seconds: float) -> None:
         """Move the clock."""
         self.cluster.advance(seconds)
+
+    def close(self) -> None:
+        """End the thread of an asynchronous component. A `with` block does this."""
+        self.cluster.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class BoltTester(Tester):

@@ -2,10 +2,12 @@
 
 from count import Count
 
-from squall import Tuples
+from squall import Bolt, Tuples
 
 
-class CountAll(Count):
+class CountAll(Bolt):
+    initialize, process_tick = Count.initialize, Count.process_tick
+
     def process_all(self, tups: Tuples) -> None:
         self.counts.update(tups.column("word"))
 

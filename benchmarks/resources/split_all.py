@@ -12,7 +12,7 @@ class Split(Bolt):
         Board(conf[CONF_KEY]).publish("split")
 
     def process_all(self, tups: Tuples) -> None:
-        self.emit_all([word] for sentence in tups.column("sentence") for word in sentence.split())
+        self.emit_all([[word] for each in tups.column("sentence") for word in each.split()])
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """`squall-component MODULE:CLASS`: one task, as a worker of Squall or of Apache Storm starts it."""
 
 import sys
-from pkgutil import resolve_name
 
 from squall.python.process import serve
-from squall.python.project import import_from
+from squall.python.project import import_from, locate
 
 
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit("usage: squall-component MODULE:CLASS")
     import_from(".")
-    serve(lambda: resolve_name(sys.argv[1])())
+    serve(lambda: locate(sys.argv[1])())
 
 
 if __name__ == "__main__":

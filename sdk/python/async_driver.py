@@ -13,7 +13,7 @@ from squall.python.port import Anchors, Port
 from squall.python.spout import Spout
 from squall.python.tuples import Tuple, Tuples
 
-_INPUTS: ContextVar[Sequence[Tuple]] = ContextVar("inputs", default=())
+_INPUTS: ContextVar[Sequence[Tuple] | None] = ContextVar("inputs", default=None)
 
 
 async def finish(hook: Callable[..., Any], *arguments: Any) -> None:
@@ -21,9 +21,9 @@ async def finish(hook: Callable[..., Any], *arguments: Any) -> None:
     try:
         returned = hook(*arguments)
         check_returned(await returned if isawaitable(returned) else returned)
-    except (asyncio.CancelledError, SystemExit) as error:
+    except BaseException as error:
         call = asyncio.current_task()
-        if call and call.cancelling():
+        if isinstance(error, Exception | GeneratorExit) or (call and call.cancelling()):
             raise
         raise RuntimeError(f"The hook has ended with {error!r}") from error
 
@@ -33,7 +33,7 @@ class AsyncSpoutDriver(SpoutDriver):
 
     def __init__(self, component: Spout, port: Port) -> None:
         super().__init__(component, port)
-        self._loop = HookLoop()
+        self._loop = HookLoop(owner=self)
 
     def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
         self._loop.run(finish(hook, *arguments))
@@ -57,24 +57,32 @@ class AsyncBoltDriver(BoltDriver):
 
     def __init__(self, component: Bolt, port: Port, on_stop: Callable[[Stop], None]) -> None:
         super().__init__(component, port)
-        self._loop = HookLoop()
-        self.is_orderly = False
+        self._loop = HookLoop(owner=self)
         self._on_stop = on_stop
-        self._next: Sequence[Tuple] = ()
+        self._last_begun: Sequence[Tuple] = ()
+        self._in_progress: dict[int, Sequence[Tuple]] = {}
+        self._stopped: Stop | None = None
         self._slots: asyncio.Semaphore | None = None
 
     def _connect(self) -> None:
         super()._connect()
         bolt = self.component
-        emit, emit_all = bolt._emit, bolt._emit_all
+        emit, emit_all = bolt._squall_emit, bolt._squall_emit_all
         vars(bolt).pop("emit", None)
 
         def own(anchors: Anchors) -> Anchors:
             """Each call has its own current inputs."""
-            return _INPUTS.get() if anchors is None and bolt.auto_anchor else anchors
+            if anchors is not None or not bolt.auto_anchor:
+                return anchors
+            if (inputs := _INPUTS.get()) is not None or self._loop.is_current:
+                return inputs or ()
+            # Some other thread, which may be working for any of them.
+            return [tup for each in list(self._in_progress.values()) for tup in each]
 
-        bolt._emit = lambda tup, stream, anchors, *rest: emit(tup, stream, own(anchors), *rest)
-        bolt._emit_all = lambda rows, stream, anchors: emit_all(rows, stream, own(anchors))
+        bolt._squall_emit = lambda tup, stream, anchors, *rest: emit(
+            tup, stream, own(anchors), *rest
+        )
+        bolt._squall_emit_all = lambda rows, stream, anchors: emit_all(rows, stream, own(anchors))
 
     def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
         self._loop.run(finish(hook, *arguments))
@@ -86,22 +94,22 @@ class AsyncBoltDriver(BoltDriver):
 
     @property
     def current(self) -> Sequence[Tuple]:
-        return self._next
+        return self._last_begun
 
     def execute(self, tuples: Tuples) -> None:
         self._loop.run(self._start_all(tuples))
+        if self._stopped:
+            raise self._stopped
 
     async def _start_all(self, tuples: Tuples) -> None:
         bolt = self.component
-        if self._takes_all:
+        hook = bolt.process_all if self.takes_all else bolt.process
+        for each in [tuples] if self.takes_all else tuples:
             await self._loop.until_fewer_than(self._limit)
-            self._attempt(bolt.process_all, (tuples,), tuples)
-            return
-        for tup in tuples:
-            self._next = (tup,)
-            await self._loop.until_fewer_than(self._limit)
-            self._loop.spawn(self._try(bolt.process, (tup,), (tup,), not bolt._holds_inputs))
-        self._next = ()
+            if self._stopped:
+                return
+            inputs = self._last_begun = each if isinstance(each, Tuples) else (each,)
+            self._loop.spawn(self._try(hook, (each,), inputs, not bolt._squall_holds_inputs))
 
     @property
     def _limit(self) -> int:
@@ -117,6 +125,7 @@ class AsyncBoltDriver(BoltDriver):
     ) -> None:
         self._slots = self._slots or asyncio.Semaphore(self._limit)  # for a tick's many groups
         _INPUTS.set(inputs)
+        self._in_progress[id(inputs)] = inputs
         try:
             try:
                 async with self._slots:
@@ -126,7 +135,9 @@ class AsyncBoltDriver(BoltDriver):
             else:
                 self._on_success(inputs if ack else ())
         except Stop as stop:
+            self._stopped = stop
             self._on_stop(stop)
+        del self._in_progress[id(inputs)]
         self._loop.once_this_turn(self.port.flush)
 
     def settle(self) -> None:

@@ -6,21 +6,44 @@ component's hooks run there, so they never race with each other.
 
 import asyncio
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
-from contextvars import Context
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> Any:  # type: ignore[override]
+        """A call's work on another thread keeps the call's anchors."""
+        if executor is None or isinstance(executor, ThreadPoolExecutor):
+            return super().run_in_executor(executor, copy_context().run, func, *args)
+        return super().run_in_executor(executor, func, *args)
+
+
+def _run_until_stopped(loop: _Loop) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop):  # which cancels what is left
+        asyncio.set_event_loop(loop)
+        loop.run_forever()
+
+
 class HookLoop:
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+    def __init__(self, owner: object) -> None:
+        """It ends with `close`, or when its owner is collected."""
+        loop = self._loop = _Loop()
         self._calls: set[asyncio.Task[None]] = set()
         self._due: set[Callable[[], None]] = set()
         self._one_ended = asyncio.Event()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="hooks", daemon=True)
+        self._thread = threading.Thread(target=_run_until_stopped, args=[loop], daemon=True)
         self._thread.start()
+        self._stop = weakref.finalize(owner, loop.call_soon_threadsafe, loop.stop)
+        self._stop.atexit = False
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """From another thread, which waits for the result."""
@@ -53,14 +76,5 @@ class HookLoop:
             await self._one_ended.wait()
 
     def close(self) -> None:
-        self.run(_cancel_others())
-        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._stop()
         self._thread.join()
-        self._loop.close()
-
-
-async def _cancel_others() -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for each in others:
-        each.cancel()
-    await asyncio.gather(*others, return_exceptions=True)

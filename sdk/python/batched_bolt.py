@@ -1,6 +1,7 @@
 """The child's side of a bolt on the batched dialect, with no IO."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from squall.multilang.batched import BoltOrder, Results, Welcome
@@ -12,10 +13,11 @@ from squall.python.tuples import Tuple, Tuples, ids_of
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import Cause
+from squall.stream.ledger import REPLAY, Cause
 from squall.stream.values import as_array
 
 _QUICK_SECS = 0.005  # for which acks wait for the rest of their batch
+_NO_GROUP: tuple[Origin, Sequence[Any], Roots] = (), (), ()
 
 
 class BoltTask(Outlet):
@@ -33,6 +35,7 @@ class BoltTask(Outlet):
         self._expired = 0
         self._unheld: tuple[range, Batch, Receipt] | None = None  # the batch in progress
         self._done_before = 0  # it
+        self._group = _NO_GROUP  # the last origin of several inputs, while they are all held
         self._anchors: Sequence[Any] = []  # of the emit in progress
 
     def _obey(self, order: BoltOrder) -> None:
@@ -65,11 +68,22 @@ class BoltTask(Outlet):
             values = fields.read(text)
         except (ValueError, RecursionError):
             readable, values = self._read_each(ids, batch, fields)
-        if values:
-            self.driver.execute(Tuples(readable, source, stream, batch.source, values))
+        for part in self._parts(batch, len(values)):
+            self.driver.execute(Tuples(readable[part], source, stream, batch.source, values[part]))
         with self._lock:
             self._consumed = ids.stop
             self._ack_if_all_done()
+
+    def _parts(self, batch: Batch, count: int) -> list[slice]:
+        """Trees that may have failed together are replayed apart, so that the innocent pass."""
+        if not self.driver.takes_all or max(chain.from_iterable(batch.roots), default=0) < REPLAY:
+            return [slice(count)] if count else []
+        ends = accumulate(batch.runs or [1] * batch.count)
+        cuts = {0, count}
+        for roots, (start, end) in zip(batch.roots, pairwise([0, *ends]), strict=True):
+            if max(roots, default=0) >= REPLAY:
+                cuts |= {min(start, count), min(end, count)}
+        return [slice(start, end) for start, end in pairwise(sorted(cuts))]
 
     def _ack_if_all_done(self) -> None:
         """A last bolt usually just acks everything, and then no tuple need be held by itself."""
@@ -106,12 +120,17 @@ class BoltTask(Outlet):
             return ()
         if self._unheld:
             self._hold()
-        is_one = len(origin) == 1 and type(origin[0]) is Tuple
-        self._anchors = (origin[0].id,) if is_one else ids_of(origin)
-        return self._held.roots(self._anchors)
+        if len(origin) == 1 and type(origin[0]) is Tuple:
+            self._anchors = (origin[0].id,)
+            return self._held.roots(self._anchors)
+        if origin is not self._group[0]:
+            anchors = ids_of(origin)
+            self._group = origin, anchors, self._held.roots(anchors)
+        _, self._anchors, roots = self._group
+        return roots
 
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
-        if roots:
+        if roots and edges:
             self._held.anchor(self._anchors, edges)
 
     def ack(self, ids: Iterable[Any]) -> None:
@@ -122,18 +141,24 @@ class BoltTask(Outlet):
     def fail(self, ids: Sequence[Any]) -> None:
         with self._lock:
             self._hold()
+            self._apply_acks()  # what has been acked stays so
             for tuple_id in ids:
-                # Trees that fail together are replayed apart, so that the innocent ones pass.
-                together = len(ids) > 1 or len(self._held.roots([tuple_id])) > 1
-                self._fail(tuple_id, Cause.CRASHED if together else Cause.FAILED)
+                self._fail(tuple_id, Cause.FAILED)
         self.stirred.set()
 
     def _fail(self, tuple_id: int, cause: Cause) -> None:
+        self._group = _NO_GROUP
         if receipt := self._held.fail(tuple_id, cause):
             self._counters["failed", receipt.component, receipt.stream] += (
                 cause is not Cause.TIMEOUT
             )
             self._finish(receipt, 1)
+
+    def _apply_acks(self) -> None:
+        if self.done:
+            self._group = _NO_GROUP
+        for receipt, count in self._held.ack_all(self._take_done()).items():
+            self._count_acks(receipt, count, self._clock())
 
     def _count_acks(self, receipt: Receipt, count: int, now: float) -> None:
         count_acks(self._counters, receipt.component, receipt.stream, count, now - receipt.time)
@@ -159,22 +184,19 @@ class BoltTask(Outlet):
         with self._lock:
             self._hold()
             self.flush()
-            if self.driver.is_orderly:
-                self._consumed = max(
-                    [self._consumed, *(i + 1 for i in ids_of(self.driver.current))]
-                )
-                for tuple_id in self._held.older_than(float("inf")):
-                    if tuple_id < self._consumed:
-                        self._fail(tuple_id, Cause.CRASHED)
-                self.flush(leaving=True)
+            begun = [each + 1 for each in ids_of(self.driver.current)]
+            self._consumed = max([self._consumed, self._reported, *begun])
+            for tuple_id in self._held.older_than(float("inf")):
+                if tuple_id < self._consumed:
+                    self._fail(tuple_id, Cause.CRASHED)
+            self.flush(leaving=True)
 
     def _news(self) -> dict[str, Any]:
         now = self._clock()
         if self._unheld and now - self._unheld[2].time > _QUICK_SECS:
             self._hold()
         if not self._unheld:
-            for receipt, count in self._held.ack_all(self._take_done()).items():
-                self._count_acks(receipt, count, now)
+            self._apply_acks()
         news: dict[str, Any] = {"unfinished": self._unfinished, "expired": self._expired}
         self._unfinished, self._expired = {}, 0
         current = self.driver.current

@@ -32,14 +32,14 @@ class SpoutTask(Outlet):
         self._emits = 0  # for the present order
 
     def _obey(self, order: SpoutOrder) -> None:
-        driver, spout, suspects = self.driver, self.driver.component, self._root_ids.suspects
+        driver, spout, marks = self.driver, self.driver.component, self._root_ids.marks
         self._emits = 0
         if order.active != self._active:
             self._active = order.active
             driver.call(spout.activate if order.active else spout.deactivate)
         acked = list(map(self._tuple_ids.pop, order.acked))
-        if suspects:
-            suspects.difference_update(map(repr, acked))
+        for tuple_id in acked if marks else ():
+            marks.pop(repr(tuple_id), None)
         driver.call_each(spout.ack, acked)
         for root, failure in order.failed.items():
             tuple_id = self._tuple_ids.pop(root)
@@ -80,7 +80,7 @@ class SpoutTask(Outlet):
             self._warn("Its tuples are no longer tracked: it must return from `next_tuple`")
             return ()
         ids = self._root_ids
-        return (ids.new(repr(origin[0]) if ids.suspects else None),)
+        return (ids.new(repr(origin[0]) if ids.marks else None),)
 
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
         if roots:

@@ -16,8 +16,8 @@ class BatchingBolt(Bolt):
     ticks_between_batches = 1
     """Ticks that pass without a batch, after each that has one."""
 
-    _holds_inputs = True
-    _hooks = "process_batch", "process_batches"
+    _squall_holds_inputs = True
+    _squall_hooks = "process_batch", "process_batches"
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -36,7 +36,7 @@ class BatchingBolt(Bolt):
         """Handle every group now."""
         batches, self._batches = self._batches, defaultdict(list)
         for key, tups in batches.items():
-            self._attempt(self.process_batch, (key, tups), tups[:])
+            self._squall_attempt(self.process_batch, (key, tups), tups[:])
 
     process_batch.is_placeholder = True  # type: ignore[attr-defined]
     process_batches.is_placeholder = True  # type: ignore[attr-defined]
@@ -50,7 +50,7 @@ class BatchingBolt(Bolt):
             self._tick_counter = 0
             self.process_batches()
 
-    def _own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
+    def _squall_own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
         return None if has_ticks else (_DEFAULT_TICK_SECS, self.process_tick)
 
 
@@ -63,5 +63,5 @@ class TicklessBatchingBolt(BatchingBolt):
     def process_tick(self, tup: Tuple) -> Any:
         pass
 
-    def _own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
+    def _squall_own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
         return self.secs_between_batches, lambda _: self.process_batches()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from squall.python.component import Component
+from squall.python.component import Component, TaskIds
 from squall.python.port import Anchors
 from squall.python.specs import Config, Inputs, Parallelism, Spec
 from squall.python.tuples import Tuple, Tuples, ids_of
@@ -25,10 +25,10 @@ class Bolt(Component):
     concurrency = 64
     """The most `async def` calls that one task has in progress."""
 
-    _attempt: Attempt
-    _emit_all: Callable[[Iterable[Sequence[Any]], str | None, Anchors], None]
-    _holds_inputs = False  # beyond `process`, which is then no reason to ack them
-    _hooks = "process", "process_all"  # one of which it must define
+    _squall_attempt: Attempt
+    _squall_emit_all: Callable[[Iterable[Sequence[Any]], str | None, Anchors], None]
+    _squall_holds_inputs = False  # beyond `process`, which is then no reason to ack them
+    _squall_hooks = "process", "process_all"  # one of which it must define
 
     @classmethod
     def spec(
@@ -39,14 +39,14 @@ class Bolt(Component):
         config: Config | None = None,
     ) -> Spec:
         """This bolt, as a part of a `Topology`."""
-        return Spec(cls, "bolt", name, inputs, par, config, hooks=cls._hooks)
+        return Spec(cls, "bolt", name, inputs, par, config, hooks=cls._squall_hooks)
 
     def process(self, tup: Tuple) -> Any:
         """Handle one input."""
         raise NotImplementedError
 
     def process_all(self, tups: Tuples) -> Any:
-        """Define this in place of `process`, to handle at once whatever has arrived together."""
+        """Define this and no `process`, to handle at once whatever has arrived together."""
         raise NotImplementedError
 
     process.is_placeholder = process_all.is_placeholder = True  # type: ignore[attr-defined]
@@ -61,9 +61,9 @@ class Bolt(Component):
         anchors: Iterable[Any] | None = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
-    ) -> list[int] | None:
+    ) -> TaskIds:
         """Send a list of values. If it fails, so do its `anchors`, by default the input."""
-        return self._emit(tup, stream, anchors, direct_task, need_task_ids)
+        return self._squall_emit(tup, stream, anchors, direct_task, need_task_ids)
 
     def emit_all(
         self,
@@ -71,22 +71,22 @@ class Bolt(Component):
         stream: str | None = None,
         anchors: Iterable[Any] | None = None,
     ) -> None:
-        """Send many lists of values, all with the same anchors."""
-        self._emit_all(rows, stream, anchors)
+        """Send many lists of values, all with the same anchors. A list of them is quickest."""
+        self._squall_emit_all(rows, stream, anchors)
 
     def ack(self, tup: Any) -> None:
         """This input, given as a `Tuple` or its id, is done."""
-        self._port.ack(ids_of([tup]))
+        self._squall_port.ack(ids_of([tup]))
 
     def fail(self, tup: Any) -> None:
         """Fail this input's trees, so that their spouts can replay them."""
-        self._port.fail(ids_of([tup]))
+        self._squall_port.fail(ids_of([tup]))
 
     @staticmethod
     def is_tick(tup: Tuple) -> bool:
         """Whether it is one that `process_tick` gets."""
         return tup.component == SYSTEM and tup.stream == TICK_STREAM
 
-    def _own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
+    def _squall_own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
         """A period, and the hook that then gets a tick."""
         return None

@@ -20,6 +20,7 @@ LEVELS = {
     "error": logging.ERROR,
     "critical": logging.CRITICAL,
 }
+TaskIds = list[int] | Any  # None without `need_task_ids`, which callers need not be made to check
 _SHOWN_CHARACTERS = 500  # of a tuple
 
 
@@ -55,8 +56,9 @@ class Component(Declared):
     logger: logging.Logger
     """Writes to the task's log."""
 
-    _port: Port = _NotRunning()  # type: ignore[assignment]
-    _emit: Emit = _NotRunning()
+    # Subclasses are users' code, which must be free to have a `_port` or an `_emit`.
+    _squall_port: Port = _NotRunning()  # type: ignore[assignment]
+    _squall_emit: Emit = _NotRunning()
 
     def __init__(self, *_: Any, **__: Any) -> None:
         """pystorm's arguments are taken and ignored: the worker chooses the dialect."""
@@ -67,11 +69,11 @@ class Component(Declared):
 
     def log(self, message: object, level: str | None = None) -> None:
         """Write to the task's log, at `trace`, `debug`, `info`, `warn` or `error`."""
-        self._port.log(LEVELS.get(level or "info", logging.INFO), str(message))
+        self._squall_port.log(LEVELS.get(level or "info", logging.INFO), str(message))
 
     def report_metric(self, name: str, value: float | Mapping[str, float]) -> None:
         """Publish the latest value of a metric of your own."""
-        self._port.metric(name, value)
+        self._squall_port.metric(name, value)
 
     def raise_exception(
         self, exception: BaseException, tup: Tuple | Sequence[Tuple] | None = None
@@ -83,7 +85,7 @@ class Component(Declared):
             values = repr(list(inputs[0].values))[:_SHOWN_CHARACTERS]
             others = f" and {len(inputs) - 1:,} more" if len(inputs) > 1 else ""
             text += f"\nThe input was {values} from [{inputs[0].component}]{others}."
-        self._port.error(f"{text}\n{''.join(traceback.format_exception(exception))}")
+        self._squall_port.error(f"{text}\n{''.join(traceback.format_exception(exception))}")
 
     @staticmethod
     def is_heartbeat(tup: Tuple) -> bool:

@@ -23,9 +23,12 @@ class _Debugger(pdb.Pdb):
 
     def interaction(self, *arguments: Any) -> None:
         fcntl.flock(self._lock, fcntl.LOCK_EX)
+        own = sys.stdin, sys.stdout
+        sys.stdin, sys.stdout = self.stdin, self.stdout  # for `interact`
         try:
             super().interaction(*arguments)
         finally:
+            sys.stdin, sys.stdout = own
             fcntl.flock(self._lock, fcntl.LOCK_UN)
 
 

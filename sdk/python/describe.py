@@ -16,8 +16,8 @@ from typing import Any
 import msgspec
 
 from squall.python.project import import_from
-from squall.python.specs import checked_config, mistake
-from squall.python.topology import Topology, import_name, model_of, specs_of
+from squall.python.specs import checked_config
+from squall.python.topology import Topology, model_of, specs_of
 from squall.stream import topology as model
 from squall.stream.errors import SquallError
 
@@ -30,11 +30,12 @@ class Description(msgspec.Struct):
 
 def _load(file: Path) -> ModuleType:
     """Under the name by which tasks import it, unless a library already has that name."""
-    name = file.stem if file.stem not in sys.modules else f"<{file.stem}>"
+    is_taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names or "." in file.stem
+    name = f"<{file.stem}>" if is_taken else file.stem
     spec = spec_from_file_location(name, file)
     assert spec and spec.loader
     module = module_from_spec(spec)
-    if any(Path(each, file.name) == file for each in sys.path):
+    if not is_taken and any(Path(each, file.name) == file for each in sys.path):
         sys.modules[name] = module
     spec.loader.exec_module(module)
     return module
@@ -55,22 +56,11 @@ def _the_class(module: ModuleType, file: Path) -> Any:
     return found[0]
 
 
-def _importable(thing: Any, where: str) -> str:
-    name = import_name(thing, where)
-    if thing.__module__ not in sys.modules or thing.__module__.startswith("<"):
-        raise mistake(
-            f"workers cannot import {name}: move it to a module of the project's code "
-            "whose name no library has",
-            where,
-        )
-    return name
-
-
 def describe(file: Path, environment: str | None) -> Description:
     kind = _the_class(_load(file), file)
     conf = json.dumps(checked_config(kind.config, file.name))
     if issubclass(kind, Topology):
-        return Description(conf, model_of(kind, environment, _importable))
+        return Description(conf, model_of(kind, environment))
     for each in [*kind.thrift_spouts.values(), *kind.thrift_bolts.values()]:
         if isinstance(hint := each.common.parallelism_hint, dict):
             each.common.parallelism_hint = hint.get(environment, 1)
@@ -96,6 +86,10 @@ def main() -> None:
     except Exception as error:
         result = f"Cannot import {Path(file).name}:\n{_users_part(error)}"
     if isinstance(result, str):
+        if {"streamparse", "squall.python.api"} <= sys.modules.keys():
+            result += (
+                "\nSquall's classes and streamparse's do not mix: change the import in every file."
+            )
         result = result.encode(errors="backslashreplace").decode()
     Path(output).write_bytes(msgspec.msgpack.encode(result))
 

@@ -57,9 +57,9 @@ class Driver(Generic[C]):
         component.component_name = context["task->component"][str(component.task_id)]
         component.debug = bool(conf.get("topology.debug"))
         component.logger = logging.getLogger(component.component_name)
-        component._port, component._emit = port, port.emit
+        component._squall_port, component._squall_emit = port, port.emit
         if conf.get(GROUPINGS_KEY):
-            component._emit = with_custom_groupings(port, conf, context, resolve)
+            component._squall_emit = with_custom_groupings(port, conf, context, resolve)
         self._connect()
         try:
             self._call(component.initialize, conf, context)
@@ -111,17 +111,17 @@ class SpoutDriver(Driver[Spout]):
 class BoltDriver(Driver[Bolt]):
     def __init__(self, component: Bolt, port: Port) -> None:
         super().__init__(component, port)
-        # At a `Stop`, no input beyond the `current` ones has been touched.
-        self.is_orderly = not component._holds_inputs
         self._fields: dict[tuple[str, str], Fields] = {}
-        self._takes_all = overrides(type(component), "process_all")
+        self.takes_all = not overrides(type(component), "process") and overrides(
+            type(component), "process_all"
+        )
         self._timer: tuple[float, Callable[[Tuple], Any]] | None = None
 
     def _connect(self) -> None:
         bolt = self.component
-        bolt._attempt = self._attempt
+        bolt._squall_attempt = self._attempt
         is_plain = not bolt.storm_conf.get(GROUPINGS_KEY)
-        bolt._emit_all = self.port.emit_all if is_plain else self._emit_each
+        bolt._squall_emit_all = self.port.emit_all if is_plain else self._emit_each
         self.port.bolt = bolt
         if is_plain and type(bolt).emit is Bolt.emit:  # a call less
             bolt.emit = self.port.emit  # type: ignore[method-assign]
@@ -129,11 +129,11 @@ class BoltDriver(Driver[Bolt]):
     def _emit_each(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Any) -> None:
         origin = self.port.origin_of(anchors)
         for row in rows:
-            self.component._emit(row, stream, origin, None, False)
+            self.component._squall_emit(row, stream, origin, None, False)
 
     def _start_timer(self, now: float) -> None:
         has_ticks = bool(self.component.storm_conf.get("topology.tick.tuple.freq.secs"))
-        self._timer = self.component._own_timer(has_ticks)
+        self._timer = self.component._squall_own_timer(has_ticks)
         self.due_at = now + self._timer[0] if self._timer else NEVER
 
     def on_time(self, now: float) -> None:
@@ -159,15 +159,15 @@ class BoltDriver(Driver[Bolt]):
 
     @property
     def current(self) -> Sequence[Tuple]:
-        """The inputs that it is working on. Any thread may ask."""
+        """The last inputs that it has begun, while it is working. Any thread may ask."""
         return self.port.current
 
     def execute(self, tuples: Tuples) -> None:
         bolt, port = self.component, self.port
-        if self._takes_all:
+        if self.takes_all:
             self._attempt(bolt.process_all, (tuples,), tuples)
             return
-        process, done, may_ack = bolt.process, port.done.append, not bolt._holds_inputs
+        process, done, may_ack = bolt.process, port.done.append, not bolt._squall_holds_inputs
         for tup in tuples:  # `_attempt`, spelt out for speed
             port.current = (tup,)
             try:
@@ -191,6 +191,8 @@ class BoltDriver(Driver[Bolt]):
             self._on_error(error, inputs)
         else:
             self._on_success(inputs)
+        finally:
+            port.current = before or inputs  # at a `Stop`, it must tell how far the task has got
         port.current = before
 
     def _on_success(self, inputs: Sequence[Tuple]) -> None:

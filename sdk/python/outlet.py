@@ -3,7 +3,6 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
 from random import getrandbits
 from typing import Any
 
@@ -65,7 +64,6 @@ class Outlet(Port):
         self.stirred = threading.Event()  # there may be something to flush
         self._welcome = welcome
         self._send = send
-        self._lock = threading.RLock()
         self._updates = Updates()
         self._counters = new_counters()
         self._warnings: dict[str, None] = {}
@@ -163,8 +161,11 @@ class Outlet(Port):
             return self._route(line, stream, origin, tasks, need_task_ids)
 
     def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
-        remaining, origin = iter(rows), self.origin_of(anchors)
-        while chunk := list(islice(remaining, _CHUNK_ROWS)):
+        origin = self.origin_of(anchors)
+        if not isinstance(rows, list | tuple):  # a generator may change what it has yielded
+            return super().emit_all(rows, stream, origin)
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            chunk = rows[start : start + _CHUNK_ROWS]
             lines = encode_lines(chunk)
             with self._lock:
                 lane = self._lanes.get(stream) or self._open_lane(stream)
@@ -199,7 +200,7 @@ class Outlet(Port):
         roots = self._roots(origin)
         if not lane.roots:
             self.stirred.set()
-        if not lane.roots or lane.roots[-1] != roots:
+        if not lane.roots or (lane.roots[-1] is not roots and lane.roots[-1] != roots):
             if len(roots) > 1:
                 self._check_size(roots)
             edge = getrandbits(64) or 1
@@ -245,13 +246,13 @@ class Outlet(Port):
                 edges ^= more
         except BadMessageError as error:
             raise ValueError(f"Cannot emit: {error}") from None
-        if not edges:
+        if not reached and len(roots) == 1:  # a spout's root needs an edge
             edges = 1
             self._updates.ack([roots], [edges])
         self._join(origin, roots, edges, stream)
         if self._shown is not None:
             self._shown.append((stream, payload))
-        self._large_bytes += len(payload) * len(reached)
+        self._large_bytes += (len(payload) + ROOT_SIZE * len(roots) * bool(edges)) * len(reached)
         if self._large_bytes >= _FLUSH_BYTES:
             self.flush()
         return reached if tell else None

@@ -11,7 +11,7 @@ from typing import IO, Any
 from squall.multilang.dialogue import NEVER
 from squall.multilang.framing import END
 from squall.python.driver import BoltDriver, SpoutDriver
-from squall.python.port import Origin, Port
+from squall.python.port import Ended, Origin, Port
 from squall.python.tuples import Tuples, ids_of
 from squall.stream.python_values import decode, encode_line
 from squall.stream.timing import SYSTEM, TICK_STREAM
@@ -39,7 +39,6 @@ class PlainTask(Port):
     def __init__(self, incoming: Iterator[Any], write: Callable[[bytes], None]) -> None:
         super().__init__()
         self._write = write
-        self._lock = threading.RLock()  # for writing, and for waiting for the reply
         self._changed = threading.Condition()
         self._commands: deque[Any] = deque()
         self._replies: deque[list[int]] = deque()
@@ -68,7 +67,7 @@ class PlainTask(Port):
             if not self._changed.wait_for(lambda: queue or self._ended, timeout):
                 return None
             if not queue:
-                raise SystemExit
+                raise Ended
             return queue.popleft()
 
     def _say(self, command: str, **fields: Any) -> None:

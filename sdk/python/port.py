@@ -1,5 +1,7 @@
 """What a component needs of the dialect that its task speaks."""
 
+import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,12 +15,27 @@ Anchors = Iterable[Any] | None  # None: the current inputs, if the bolt anchors 
 Emit = Callable[[Sequence[Any], str | None, Anchors, int | None, bool], list[int] | None]
 
 
+class Ended(BaseException):
+    """The worker has closed the pipe."""
+
+
+class _Forbidden:
+    def acquire(self) -> None:
+        raise RuntimeError("Only the task's own process can emit or fail, not one that it forks")
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
 class Port(ABC):
     """Any thread may call these."""
 
     bolt: Any
 
     def __init__(self) -> None:
+        self._lock: Any = threading.RLock()
         self.current: Sequence[Tuple] = ()  # the inputs that the bolt is processing
         self.done: list[Any] = []  # the ids of inputs to ack at the next `flush`
 
@@ -73,6 +90,12 @@ class Port(ABC):
 
     @abstractmethod
     def flush(self) -> None: ...
+
+    def disown(self) -> None:
+        """In a forked process, whose writes would mix with the task's own."""
+        self._lock = _Forbidden()
+        vars(self)["log"] = lambda _, text: print(text, file=sys.stderr)
+        vars(self)["error"] = lambda text: print(text, file=sys.stderr)
 
     def _take_done(self) -> list[Any]:
         """Safe while other threads append."""

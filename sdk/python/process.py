@@ -10,9 +10,8 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import IO, Any, NoReturn
 
 from squall.cluster.frames import Frames, frame
@@ -23,7 +22,8 @@ from squall.python.batched_spout import SpoutTask
 from squall.python.component import LEVELS, Component
 from squall.python.driver import Stop, driver_for
 from squall.python.plain import PlainBolt, PlainSpout, as_message, messages
-from squall.python.port import Port
+from squall.python.port import Ended, Port
+from squall.python.project import locate
 from squall.python.spout import Spout
 
 _READ_BYTES = 1 << 18
@@ -62,9 +62,9 @@ def serve(make_component: Callable[[], Component]) -> None:
     handshake = next(incoming, None) or sys.exit()
     Path(handshake["pidDir"], str(os.getpid())).touch()
     write(as_message({"pid": os.getpid()} | ({"dialect": DIALECT} if is_batched else {})))
-    if is_batched:
-        _serve_batched(component, handshake, reader.fileno(), write)
-    else:
+    with suppress(Ended):
+        if is_batched:
+            _serve_batched(component, handshake, reader.fileno(), write)
         task = (PlainSpout if isinstance(component, Spout) else PlainBolt)(incoming, write)
         with _running(component, task, handshake):
             task.serve(time.monotonic)
@@ -72,7 +72,7 @@ def serve(make_component: Callable[[], Component]) -> None:
 
 def _serve_batched(
     component: Component, handshake: Any, descriptor: int, write: Callable[[bytes], None]
-) -> None:
+) -> NoReturn:
     frames: Frames[Any] = Frames(Order)
     orders: deque[Any] = deque()
 
@@ -82,7 +82,10 @@ def _serve_batched(
             wait = due_at - time.monotonic()
             if due_at != NEVER and not select.select([descriptor], [], [], max(0, wait))[0]:
                 return None
-            orders.extend(frames.feed(os.read(descriptor, _READ_BYTES) or sys.exit()))
+            data = os.read(descriptor, _READ_BYTES)
+            if not data:
+                raise Ended
+            orders.extend(frames.feed(data))
         return orders.popleft()
 
     kind = SpoutTask if isinstance(component, Spout) else BoltTask
@@ -108,11 +111,17 @@ def _keep_flushing(task: SpoutTask | BoltTask) -> None:
 
 @contextmanager
 def _running(component: Component, task: Any, handshake: Any) -> Iterator[None]:
-    def stop(cause: Stop) -> NoReturn:
+    def stop(cause: BaseException) -> NoReturn:
+        """Without waiting for the component's threads, which might never end."""
         task.leave()
-        print(*traceback.format_exception_only(cause.__cause__), end="", file=sys.stderr)
-        _exit(1)
+        if isinstance(cause, Stop):  # reported in full
+            print(*traceback.format_exception_only(cause.__cause__), end="", file=sys.stderr)
+        else:
+            traceback.print_exception(cause)
+        _exit(cause.code if isinstance(cause, SystemExit) and type(cause.code) is int else 1)
 
+    own_pid = os.getpid()
+    os.register_at_fork(after_in_child=task.disown)
     conf = handshake["conf"]
     level = "debug" if conf.get("topology.debug") else conf.get("pystorm.log.level")
     handlers = [*logging.root.handlers, _Handler(task)]
@@ -120,11 +129,13 @@ def _running(component: Component, task: Any, handshake: Any) -> Iterator[None]:
     logging.root.setLevel(LEVELS.get(str(level).lower(), logging.INFO))
     task.driver = driver_for(component, task, stop)
     try:
-        task.driver.start(conf, handshake["context"], resolve_name, time.monotonic)
+        task.driver.start(conf, handshake["context"], locate, time.monotonic)
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
         yield
-    except Stop as cause:
+    except BaseException as cause:
+        if isinstance(cause, Ended) or os.getpid() != own_pid:
+            raise
         stop(cause)
 
 

@@ -98,11 +98,11 @@ def _keys(fields: Sequence[Any]) -> tuple[str, ...]:
 class Declared:
     """The defaults that a component's class gives to its specs."""
 
-    outputs: Sequence[str | Stream] | None = None
+    outputs: ClassVar[Sequence[str | Stream] | None] = None
     """The fields of the default stream, or `Stream`s."""
-    par: Parallelism = 1
+    par: ClassVar[Parallelism] = 1
     """Tasks, unless the spec says otherwise. Each is a process."""
-    config: Config | None = None
+    config: ClassVar[Config | None] = None
     """The component's own conf, unless the spec has one."""
 
 

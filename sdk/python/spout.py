@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from squall.python.component import Component
+from squall.python.component import Component, TaskIds
 from squall.python.specs import Config, Parallelism, Spec
 
 
@@ -43,9 +43,9 @@ class Spout(Component):
         stream: str | None = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
-    ) -> list[int] | None:
+    ) -> TaskIds:
         """Send a list of values. Only a tuple with a `tup_id` is tracked."""
-        return self._emit(tup, stream, (tup_id,), direct_task, need_task_ids)
+        return self._squall_emit(tup, stream, (tup_id,), direct_task, need_task_ids)
 
 
 class ReliableSpout(Spout):
@@ -66,7 +66,7 @@ class ReliableSpout(Spout):
         stream: str | None = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
-    ) -> list[int] | None:
+    ) -> TaskIds:
         """Send a list of values, and keep it for replay. It needs a `tup_id`."""
         if tup_id is None:
             raise ValueError("A ReliableSpout's tuple needs a tup_id, by which to replay it")
@@ -83,7 +83,9 @@ class ReliableSpout(Spout):
             return None
         tup, stream, direct_task, need_task_ids = self.unacked_tuples[tup_id]
         if self.failed_tuples[tup_id] >= self.max_fails:
-            self._port.error(f"Dropped tuple {tup_id!r} after {self.max_fails} replays: {tup!r}")
+            self._squall_port.error(
+                f"Dropped tuple {tup_id!r} after {self.max_fails} replays: {tup!r}"
+            )
             return self.ack(tup_id)  # which may have to be awaited
         self.failed_tuples[tup_id] += 1
         self.emit(

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
+from squall.python.project import locate
 from squall.python.specs import Config, Declared, Spec, checked_config, mistake, users_line
 from squall.stream import topology as model
 from squall.stream.errors import InvalidTopologyError
@@ -38,24 +40,36 @@ def specs_of(topology: type[Topology]) -> dict[str, Spec]:
         kind = value if isinstance(value, type) else type(value)
         if issubclass(kind, Declared):
             raise mistake(f"`{attribute}` must be {kind.__name__}.spec(...)", topology._where)
-        if isinstance(value, tuple) and any(isinstance(each, Spec) for each in value):
-            raise mistake(f"`{attribute}` is a tuple: is there a comma after it?", topology._where)
         if isinstance(value, Spec):
             for name, part in value.parts(value.name or attribute).items():
                 if name in specs or part in specs.values():
                     raise mistake(f"the component [{name}] is in the topology twice", part.where)
                 specs[name] = part
+    named = [each for each in attributes.values() if isinstance(each, Spec)]
+    for attribute, value in attributes.items():
+        items = value.values() if isinstance(value, dict) else value
+        if isinstance(value, tuple | list | dict) and any(
+            isinstance(each, Spec) and each not in named for each in items
+        ):
+            raise mistake(
+                f"`{attribute}` is a {type(value).__name__} of specs, and each needs an attribute "
+                "of its own" + (". Is there a comma after it?" if type(value) is tuple else ""),
+                topology._where,
+            )
     return specs
 
 
 def import_name(thing: Any, where: str) -> str:
     """How another process finds it."""
-    module, name = thing.__module__, getattr(thing, "__qualname__", "<>")
-    if "<" in name:
-        raise mistake(
-            f"workers cannot import {thing!r}: define it at the top level of a module", where
-        )
-    return f"{module}:{name}"
+    name = f"{getattr(thing, '__module__', '')}:{getattr(thing, '__qualname__', '')}"
+    with suppress(ImportError, AttributeError, ValueError):
+        if locate(name) == thing:
+            return name
+    raise mistake(
+        f"workers cannot import {thing!r}: define it at the top level of a module of the code, "
+        "whose name no library has",
+        where,
+    )
 
 
 def model_of(

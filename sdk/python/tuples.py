@@ -46,7 +46,7 @@ class Tuples(Sequence[Tuple]):
 
     def column(self, field: str) -> list[Any]:
         """Each tuple's value of one field."""
-        fields = getattr(self.values[0], "_fields", ())
+        fields = getattr(self.values[0], "_declared", ())
         if field not in fields:
             raise KeyError(f"[{self.component}] sends {list(fields)}, and no {field!r}")
         return list(map(itemgetter(fields.index(field)), self.values))

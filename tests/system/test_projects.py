@@ -201,22 +201,38 @@ def test_a_lock_file_pins_the_versions(tmp_path, cli):
 
 def test_a_failed_build_on_a_supervisor_is_shown_to_the_submitter(tmp_path, cli):
     wheel(tmp_path / "wheels", "tinylib", "1.0")
-    files = {"requirements.txt": "--no-index\n-f wheels\ntinylib", ".gitignore": "wheels"}
-    folder = write(tmp_path, files | {"topology.py": VERSION.format(name="lacking")})
-    result = cli("submit", folder, "--name", "lacking")
-    assert result.returncode == 1 and "Submitted lacking" in result.stdout
-    assert "Cannot install what requirements.txt asks for" in result.stderr
-
-    write(tmp_path, {"requirements.txt": ""})
+    listed = "--no-index\n-f ${ONLY_ON_THE_LAPTOP}\ntinylib"
+    files = {"prod.txt": listed, "requirements.txt": "", "topology.py": VERSION.format(name="f")}
+    folder, laptop = write(tmp_path, files), {"ONLY_ON_THE_LAPTOP": str(tmp_path / "wheels")}
     assert "Is it in the requirements file?" in cli("submit", folder).stderr
+
+    options = "--name", "lacking", "-c", "topology.python.requirements=prod.txt"
+    result = cli("submit", folder, *options, env=os.environ | laptop)
+    assert result.returncode == 1 and "Submitted lacking" in result.stdout
+    assert "Cannot install what prod.txt asks for" in result.stderr
+
+
+def test_submit_says_when_there_is_no_slot(tmp_path, own_cluster):
+    own_cluster.start("nimbus")
+    result = own_cluster.squall("submit", write(tmp_path / "job", greeting()))
+    assert result.returncode == 1 and "no slot" in result.stderr
+
+
+def test_a_files_name_need_not_be_an_identifier_but_must_be_free(tmp_path, cli):
+    write(tmp_path, dict.fromkeys(["word-count.py", "wave.py"], greeting()["topology.py"]))
+    assert cli("submit", tmp_path / "word-count.py").returncode == 0
+    assert "whose name no library has" in cli("submit", tmp_path / "wave.py").stderr
 
 
 def test_reload_runs_each_version_that_loads(tmp_path):
     run = Daemon(["run", "--reload"], tmp_path / "output", cwd=write(tmp_path, greeting("first")))
     try:
         run.until_it_says("said first")
+        first = (tmp_path / "topology.py").read_text()
         write(tmp_path, {"topology.py": "def broken("})
         run.until_it_says("SyntaxError")
+        write(tmp_path, {"topology.py": first + "    config = {'topology.name': 'a/b'}"})
+        run.until_it_says("'a/b' is not valid")
         write(tmp_path, greeting("second"))
         run.until_it_says("said second")
     finally:
@@ -244,8 +260,11 @@ def test_streamparses_quickstart_needs_only_its_address(tmp_path, cluster, cli, 
     config = json.loads((folder / "config.json").read_text())
     config["envs"]["prod"]["nimbus"] = f"127.0.0.1:{cluster.port}"
     (folder / "config.json").write_text(json.dumps(config))
-    if library == "squall":
-        for path in [*folder.glob("[st]*/**/*.py"), folder / "virtualenvs/wordcount.txt"]:
+    for pattern in ["src/**/*.py", "[tv]*/wordcount.*"] if library == "squall" else []:
+        if pattern.startswith("["):
+            halfway = squall("run", "-c", "topology.python.requirements=null", cwd=folder)
+            assert "change the import in every file" in halfway.stderr
+        for path in folder.glob(pattern):
             path.write_text(path.read_text().replace("streamparse", "squall"))
 
     result = squall("run", "--for", 2, cwd=folder)

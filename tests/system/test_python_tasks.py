@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -106,6 +107,37 @@ def test_an_exception_restarts_the_task_and_loses_no_untracked_tuple(submit):
     assert topology.notes("sink", "got", 4000) == list(range(4000))
     assert "The input was [2000] from [spout]" in topology.error("sink", "Traceback")
     assert "ZeroDivisionError" in topology.error("sink", "exited with status 1")
+
+
+def test_an_exit_in_a_hook_does_not_wait_for_other_threads(either):
+    class Leaving(Bolt):
+        def process(self, tup):
+            if self.first_time():
+                threading.Thread(target=time.sleep, args=[600]).start()
+                sys.exit(7)
+
+    topology = either(spout=spout(ReliableSpout), sink=bolt(Leaving))
+    assert topology.acked(1) == topology.failed() == [0]
+    topology.error("sink", "exited with status 7")
+
+
+def test_a_forked_process_can_log_but_not_emit(either):
+    class Forking(Relay):
+        def process(self, tup):
+            if not (pid := os.fork()):
+                try:
+                    self.logger.info("forked " + "x" * 100_000)
+                    self.emit(tup.values)
+                except RuntimeError as error:
+                    self.log(error)
+                os._exit(0)
+            super().process(tup)
+            os.waitpid(pid, 0)
+
+    topology = either(spout=spout(), relay=bolt(Forking), sink=bolt(Bolt, {"relay": "all"}))
+    assert topology.acked(1) == topology.notes("sink", "got") == [0]
+    until(lambda: "not one that it forks" in topology.log("relay"))
+    assert "forked xxx" in topology.log("relay") and topology.errors("relay") == []
 
 
 def test_a_killed_task_fails_what_it_held(submit):

@@ -5,6 +5,9 @@ import os
 import re
 import signal
 import subprocess
+import sys
+
+import pytest
 
 from daemons import Daemon
 from probes import Numbers
@@ -13,6 +16,7 @@ from waiting import until
 from web import Web
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="`sparse stats` needs setuptools 65")
 def test_streamparse_reads_the_rest_api(cluster, submit, tmp_path):
     topology = submit({"test.count": 123}, name="plain", spout=spout(), sink=bolt())
     until(lambda: topology.total("spout", "acked") == topology.total("sink", "acked") == 123)

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from squall.cli.project import Choices, find_project
-from squall.cluster.requirements import digest, requirements_in
+from squall.cluster.requirements import digest, requirements_in, sources
 from squall.stream.errors import SquallError
 
 
@@ -19,7 +19,7 @@ def write(folder, files):
 
 def packed(file, limit=10_000):
     file.touch()
-    with find_project(Choices(file)).packaged({"nimbus.max.code.bytes": limit}) as archive:
+    with find_project(Choices(file), {}).packaged({"nimbus.max.code.bytes": limit}) as archive:
         names = zipfile.ZipFile(archive).namelist()
     return sorted(each.removeprefix("resources/") for each in names if not each.endswith("/"))
 
@@ -31,7 +31,7 @@ def test_a_resources_folder_is_taken_alone_and_whole(tmp_path):
 
 def test_a_projects_folder_is_taken_without_its_private_parts(tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
-    secrets = [".env", ".env.local", "conf/prod.env", ".envrc", ".git/config"]
+    secrets = [".env", ".env.local", "conf/prod.env", ".envrc", ".envs/.live", ".git/config"]
     write(tmp_path, ["a.py", *secrets, "venv/pyvenv.cfg", "c/conda-meta/x", "__pycache__/a.pyc"])
     assert packed(tmp_path / "topology.py") == ["a.py", "topology.py"]
 
@@ -59,9 +59,10 @@ def test_a_folder_that_is_too_large_is_refused(tmp_path):
 
 def test_a_streamparse_project_brings_its_source_and_requirements(tmp_path):
     config = "\ufeff" + json.dumps({"topology_specs": "topologies/", "envs": {"prod": {}}})
-    write(tmp_path, ["src/bolts/a.py", "virtualenvs/count.txt", "virtualenvs/base.txt"])
+    write(tmp_path, ["src/bolts/a.py", "src/secrets.yaml", "virtualenvs/other.txt", "base.txt"])
+    write(tmp_path, {"virtualenvs/count.txt": "-r ../base.txt", ".gitignore": "secrets.yaml"})
     write(tmp_path, {"config.json": config, "topologies/count.py": ""})
-    expected = ["bolts/a.py", "virtualenvs/base.txt", "virtualenvs/count.txt"]
+    expected = ["base.txt", "bolts/a.py", "virtualenvs/count.txt"]
     assert packed(tmp_path / "topologies" / "count.py") == expected
 
 
@@ -98,3 +99,10 @@ def test_a_name_that_a_zip_cannot_hold_is_refused(tmp_path):
     (tmp_path / "caf\udce9").touch()
     with pytest.raises(SquallError, match="not UTF-8"):
         packed(tmp_path / "topology.py")
+
+
+def test_only_its_dependencies_make_a_pyproject_name_files(tmp_path):
+    text = f"[project]\ndescription = 'src {'語' * 90}'\ndependencies = ['{'a' * 300}']\n"
+    write(tmp_path, {"pyproject.toml": text + "[tool.uv.sources]\nb = {path = 'lib'}"})
+    write(tmp_path, ["src/a.py", "lib/b.py"])
+    assert list(map(str, sources(tmp_path, "pyproject.toml"))) == ["pyproject.toml", "lib/b.py"]

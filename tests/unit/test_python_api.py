@@ -1,8 +1,11 @@
 """The rules of the Python API, shown through squall.testing."""
 
 import asyncio
+import gc
 import random
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -20,7 +23,9 @@ from squall import (
 )
 from squall.drpc import DRPCError
 from squall.stream.errors import SquallError
+from squall.stream.exchange import Exchange
 from squall.testing import BoltTester, LocalCluster, SpoutTester
+from waiting import until
 
 
 class Source(Spout):
@@ -108,10 +113,11 @@ def test_values_are_copied_as_they_are_emitted():
             row = [{"n": 0}]
             for row[0]["n"] in range(3):
                 self.emit(row)
+            self.emit_all(row for row[0]["n"] in [3, 4])
 
     cluster = chain(Source, Reuser, Sink)
     cluster.feed("c0", ["go"])
-    assert cluster.instances("c2")[0].got == [{"n": 0}, {"n": 1}, {"n": 2}]
+    assert cluster.instances("c2")[0].got == [{"n": n} for n in range(5)]
 
 
 def test_order_holds_across_streams_and_ways_to_emit():
@@ -173,9 +179,17 @@ class Picky(Sink):
         self.got.append(1 / tup.values.value)
 
 
+class AwaitedPicky(Picky):
+    concurrency = 1
+
+    async def process(self, tup):
+        super().process(tup)
+
+
+@pytest.mark.parametrize("kind", [Picky, AwaitedPicky])
 @pytest.mark.parametrize("exits", [True, False])
-def test_an_exception_fails_only_its_own_tuple(exits):
-    cluster = chain(Source, type("Own", (Picky,), {"exit_on_exception": exits}), raise_errors=False)
+def test_an_exception_fails_only_its_own_tuple(kind, exits):
+    cluster = chain(Source, type("Own", (kind,), {"exit_on_exception": exits}), raise_errors=False)
     cluster.feed("c0", *rows(range(1, 300)), tup_ids=range(-299, 0))  # so that the window is wide
     first = cluster.instances("c1")
     cluster.feed("c0", *rows([1, 2, 0, 4, 5]))
@@ -214,19 +228,23 @@ def test_an_emit_that_is_not_anchored_cannot_fail_its_input():
     assert sorted(cluster.acked("c0")) == [0, 2]
 
 
-@pytest.mark.parametrize("downstream", [False, True])
-def test_a_poison_tuple_in_a_batch_takes_no_other_with_it(downstream):
+@pytest.mark.parametrize("fault", ["here", "downstream", "timeout"])
+def test_a_poison_tuple_in_a_batch_takes_no_other_with_it(fault):
     class Bulk(Bolt):
         outputs = ["value"]
         exit_on_exception = False
 
         def process_all(self, tups):
-            self.emit_all([n if downstream else 1 / n] for n in tups.column("value"))
+            self.emit_all([[n if fault != "here" else 1 / n] for n in tups.column("value")])
 
-    last = type("Last", (Picky,), {"exit_on_exception": False})
-    cluster = chain(Reliable, Bulk, last)
+    class Last(Picky):
+        exit_on_exception = False
+        auto_fail = fault != "timeout"
+
+    cluster = chain(Reliable, Bulk, Last)
     cluster.feed("c0", *rows(range(1, 300)), tup_ids=range(-299, 0))
     cluster.feed("c0", *rows([3, 0, 5, 6]))
+    cluster.advance(200)
     assert Counter(cluster.failed("c0")) == {0: 1, 1: 4, 2: 1, 3: 1}
     assert cluster.errors("c0") == ["Dropped tuple 1 after 3 replays: [0]"]
 
@@ -295,32 +313,106 @@ def test_asynchronous_calls_overlap_up_to_the_limit_and_keep_their_anchors():
         assert len(cluster.acked("c0")) == 90
 
 
-def test_an_exception_in_an_asynchronous_call_fails_its_tuple():
-    class Later(Picky):
-        async def process(self, tup):
-            super().process(tup)
-
-    tester = BoltTester(Later, ["value"])
-    with tester.cluster:
-        with pytest.raises(ZeroDivisionError):
-            tester.send([0])
-        tester.send([1])
-        assert (tester.acked(), tester.failed()) == ([(1,)], [(0,)])
-
-
-def test_a_cancelled_call_fails_its_tuple():
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit, KeyboardInterrupt])
+def test_whatever_ends_an_asynchronous_call_fails_its_tuple(error):
     class Abandoned(Bolt):
         exit_on_exception = False
 
         async def process(self, tup):
-            future = asyncio.Future()
-            future.cancel()
-            await future
+            raise error
 
-    tester = BoltTester(Abandoned, ["value"])
-    with tester.cluster:
+    with BoltTester(Abandoned, ["value"]) as tester:
         tester.send([0])
         assert tester.failed() == [(0,)]
+
+
+@pytest.mark.parametrize("way", ["executor", "thread"])
+def test_an_asynchronous_calls_emit_from_another_thread_is_anchored(way):
+    class Offloading(Bolt):
+        outputs = ["value"]
+
+        async def process(self, tup):
+            if way == "executor":
+                await asyncio.get_running_loop().run_in_executor(None, self.emit, tup.values)
+            else:
+                with ThreadPoolExecutor() as pool:
+                    await asyncio.wrap_future(pool.submit(self.emit, tup.values))
+
+    with chain(Source, Offloading, Holder) as cluster:
+        cluster.feed("c0", [1])
+        assert len(cluster.instances("c2")[0].got) == 1 and cluster.acked("c0") == []
+
+
+def test_a_forgotten_tester_leaves_no_thread():
+    before = set(threading.enumerate())
+    BoltTester(AwaitedPicky, ["value"]).send([1])
+    gc.collect()
+    until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_class_may_have_helpers_of_its_own():
+    class Own(Bolt):
+        outputs = ["value"]
+
+        def initialize(self, conf, context):
+            self._port = 6379
+
+        def process(self, tup):
+            self.process_all(tup.values)
+
+        def process_all(self, values):
+            self._emit(values[0])
+
+        def _emit(self, value):
+            self.log(value)
+            self.emit([value.upper()])
+
+    tester = BoltTester(Own, ["value"])
+    tester.send(["a"])
+    assert tester.emitted() == [("A",)]
+
+
+def test_what_has_been_acked_cannot_be_failed():
+    class Late(Bolt):
+        def process(self, tup):
+            self.ack(tup)
+            self.fail(tup)
+
+    tester = BoltTester(Late, ["value"])
+    tester.send([1])
+    assert (tester.acked(), tester.failed()) == ([(1,)], [])
+
+
+def test_a_column_has_the_name_that_was_declared():
+    class Ids(Bolt):
+        def process_all(self, tups):
+            self.got = tups.column("_id"), tups.column("user-id")
+
+    tester = BoltTester(Ids, ["_id", "user-id"])
+    tester.send([1, 2])
+    assert tester.instance.got == ([1], [2])
+
+
+def test_many_emits_with_many_anchors_carry_their_roots_once(monkeypatch):
+    class Each(BatchingBolt):
+        outputs = ["value"]
+
+        def process_batch(self, key, tups):
+            for tup in tups:
+                self.emit(tup.values, need_task_ids=True)
+
+    cluster, carried = chain(Source, Each, Sink), []
+    deliver = Exchange.deliver
+
+    def count_and_deliver(exchange, batches):
+        carried.extend(len(roots) for each in batches for roots in each.roots)
+        deliver(exchange, batches)
+
+    cluster.feed("c0", *rows(range(500)))
+    monkeypatch.setattr(Exchange, "deliver", count_and_deliver)
+    for _ in range(20):
+        cluster.advance(0.1)
+    assert carried == [500] and len(cluster.acked("c0")) == 500
 
 
 def test_a_coroutine_that_nothing_would_await_is_an_error():
@@ -347,8 +439,7 @@ def test_a_spout_gets_its_own_ids_back_and_replays(asynchronous):
         async def next_tuple(self):
             super().next_tuple()
 
-    tester = SpoutTester(Awaited if asynchronous else Letters)
-    with tester.cluster:
+    with SpoutTester(Awaited if asynchronous else Letters) as tester:
         tester.next_tuple(times=3)
         tester.ack(["a"])
         tester.fail(["b"])

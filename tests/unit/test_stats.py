@@ -4,6 +4,8 @@ from records import slots
 from squall.cluster.messages import Report
 from squall.cluster.state import Assignment, Placement
 from squall.nimbus.stats import TopologyStats
+from squall.nimbus.summaries import within_a_frame
+from squall.thrift.idl import storm
 
 A, B = slots(1, 2)
 EMITTED = ("emitted", "", "default")
@@ -49,3 +51,15 @@ def test_a_report_that_comes_late_is_not_counted_again():
     for number in 5, 2, 6:
         stats.record(report(emitted=10 * number, number=number), 0)
     assert stats.counters([1], ":all-time", 0)[EMITTED] == 60
+
+
+def test_the_errors_of_many_components_fit_a_java_clients_frame():
+    def errors(components):
+        texts = [f"{n} " + "語" * 4000 for n in range(10)]
+        given = {str(c): [storm.ErrorInfo(each, 0) for each in texts] for c in range(components)}
+        return within_a_frame(given | {"sound": []})
+
+    assert len(errors(2)["0"]) == 10
+    for found in errors(30), errors(300):
+        assert sum(len(e.error.encode()) for each in found.values() for e in each) < 1 << 19
+        assert found["29"][0].error.startswith("0 語")

@@ -54,6 +54,8 @@ def define(*lines):
         ("s = Vague.spec(inputs=words)", 3, "Vague.outputs must be a list"),
         ("s = JavaBolt.spec(full_class_name='my.Bolt', inputs=words)", 3, "my.Bolt"),
         ("s = Sink.spec(inputs={words: Grouping.custom(lambda v, t: t)})", 3, "cannot import"),
+        ("s = Sink.spec(inputs={words: Grouping.custom(Words().ack)})", 3, "cannot import"),
+        ("s = [Sink.spec(inputs=words)]", 1, "list of specs"),
         ("s = Sink", 1, r"must be Sink.spec\(...\)"),
         ("s = Sink.spec(inputs=words),", 1, "comma"),
         ("config = ['a']", 1, "config must be a dict"),
