@@ -19,9 +19,14 @@ from squall.stream.python_values import decode, encode_line
 from squall.stream.values import as_array
 
 _KEYS = "command pid id tuple anchors stream task need_task_ids msg level name params"
-# A small map and its first key. UTF-8 text is most unlikely to hold that.
-_START = re.compile(rb"[\x81-\x8f](?:%b)" % b"|".join(map(msgpack.packb, _KEYS.split())))
-_LONGEST_START = 16
+# A small map and its first key. UTF-8 text is most unlikely to hold that. Some libraries give
+# every map a long header, which they can fill in afterwards.
+_START = re.compile(
+    rb"(?:[\x81-\x8f]|(?:\xde|\xdf\0\0)\0[\x01-\x09])(?:%b)"
+    % b"|".join(map(msgpack.packb, _KEYS.split()))
+)
+_LONGEST_START = 20
+_COMMAND = re.compile(rb"command(?:[\xa3\xa4]|[\xc4\xd9][\x03\x04])(?:emit|ack|fail|sync)")
 _LONGEST_LINE = 1 << 16  # of printed text that waits for its end
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]|\xca[\x7f\xff][\x80-\xff]")
 _READ_BYTES = 1 << 20  # more than one read brings
@@ -87,18 +92,25 @@ class Decoder:
         with suppress(msgpack.OutOfData):
             while start := _START.search(buffer, done):
                 if start.start() > done:
-                    events += stray(unpacker.read_bytes(start.start() - done))
+                    events += _printed(unpacker.read_bytes(start.start() - done))
                     done = start.start()
                 events.append(unpacker.unpack())
                 done = unpacker.tell() - self._offset
             end = max(done, buffer.rfind(b"\n", done) + 1)
             end = end if len(buffer) - end < _LONGEST_LINE else len(buffer) - _LONGEST_START
-            events += stray(unpacker.read_bytes(end - done))
+            events += _printed(unpacker.read_bytes(end - done))
             done = end
         plain = not _NOT_FINITE.search(buffer, 0, done) and _is_json(events)
         del buffer[:done]
         self._offset += done
         return events if plain else [_carried(e) if type(e) is dict else e for e in events]
+
+
+def _printed(text: bytes) -> list[Event]:
+    """To log an emit and heed the ack that follows would lose a tuple."""
+    if _COMMAND.search(text):
+        raise ValueError("its first key is not one of the protocol's, as a string")
+    return stray(text)
 
 
 def _is_json(value: Any) -> bool:

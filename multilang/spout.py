@@ -55,6 +55,7 @@ class SpoutSession(Session):
         self.check_at = NEVER  # whether it is ever going to answer the outstanding command
         self._check_secs = 0.0
         self._idle_checks = 0
+        self._has_read_command = False  # the outstanding one, though maybe not the space after it
         self._started_at = now
         self._has_emitted = self._has_reported = False
         self._told = False  # `_activated` is what the child has been told
@@ -141,6 +142,7 @@ class SpoutSession(Session):
         """Call at `check_at`. A child that is still at work does not read, unless asynchronous."""
         self.check_at = now + self._check_secs
         self._idle_checks = self._idle_checks + 1 if has_read_all else 0
+        self._has_read_command |= has_read_all
         if self._always_syncs:
             self.check_at = NEVER
         elif self._idle_checks >= CHECKS:
@@ -155,12 +157,12 @@ class SpoutSession(Session):
             self.heard_at = now
             self.outgoing.append(b" ")  # for it to read; it means nothing before the next message
 
-    def note_death(self, has_read_all: bool) -> bool:
+    def note_death(self, has_read_all: bool, killed: bool = False) -> bool:
         """Return whether `activate` is to blame. One that reports an error knows that command."""
         of_activate = (
-            has_read_all
+            (has_read_all or self._has_read_command)
             and _ACTIVATE in self._outstanding
-            and not (self.is_pystorm or self._has_reported)
+            and not (killed or self.is_pystorm or self._has_reported)
         )
         self._manners.on_death(of_activate)
         return of_activate
@@ -212,6 +214,7 @@ class SpoutSession(Session):
         return [_ACTIVATE if self._told else _DEACTIVATE]
 
     def _await_sync(self, command: bytes, now: float) -> None:
+        self._has_read_command = False
         if patience := self._manners.patience(_name(command)):
             self._check_secs, self._idle_checks = patience / CHECKS, 0
             self.wake_at = self.check_at = now + self._check_secs

@@ -194,8 +194,8 @@ class Run:
         self.session.close()
         if not self._hung_up:
             if isinstance(self.session, SpoutSession):
-                has_read_all = self._has_read_all() and not self.killed_for
-                self.died_of_activate = self.session.note_death(has_read_all)
+                killed = bool(self.killed_for)
+                self.died_of_activate = self.session.note_death(self._has_read_all(), killed)
             self.hang_up()
         self._loop.watch(child.stdout, None)
         self._loop.watch(child.stderr, None)

@@ -68,6 +68,20 @@ def test_what_messagepack_lacks_becomes_text():
         pack(b"[" * 5000 + b"]" * 5000 + END)
 
 
+@pytest.mark.parametrize("header", [b"\xde\0\1", b"\xdf\0\0\0\1"])
+def test_a_map_may_have_a_long_header(header):
+    decoder = Decoder(1000)
+    stream = b"printed\n" + header + SYNC[1:]
+    events = [event for byte in stream for event in decoder.feed(bytes([byte]))]
+    assert events == [Stray(b"printed"), {"command": "sync"}]
+
+
+@pytest.mark.parametrize("emit", [{"mine": 1, "command": "emit"}, {b"command": b"emit"}])
+def test_an_emit_that_is_not_recognised_does_not_pass_for_printed_text(emit):
+    with pytest.raises(BadMessageError, match="its first key"):
+        Decoder(1000).feed(msgpack.packb(emit) + msgpack.packb({"command": "ack", "id": "1"}))
+
+
 def test_a_line_that_never_ends_is_not_kept():
     decoder = Decoder(1 << 17)
     events = [event for _ in range(100) for event in decoder.feed(b"x" * 10_000)]

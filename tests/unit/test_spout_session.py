@@ -129,3 +129,10 @@ def test_a_spout_that_reports_its_error_knows_activate():
     bench = Bench({}).run(0.1)
     bench.say(command="error", msg="no database")
     assert not bench.session.note_death(has_read_all=True)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_spout_that_is_slow_to_die_of_activate_leaves_the_space_unread(killed):
+    session = Bench({}).run(0.6).session
+    session.check(False, 1.0)
+    assert session.note_death(has_read_all=False, killed=killed) != killed
