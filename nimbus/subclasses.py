@@ -1,41 +1,76 @@
 """Whether a Java subclass of ShellSpout or ShellBolt does more than name a command."""
 
-import zipfile
-import zlib
+from contextlib import ExitStack, suppress
+from functools import cached_property
 from pathlib import Path
+from zipfile import ZipFile
 
 from squall.cluster.conf import parse_json_conf
 from squall.cluster.settings import Conf, TopologySettings, parse
 from squall.stream.errors import InvalidTopologyError
-from squall.stream.topology import Component
-from squall.thrift.class_file import method_names
+from squall.stream.topology import Component, Role
+from squall.thrift.class_file import ClassFile, read_class
 
 # What a Storm worker calls. Any other method has run by the time of the submit, or never will.
+_CALLBACKS = {"finishedId", "timeoutId"}  # ShellBolt lacks these, so an interface may supply them
 _CALLED_IN_WORKERS = {
-    *("open", "activate", "nextTuple", "ack", "fail", "deactivate", "close"),
-    *("prepare", "execute", "cleanup", "finishedId", "timeoutId"),
-    *("readObject", "readResolve"),
+    "spout": {"open", "activate", "nextTuple", "ack", "fail", "deactivate", "close"},
+    "bolt": {"prepare", "execute", "cleanup", *_CALLBACKS},
 }
+_CALLED_ON_ARRIVAL = {"readObject", "readResolve"}  # even if private
 _MOST_CLASS_BYTES = 4 << 20
+_MOST_INTERFACES = 100
 
 
-def check_subclass(jar: Path, conf: Conf, component: Component, class_name: str) -> None:
-    if parse(TopologySettings, conf | parse_json_conf(component.json_conf)).plain_subclasses:
-        return
-    if problem := _problem(jar, class_name):
-        raise InvalidTopologyError(
-            f"is the Java class {class_name}, which {problem}. Squall has no JVM: to run only its "
-            f"command, `{' '.join(component.argv)}`, set topology.shell.ignore.java.logic to true."
-        )
+class Subclasses(ExitStack):
+    """Those of one submission. A jar with all its dependencies is slow to open, so that is once."""
 
+    def __init__(self, jar: Path, conf: Conf) -> None:
+        super().__init__()
+        self._jar = jar
+        self._conf = conf
+        self._classes: dict[str, ClassFile] = {}
 
-def _problem(jar: Path, class_name: str) -> str | None:
-    entry = class_name.replace(".", "/") + ".class"
-    try:
-        with zipfile.ZipFile(jar) as archive, archive.open(entry) as file:
-            logic = method_names(file.read(_MOST_CLASS_BYTES)) & _CALLED_IN_WORKERS
-    except KeyError:
-        return "may have logic of its own, because it is not in the uploaded jar"
-    except (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
-        return "may have logic of its own, because its class file cannot be read"
-    return f"has logic of its own in {', '.join(sorted(logic))}" if logic else None
+    def check(self, component: Component, class_name: str) -> None:
+        conf = self._conf | parse_json_conf(component.json_conf)
+        if parse(TopologySettings, conf).plain_subclasses:
+            return
+        if problem := self._problem(component.role, class_name):
+            raise InvalidTopologyError(
+                f"is the Java class {class_name}, which {problem}. Squall has no JVM: to run only "
+                f"its command, `{' '.join(component.argv)}`, set topology.shell.ignore.java.logic "
+                "to true."
+            )
+
+    def _problem(self, role: Role, class_name: str) -> str | None:
+        try:
+            own = self._read(class_name.replace(".", "/"))
+            logic = own.methods & _CALLED_IN_WORKERS[role]
+            logic |= (own.methods | own.private_methods) & _CALLED_ON_ARRIVAL
+            logic |= self._default_callbacks(own)
+        except KeyError:
+            return "may have logic of its own, because it is not in the uploaded jar"
+        except Exception:  # each kind of compression has errors of its own
+            return "may have logic of its own, because its class file cannot be read"
+        return f"has logic of its own in {', '.join(sorted(logic))}" if logic else None
+
+    def _default_callbacks(self, own: ClassFile) -> set[str]:
+        found, names = set(), list(own.interfaces)
+        for name in names:  # it grows
+            if len(names) > _MOST_INTERFACES:
+                raise ValueError("too many interfaces")
+            with suppress(KeyError):  # Java's and Storm's are not in the jar
+                interface = self._read(name)
+                found |= interface.methods & _CALLBACKS
+                names += set(interface.interfaces).difference(names)
+        return found
+
+    def _read(self, name: str) -> ClassFile:
+        if name not in self._classes:
+            with self._archive.open(f"{name}.class") as file:
+                self._classes[name] = read_class(file.read(_MOST_CLASS_BYTES))
+        return self._classes[name]
+
+    @cached_property
+    def _archive(self) -> ZipFile:
+        return self.enter_context(ZipFile(self._jar))

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -19,7 +18,7 @@ from squall.nimbus import lifecycle, programs, submission
 from squall.nimbus.election import Candidate
 from squall.nimbus.inbox import Inbox
 from squall.nimbus.master import Master, NotAliveError
-from squall.nimbus.subclasses import check_subclass
+from squall.nimbus.subclasses import Subclasses
 from squall.stream.errors import InvalidTopologyError, SquallError
 from squall.thrift.idl import storm
 from squall.thrift.topology import from_thrift
@@ -97,9 +96,8 @@ class TopologyCalls:
         """Check a submission and copy its code. The block may write, and must save the program."""
         conf = submission.topology_conf(master.seat.conf, json_conf) | labels
         upload = self._inbox.finished(location)
-        model = await asyncio.to_thread(
-            from_thrift, topology, partial(check_subclass, upload, conf)
-        )
+        with Subclasses(upload, conf) as subclasses:
+            model = await asyncio.to_thread(from_thrift, topology, subclasses.check)
         program = submission.program_of(model, conf, code="")
         limit = master.seat.settings.max_code_bytes
         resources = await asyncio.to_thread(archive.check, upload, limit)

@@ -1,15 +1,25 @@
-"""The names of the methods in a Java class file (JVM specification, chapter 4)."""
+"""The methods and interfaces in a Java class file (JVM specification, chapter 4)."""
 
 import io
 import struct
+from typing import NamedTuple
 
-_UTF8, _LONG, _DOUBLE = 1, 5, 6
+_UTF8, _LONG, _DOUBLE, _CLASS = 1, 5, 6, 7
 _CONSTANT_BYTES = {
-    **dict.fromkeys([7, 8, 16, 19, 20], 2),
+    **dict.fromkeys([8, 16, 19, 20], 2),
     15: 3,
     **dict.fromkeys([3, 4, 9, 10, 11, 12, 17, 18], 4),
     **dict.fromkeys([_LONG, _DOUBLE], 8),
 }
+_PRIVATE, _STATIC, _ABSTRACT = 0x2, 0x8, 0x400
+
+
+class ClassFile(NamedTuple):
+    """Its methods are those of an instance, and have a body."""
+
+    interfaces: list[str]
+    methods: set[str]  # that can override another
+    private_methods: set[str]
 
 
 class _Reader(io.BytesIO):
@@ -17,39 +27,45 @@ class _Reader(io.BytesIO):
         value: int = struct.unpack(layout, self.read(struct.calcsize(layout)))[0]
         return value
 
-    def strings(self) -> dict[int, bytes]:
-        """Of the constant pool, by index."""
-        found = {}
+    def names(self) -> dict[int, str]:
+        """The strings and classes of the constant pool, by index."""
+        strings, classes = {}, {}
         indexes = iter(range(1, self.number()))
         for index in indexes:
             tag = self.number(">B")
             if tag == _UTF8:
-                found[index] = self.read(self.number())
+                strings[index] = self.read(self.number()).decode(errors="replace")
+            elif tag == _CLASS:
+                classes[index] = self.number()
             else:
                 self.read(_CONSTANT_BYTES[tag])
             if tag in (_LONG, _DOUBLE):  # these take two places
                 next(indexes, None)
-        return found
+        return strings | {index: strings[name] for index, name in classes.items()}
 
-    def members(self) -> list[int]:
-        """The indexes of the names in a table of fields or of methods."""
-        names = []
+    def members(self) -> list[tuple[int, int]]:
+        """The flags, and the index of the name, of each in a table of fields or of methods."""
+        members = []
         for _ in range(self.number()):
-            names.append(self.number(">2xH2x"))
+            members.append((self.number(), self.number(">H2x")))
             for _ in range(self.number()):
                 self.read(self.number(">2xI"))
-        return names
+        return members
 
 
-def method_names(class_file: bytes) -> set[str]:
+def read_class(class_file: bytes) -> ClassFile:
     """Raise `ValueError` if it is not a class file."""
     reader = _Reader(class_file)
     try:
         if reader.number(">I4x") != 0xCAFEBABE:
             raise ValueError("not a class file")
-        strings = reader.strings()
-        reader.read(2 * reader.number(">6xH"))  # its flags, name, parent and interfaces
+        names = reader.names()
+        count = reader.number(">6xH")  # after its flags, name and parent
+        found = ClassFile([names[reader.number()] for _ in range(count)], set(), set())
         reader.members()  # the fields
-        return {strings[name].decode(errors="replace") for name in reader.members()}
+        for flags, name in reader.members():
+            if not flags & (_STATIC | _ABSTRACT):
+                (found.private_methods if flags & _PRIVATE else found.methods).add(names[name])
+        return found
     except (struct.error, KeyError):
         raise ValueError("not a class file") from None

@@ -2,6 +2,7 @@ import java.io.Serializable;
 import java.time.Duration;
 import java.util.*;
 import java.util.concurrent.ConcurrentHashMap;
+import org.apache.storm.coordination.CoordinatedBolt;
 import org.apache.storm.drpc.KeyedFairBolt;
 import org.apache.storm.drpc.LinearDRPCTopologyBuilder;
 import org.apache.storm.generated.StormTopology;
@@ -45,6 +46,13 @@ public class Topologies {
             declarer.declare(new Fields(fields));
         }
 
+        // Helpers that only share a name with what a worker calls.
+        private void prepare() {}
+
+        static void execute() {}
+
+        void close() {}
+
         public Map<String, Object> getComponentConfiguration() {
             return null;
         }
@@ -63,6 +71,20 @@ public class Topologies {
     }
 
     static class BelowFiltering extends Filtering {}
+
+    interface Reporting extends CoordinatedBolt.FinishedCallback {
+        default void finishedId(Object id) {
+            System.out.println(id);
+        }
+    }
+
+    interface BelowReporting extends Reporting {}
+
+    static class Finishing extends Shell implements BelowReporting {
+        Finishing() {
+            super("run_sink.py");
+        }
+    }
 
     static class Pure extends BaseBasicBolt {
         public void execute(Tuple input, BasicOutputCollector collector) {}
@@ -140,6 +162,10 @@ public class Topologies {
 
     public static StormTopology withLogic() {
         return withSink(new BelowFiltering());
+    }
+
+    public static StormTopology withCallback() {
+        return withSink(new CoordinatedBolt(new Finishing()));
     }
 
     public static StormTopology pureJava() {

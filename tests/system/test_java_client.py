@@ -113,8 +113,13 @@ def test_a_linear_drpc_topology_answers_the_drpc_client(java, attempt, cluster):
             "bolt [sink] is the Java class Topologies$Filtering, which has logic of its own in "
             "execute. Squall has no JVM: to run only its command, `python run_sink.py ",
         ),
+        (
+            "withCallback",
+            "bolt [sink] is the Java class Topologies$Finishing, which has logic of its own in "
+            "finishedId.",
+        ),
     ],
-    ids=["bolt", "grouping", "subclass"],
+    ids=["bolt", "grouping", "subclass", "interface"],
 )
 def test_java_code_is_refused_by_component_and_class(attempt, method, message):
     assert f"InvalidTopologyException(msg:{message}" in attempt(method)

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from squall.nimbus.subclasses import check_subclass
+from squall.nimbus.subclasses import Subclasses
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.topology import Component
-from squall.thrift.class_file import method_names
+from squall.thrift.class_file import read_class
 from squall.thrift.java import serialized_code
 from squall.thrift.serialized import MOST_BYTES
 from topologies import zipped
@@ -84,7 +84,7 @@ def test_damage_is_either_harmless_or_refused(place, added, lost):
 @given(st.binary(max_size=60))
 def test_a_damaged_class_file_is_a_value_error(rest):
     with suppress(ValueError):
-        assert isinstance(method_names(b"\xca\xfe\xba\xbe" + bytes(5) + rest), set)
+        assert isinstance(read_class(b"\xca\xfe\xba\xbe" + bytes(5) + rest).methods, set)
 
 
 @pytest.mark.parametrize(
@@ -97,5 +97,19 @@ def test_a_damaged_class_file_is_a_value_error(rest):
 def test_a_subclass_that_cannot_be_looked_into_is_refused(tmp_path, files, reason):
     (tmp_path / "code.jar").write_bytes(zipped(files))
     component = Component("split", "bolt", ("ruby", "split.rb"))
-    with pytest.raises(InvalidTopologyError, match=f"may have logic of its own, because {reason}"):
-        check_subclass(tmp_path / "code.jar", {}, component, "my.Split")
+    with (
+        Subclasses(tmp_path / "code.jar", {}) as subclasses,
+        pytest.raises(InvalidTopologyError, match=f"may have logic of its own, because {reason}"),
+    ):
+        subclasses.check(component, "my.Split")
+
+
+def test_the_jar_is_opened_once_for_all_components(tmp_path):
+    empty_class = b"\xca\xfe\xba\xbe" + bytes(18)
+    (tmp_path / "code.jar").write_bytes(zipped({"A.class": empty_class}))
+    component = Component("split", "bolt", ("ruby", "split.rb"))
+    with Subclasses(tmp_path / "code.jar", {}) as subclasses:
+        subclasses.check(component, "A")
+        (tmp_path / "code.jar").unlink()
+        with pytest.raises(InvalidTopologyError, match="it is not in the uploaded jar"):
+            subclasses.check(component, "B")
