@@ -20,6 +20,7 @@ from squall.stream.topology import DEFAULT_STREAM
 _JAVA_ONLY = "workerHooks", "topologySource"
 # Whether one of these is text or has a type depends on what it is given to.
 _ARGUMENTS = "args", "constructorArgs", "value"
+_TYPED = "config", "override", "resource"  # `yes` is true in these, and text in an id
 _PLACEHOLDER = re.compile(r"\$\{([^${}\n]+?)(?:\[(\d{1,9})])?}")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 
@@ -159,12 +160,8 @@ def _read(path: Traversable, filters: Filters) -> FluxFile:
     for key in _JAVA_ONLY:
         if content.pop(key, None):
             raise InvalidTopologyError(f"{source}: `{key}` is Java code, and Squall has no JVM")
-    content = {
-        key: typed(value) if key == "config" else _as_text_but_arguments(value)
-        for key, value in content.items()
-        if value is not None
-    }
-    file = convert(content, FluxFile, f"{source}: ")
+    given = {key: value for key, value in content.items() if value is not None}
+    file = convert(_settled(given), FluxFile, f"{source}: ")
     seen: dict[tuple[str, str, str], EdgeGrouping] = {}
     for edge in file.streams:
         if seen.setdefault((edge.to, edge.source, edge.stream), edge.grouping) != edge.grouping:
@@ -175,11 +172,15 @@ def _read(path: Traversable, filters: Filters) -> FluxFile:
     return file
 
 
-def _as_text_but_arguments(content: Any) -> Any:
+def _settled(content: Any, key: str = "") -> Any:
+    if key in _ARGUMENTS:
+        return content
+    if key in _TYPED:
+        return typed(content)
     if isinstance(content, dict):
-        return {k: v if k in _ARGUMENTS else _as_text_but_arguments(v) for k, v in content.items()}
+        return {name: _settled(value, name) for name, value in content.items()}
     if isinstance(content, list):
-        return list(map(_as_text_but_arguments, content))
+        return list(map(_settled, content))
     return as_text(content)
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import zipfile
+import zlib
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NoReturn
@@ -77,7 +78,7 @@ def _read(jar: Path, flags: argparse.Namespace) -> Definition:
 
             filters = Filters.of(find(flags.filter) if flags.filter else None, flags.env_filter)
             return read_flux_among(resources, find(flags.file), filters)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise SquallError(f"{jar} is not a readable jar or zip: {error}") from None
 
 

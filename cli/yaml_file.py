@@ -1,6 +1,7 @@
 """YAML as Storm's files use it: only what JSON can carry."""
 
 import json
+import re
 from functools import cache
 from importlib.resources.abc import Traversable
 from typing import Any
@@ -11,6 +12,11 @@ from squall.stream.errors import SquallError
 
 MOST_BYTES = 4 << 20
 _MOST_VALUES = 1_000_000  # once aliases are expanded
+_VALUE_CHARACTERS = 100  # a longer text counts as several values
+# Numbers to Storm's parser, which PyYAML would take for text: 1e-3, 1.5e3, -.5
+_FLOAT = re.compile(
+    r"[-+]?(?:\d[\d_]*(?:\.[\d_]*)?(?=[eE])|\.\d[\d_]*)(?:[eE][-+]?\d+)?$", re.ASCII
+)
 
 
 class Written(str):
@@ -36,6 +42,16 @@ def _settled(content: Any, settle: Any) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
+    def scan_plain_spaces(self, indent: int, start_mark: yaml.Mark) -> Any:
+        """Storm's parser also takes tabs here, as before a comment or at the end of a line."""
+        length = 0
+        while self.peek(length) in " \t":
+            length += 1
+        blanks = self.prefix(length)
+        self.forward(length)
+        breaks = super().scan_plain_spaces(indent, start_mark)
+        return [blanks] if blanks and breaks == [] else breaks
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Keys are text, as in JSON: `on` and `8080` stay as they were written."""
         self.flatten_mapping(node)
@@ -49,6 +65,9 @@ class _Loader(yaml.SafeLoader):
             raise ValueError(f"its aliases make more than {_MOST_VALUES:,} values")
         return super().construct_document(node)
 
+    def construct_text(self, node: Any) -> str:
+        return str(self.construct_scalar(node))
+
     def construct_written(self, node: yaml.Node) -> Written:
         scalar = Written(node.value)
         scalar.value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
@@ -61,14 +80,17 @@ def _count_values(root: yaml.Node) -> int:
     @cache
     def count(node: yaml.Node) -> int:
         if isinstance(node, yaml.MappingNode):
-            return 1 + sum(count(value) for _, value in node.value)
-        return 1 + sum(map(count, node.value)) if isinstance(node, yaml.SequenceNode) else 1
+            return 1 + sum(count(key) + count(value) - 1 for key, value in node.value)
+        if isinstance(node, yaml.SequenceNode):
+            return 1 + sum(map(count, node.value))
+        return 1 + len(node.value) // _VALUE_CHARACTERS
 
     return count(root)
 
 
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+.0123456789"))
 for _tag in "timestamp", "binary", "value":
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 for _tag in "bool", "int", "float":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_written)
 _Loader.add_constructor("tag:yaml.org,2002:set", lambda _, node: [k.value for k, _ in node.value])

@@ -16,7 +16,7 @@ from java_client import java
 from probes import Bolt
 from squall.thrift.idl import STORM_VERSION
 from squall.thrift.topology import from_thrift
-from topologies import Running, bolt, jar, spout
+from topologies import Running, bolt, jar, spout, zipped
 from waiting import until
 
 FLUX = "org.apache.storm.flux.Flux"
@@ -115,6 +115,14 @@ def test_a_dry_run_describes_the_topology_and_needs_no_cluster(project):
 def test_a_mistake_is_named(project, arguments, message):
     result = squall("jar", *arguments)
     assert result.returncode == 1 and message in result.stderr
+
+
+def test_a_damaged_file_in_the_jar_is_named(project):
+    data = bytearray(zipped({"main.yaml": "name: mine"}))
+    data[data.index(b"main.yaml") + len("main.yaml")] = 0xFF  # its first compressed byte
+    (project / "code.jar").write_bytes(data)
+    result = squall("jar", "code.jar", FLUX, "-R", "main.yaml")
+    assert result.stderr.startswith("squall: code.jar is not a readable jar or zip")
 
 
 def test_version_begins_as_storms_does_and_suits_the_project(tmp_path):

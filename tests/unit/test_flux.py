@@ -35,6 +35,7 @@ TWICE = "{from: source, to: sink, grouping: {type: ALL, streamId: side}}"
 BOMB = "a0: &a0 {k: v}" + "".join(
     f", a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}" for n in range(60)
 )
+LONG_BOMB = f"a: &a {'x' * 2000}, b: &b [{'*a, ' * 300}], c: [{'*b, ' * 300}]"
 
 
 def read(tmp_path, text, encoding="utf-8"):
@@ -75,16 +76,38 @@ def test_a_file_is_read_whole(tmp_path, encoding):
         ("streams:", f"streams:\n  - {TWICE}", "bolt [sink] subscribes twice to stream [side]"),
         ("8080: port", "a: &x [*x]", "not valid YAML"),
         ("8080: port", BOMB, "aliases make more than 1,000,000 values"),
+        ("8080: port", LONG_BOMB, "aliases make more than 1,000,000 values"),
+        ("8080: port", "a: !!timestamp [x]", "not valid YAML"),
         ("8080: port", "a: !!int x", "not valid YAML"),
         ("parallelism: 2", "parallelism:\xa02", "non-breaking space"),
         ("spouts:", "\tspouts:", "line 4: not valid YAML"),
         ("name: sample", "name: !!python/name:os.system ''", "not valid YAML"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_mistake_is_named(tmp_path, old, new, message):
     with pytest.raises(SquallError) as caught:
         read(tmp_path, FLUX.replace(old, new))
     assert "flux.yaml" in str(caught.value) and message in str(caught.value)
+
+
+def test_numbers_are_those_that_storm_reads(tmp_path):
+    text = FLUX.replace("8080: port", "n: [1e-3, 1.5e3, 1E5, -.5, 1e, e5, 1.2.3, 09, '1e3']")
+    _, conf, topology, _ = read(tmp_path, text.replace("3.10", "1e3"))
+    assert conf["n"] == [0.001, 1500.0, 100_000.0, -0.5, "1e", "e5", "1.2.3", "09", "1e3"]
+    assert "1e3" in topology.component("source").argv
+
+
+def test_a_tab_may_follow_a_value(tmp_path):
+    text = FLUX.replace("sample", "sample \t").replace("parallelism: 2", "parallelism: 2\t# two")
+    assert read(tmp_path, text) == read(tmp_path, FLUX)
+
+
+@pytest.mark.parametrize(("word", "name"), [("yes", "sample"), ("Off", "no")])
+def test_a_switch_takes_any_of_yamls_booleans(tmp_path, word, name):
+    (tmp_path / "common.yaml").write_text(FLUX)
+    text = f"name: no\nincludes: [{{file: common.yaml, resource: on, override: {word}}}]"
+    assert read(tmp_path, text).name == name
 
 
 def test_a_file_that_is_not_utf_8_or_is_too_large_is_refused(tmp_path):
