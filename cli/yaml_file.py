@@ -56,7 +56,7 @@ class _Loader(yaml.SafeLoader):
         """Keys are text, as in JSON: `on` and `8080` stay as they were written."""
         self.flatten_mapping(node)
         return {
-            self.construct_scalar(key): self.construct_object(value, deep)
+            self.construct_text(key): self.construct_object(value, deep)
             for key, value in node.value
         }
 
@@ -66,7 +66,12 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_text(self, node: Any) -> str:
-        return str(self.construct_scalar(node))
+        """JSON and Java escape a character beyond U+FFFF as two halves."""
+        try:
+            return self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            problem = "an escape gives half of a character"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def construct_written(self, node: yaml.Node) -> Written:
         scalar = Written(node.value)
@@ -89,7 +94,7 @@ def _count_values(root: yaml.Node) -> int:
 
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+.0123456789"))
-for _tag in "timestamp", "binary", "value":
+for _tag in "str", "timestamp", "binary", "value":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 for _tag in "bool", "int", "float":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_written)

@@ -78,6 +78,10 @@ def test_a_file_is_read_whole(tmp_path, encoding):
         ("8080: port", BOMB, "aliases make more than 1,000,000 values"),
         ("8080: port", LONG_BOMB, "aliases make more than 1,000,000 values"),
         ("8080: port", "a: !!timestamp [x]", "not valid YAML"),
+        ("8080: port", r'a: "\ud800"', "line 3: not valid YAML: an escape gives half"),
+        ("8080: port", "limit: .inf", "gives limit a number that JSON cannot carry"),
+        ("1.5]", ".nan]", "bolt [sink] gives mine a number that JSON cannot carry"),
+        ("mine, [null, 1.5]", "mine", "bolt [sink] has wrong args for addComponentConfig"),
         ("8080: port", "a: !!int x", "not valid YAML"),
         ("parallelism: 2", "parallelism:\xa02", "non-breaking space"),
         ("spouts:", "\tspouts:", "line 4: not valid YAML"),
@@ -96,6 +100,10 @@ def test_numbers_are_those_that_storm_reads(tmp_path):
     _, conf, topology, _ = read(tmp_path, text.replace("3.10", "1e3"))
     assert conf["n"] == [0.001, 1500.0, 100_000.0, -0.5, "1e", "e5", "1.2.3", "09", "1e3"]
     assert "1e3" in topology.component("source").argv
+
+
+def test_a_character_may_be_escaped_as_in_json(tmp_path):
+    assert read(tmp_path, FLUX.replace("sample", json.dumps("a🌀"))).name == "a🌀"
 
 
 def test_a_tab_may_follow_a_value(tmp_path):
