@@ -1,6 +1,7 @@
 """One run of a child on plain multilang, as far as spouts and bolts are alike."""
 
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -17,6 +18,7 @@ from squall.stream.values import describe, encode, excerpt
 
 _LOG_LEVELS = {0: TRACE, 1: logging.DEBUG, 2: logging.INFO, 3: logging.WARNING, 4: logging.ERROR}
 _PYSTORM_BANNER = "pystorm StormHandler logging enabled"
+_END_OF_INPUT = re.compile("Read EOF from stdin|end of file reached")  # storm.py, storm.rb
 _ESCAPING = 4  # a child's JSON may be this much longer than ours for the same tuple
 _LEAST_FRAME_BYTES = 1 << 20  # for logs and errors, however small tuples must be
 
@@ -115,7 +117,9 @@ class Session(Dialogue):
         )
 
     def _on_error(self, message: Message) -> None:
-        self.task.journal.error(f"Shell Process Exception: {_text(message.get('msg'))}")
+        text = _text(message.get("msg"))
+        if not (self.task.dismissed and _END_OF_INPUT.search(text)):  # we have closed its stdin
+            self.task.journal.error(f"Shell Process Exception: {text}")
 
     def _on_metrics(self, message: Message) -> None:
         self._note_metric(_text(message.get("name")), message.get("params"))

@@ -1,9 +1,11 @@
 """Components on other people's multilang libraries, unchanged and without a setting."""
 
+import re
 import subprocess
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 import jars
@@ -81,9 +83,13 @@ def test_a_spout_and_a_bolt_emit_ack_fail_replay_and_drain(submit, files, reques
     assert sorted(topology.notes("heard", "got", len(verdicts))) == verdicts
     assert sorted(topology.notes("sink", "got"), key=VALUES.index) == VALUES
     [sink] = topology.by_task("sink", "start")
+    pids = re.findall(r"as pid (\d+)", topology.log("bolt"))
+    worker = psutil.Process(int(pids[-1])).parent()
     topology.drain()
     assert topology.log("bolt").count(f"Went to [{sink}]") == len(VALUES)
     assert topology.log("bolt").count("Started `") == 1
+    until(lambda: not worker.is_running())
+    assert not re.search("Read EOF|end of file", topology.log("bolt"))
     assert topology.log("spout").count("Started `") == (3 if library == "go" else 1)
 
 
