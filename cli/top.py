@@ -60,7 +60,7 @@ def _cells(figures: Figures, tasks: list[TaskState]) -> list[str]:
         f"{sum(each.running for each in tasks)}/{len(tasks)}",
         *map(formats.brief, (figures.emitted, figures.acked, figures.failed)),
         formats.duration(figures.p95),
-        formats.share(max(map(findings.load, tasks), default=0)),
+        formats.share(figures.busy),
         formats.share(figures.blocked),
         formats.brief(sum(each.queued for each in tasks)),
     ]

@@ -7,17 +7,25 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
 from squall.cluster.files import OLD_LOGS, file_name, worker_log_dir
-from squall.cluster.messages import LogLine, LogPage, LogQuery, LogReply, LogRequest, Positions
+from squall.cluster.messages import (
+    MOST_LOG_LINES,
+    LogLine,
+    LogPage,
+    LogQuery,
+    LogReply,
+    LogRequest,
+    Positions,
+)
 
 _SEARCHED_BYTES = 256 << 20  # for one query, shared among its logs: about a second's work
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 20
 _LONGEST_LINE = 10_000
+_MOST_CHARACTERS = 4_000_000  # in one answer, which holds up the supervisor's reports
 _STAMPED = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.,](\d{3}) (\S+) ?(.*)", re.S)
 
 
@@ -61,14 +69,20 @@ def read_logs(logs: list[Log], search: str, most: int, positions: Positions | No
     budget, needle = _SEARCHED_BYTES // (len(logs) or 1), search.casefold()
     readers = [_Reader(log, (positions or {}).get(_key(log)), budget) for log in logs]
     newest = heapq.merge(*(each.lines(needle) for each in readers), key=_time, reverse=True)
-    lines = list(islice(newest, most + 1))
-    notes = []
-    if len(lines) > most and positions is not None:
-        notes.append(f"Too much to show: skipped all but the newest {most:,} lines")
+    lines: list[LogLine] = []
+    notes, room = [], _MOST_CHARACTERS
+    for line in newest:
+        room -= len(line.text)
+        if len(lines) == most or room < 0:
+            # Someone who has asked for the newest few knows that there are more.
+            if positions is not None or len(lines) < most or most == MOST_LOG_LINES:
+                notes.append(f"Too much to show: skipped all but the newest {len(lines):,} lines")
+            break
+        lines.append(line)
     if any(each.gave_up for each in readers):
         notes.append(f"Searched only the newest {budget:,} bytes of each log")
     ends = {_key(each.log): each.end for each in readers if each.end}
-    return LogPage(lines[:most][::-1], (positions or {}) | ends, notes)
+    return LogPage(lines[::-1], (positions or {}) | ends, notes)
 
 
 def _key(log: Log) -> str:
@@ -88,25 +102,31 @@ class _Reader:
         self.gave_up = False
         self._position = position or (None, 0)
         self._budget = budget
-        self._time = 0.0  # for a line without a stamp, such as a traceback's
+        self._source = unquote(log.path.stem)
+        self._time = 0.0  # for a line that has no stamp, and none before it in its block
 
     def lines(self, needle: str) -> Iterator[LogLine]:
-        source = unquote(self.log.path.stem)
         for block in self._blocks():
             text = block.decode(errors="replace")
             if needle and needle not in text.casefold():
                 continue
+            unstamped: list[str] = []  # such as a traceback's: they go with the stamp before them
             for line in reversed(text.split("\n")[:-1]):
-                if not needle or needle in line.casefold():
-                    label, message = self._parse(line[:_LONGEST_LINE])
-                    yield LogLine(self._time, self.log.place, source, label, message)
+                is_wanted = not needle or needle in line.casefold()
+                if not (is_wanted or unstamped):
+                    continue
+                if parsed := _parse(line[:_LONGEST_LINE]):
+                    self._time, label, message = parsed
+                    yield from (self._line("", each) for each in unstamped)
+                    unstamped = []
+                    if is_wanted:
+                        yield self._line(label, message)
+                elif is_wanted:
+                    unstamped.append(line[:_LONGEST_LINE])
+            yield from (self._line("", each) for each in unstamped)
 
-    def _parse(self, line: str) -> tuple[str, str]:
-        if stamped := _STAMPED.match(line):
-            with suppress(ValueError):
-                self._time = _epoch(stamped[1]) + int(stamped[2]) / 1000
-                return stamped[3], stamped[4]
-        return "", line
+    def _line(self, label: str, text: str) -> LogLine:
+        return LogLine(self._time, self.log.place, self._source, label, text)
 
     def _blocks(self) -> Iterator[bytes]:
         inode, offset = self._position
@@ -141,6 +161,14 @@ class _Reader:
                 end, size = begin + cut, min(2 * size, _LARGEST_BLOCK)
             else:  # all within one line
                 size *= 2
+
+
+def _parse(line: str) -> tuple[float, str, str] | None:
+    """Its time, label and message."""
+    if stamped := _STAMPED.match(line):
+        with suppress(ValueError):
+            return _epoch(stamped[1]) + int(stamped[2]) / 1000, stamped[3], stamped[4]
+    return None
 
 
 def _open(path: str, flags: int) -> int:

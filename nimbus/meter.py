@@ -54,15 +54,18 @@ class Meter:
         spans = (_rates(each[0], each[-1]) for each in self._fresh(now))
         return {task: rates for span in spans for task, rates in span.items()}
 
-    def waiting(self, now: float) -> set[int]:
-        """The tasks whose queue has not been seen empty in those seconds."""
-        return {
+    def stalled(self, now: float) -> set[int]:
+        """The tasks that have had input waiting for all those seconds, and have finished none."""
+        waiting = {
             task
             for readings in self._fresh(now)
             if readings[-1].at - readings[0].at >= _SPAN_SECS
             for task in readings[-1].report.queued
             if all(task in each.report.queued for each in readings)
         }
+        rates = self.rates(now) if waiting else {}
+        own = {task: summarize([rates.get(task, {})]) for task in waiting}
+        return {t for t in waiting if not own[t]["executed"] and own[t]["blocked_secs"] < 0.5}
 
     def lap(self) -> dict[int, Rates]:
         """By task, since the lap before, so that each tuple counts in exactly one."""
@@ -87,8 +90,10 @@ def _rates(before: _Reading, after: _Reading) -> dict[int, Rates]:
     }
 
 
-def summarize(tasks: Sequence[Rates]) -> Summary:
+def summarize(tasks: Sequence[Rates], any_stalled: bool = False) -> Summary:
+    """A child that is stuck, or dead, finishes nothing, and so shows no time worked."""
     summary: Summary = defaultdict(float)
+    summary["busy"] = float(any_stalled)
     for rates in tasks:
         busy = 0.0
         for key, value in rates.items():

@@ -13,8 +13,6 @@ from squall.stream.layout import Executor
 from squall.stream.topology import Component
 from squall.thrift.idl import storm
 
-_CAPACITY_WINDOW = "600"
-
 
 def _window(asked: str | None) -> str:
     """The shortest that covers it. Monitoring tools ask for windows that Storm does not have."""
@@ -41,23 +39,13 @@ def _millis(counters: Counters, seconds: Metric, per: Metric) -> float:
     return 1000 * _total(counters, seconds) / (_total(counters, per) or 1)
 
 
-def _capacity(view: View, executors: Iterable[Executor]) -> float:
-    """The share of the last ten minutes for which the busiest task's child was working."""
-    span = min(WINDOWS[_CAPACITY_WINDOW], max(1.0, view.now - view.deployment.submitted_at))
-    busy = [
-        _total(view.stats.counters([task], _CAPACITY_WINDOW, view.now), "execute_secs")
-        for executor in executors
-        for task in executor.tasks
-    ]
-    return max(busy, default=0.0) / span
-
-
 def _aggregate(
     view: View, component: Component, counters: Counters, executors: list[Executor]
 ) -> Any:
+    tasks = [task for executor in executors for task in executor.tasks]
     common = storm.CommonAggregateStats(
         num_executors=len(executors),
-        num_tasks=sum(len(each.tasks) for each in executors),
+        num_tasks=len(tasks),
         emitted=int(_total(counters, "emitted")),
         transferred=int(_total(counters, "transferred")),
         acked=int(_total(counters, "acked")),
@@ -71,7 +59,7 @@ def _aggregate(
             execute_latency_ms=_millis(counters, "execute_secs", "executed"),
             process_latency_ms=latency,
             executed=int(_total(counters, "executed")),
-            capacity=_capacity(view, executors),
+            capacity=view.stats.capacity(tasks, view.now),
         )
         specific = storm.SpecificAggregateStats(bolt=bolt)
     return storm.ComponentAggregateStats(_type(component), common, specific)

@@ -82,6 +82,8 @@ class QuestionCalls:
 
 def _logged_topology(master: Master, query: LogQuery) -> str:
     """Its id. Logs outlast their topology."""
+    if not query.topology:
+        raise SquallError("Name the topology or the daemon whose logs to show")
     try:
         deployment = master.by_id_or_name(query.topology)
     except NotAliveError:

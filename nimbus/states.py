@@ -12,24 +12,30 @@ from squall.stream.stock import DRPC_SPOUT
 from squall.stream.topology import Component
 
 
+def _shown_command(argv: tuple[str, ...]) -> str:
+    """An option and the word after it are masked as a conf's key and its value are."""
+    options = (each if each.startswith("-") and "=" not in each else "" for each in ("", *argv))
+    return shlex.join(redact({key: word})[key] for key, word in zip(options, argv, strict=False))
+
+
 def topology_state(view: View) -> TopologyState:
     deployment, stats, now = view.deployment, view.stats, view.now
     program, rates = deployment.program, stats.meter.rates(now)
-    tasks, summaries = tasks_by_component(program), summaries_of(program, rates)
+    stalled = stats.meter.stalled(now)
+    tasks, summaries = tasks_by_component(program), summaries_of(program, rates, stalled)
     executors = Counter(each.component for each in program.executors)
     slots = {t: w.slot for w in deployment.assignment.workers for e in w.executors for t in e.tasks}
     current = [r for r in stats.meter.reports(now) if r.epoch == deployment.assignment.epoch]
     reports = {report.slot: report for report in current}
-    waiting = stats.meter.waiting(now)
 
     def task_state(task: int) -> TaskState:
-        slot, own = slots.get(task), summarize([rates.get(task, {})])
+        slot, own = slots.get(task), summarize([rates.get(task, {})], task in stalled)
         report = reports.get(slot) if slot else None
         return TaskState(
             id=task,
             slot=slot,
             running=report is not None and task in report.ready,
-            stalled=task in waiting and not own["executed"] and own["blocked_secs"] < 0.5,
+            stalled=task in stalled,
             queued=report.queued.get(task, 0) if report else 0,
             restarts=int(stats.totals([task])["restarts", "", ""]),
             figures=figures(own),
@@ -41,7 +47,7 @@ def topology_state(view: View) -> TopologyState:
         return ComponentState(
             id=component.id,
             role=component.role,
-            command=component.stock or shlex.join(redact(list(component.argv))),
+            command=component.stock or _shown_command(component.argv),
             function=component.argv[0] if component.stock == DRPC_SPOUT else None,
             streams={name: stream.fields for name, stream in component.streams.items()},
             edges=[

@@ -15,6 +15,8 @@ from squall.stream.counters import Counters, Key, growth, new_counters
 ALL_TIME = ":all-time"
 WINDOWS = {"600": 600.0, "10800": 10_800.0, "86400": 86_400.0, ALL_TIME: inf}
 _MARKS = 20  # so a window is exact to a twentieth of its length
+_CAPACITY_SECS = 600.0
+_SILENT_SECS = 2 * STEP_SECS
 _STREAMLESS = frozenset({"acked_within", "blocked_secs", "restarts"})
 
 
@@ -23,6 +25,7 @@ class _Tally:
 
     def __init__(self) -> None:
         self.totals = new_counters()
+        self._watched_since = inf
         self._marks: dict[float, deque[tuple[float, Counters]]] = {
             seconds: deque(maxlen=_MARKS + 1) for seconds in WINDOWS.values() if seconds < inf
         }
@@ -31,7 +34,10 @@ class _Tally:
         return defaultdict(float, {k: n for k, n in self.totals.items() if k[0] not in _STREAMLESS})
 
     def add(self, more: Mapping[Key, float], since: float, now: float) -> None:
-        for seconds, marks in self._marks.items():
+        self._watched_since = min(
+            self._watched_since, since if now - since <= _CAPACITY_SECS else now
+        )
+        for seconds, marks in self._marks.items() if more else ():
             if now - since > seconds:
                 # Gathered while no Nimbus was listening, and mostly older than this window.
                 for _, mark in marks:
@@ -46,6 +52,12 @@ class _Tally:
         mark = next((mark for at, mark in self._marks[seconds] if now - at <= seconds), None)
         return {} if mark is None else growth(mark, self._by_stream())
 
+    def capacity(self, now: float) -> float:
+        """Over less than its window, if the task is younger or this Nimbus has not seen it all."""
+        recent = self.within(_CAPACITY_SECS, now)
+        busy = sum(value for key, value in recent.items() if key[0] == "execute_secs")
+        return min(1.0, busy / min(_CAPACITY_SECS, max(1.0, now - self._watched_since)))
+
 
 def _add_to(total: Counters, more: Mapping[Key, float]) -> None:
     for key, value in more.items():
@@ -59,13 +71,15 @@ def tasks_by_component(program: Program) -> dict[str, list[int]]:
     return tasks
 
 
-def summaries_of(program: Program, rates: Mapping[int, Rates]) -> dict[str | None, Summary]:
+def summaries_of(
+    program: Program, rates: Mapping[int, Rates], stalled: set[int]
+) -> dict[str | None, Summary]:
     """By component, and under None the topology's."""
-    own = {
-        name: [rates[task] for task in tasks if task in rates]
-        for name, tasks in tasks_by_component(program).items()
+    tasks = tasks_by_component(program)
+    own = {name: [rates[task] for task in ids if task in rates] for name, ids in tasks.items()}
+    summaries: dict[str | None, Summary] = {
+        name: summarize(each, not stalled.isdisjoint(tasks[name])) for name, each in own.items()
     }
-    summaries: dict[str | None, Summary] = {name: summarize(each) for name, each in own.items()}
     spouts = [each.id for each in program.topology.components if each.role == "spout"]
     summaries[None] = of_topology(
         [each for name in spouts for each in own[name]], summaries.values()
@@ -111,8 +125,7 @@ class TopologyStats:
         self._reports[report.slot] = report, now
         for task, counters in report.counters.items():
             before = last.counters.get(task, {}) if last else {}
-            if more := growth(before, counters):
-                self._tallies[task].add(more, since, now)
+            self._tallies[task].add(growth(before, counters), since, now)
         self.meter.record(report, now)
         self.watchers.record(report.samples, now)
         for error in report.errors:
@@ -135,11 +148,19 @@ class TopologyStats:
             _add_to(total, self._tallies[task].totals)
         return total
 
+    def capacity(self, tasks: Iterable[int], now: float) -> float:
+        """The share of the last ten minutes for which the busiest task's child was working."""
+        return max((self._tallies[task].capacity(now) for task in tasks), default=0.0)
+
     def chart(self, program: Program, now: float) -> None:
         """Call about once a second."""
-        if now // STEP_SECS != self._charted_at // STEP_SECS and (rates := self.meter.lap()):
+        if now // STEP_SECS == self._charted_at // STEP_SECS:
+            return
+        rates = self.meter.lap()
+        # Without points for an outage, the charts' lines would go straight across it.
+        if rates or (self.histories and now - self._charted_at >= _SILENT_SECS):
             self._charted_at = now
-            summaries = summaries_of(program, rates)
+            summaries = summaries_of(program, rates, self.meter.stalled(now))
             self.histories = {name: self.histories.get(name) or History() for name in summaries}
             for name, summary in summaries.items():
                 self.histories[name].add(summary, now)

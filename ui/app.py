@@ -4,7 +4,7 @@ from http import HTTPStatus
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
@@ -18,10 +18,13 @@ from squall.ui.guard import Guard
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
-    is_page = request.url.path.endswith(".html") or request.url.path == "/"
+    path = request.url.path
+    is_page = path == "/" or (path.endswith(".html") and not path.startswith("/api/"))
     text, headers = str(error), None
     if isinstance(error, HTTPException):
         status, text, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, ClientDisconnect):
+        status, text = 400, "The request ended before its body did"
     elif isinstance(error, NimbusDownError):
         status = 503
     elif isinstance(error, SquallError):  # Storm's API says 500 for whatever Nimbus refuses
@@ -44,7 +47,9 @@ def create() -> ASGIApp:
             Mount("/api/v1", routes=[*actions.routes, *rest.routes]),
             Mount("/static", StaticFiles(packages=[("squall.ui", "static")], follow_symlink=True)),
         ],
-        exception_handlers=dict.fromkeys((HTTPException, SquallError, Exception), _on_error),
+        exception_handlers=dict.fromkeys(
+            (HTTPException, ClientDisconnect, SquallError, Exception), _on_error
+        ),
     )
     app.state.settings = settings
     return Guard(app, [settings.hostname or "", *settings.ui_hosts])

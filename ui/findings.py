@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from squall.cluster.questions import ComponentState, TaskState, TopologyState
+from squall.cluster.questions import ComponentState, TopologyState
 from squall.ui import formats
 
 _SATURATED = 0.8  # Storm's UI turns red at a capacity of 0.9, over ten minutes
@@ -21,29 +21,23 @@ class Finding(NamedTuple):
     detail: str
 
 
-def load(task: TaskState) -> float:
-    """A child that is stuck, or dead, finishes nothing, and so shows no time worked."""
-    return 1.0 if task.stalled else task.figures.busy
-
-
-def busiest(component: ComponentState) -> float:
-    return max(map(load, component.tasks), default=0.0)
-
-
 def bottleneck(topology: TopologyState) -> ComponentState | None:
     """The busiest bolt, if it has no time to spare and is not itself waiting for another."""
     candidates = [
         each
         for each in reversed(topology.components)
-        if each.role == "bolt" and busiest(each) >= _SATURATED and each.figures.blocked < _HELD_BACK
+        if each.role == "bolt"
+        and each.figures.busy >= _SATURATED
+        and each.figures.blocked < _HELD_BACK
     ]
-    return max(candidates, key=busiest, default=None)
+    return max(candidates, key=lambda each: each.figures.busy, default=None)
 
 
 def headline(error: str) -> str:
     """A traceback says most at its two ends."""
     first, *rest = error.strip().split("\n")
     last = [] if not rest or rest[-1].startswith("Directory: ") else [rest[-1].strip()]
+    last = [each for each in last if each not in first]
     ends = (each if len(each) <= _EXCERPT else f"{each[:_EXCERPT]}..." for each in [first, *last])
     return " \N{EM DASH} ".join(ends)
 
@@ -112,15 +106,15 @@ def _of_failures(topology: TopologyState) -> Iterator[Finding]:
 
 
 def _why(bolt: ComponentState) -> str:
-    loads = {task.id: load(task) for task in bolt.tasks}
-    worst = max(bolt.tasks, key=load)
+    loads = {task.id: task.figures.busy for task in bolt.tasks}
+    worst = max(bolt.tasks, key=lambda task: (task.stalled, task.figures.busy))
     if worst.stalled:
         return (
             f"Task {worst.id} has {formats.some(worst.queued, 'tuple')} waiting, and finishes none."
         )
     others = [each for task, each in loads.items() if task != worst.id]
-    working = f"working {formats.share(load(worst))} of the time"
-    if others and (mean := sum(others) / len(others)) < load(worst) / 2:
+    working = f"working {formats.share(worst.figures.busy)} of the time"
+    if others and (mean := sum(others) / len(others)) < worst.figures.busy / 2:
         return (
             f"Task {worst.id} is {working}, and the others {formats.share(mean)}. "
             "Its grouping gives it more than its share, or its host is slow."

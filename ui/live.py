@@ -60,7 +60,8 @@ def _events(request: Request, poll: Callable[[Nimbus], dict[str, object]]) -> Re
             await asyncio.sleep(POLL_SECS)
 
     unbuffered = {"x-accel-buffering": "no"}  # for nginx
-    return StreamingResponse(events(), media_type="text/event-stream", headers=unbuffered)
+    body = events() if request.method == "GET" else ()  # the answer to a HEAD would never end
+    return StreamingResponse(body, media_type="text/event-stream", headers=unbuffered)
 
 
 async def log_events(request: Request) -> Response:
@@ -129,7 +130,7 @@ routes = Routes(
 @routes.add("GET", "/logs.txt")
 def log_text(call: Call) -> Response:
     query = parameters(call.request, LogQuery)
-    if "most" not in call.request.query_params:
+    if not call.request.query_params.get("most"):
         query = msgspec.structs.replace(query, most=MOST_LOG_LINES)
     logs = LogFollower(query).poll(call.nimbus)
     lines = [*logs.notes, *(formats.log_line(each, in_full=True) for each in logs.lines)]

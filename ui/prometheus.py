@@ -14,7 +14,6 @@ from prometheus_client.utils import floatToGoString
 
 from squall.cluster.questions import ComponentState, TopologyState
 from squall.stream import counters
-from squall.ui.findings import busiest
 
 _OUTPUTS: dict[counters.Metric, str] = {
     "emitted": "Tuples emitted.",
@@ -34,7 +33,10 @@ _GAUGES: dict[str, tuple[str, Callable[[ComponentState], float]]] = {
     "tasks": ("Its tasks.", lambda each: len(each.tasks)),
     "tasks_running": ("Its tasks whose child has started.", lambda each: each.running),
     "queued_tuples": ("Tuples that wait in its tasks' queues.", lambda each: each.queued),
-    "busy_ratio": ("Share of the last 5 s for which its busiest task was working.", busiest),
+    "busy_ratio": (
+        "Share of the last 5 s for which its busiest task was working.",
+        lambda each: each.figures.busy,
+    ),
 }
 _LABELS = ["topology", "component"]
 

@@ -60,7 +60,6 @@ def tasks(topology_id: str, component: ComponentState) -> list[Json]:
             if task.stalled
             else "Running",
             "state": "state active" if task.running and not task.stalled else "state killed",
-            "live_busy": findings.load(task),
             "queued": task.queued,
             "restarts": task.restarts,
             "log": "Log",

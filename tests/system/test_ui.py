@@ -98,6 +98,7 @@ def test_log_links_lead_to_the_logs_and_nowhere_else(web, shown):
         assert web.get("/api/v1/log", file=file).status_code == 400
     assert "is not alive" in web.get("/logs.txt", topology="../..").json()["errorMessage"]
     assert web.get("/logs.txt", topology=shown.id, task=10**30).status_code == 400
+    assert "Name the topology" in web.get("/logs.txt").json()["errorMessage"]
     assert web.get("/static/..%2Fapp.py").status_code == 404
 
 
@@ -156,6 +157,7 @@ def test_rest_steers_a_topology(web, submit):
     [
         ("GET", "topology/nope", "", 500, "nope is not alive"),
         ("GET", "topology/ID/component/nope", "", 500, "has no component nope"),
+        ("GET", "topology/ID/component/a.html", "", 500, "has no component a.html"),
         ("GET", "topology/ID?window=soon", "", 400, "window"),
         ("GET", "supervisor", "", 400, "id or its host"),
         ("GET", "topology/ID/kill/0", "", 405, "Method Not Allowed"),
@@ -172,6 +174,11 @@ def test_bad_requests_are_told_why(web, shown, method, path, body, status, cause
     reply = web.request(method, f"/api/v1/{path.replace('ID', shown.id)}", data=body)
     assert reply.status_code == status and reply.json()["error"].startswith(str(status))
     assert cause in reply.json()["errorMessage"]
+
+
+def test_a_head_request_does_not_keep_a_tap_on(web, shown):
+    reply = web.request("HEAD", "/tap/events", params={"topology": "shown", "component": "slow"})
+    assert reply.headers["content-type"].startswith("text/event-stream")
 
 
 def test_a_body_past_the_limit_is_refused_before_it_has_come(cluster):
@@ -257,6 +264,12 @@ def test_a_ui_on_its_own_outlasts_nimbus_and_leaves_no_process(own_cluster, tmp_
     assert "Nimbus is down" in web.get("/").text
     assert "No Nimbus answers" in web.get("/api/v1/topology/summary").json()["errorMessage"]
 
+    with socket.create_connection(("127.0.0.1", own_cluster.conf["ui.port"]), 30) as cut_short:
+        cut_short.sendall(
+            b"POST /drpc/call HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
+        )
+        web.get("/health")  # by when the UI waits for the body
+
     own_cluster.start("nimbus")
     proxied = web.request("GET", "/health", headers={"Host": "proxy.example"})
     assert proxied.json() == {"status": "ok", "leader": f"127.0.0.1:{own_cluster.port}"}
@@ -266,6 +279,7 @@ def test_a_ui_on_its_own_outlasts_nimbus_and_leaves_no_process(own_cluster, tmp_
     assert web.get("/component.html", topology_id=topology.id, id="sink").status_code == 200
     assert "No supervisor is running" in web.get("/logs.txt", topology=topology.id).text
 
+    assert "Traceback" not in ui.output
     gunicorn = ui.descendants()
     ui.stop(signal.SIGKILL)
     until_gone(*gunicorn)

@@ -15,11 +15,12 @@ from squall.nimbus.taps import Watchers
 from squall.stream.counters import count_acks, new_counters
 from squall.stream.layout import lay_out
 from squall.stream.topology import Component, Input, Stream, Topology
-from squall.ui.findings import findings
+from squall.ui.findings import findings, headline
 from squall.ui.graph import HEIGHT, WIDTH, graph
 
 [SLOT] = slots(1, 1)
 STREAMS = {"default": Stream(("value",))}
+COMMAND = "m", "password=hunter2", "--api-key", "hunter2", "--token=hunter2", "file"
 MIDDLE, SINK, OTHER_SINK, SPOUT = 1, 2, 3, 4
 
 
@@ -29,7 +30,7 @@ class Run:
     def __init__(self):
         components = (
             Component("spout", "spout", ("s",), STREAMS),
-            Component("middle", "bolt", ("m", "password=hunter2"), STREAMS, (Input("spout"),)),
+            Component("middle", "bolt", COMMAND, STREAMS, (Input("spout"),)),
             Component("sink", "bolt", ("k",), STREAMS, (Input("middle"),)),
         )
         counts = {"spout": 1, "middle": 1, "sink": 2}
@@ -120,6 +121,40 @@ def test_charts_miss_no_burst_and_stay_small():
         assert [each.emitted for _, each in points] == pytest.approx([10] * len(points))
 
 
+def test_charts_show_an_outage():
+    run = Run()
+    run.go(10, {(SPOUT, "emitted"): 10})
+    for now in range(11, 40):
+        run.stats.chart(run.deployment.program, now)
+    at, last = run.stats.histories[None].points(600, 40)[-1]
+    assert at > 30 and last.emitted == 0
+
+
+def test_a_stalled_task_is_fully_busy_in_the_charts_too():
+    run = Run()
+    state = run.go(12, queued={SINK: 7})
+    assert state.figures.busy == run.stats.histories["sink"].points(600, run.now)[-1][1].busy == 1
+
+
+@pytest.mark.parametrize("event", ["renumbering", "new leader"])
+def test_capacity_is_of_the_time_that_was_watched(event):
+    run, rates = Run(), {(SINK, "execute_secs"): 0.9}
+    run.go(450, step=10)
+    run.go(150, rates, step=10)
+    assert run.stats.capacity([SINK], run.now) == pytest.approx(0.9 / 4)
+    if event == "renumbering":
+        run.stats.renumber(1)
+        run.start_worker()
+    else:
+        run.stats = TopologyStats()
+    run.go(20, rates)
+    assert run.stats.capacity([SINK, OTHER_SINK], run.now) == pytest.approx(0.9)
+
+
+def test_a_headline_says_nothing_twice():
+    assert headline("KeyError: 1\nTraceback\nKeyError: 1") == "KeyError: 1"
+
+
 BUSY = {(task, "execute_secs"): 0.95 for task in (SINK, OTHER_SINK)}
 
 
@@ -157,6 +192,7 @@ def test_the_death_of_a_worker_is_told_once():
 def test_a_healthy_topology_has_no_findings_and_shows_no_secret():
     state = Run().go(10, {(SINK, "execute_secs"): 0.6, (SINK, "executed"): 100}, {SINK: 3})
     assert findings(state) == [] and "hunter2" not in repr(state)
+    assert state.components[1].command.endswith(" file")
 
 
 def test_loops_and_long_chains_are_laid_out_within_bounds_and_without_overlap():

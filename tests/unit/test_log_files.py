@@ -64,7 +64,8 @@ def test_a_line_longer_than_any_block_is_cut_and_costs_no_other(folder):
 
 def test_what_is_left_out_is_told(folder, monkeypatch):
     write(folder / "a-1.log", (1, "needle"), *[(2, "hay")] * 10_000)
-    assert "skipped" in read(folder, {}).notes[0]
+    assert "skipped" in read(folder, {}).notes[0] and not read(folder).notes
+    assert "skipped" in read(folder, most=10_000).notes[0]
     assert texts(read(folder, search="needle")) == ["needle"]
     monkeypatch.setattr(log_files, "_SEARCHED_BYTES", 10_000)
     page = read(folder, search="needle")
@@ -82,3 +83,18 @@ def test_nothing_outside_the_log_folder_is_read(folder, tmp_path):
     assert texts(read(folder)) == ["own"]
     for topology in "../..", str(tmp_path), "linked":
         assert texts(read(folder, topology=topology)) == []
+
+
+def test_long_lines_fill_an_answer_sooner(folder):
+    write(folder / "a-1.log", *[(1, "x" * 9000)] * 999, (2, "last"))
+    page = read(folder, most=1000)
+    assert texts(page)[-1] == "last" and sum(map(len, texts(page))) <= 4_000_000
+    assert f"newest {len(page.lines)} lines" in page.notes[0]
+
+
+def test_a_line_without_a_stamp_has_the_time_of_the_one_before(folder):
+    write(folder / "worker.log", (1, "Failed\nTraceback\nKeyError"), (3, "three"))
+    write(folder / "a-1.log", (2, "two"))
+    page = read(folder)
+    assert texts(page) == ["Failed", "Traceback", "KeyError", "two", "three"]
+    assert [each.time for each in read(folder, search="KeyError").lines] == [page.lines[0].time]
