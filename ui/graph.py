@@ -8,12 +8,12 @@ import graphlay
 from squall.cluster.questions import ComponentState, Edge, TopologyState
 
 WIDTH, HEIGHT = 176, 78
-_LABEL = {"width": 96, "height": 32}
+_LABEL_WIDTH, _LABEL_HEIGHT = 72, 32
 _MARGIN = 14
 WIDEST = 1700  # that can be read when it is shrunk to the page
 _OPTIONS = {
     "direction": "leftright",
-    "spacing": {"layer_gap": 116, "node_gap": 34},
+    "spacing": {"layer_gap": 28, "node_gap": 24},
     "effort": "fast",
 }
 Point = tuple[int, int]
@@ -55,7 +55,10 @@ def _lay_out(nodes: int, edges: tuple[tuple[int, int], ...]) -> _Layout:
     for _ in range(nodes):
         shape.node(width=WIDTH, height=HEIGHT)
     for source, target in edges:
-        shape.edge(source, target, label_size=_LABEL)
+        # As a node, a label lies on its edge. In a crowd, graphlay's own drift far from theirs.
+        label = shape.node(width=_LABEL_WIDTH, height=_LABEL_HEIGHT)
+        shape.edge(source, label)
+        shape.edge(label, target)
     drawing = graphlay.layout(shape, options=_OPTIONS)
     if drawing.bounds["max"]["x"] - drawing.bounds["min"]["x"] > WIDEST:
         drawing = graphlay.layout(shape, options=_OPTIONS | {"wrap": {"viewport_aspect": 3}})
@@ -65,9 +68,11 @@ def _lay_out(nodes: int, edges: tuple[tuple[int, int], ...]) -> _Layout:
         x, y = point["x"] - low["x"] - left, point["y"] - low["y"] - up
         return round(x) + _MARGIN, round(y) + _MARGIN
 
+    labels = [shifted(each["center"]) for each in drawing.nodes[nodes:]]
+    halves = [list(map(shifted, each["points"])) for each in drawing.edges]
     return _Layout(
         *shifted(high, -_MARGIN, -_MARGIN),
-        [shifted(each["center"], WIDTH / 2, HEIGHT / 2) for each in drawing.nodes],
-        [list(map(shifted, each["points"])) for each in drawing.edges],
-        [shifted(each["label_anchor"]) for each in drawing.edges],
+        [shifted(each["center"], WIDTH / 2, HEIGHT / 2) for each in drawing.nodes[:nodes]],
+        [[*halves[2 * i], label, *halves[2 * i + 1]] for i, label in enumerate(labels)],
+        labels,
     )

@@ -1,6 +1,8 @@
 """From workers' reports to rates, charts and findings, in simulated time."""
 
 from collections import defaultdict
+from itertools import combinations
+from math import dist
 
 import pytest
 from msgspec.structs import replace
@@ -210,6 +212,12 @@ def test_loops_and_long_chains_are_laid_out_within_bounds_and_without_overlap():
     for index, (x, y) in enumerate(corners):
         assert 0 <= x <= drawn.width - WIDTH and 0 <= y <= drawn.height - HEIGHT
         assert all(abs(x - a) >= WIDTH or abs(y - b) >= HEIGHT for a, b in corners[:index])
+
+    fan = [replace(first, id="0"), *(bolt(number, 0) for number in range(1, 9))]
+    for each in drawn, graph(replace(state, components=fan)):
+        labels = [label for *_, label in each.edges]
+        assert all(label in route for *_, route, label in each.edges)
+        assert all(dist(*pair) >= 32 for pair in combinations(labels, 2))
 
 
 def test_a_tap_ends_when_no_one_asks_and_each_watcher_gets_each_tuple_once():
