@@ -97,6 +97,10 @@ def test_a_topology_is_steered_from_its_page(page, submit):
     page.get_by_label("Tasks of sink").fill("20000")
     press("Rebalance")
     sees(page, "dialog[open] output", "tasks")  # Nimbus's reason
+    page.get_by_label("Executors of sink").fill("2")
+    assert page.get_by_label("Tasks of sink").input_value() == "20000"
+    press("Cancel")
+    press("Rebalance")
     page.get_by_label("Workers").fill("2")
     page.get_by_label("Executors of sink").fill("3")
     press("Rebalance")
@@ -135,6 +139,10 @@ def test_logs_are_searched_and_followed(page, shown):
     page.wait_for_url(re.compile("search="))
     sees(page, ".feed td", f"ValueError: {MARKUP}")
     assert all("ValueError" in each for each in page.locator(".feed tbody tr").all_inner_texts())
+
+    page.get_by_label("Host").fill("elsewhere")
+    page.keyboard.press("Enter")
+    sees(page, "#notes", re.compile(r"^\d\d:\d\d:\S+ No supervisor is running on elsewhere"))
 
 
 def test_an_edge_leads_to_its_tuples(page, shown):

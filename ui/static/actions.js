@@ -36,6 +36,7 @@ async function post(form) {
 }
 
 const sending = new WeakSet();
+const typedTasks = new Map(); // by field, since its dialog opened
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -60,6 +61,7 @@ document.addEventListener("click", ({ target }) => {
   if (target.matches("[data-opens]")) {
     const dialog = document.getElementById(target.dataset.opens);
     dialog.querySelector("form").reset();
+    typedTasks.clear();
     dialog.querySelector("output").textContent = "";
     dialog.showModal();
   }
@@ -67,7 +69,8 @@ document.addEventListener("click", ({ target }) => {
 
 // Nimbus would quietly give a component no more executors than it has tasks.
 document.addEventListener("input", ({ target }) => {
+  if (target.name === "tasks") typedTasks.set(target, target.valueAsNumber);
   if (target.name !== "executors") return;
   const tasks = target.closest("tr").querySelector("[name=tasks]");
-  tasks.value = Math.max(target.valueAsNumber || 0, Number(tasks.defaultValue));
+  tasks.value = Math.max(target.valueAsNumber || 0, typedTasks.get(tasks) || tasks.defaultValue);
 });

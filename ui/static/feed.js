@@ -45,7 +45,9 @@ function follow() {
     const { rows = [], notes = [], error = "" } = JSON.parse(data);
     showTrouble(error);
     if (rows.length) add(rows);
-    if (notes.length) document.getElementById("notes").textContent = notes.join("\n");
+    // A note stays up, though a silent host may come back, so it says when it was true.
+    const dated = notes.map((note) => `${clock.format(new Date())} ${note}`);
+    if (notes.length) document.getElementById("notes").textContent = dated.join("\n");
   };
 }
 
