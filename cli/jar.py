@@ -2,7 +2,6 @@
 
 import argparse
 import zipfile
-import zlib
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NoReturn
@@ -13,6 +12,7 @@ from squall.cli.flux_file import Filters
 from squall.cli.run import run_packaged
 from squall.cli.submit import checked, submit
 from squall.cli.terminal import say
+from squall.cluster.archive import UNREADABLE
 from squall.cluster.settings import ClusterSettings, parse
 from squall.stream.errors import SquallError
 from squall.thrift.client import open_nimbus
@@ -78,7 +78,7 @@ def _read(jar: Path, flags: argparse.Namespace) -> Definition:
 
             filters = Filters.of(find(flags.filter) if flags.filter else None, flags.env_filter)
             return read_flux_among(resources, find(flags.file), filters)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except UNREADABLE as error:
         raise SquallError(f"{jar} is not a readable jar or zip: {error}") from None
 
 

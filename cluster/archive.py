@@ -14,7 +14,7 @@ from squall.stream.errors import InvalidTopologyError, SquallError
 
 RESOURCES = "resources"
 _CHUNK_BYTES = 1 << 20
-_UNREADABLE = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
+UNREADABLE = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def _open(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise InvalidTopologyError(
             f"The uploaded code is not a readable jar or zip: {error}"
         ) from None
@@ -82,7 +82,7 @@ def unpack_blob(path: Path, target: Path, max_bytes: int) -> None:
                     max_bytes -= _extract(source, target / confined(member.name), max_bytes)
         else:
             _extract(cast(IO[bytes], gzip.open(path)), target, max_bytes)  # noqa: SIM115
-    except (*_UNREADABLE, tarfile.TarError, gzip.BadGzipFile) as error:
+    except (*UNREADABLE, tarfile.TarError, gzip.BadGzipFile) as error:
         raise SquallError(f"it is not a readable zip, tar or gzip: {error}") from None
 
 

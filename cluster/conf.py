@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,10 +46,15 @@ def parse_json_conf(text: str | None) -> Conf:
 
 
 _SECRET = r"passw(?:or)?d|passphrase|\bpass\b|_pass\b|\bpwd\b|secret|token|credential|auth\.payload"
-_SECRET_KEY = re.compile(_SECRET + r"|(api|private|access|signing|encryption).?key|jaas", re.I)
-# The password of a URL, or what follows the likes of `password=` in a connection string.
+_SECRET_KEY = re.compile(
+    _SECRET + r"|(api|private|access|signing|encryption).?key|(?-i:_KEY)\b|jaas|authorization", re.I
+)
+# The password of a URL or the token that stands for its user, or what follows the likes of
+# `password=` in a connection string.
 _SECRET_INSIDE = re.compile(
-    rf"(://[^/:@\s]*:)\S{{1,1000}}(?=@)|((?:{_SECRET})\s*=\s*)(?:\"[^\"]*\"|'[^']*'|[^&;\s]*)", re.I
+    r"(://[^/:@\s]*:)\S{1,1000}(?=@)|(://)[^/:@\s]{1,1000}(?=@)|"
+    rf"((?:{_SECRET})\s*=\s*)(?:\"[^\"]*\"|'[^']*'|[^&;\s]*)",
+    re.I,
 )
 _MASK = "*****"
 
@@ -62,7 +68,13 @@ def redact(value: Any) -> Any:
         }
     if isinstance(value, list):
         return list(map(redact, value))
-    return _SECRET_INSIDE.sub(rf"\1\2{_MASK}", value) if isinstance(value, str) else value
+    return _SECRET_INSIDE.sub(rf"\1\2\3{_MASK}", value) if isinstance(value, str) else value
+
+
+def shown_command(argv: tuple[str, ...]) -> str:
+    """An option and the word after it are masked as a conf's key and its value are."""
+    options = (each if each.startswith("-") and "=" not in each else "" for each in ("", *argv))
+    return shlex.join(redact({key: word})[key] for key, word in zip(options, argv, strict=False))
 
 
 def layered(*json_confs: str) -> Conf:

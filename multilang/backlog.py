@@ -12,6 +12,7 @@ from typing import NamedTuple
 from squall.stream.anchors import Receipt
 from squall.stream.counters import Counters
 from squall.stream.pace import Pace
+from squall.stream.timing import SYSTEM, TICK_STREAM
 
 # The child's backlog outlasts our scheduling delays, yet ticks and replies do not wait long.
 _BACKLOG_SECS = 0.05
@@ -106,6 +107,11 @@ class Backlog:
             )
             if self.consumed == last:
                 self._writes.popleft()
+
+    def count_other_work(self, seconds: float, now: float) -> None:
+        """Work that has just ended, on no tuple. Where it kept one waiting, it is counted there."""
+        waited = now - self._working_since if self else 0.0
+        self._counters["execute_secs", SYSTEM, TICK_STREAM] += max(0.0, seconds - waited)
 
     def oldest(self) -> tuple[bytes, Receipt] | None:
         """The tuple that the child is presumably working on."""

@@ -78,6 +78,7 @@ class Results(Message, frozen=True, omit_defaults=True):
     # Of a bolt. It numbers its inputs from 0.
     consumed: int = 0  # inputs, in all
     unfinished: dict[int, int] = {}  # by first id, for batches with news: inputs that are left
+    tick_secs: float = 0.0  # that it has just spent on a tick or a timer
     expired: int = 0  # tracked inputs
     leaving: bool = False  # it has failed what it held, and has not touched the rest
     # Of a spout.

@@ -47,6 +47,8 @@ class BatchedBolt(BatchedDialogue):
     def _take(self, results: Results, now: float) -> None:
         super()._take(results, now)
         self._before_tick -= results.answered
+        if results.tick_secs:
+            self._backlog.count_other_work(results.tick_secs, now)
         self._backlog.advance(
             self._origin + results.consumed, now, self.task.exchange.unwatched_secs
         )

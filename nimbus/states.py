@@ -1,21 +1,14 @@
 """A topology as it is doing at this moment."""
 
-import shlex
 from collections import Counter
 
-from squall.cluster.conf import redact
+from squall.cluster.conf import shown_command
 from squall.cluster.questions import ComponentState, Edge, TaskState, TopologyState
 from squall.nimbus.meter import figures, summarize
 from squall.nimbus.stats import summaries_of, tasks_by_component
 from squall.nimbus.summaries import View, common_fields
 from squall.stream.stock import DRPC_SPOUT
 from squall.stream.topology import Component
-
-
-def _shown_command(argv: tuple[str, ...]) -> str:
-    """An option and the word after it are masked as a conf's key and its value are."""
-    options = (each if each.startswith("-") and "=" not in each else "" for each in ("", *argv))
-    return shlex.join(redact({key: word})[key] for key, word in zip(options, argv, strict=False))
 
 
 def topology_state(view: View) -> TopologyState:
@@ -47,7 +40,7 @@ def topology_state(view: View) -> TopologyState:
         return ComponentState(
             id=component.id,
             role=component.role,
-            command=component.stock or _shown_command(component.argv),
+            command=component.stock or shown_command(component.argv),
             function=component.argv[0] if component.stock == DRPC_SPOUT else None,
             streams={name: stream.fields for name, stream in component.streams.items()},
             edges=[

@@ -1,9 +1,9 @@
 """Keeps one task's child running, until it is told to stop."""
 
 import logging
-import shlex
 import signal
 
+from squall.cluster.conf import shown_command
 from squall.cluster.processes import describe_exit
 from squall.multilang.manners import Manners
 from squall.multilang.session import NEVER
@@ -67,7 +67,7 @@ class Runner:
         except (OSError, ValueError) as error:
             self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
         else:
-            command = shlex.join(self._launch.component.argv)
+            command = shown_command(self._launch.component.argv)
             self.journal.log(logging.INFO, f"Started `{command}` as pid {self.run.child.pid}")
 
     def reap(self, now: float) -> None:
@@ -103,7 +103,7 @@ class Runner:
         lines = [
             f"Task {self.task.id} of {launch.component} {cause}. "
             + (f"Restarting it in {wait:g} s." if wait else "Restarting it."),
-            f"Command: {shlex.join(launch.component.argv)}",
+            f"Command: {shown_command(launch.component.argv)}",
             f"Directory: {launch.cwd}",
         ]
         if stderr.strip():

@@ -41,6 +41,7 @@ class BoltTask(Outlet):
     def _obey(self, order: BoltOrder) -> None:
         self.is_busy = True
         self.stirred.set()
+        began = self._clock()
         for batch in order.batches:
             self._execute(batch)
         if order.tick:
@@ -50,7 +51,7 @@ class BoltTask(Outlet):
         if order.expire_secs is not None:
             self._expire(self._clock() - order.expire_secs, order.timeouts)
         self.is_busy = False
-        self.flush(answered=1)
+        self.flush(answered=1, tick_secs=self._clock() - began if order.tick else 0.0)
 
     def _execute(self, batch: Batch) -> None:
         source, stream = self._welcome.components[batch.source], batch.stream

@@ -100,9 +100,9 @@ class Outlet(Port):
             self.adapt(order)
         elif order:
             self._obey(order)
-        if self._clock() >= self.driver.due_at:
-            self.driver.on_time(self._clock())
-            self.flush()
+        if (now := self._clock()) >= self.driver.due_at:
+            self.driver.on_time(now)
+            self.flush(tick_secs=self._clock() - now)
 
     def adapt(self, surroundings: Surroundings) -> None:
         with self._lock:

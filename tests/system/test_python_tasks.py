@@ -140,6 +140,23 @@ def test_a_forked_process_can_log_but_not_emit(either):
     assert "forked xxx" in topology.log("relay") and topology.errors("relay") == []
 
 
+def test_work_on_a_tick_counts_as_busy(submit, cluster):
+    class Slow(BatchingBolt):
+        def process_batch(self, key, tups):
+            time.sleep(1)
+
+    def busy_secs():
+        page = cluster.call("getTopologyPageInfo", topology.id, ":all-time", False)
+        return page.id_to_bolt_agg_stats["sink"].specific_stats.bolt.capacity * (
+            time.monotonic() - began
+        )
+
+    began = time.monotonic()
+    topology = submit({"topology.tick.tuple.freq.secs": 0.1}, spout=spout(), sink=bolt(Slow))
+    topology.acked(1)
+    until(lambda: busy_secs() >= 0.9, 10)
+
+
 def test_a_killed_task_fails_what_it_held(submit):
     conf = {"topology.message.timeout.secs": 600, "topology.workers": 2}
     topology = submit(

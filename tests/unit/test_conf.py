@@ -2,13 +2,14 @@
 
 import pytest
 
-from squall.cluster.conf import redact
+from squall.cluster.conf import redact, shown_command
 
 
 @pytest.mark.parametrize(
     "conf",
     [
         {"DB_PASS": "hunter2", "PRIVATE_KEY": "hunter2", "AWS_ACCESS_KEY_ID": "hunter2"},
+        {"STRIPE_KEY": "hunter2", "Authorization": "Bearer hunter2", "dsn": "https://hunter2@h/1"},
         {"urls": ["postgresql://me:hunter2/x@db/x", "jdbc:mysql://db/x?user=me&password=hunter2"]},
         {"kafka": {"login": 'Plain required password="hunter2 hunter2";', "odbc": "PWD=hunter2;"}},
     ],
@@ -20,3 +21,8 @@ def test_secrets_are_masked(conf):
 def test_the_rest_is_shown():
     conf = {"url": "http://host:80/a?key=b", "passes": 3, "db.password": None, "fields": ["key"]}
     assert redact(conf) == conf
+
+
+def test_a_commands_secret_options_are_masked():
+    argv = "run", "--token", "hunter2", "--password=hunter2", "token"
+    assert shown_command(argv) == "run --token '*****' '--password=*****' token"
