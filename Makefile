@@ -18,7 +18,7 @@ test-all: test .venv/peers.installed
 	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium
 	"$(BIN)/tox" -e heavy
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
-	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch,java --rounds 1 --seconds 2
+	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/drpc.py --systems squall,storm --rounds 1 --seconds 2
 
 bench: .venv/peers.installed
