@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from squall.cluster.settings import Conf
-from squall.python.debugger import CONSOLE_VARIABLE
 
 _FOR_EVER_SECS = 10**7
 PATIENT_CONF: Conf = {
@@ -20,6 +19,8 @@ PATIENT_CONF: Conf = {
 class DebugConsole:
     def __init__(self, folder: Path) -> None:
         """Tasks started from now on find it through their environment."""
+        from squall.python.debugger import CONSOLE_VARIABLE  # other runs are spared pdb
+
         folder.mkdir()
         for descriptor, name in enumerate(["stdin", "stdout"]):
             (folder / name).symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")

@@ -1,9 +1,11 @@
 """Commands that take a topology from a project's files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +14,10 @@ from squall.cli.changes import Wait, await_change, await_start, tell_of_shortage
 from squall.cli.commands import nimbus, options
 from squall.cli.terminal import say
 from squall.stream.errors import SquallError
+
+if TYPE_CHECKING:
+    from squall.cli.flux import Definition
+    from squall.cli.project import Choices
 
 command = partial(commands.command, rich_help_panel="Run a project")
 
@@ -73,6 +79,20 @@ def run(
     run(choices, conf, overrides, seconds, reload, debug)
 
 
+@contextmanager
+def _ready_to_send(
+    context: typer.Context, choices: "Choices"
+) -> Iterator[tuple[Any, "Definition", IO[bytes]]]:
+    """The rest of the command then also talks to the project's Nimbus."""
+    from squall.cli.project import find_project
+
+    project = find_project(choices, options(context).overrides)
+    context.obj = options(context).aimed_at(project.client_conf)
+    definition = project.load(options(context).overrides)
+    with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:
+        yield client, definition, archive
+
+
 @command()
 def submit(
     context: typer.Context,
@@ -87,15 +107,11 @@ def submit(
     env_filter: EnvFilter = False,
 ) -> None:
     """Send a topology and its code to the cluster."""
-    from squall.cli.project import Choices, find_project
+    from squall.cli.project import Choices
     from squall.cli.submit import submit
 
-    project = find_project(
-        Choices(file, name, environment, filter_file, env_filter), options(context).overrides
-    )
-    context.obj = options(context).aimed_at(project.client_conf)
-    definition = project.load(options(context).overrides)
-    with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:
+    choices = Choices(file, name, environment, filter_file, env_filter)
+    with _ready_to_send(context, choices) as (client, definition, archive):
         summary = submit(client, definition, archive, active=not inactive)
     say(f"Submitted {summary.name} as {summary.id}.")
     tell_of_shortage(summary)
@@ -114,15 +130,11 @@ def update(
     env_filter: EnvFilter = False,
 ) -> None:
     """Replace a running topology's code and conf. If the new one does not start, go back."""
-    from squall.cli.project import Choices, find_project
+    from squall.cli.project import Choices
     from squall.cli.submit import arguments
 
-    project = find_project(
-        Choices(file, name, environment, filter_file, env_filter), options(context).overrides
-    )
-    context.obj = options(context).aimed_at(project.client_conf)
-    definition = project.load(options(context).overrides)
-    with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:
+    choices = Choices(file, name, environment, filter_file, env_filter)
+    with _ready_to_send(context, choices) as (client, definition, archive):
         client.getTopologySummaryByName(definition.name)  # before the upload, which may be long
         client.updateTopology(*arguments(client, definition, archive), wait)
     await_change(context, definition.name, "Updated")

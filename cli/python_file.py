@@ -32,9 +32,10 @@ def python_for(contents: Contents, requirements: str) -> str:
         copy = Path(name)
         for inside, path in contents.items():
             (copy / inside).parent.mkdir(parents=True, exist_ok=True)
-            (copy / inside).mkdir(exist_ok=True) if path.is_dir() else shutil.copy(
-                path, copy / inside
-            )
+            if path.is_dir():
+                (copy / inside).mkdir(exist_ok=True)
+            else:
+                shutil.copy(path, copy / inside)
         place = environments.place_of(copy, requirements, environments.user_cache())
         if not place.exists():
             note(f"Installing what {requirements} asks for.")

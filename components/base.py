@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from squall.components.servers import Servers
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import FULL_BYTES

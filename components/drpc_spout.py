@@ -2,10 +2,10 @@
 
 from squall.components.base import Stock
 from squall.components.servers import Server, Servers
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
-from squall.stream.ledger import Cause, Failure, Ledger
+from squall.stream.ledger import Cause, Failure
 from squall.stream.topology import DEFAULT_STREAM, Component
 from squall.stream.values import encode
 
@@ -16,7 +16,7 @@ class DRPCSpout(Stock):
     def __init__(self, task: Task, component: Component, servers: Servers) -> None:
         super().__init__(task, component, servers)
         self._function = component.argv[0]
-        self._ledger = task.exchange.ledgers[task.id] = Ledger(task.id)
+        self._ledger = task.exchange.open_ledger(task.id)
         self._servers_of: dict[bytes, Server] = {}  # by request id
         servers.spouts[task.id] = self
 

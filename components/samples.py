@@ -6,7 +6,7 @@ from collections import Counter
 
 from squall.components.base import Stock, StockBolt, Tuple
 from squall.components.servers import Servers
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
 from squall.stream.topology import DEFAULT_STREAM, Component

@@ -6,7 +6,7 @@ from squall.multilang.batched import BatchedDialogue, Results, SpoutOrder, Welco
 from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
 from squall.stream.counters import count_acks
-from squall.stream.ledger import Failure, Ledger
+from squall.stream.ledger import Failure
 
 _ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
 _MOST_WANTED = 1024
@@ -15,7 +15,7 @@ _MOST_WANTED = 1024
 class BatchedSpout(BatchedDialogue):
     def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
         super().__init__(task, welcome, now)
-        self._ledger = task.exchange.ledgers[task.id] = Ledger(task.id)
+        self._ledger = task.exchange.open_ledger(task.id)
         # For each unanswered order, the most tuples that it should lead to.
         self._promised = deque([0])
         self._activated = False
@@ -91,8 +91,7 @@ class BatchedSpout(BatchedDialogue):
 
     def close(self) -> None:
         super().close()
-        if self.task.exchange.ledgers.get(self.task.id) is self._ledger:
-            del self.task.exchange.ledgers[self.task.id]
+        self.task.exchange.close_ledger(self.task.id, self._ledger)
 
     @property
     def drained(self) -> bool:

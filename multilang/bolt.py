@@ -7,16 +7,16 @@ from itertools import takewhile
 from typing import Any
 
 from squall.multilang.backlog import PROBATION_TUPLES, Backlog
+from squall.multilang.dialogue import NEVER
 from squall.multilang.framing import END, Garbled, Message
-from squall.multilang.session import NEVER, Session
+from squall.multilang.session import Session
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
 from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause
-from squall.stream.timing import SYSTEM, TICK_STREAM, next_tick, tick_values
-from squall.stream.timing import SYSTEM_TASK as SYSTEM_TASK
+from squall.stream.timing import SYSTEM, SYSTEM_TASK, TICK_STREAM, next_tick, tick_values
 from squall.stream.values import describe, encode, excerpt
 
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END

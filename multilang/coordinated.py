@@ -7,7 +7,7 @@ from itertools import count, takewhile
 from random import getrandbits
 from typing import Any
 
-from squall.multilang.bolt import SYSTEM_TASK, BoltSession
+from squall.multilang.bolt import BoltSession
 from squall.multilang.framing import Garbled, Message
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
@@ -16,6 +16,7 @@ from squall.stream.coordination import FINISH_STREAM, REPORT_STREAM, Progress
 from squall.stream.errors import BadMessageError
 from squall.stream.groupings import Targets
 from squall.stream.ledger import Cause
+from squall.stream.timing import SYSTEM_TASK
 from squall.stream.values import decode, encode
 
 

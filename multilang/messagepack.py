@@ -15,7 +15,7 @@ import orjson
 
 from squall.multilang.framing import END, Event, stray
 from squall.stream.errors import BadMessageError
-from squall.stream.python_values import decode, encode_line
+from squall.stream.python_values import decode, encode_value
 from squall.stream.values import as_array
 
 _KEYS = "command pid id tuple anchors stream task need_task_ids msg level name params"
@@ -127,7 +127,7 @@ def _carried(value: Any) -> Any:
     if isinstance(value, dict):
         return dict(zip(map(_key, value), map(_carried, value.values()), strict=True))
     if isinstance(value, bytes | datetime) or (type(value) is float and not math.isfinite(value)):
-        return orjson.Fragment(encode_line([value])[1:-2])
+        return orjson.Fragment(encode_value(value))
     return value
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from squall.cluster.processes import TRACE
-from squall.multilang.dialogue import NEVER as NEVER
 from squall.multilang.dialogue import Dialogue
 from squall.multilang.framing import END, Decoder, Event, Garbled, Message, Stray
 from squall.multilang.task import Emit, Task

@@ -11,12 +11,13 @@ from contextlib import suppress
 from itertools import takewhile
 from math import ceil
 
+from squall.multilang.dialogue import NEVER
 from squall.multilang.framing import END, Garbled, Message
 from squall.multilang.manners import CHECKS, Manners
-from squall.multilang.session import NEVER, Session
+from squall.multilang.session import Session
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
-from squall.stream.ledger import Cause, Failure, Ledger, Verdict
+from squall.stream.ledger import Cause, Failure, Verdict
 from squall.stream.pace import Pace
 from squall.stream.topology import DEFAULT_STREAM
 from squall.stream.values import encode, excerpt
@@ -38,7 +39,7 @@ class SpoutSession(Session):
     def __init__(self, task: Task, handshake: bytes, now: float, manners: Manners) -> None:
         super().__init__(task, handshake, now)
         self._manners = manners
-        self._ledger = task.exchange.ledgers[task.id] = Ledger(task.id)
+        self._ledger = task.exchange.open_ledger(task.id)
         self._outstanding: deque[bytes] = deque()
         self._nexts = 0  # among the outstanding commands
         self._fails = 0  # likewise
@@ -283,8 +284,7 @@ class SpoutSession(Session):
 
     def close(self) -> None:
         super().close()
-        if self.task.exchange.ledgers.get(self.task.id) is self._ledger:
-            del self.task.exchange.ledgers[self.task.id]
+        self.task.exchange.close_ledger(self.task.id, self._ledger)
 
     @property
     def drained(self) -> bool:

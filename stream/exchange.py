@@ -49,6 +49,16 @@ class Exchange:
         for ledger in self.ledgers.values():
             ledger.fail_older_than(_EVER, Cause.LOST)
 
+    def open_ledger(self, task: int) -> Ledger:
+        """For a new run of a spout task."""
+        ledger = self.ledgers[task] = Ledger(task)
+        return ledger
+
+    def close_ledger(self, task: int, ledger: Ledger) -> None:
+        """Unless a successor's has taken its place."""
+        if self.ledgers.get(task) is ledger:
+            del self.ledgers[task]
+
     def deliver(self, batches: list[Batch]) -> None:
         self.delivered += len(batches)
         for batch in batches:

@@ -95,6 +95,10 @@ def encode_line(values: Sequence[Any]) -> bytes:
     return dumps(_exact(values), None, LINE_OPTIONS)
 
 
+def encode_value(value: Any) -> bytes:
+    return encode_line([value])[1:-2]
+
+
 def encode_lines(rows: Sequence[Sequence[Any]]) -> bytes:
     if rows and set(map(type, rows)) <= {list, tuple}:
         with suppress(TypeError):

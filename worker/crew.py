@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from squall.cluster.messages import ERRORS_KEPT, ComponentError, WorkerSpec
 from squall.cluster.processes import LOG_LEVELS
 from squall.cluster.state import ROOT_LOGGER, Status
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.stream.coordination import REPORT_STREAM
 from squall.stream.exchange import Exchange
 from squall.stream.layout import components_by_task

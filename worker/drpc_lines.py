@@ -11,7 +11,7 @@ from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests
 from squall.cluster.sockets import CONNECT_SECS, tune
 from squall.cluster.state import Endpoint
 from squall.components.servers import Server, Servers
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.worker.connection import Connection
 from squall.worker.loop import Loop
 

@@ -2,7 +2,7 @@
 
 import time
 
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.worker.loop import Loop
 from squall.worker.run import Run
 

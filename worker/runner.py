@@ -5,8 +5,8 @@ import signal
 
 from squall.cluster.conf import shown_command
 from squall.cluster.processes import describe_exit
+from squall.multilang.dialogue import NEVER
 from squall.multilang.manners import Manners
-from squall.multilang.session import NEVER
 from squall.multilang.task import Task
 from squall.stream.backoff import Backoff
 from squall.worker.journal import TaskJournal

@@ -1,7 +1,7 @@
 """Gives a stock component the turns that `Runner` gives a child."""
 
 from squall.components.base import Stock
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.worker.journal import TaskJournal
 
 

@@ -83,14 +83,15 @@ def new_runner(
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
     offer = {DIALECT_VARIABLE: "" if part else DIALECT}
-    if component.argv[0] == PYTHON_COMMAND and not _python_environment(spec):
+    built = _python_environment(spec)
+    if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
         python = sys.executable, "-P", "-m", "squall.python"
         component = replace(component, argv=(*python, *component.argv[1:]))
     launch = Launch(
         component=component,
         cwd=spec.resources_dir,
-        environment=_environment(settings, _python_environment(spec), offer),
+        environment=_environment(settings, built, offer),
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,

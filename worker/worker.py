@@ -10,7 +10,7 @@ from itertools import count
 from squall.cluster.conf import parse_json_conf
 from squall.cluster.messages import Replaced, Report, WorkerSpec
 from squall.cluster.settings import ClusterSettings, parse
-from squall.multilang.session import NEVER
+from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
 from squall.worker import watch
 from squall.worker.control import Control

@@ -34,7 +34,7 @@ class BoltTask(Outlet):
         self._unfinished: dict[int, int] = {}
         self._expired = 0
         self._unheld: tuple[range, Batch, Receipt] | None = None  # the batch in progress
-        self._done_before = 0  # it
+        self._done_before = 0  # the length of `done` when that batch began
         self._group = _NO_GROUP  # the last origin of several inputs, while they are all held
         self._anchors: Sequence[Any] = []  # of the emit in progress
 

@@ -16,7 +16,14 @@ from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.counters import new_counters
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Updates
-from squall.stream.python_values import LINE_OPTIONS, LIST, U, encode_line, encode_lines
+from squall.stream.python_values import (
+    LINE_OPTIONS,
+    LIST,
+    U,
+    encode_line,
+    encode_lines,
+    encode_value,
+)
 from squall.stream.router import Router
 from squall.stream.topology import DEFAULT_STREAM
 
@@ -270,7 +277,7 @@ class Outlet(Port):
             self._send(Results(errors=[_clip(text)]))
 
     def metric(self, name: str, value: Any) -> None:
-        payload = encode_line([value])[1:-2]
+        payload = encode_value(value)
         with self._lock:
             self._metrics[str(name)] = payload
         if not self.stirred.is_set():

@@ -13,7 +13,7 @@ from squall.multilang.framing import END
 from squall.python.driver import BoltDriver, SpoutDriver
 from squall.python.port import Ended, Origin, Port
 from squall.python.tuples import Tuples, ids_of
-from squall.stream.python_values import decode, encode_line
+from squall.stream.python_values import decode, encode_line, encode_value
 from squall.stream.timing import SYSTEM, TICK_STREAM
 
 _MOST_READ_AHEAD = 64  # commands, unless a reply has to be fetched from behind them
@@ -30,7 +30,7 @@ def messages(lines: IO[bytes]) -> Iterator[Any]:
 
 
 def as_message(message: dict[str, Any]) -> bytes:
-    return encode_line([message])[1:-2] + END
+    return encode_value(message) + END
 
 
 class PlainTask(Port):

@@ -1,70 +1,22 @@
 """The rules of the Python API, shown through squall.testing."""
 
-import asyncio
-import gc
 import random
-import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from chains import AwaitedPicky, Holder, Picky, Sink, Source, chain, rows
 from squall import (
-    BatchingBolt,
     Bolt,
     DRPCFunction,
     Grouping,
     ReliableSpout,
     ShellBolt,
-    Spout,
     Stream,
-    TicklessBatchingBolt,
     Topology,
 )
 from squall.drpc import DRPCError
 from squall.stream.errors import SquallError
-from squall.stream.exchange import Exchange
 from squall.testing import BoltTester, LocalCluster, SpoutTester
-from waiting import until
-
-
-class Source(Spout):
-    outputs = ["value"]
-
-    def next_tuple(self):
-        pass
-
-
-class Reliable(Source, ReliableSpout):
-    pass
-
-
-class Sink(Bolt):
-    def initialize(self, conf, context):
-        self.got = []
-
-    def process(self, tup):
-        self.got.append(tup.values[0])
-
-
-class Holder(Sink):
-    auto_ack = False
-
-    def process(self, tup):
-        self.got.append(tup)
-
-
-def chain(*classes, par=1, grouping=Grouping.SHUFFLE, conf=None, **options):
-    """Components called c0, c1 and so on, each feeding the next."""
-    specs = [classes[0].spec()]
-    for each in classes[1:]:
-        specs.append(each.spec(inputs={specs[-1]: grouping}, par=par))
-    topology = type("Chain", (Topology,), {f"c{n}": each for n, each in enumerate(specs)})
-    return LocalCluster(topology, conf, **options)
-
-
-def rows(values):
-    return [[each] for each in values]
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -174,18 +126,6 @@ def test_a_bad_emit_raises_in_the_hook_and_fails_the_input(arguments, error, tex
     assert tester.failed() == [(1,)]
 
 
-class Picky(Sink):
-    def process(self, tup):
-        self.got.append(1 / tup.values.value)
-
-
-class AwaitedPicky(Picky):
-    concurrency = 1
-
-    async def process(self, tup):
-        super().process(tup)
-
-
 @pytest.mark.parametrize("kind", [Picky, AwaitedPicky])
 @pytest.mark.parametrize("exits", [True, False])
 def test_an_exception_fails_only_its_own_tuple(kind, exits):
@@ -228,128 +168,6 @@ def test_an_emit_that_is_not_anchored_cannot_fail_its_input():
     assert sorted(cluster.acked("c0")) == [0, 2]
 
 
-@pytest.mark.parametrize("fault", ["here", "downstream", "timeout"])
-def test_a_poison_tuple_in_a_batch_takes_no_other_with_it(fault):
-    class Bulk(Bolt):
-        outputs = ["value"]
-        exit_on_exception = False
-
-        def process_all(self, tups):
-            self.emit_all([[n if fault != "here" else 1 / n] for n in tups.column("value")])
-
-    class Last(Picky):
-        exit_on_exception = False
-        auto_fail = fault != "timeout"
-
-    cluster = chain(Reliable, Bulk, Last)
-    cluster.feed("c0", *rows(range(1, 300)), tup_ids=range(-299, 0))
-    cluster.feed("c0", *rows([3, 0, 5, 6]))
-    cluster.advance(200)
-    assert Counter(cluster.failed("c0")) == {0: 1, 1: 4, 2: 1, 3: 1}
-    assert cluster.errors("c0") == ["Dropped tuple 1 after 3 replays: [0]"]
-
-
-class Summing:
-    outputs = ["key", "sum"]
-
-    def group_key(self, tup):
-        return tup.values.value % 2
-
-    def process_batch(self, key, tups):
-        self.emit([key, sum(each.values.value for each in tups)])
-
-
-class Awaiting(Summing):
-    async def process_batch(self, key, tups):
-        await asyncio.sleep(0)
-        super().process_batch(key, tups)
-
-
-@pytest.mark.parametrize("hooks", [Summing, Awaiting])
-@pytest.mark.parametrize(
-    ("kind", "conf", "seconds"),
-    [
-        (BatchingBolt, {"topology.tick.tuple.freq.secs": 5}, 10),
-        (BatchingBolt, {}, 2),
-        (TicklessBatchingBolt, {"topology.tick.tuple.freq.secs": 0.5}, 2),
-    ],
-)
-def test_batching_bolts_hold_their_groups_until_it_is_time(hooks, kind, conf, seconds):
-    with chain(Source, type("Own", (hooks, kind), {}), Holder, conf=conf) as cluster:
-        cluster.feed("c0", *rows(range(5)))
-        cluster.advance(seconds - 0.01)
-        assert cluster.emitted("c1") == []
-        cluster.advance(0.02)
-        assert cluster.emitted("c1") == [(0, 6), (1, 4)] and cluster.acked("c0") == []
-        (holder,) = cluster.instances("c2")
-        holder.ack(holder.got[1])
-        cluster.advance(0)
-        assert sorted(cluster.acked("c0")) == [1, 3]
-
-
-def test_asynchronous_calls_overlap_up_to_the_limit_and_keep_their_anchors():
-    class Fetch(Bolt):
-        outputs = ["value"]
-        concurrency = 5
-        active = most = 0
-
-        async def process(self, tup):
-            self.active += 1
-            self.most = max(self.most, self.active)
-            for _ in range(20 + tup.values.value % 7):
-                await asyncio.sleep(0)
-            self.emit(tup.values)
-            self.active -= 1
-
-    class Judge(Bolt):
-        def process(self, tup):
-            if tup.values.value % 10 == 0:
-                self.fail(tup)
-
-    with chain(Source, Fetch, Judge) as cluster:
-        cluster.feed("c0", *rows(range(100)))
-        assert cluster.instances("c1")[0].most == 5
-        assert sorted(cluster.failed("c0")) == list(range(0, 100, 10))
-        assert len(cluster.acked("c0")) == 90
-
-
-@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit, KeyboardInterrupt])
-def test_whatever_ends_an_asynchronous_call_fails_its_tuple(error):
-    class Abandoned(Bolt):
-        exit_on_exception = False
-
-        async def process(self, tup):
-            raise error
-
-    with BoltTester(Abandoned, ["value"]) as tester:
-        tester.send([0])
-        assert tester.failed() == [(0,)]
-
-
-@pytest.mark.parametrize("way", ["executor", "thread"])
-def test_an_asynchronous_calls_emit_from_another_thread_is_anchored(way):
-    class Offloading(Bolt):
-        outputs = ["value"]
-
-        async def process(self, tup):
-            if way == "executor":
-                await asyncio.get_running_loop().run_in_executor(None, self.emit, tup.values)
-            else:
-                with ThreadPoolExecutor() as pool:
-                    await asyncio.wrap_future(pool.submit(self.emit, tup.values))
-
-    with chain(Source, Offloading, Holder) as cluster:
-        cluster.feed("c0", [1])
-        assert len(cluster.instances("c2")[0].got) == 1 and cluster.acked("c0") == []
-
-
-def test_a_forgotten_tester_leaves_no_thread():
-    before = set(threading.enumerate())
-    BoltTester(AwaitedPicky, ["value"]).send([1])
-    gc.collect()
-    until(lambda: set(threading.enumerate()) <= before)
-
-
 def test_a_class_may_have_helpers_of_its_own():
     class Own(Bolt):
         outputs = ["value"]
@@ -381,47 +199,6 @@ def test_what_has_been_acked_cannot_be_failed():
     tester = BoltTester(Late, ["value"])
     tester.send([1])
     assert (tester.acked(), tester.failed()) == ([(1,)], [])
-
-
-def test_a_column_has_the_name_that_was_declared():
-    class Ids(Bolt):
-        def process_all(self, tups):
-            self.got = tups.column("_id"), tups.column("user-id")
-
-    tester = BoltTester(Ids, ["_id", "user-id"])
-    tester.send([1, 2])
-    assert tester.instance.got == ([1], [2])
-
-
-def test_many_emits_with_many_anchors_carry_their_roots_once(monkeypatch):
-    class Each(BatchingBolt):
-        outputs = ["value"]
-
-        def process_batch(self, key, tups):
-            for tup in tups:
-                self.emit(tup.values, need_task_ids=True)
-
-    cluster, carried = chain(Source, Each, Sink), []
-    deliver = Exchange.deliver
-
-    def count_and_deliver(exchange, batches):
-        carried.extend(len(roots) for each in batches for roots in each.roots)
-        deliver(exchange, batches)
-
-    cluster.feed("c0", *rows(range(500)))
-    monkeypatch.setattr(Exchange, "deliver", count_and_deliver)
-    for _ in range(20):
-        cluster.advance(0.1)
-    assert carried == [500] and len(cluster.acked("c0")) == 500
-
-
-def test_a_coroutine_that_nothing_would_await_is_an_error():
-    class Wrapped(Bolt):
-        def process(self, tup):
-            return asyncio.sleep(0)
-
-    with pytest.raises(TypeError, match="async def"):
-        BoltTester(Wrapped, ["value"]).send([1])
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
