@@ -5,10 +5,12 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from squall.cli import flux_python
 from squall.cli.flux_file import Edge, Filters, FluxFile, Vertex, convert, read_with_includes
 from squall.cli.flux_objects import Objects
 from squall.cli.yaml_file import as_text, typed
 from squall.cluster.settings import Conf
+from squall.python import catalog
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.stock import (
     FLUX_SHELLS,
@@ -32,6 +34,7 @@ from squall.stream.topology import (
 from squall.stream.validation import validate
 
 T = TypeVar("T")
+_SHELL_METHODS = "setDefaultStream", "setNamedStream", "addComponentConfig", "setEnv"
 
 
 class Definition(NamedTuple):
@@ -77,7 +80,8 @@ def _define(file: FluxFile) -> Definition:
     components = []
     for role, vertex in vertices:
         try:
-            components.append(_component(vertex, role, (*inputs[vertex.id].values(),), objects))
+            subscriptions = tuple(inputs[vertex.id].values())
+            components.append(_component(vertex, role, subscriptions, objects, file.config))
         except InvalidTopologyError as error:
             raise InvalidTopologyError(f"{role} [{vertex.id}] {error}") from None
     topology = Topology(tuple(components))
@@ -128,23 +132,35 @@ def _custom_fields(edge: Edge, objects: Objects) -> tuple[str, ...]:
 
 
 def _component(
-    vertex: Vertex, role: Role, inputs: tuple[Input, ...], objects: Objects
+    vertex: Vertex, role: Role, inputs: tuple[Input, ...], objects: Objects, shared: Conf
 ) -> Component:
+    """`shared` is the topology's conf."""
     conf: Conf = {}
-    stock = _stock(vertex.class_name, role)
+    module, _, name = vertex.class_name.rpartition(".")
+    kind = catalog.find(module, name, role)
+    stock = None if kind else _stock(vertex.class_name, role)
     arguments = objects.arguments(vertex)
     if stock == WORD_SPOUT and arguments:  # whether it may have several tasks
         (several,) = convert(typed([arguments.pop()]), tuple[bool], "has wrong constructorArgs: ")
         conf = {} if several else {"topology.max.task.parallelism": 1}
     if stock:
         argv, streams = _text(arguments, tuple[str, ...], "constructorArgs"), stock_streams(stock)
+    elif kind:
+        if arguments:
+            raise InvalidTopologyError("takes its options as `properties`, not constructorArgs")
+        argv, streams = flux_python.command_of(kind), {}
     else:
         lists = _text(arguments, list[tuple[str, ...]], "constructorArgs")
         if len(lists) not in (1, 2):
             raise InvalidTopologyError("needs constructorArgs: [[command, ...], [field, ...]]")
         argv, streams = lists[0], {DEFAULT_STREAM: Stream(lists[1])} if lists[1:] else {}
     for method, given in objects.calls(vertex):
-        _apply(method, given, streams, conf)
+        if kind and method not in _SHELL_METHODS:
+            conf |= flux_python.option(kind, method, given)
+        else:
+            _apply(method, given, streams, conf)
+    if kind:
+        streams = flux_python.streams_for(kind, shared | conf) | streams
     if vertex.num_tasks is not None and vertex.num_tasks >= 0:  # -1 is Flux's "unset"
         conf["topology.tasks"] = vertex.num_tasks
     _check_json(conf)
@@ -177,6 +193,5 @@ def _apply(method: str, arguments: list[Any], streams: dict[str, Stream], conf: 
         (conf[OWN_ENVIRONMENT],) = _text(arguments, tuple[dict[str, str]], what)
     elif method != "changeChildCWD":  # a child always starts among its resources
         raise InvalidTopologyError(
-            f"calls {method}. Squall has setDefaultStream, setNamedStream, addComponentConfig "
-            "and setEnv."
+            f"calls {method}. Squall has {', '.join(_SHELL_METHODS[:-1])} and {_SHELL_METHODS[-1]}."
         )

@@ -24,8 +24,11 @@ from squall.stream.errors import SquallError
 _UNUSED_SECS = 7 * 86_400  # after which an environment is removed
 _SHOWN_CHARACTERS = 3000  # of a failed build's output
 # What a component may import of Squall, and what that imports.
-_PARTS = "cluster", "components", "drpc", "multilang", "python", "stream", "thrift"
-_LIBRARIES = "msgspec", "orjson", "thriftpy2"
+_PARTS = (
+    *("cluster", "components", "connectors", "drpc", "multilang"),
+    *("python", "state", "stream", "thrift"),
+)
+_LIBRARIES = "msgpack", "msgspec", "orjson", "thriftpy2"
 _SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -P -m squall.python "$@"\n'
 
 

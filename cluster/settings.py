@@ -238,6 +238,13 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         str | None,
         "The file in the code that its [environment](python.md#dependencies) is built from.",
     ] = field(name="topology.python.requirements", default=None)
+    state_url: Annotated[
+        str | None,
+        "The database that holds [state](state.md#where-it-is-kept). Unset: SQLite, on one host.",
+    ] = field(name="topology.state.url", default=None)
+    state_namespace: Annotated[
+        str | None, "The name that state is kept under. Unset: the topology's."
+    ] = field(name="topology.state.namespace", default=None)
     plain_subclasses: Annotated[
         bool,
         "Run only the command of a Java `ShellBolt` or `ShellSpout` that has logic of its own.",

@@ -16,6 +16,7 @@ from squall.cluster.settings import (
     parse,
 )
 from squall.cluster.state import Program
+from squall.python import catalog
 from squall.stream.coordination import coordinated
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import Executor, lay_out
@@ -74,6 +75,8 @@ def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
             f"{largest} has {tasks[largest.id]:,} tasks, and a topology may have {MOST_TASKS:,}"
         )
     coordinated(topology, gathering(topology))
+    for each in topology.components:
+        catalog.check(each, topology, conf | parse_json_conf(each.json_conf))
     spouts = [each for each in topology.components if each.role == "spout"]
     if not any(tasks[each.id] for each in spouts):
         raise InvalidTopologyError(f"{spouts[0]} has no tasks, so nothing would ever run")

@@ -1,5 +1,8 @@
 """A whole topology in one process, on the routing and acking code that workers run."""
 
+import shutil
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -10,6 +13,7 @@ from squall.cluster.conf import parse_json_conf, with_defaults
 from squall.cluster.messages import DrpcNews, DrpcRequests
 from squall.cluster.settings import TopologySettings, parse
 from squall.cluster.state import Endpoint
+from squall.cluster.state_place import Place
 from squall.components.base import Stock
 from squall.components.catalog import CATALOG
 from squall.components.servers import Server, Servers
@@ -31,6 +35,7 @@ from squall.testing.journal import Journal
 from squall.testing.local_task import LocalTask, Verdicts
 from squall.testing.stand_ins import with_stand_ins
 
+_STATE_URL = "topology.state.url"
 _MOST_TURNS = 100_000  # in which the tuples of one step must come to rest
 
 
@@ -72,6 +77,9 @@ class LocalCluster:
             model, {k: self._name(v) for k, v in (replace or {}).items()}
         )
         self._conf = {"topology.name": topology.__name__, **topology.config, **(conf or {})}
+        self._state_url = (conf or {}).get(_STATE_URL)
+        self._place = Place(tempfile.mkdtemp(prefix="squall-state-"), one_host=True)
+        self._remove_state = weakref.finalize(self, shutil.rmtree, str(self._place.folder))
         executors = program_of(self._topology, self._conf, code="").executors
         self._components = components_by_task(executors)
         self._journals: dict[str, Journal] = defaultdict(Journal)
@@ -98,7 +106,8 @@ class LocalCluster:
 
     def _conf_of(self, task: int) -> dict[str, Any]:
         own = parse_json_conf(self._topology.component(self._components[task]).json_conf)
-        return with_defaults(self._conf | own)
+        # A test must not take over the state of the topology that is live.
+        return with_defaults(self._conf | own | {_STATE_URL: self._state_url})
 
     def _new_task(self, task_id: int) -> Task:
         component = self._topology.component(self._components[task_id])
@@ -121,6 +130,7 @@ class LocalCluster:
             *(task, self._topology, opening, self._known.__getitem__),
             clock=lambda: self.now,
             verdicts=self._verdicts[component.id],
+            place=self._place,
         )
         if run.stopped:  # in `initialize`, which a restart would not mend
             raise run.stopped.__cause__ or run.stopped
@@ -140,12 +150,22 @@ class LocalCluster:
         run = self._runs[task]
         moved = run.turn()
         if run.stopped:
-            run.close()
-            self._tasks[task].has_crashed = True
-            self._start(self._tasks[task])
+            self._restart(task)
             if self._raises:
                 raise run.stopped.__cause__ or run.stopped
         return moved or bool(run.stopped)
+
+    def _restart(self, task: int) -> None:
+        self._runs[task].close()
+        self._tasks[task].has_crashed = True
+        self._start(self._tasks[task])
+
+    def restart(self, component: str) -> None:
+        """End its tasks as a crash would, and start them again."""
+        self._check(component)
+        for task in [task for task in self._runs if self._components[task] == component]:
+            self._restart(task)
+        self._settle()
 
     def _runs_of(self, component: str) -> list[LocalTask]:
         self._check(component)
@@ -250,9 +270,10 @@ class LocalCluster:
         return list(self._journals[component].errors)
 
     def close(self) -> None:
-        """End the threads of asynchronous components. A `with` block does this."""
+        """End asynchronous components' threads, and remove state. A `with` block does this."""
         while self._runs:
             self._runs.popitem()[1].close()
+        self._remove_state()
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from squall.cluster.frames import Frames, frame
+from squall.cluster.state_place import Place
 from squall.multilang.batched import Order, Results, Welcome
 from squall.multilang.batched_bolt import BatchedBolt
 from squall.multilang.batched_spout import BatchedSpout
@@ -39,6 +40,7 @@ class LocalTask:
         resolve: Callable[[str], Any],
         clock: Callable[[], float],
         verdicts: Verdicts,
+        place: Place,
     ) -> None:
         self.stopped: Stop | None = None
         self._clock = clock
@@ -50,6 +52,8 @@ class LocalTask:
         self._dialogue = (BatchedSpout if is_spout else BatchedBolt)(task, welcome, clock())
         _, surroundings = self._read()
         self.child = (SpoutTask if is_spout else BoltTask)(welcome, self._write, clock)
+        self.child.clock = self.child.wall_clock = clock
+        self.child.place = place
         self.child.adapt(surroundings)
         self.child.driver = driver_for(self.instance, self.child, self._stop)
         if is_spout:
@@ -92,7 +96,7 @@ class LocalTask:
         orders = self._read()
         for order in orders or [None]:
             self.do(partial(self.child.step, order))
-        return self._receive() or bool(orders)
+        return self._receive() or bool(orders) or self.child.driver.has_call_due(self._clock())
 
     def _receive(self) -> bool:
         any_written = bool(self._written)
@@ -108,6 +112,8 @@ class LocalTask:
         self.child.leave()
         self._receive()
         self._dialogue.close()
+        for close in self.child.closers:
+            close()
 
 
 def _noting(hook: Callable[[Any], Any], ids: list[Any]) -> Callable[[Any], Any]:

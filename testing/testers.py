@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from squall.python.bolt import Bolt
-from squall.python.specs import Spec, Stream
+from squall.python.specs import Grouping, Spec, Stream
 from squall.python.spout import Spout
 from squall.python.topology import Topology
 from squall.python.tuples import Tuple
@@ -34,6 +34,10 @@ class Tester:
         """Move the clock."""
         self.cluster.advance(seconds)
 
+    def restart(self) -> None:
+        """End its task as a crash would, and start it again."""
+        self.cluster.restart(_NAME)
+
     def close(self) -> None:
         """End the thread of an asynchronous component. A `with` block does this."""
         self.cluster.close()
@@ -56,9 +60,10 @@ class BoltTester(Tester):
         *,
         source: str = "source",
         stream: str = DEFAULT_STREAM,
+        key: Sequence[str] = (),
         raise_errors: bool = True,
     ) -> None:
-        """`raise_errors` is as for `LocalCluster`."""
+        """The stream is grouped by the fields in `key`. `raise_errors` is as for `LocalCluster`."""
 
         class Source(Spout):
             outputs = (Stream(fields, stream),)
@@ -67,7 +72,8 @@ class BoltTester(Tester):
                 pass
 
         spout = Source.spec(source)
-        specs = {"source": spout, _NAME: bolt.spec(inputs=[spout[stream]], par=1)}
+        inputs = {spout[stream]: Grouping.fields(key) if key else Grouping.GLOBAL}
+        specs = {"source": spout, _NAME: bolt.spec(inputs=inputs, par=1)}
         super().__init__(specs, conf, raise_errors)
         self._source, self._stream = source, stream
 

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from squall.cluster.conf import drpc_part, gathering, layered, with_defaults
@@ -13,6 +14,7 @@ from squall.cluster.files import environment_link, file_name, private_dir
 from squall.cluster.messages import WorkerSpec
 from squall.cluster.settings import ClusterSettings, Conf, TopologySettings, parse
 from squall.cluster.state import Endpoint
+from squall.cluster.state_place import PLACE_VARIABLE, place_in
 from squall.components.catalog import CATALOG
 from squall.components.servers import Servers
 from squall.multilang.batched import DIALECT, DIALECT_VARIABLE, Welcome
@@ -82,7 +84,7 @@ def new_runner(
         return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
-    offer = {DIALECT_VARIABLE: "" if part else DIALECT}
+    offer = {DIALECT_VARIABLE: "" if part else DIALECT, PLACE_VARIABLE: _state_place(spec)}
     built = _python_environment(spec)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
@@ -98,6 +100,13 @@ def new_runner(
         welcome=Welcome.of(task, topology),
     )
     return Runner(task, launch, journal, loop)
+
+
+def _state_place(spec: WorkerSpec) -> str:
+    """By the cluster's conf alone: a submitter's may name any folder."""
+    generation = int(spec.deployment.submitted_at * 1000), spec.deployment.revision
+    place = place_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)
+    return msgspec.json.encode(place).decode()
 
 
 def _python_environment(spec: WorkerSpec) -> Path | None:

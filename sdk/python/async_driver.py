@@ -87,6 +87,9 @@ class AsyncBoltDriver(BoltDriver):
     def _call(self, hook: Callable[..., Any], *arguments: Any) -> None:
         self._loop.run(finish(hook, *arguments))
 
+    def _set_timer(self, secs: float) -> None:
+        raise TypeError("A bolt with `async def` hooks has asyncio's timers, and no `set_timer`")
+
     def _tick(self, hook: Callable[[Tuple], Any], tup: Tuple) -> None:
         """It is awaited before more input is taken, so ticks never overlap."""
         self.call(hook, tup)

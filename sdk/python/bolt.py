@@ -27,6 +27,7 @@ class Bolt(Component):
 
     _squall_attempt: Attempt
     _squall_emit_all: Callable[[Iterable[Sequence[Any]], str | None, Anchors], None]
+    _squall_set_timer: Callable[[float], None]
     _squall_holds_inputs = False  # beyond `process`, which is then no reason to ack them
     _squall_hooks = "process", "process_all"  # one of which it must define
 
@@ -53,6 +54,13 @@ class Bolt(Component):
 
     def process_tick(self, tup: Tuple) -> Any:
         """Called every `topology.tick.tuple.freq.secs`."""
+
+    def set_timer(self, secs: float) -> None:
+        """From a hook: call `process_timer` once in `secs`, unless it is already due sooner."""
+        self._squall_set_timer(secs)
+
+    def process_timer(self) -> Any:
+        """Called between inputs, when the time given to `set_timer` has come."""
 
     def emit(
         self,
@@ -81,6 +89,14 @@ class Bolt(Component):
     def fail(self, tup: Any) -> None:
         """Fail this input's trees, so that their spouts can replay them."""
         self._squall_port.fail(ids_of([tup]))
+
+    def ack_all(self, tups: Sequence[Any]) -> None:
+        """Ack each of these."""
+        self._squall_port.ack(ids_of(tups))
+
+    def fail_all(self, tups: Sequence[Any]) -> None:
+        """Fail each of these."""
+        self._squall_port.fail(ids_of(tups))
 
     @staticmethod
     def is_tick(tup: Tuple) -> bool:

@@ -71,6 +71,10 @@ class Driver(Generic[C]):
     def on_time(self, now: float) -> None:
         """Do what is due."""
 
+    def has_call_due(self, now: float) -> bool:
+        """Of those that the component has asked for."""
+        return False
+
     def call(self, hook: Callable[..., Any], *arguments: Any) -> None:
         try:
             self._call(hook, *arguments)
@@ -116,10 +120,11 @@ class BoltDriver(Driver[Bolt]):
             type(component), "process_all"
         )
         self._timer: tuple[float, Callable[[Tuple], Any]] | None = None
+        self._period_at = self._once_at = NEVER
 
     def _connect(self) -> None:
         bolt = self.component
-        bolt._squall_attempt = self._attempt
+        bolt._squall_attempt, bolt._squall_set_timer = self._attempt, self._set_timer
         is_plain = not bolt.storm_conf.get(GROUPINGS_KEY)
         bolt._squall_emit_all = self.port.emit_all if is_plain else self._emit_each
         self.port.bolt = bolt
@@ -134,13 +139,25 @@ class BoltDriver(Driver[Bolt]):
     def _start_timer(self, now: float) -> None:
         has_ticks = bool(self.component.storm_conf.get("topology.tick.tuple.freq.secs"))
         self._timer = self.component._squall_own_timer(has_ticks)
-        self.due_at = now + self._timer[0] if self._timer else NEVER
+        self._period_at = now + self._timer[0] if self._timer else NEVER
+        self.due_at = min(self._period_at, self._once_at)
+
+    def _set_timer(self, secs: float) -> None:
+        self._once_at = min(self._once_at, self.port.clock() + secs)
+        self.due_at = min(self._period_at, self._once_at)
+
+    def has_call_due(self, now: float) -> bool:
+        return now >= self._once_at
 
     def on_time(self, now: float) -> None:
-        if self._timer and now >= self.due_at:
+        if self._timer and now >= self._period_at:
             period, hook = self._timer
-            self.due_at = next_tick(self.due_at, period, now) if period else now
+            self._period_at = next_tick(self._period_at, period, now) if period else now
             self._tick(hook, Tuple(None, SYSTEM, TICK_STREAM, SYSTEM_TASK, (period,)))
+        if self.has_call_due(now):
+            self._once_at = NEVER
+            self.call(self.component.process_timer)
+        self.due_at = min(self._period_at, self._once_at)
 
     def tick(self, period: float, tuple_id: Any = None) -> None:
         values = tuple(tick_values(period))

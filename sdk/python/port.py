@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -33,11 +34,16 @@ class Port(ABC):
     """Any thread may call these."""
 
     bolt: Any
+    # A test gives its own of these three.
+    clock: Callable[[], float] = staticmethod(time.monotonic)
+    wall_clock: Callable[[], float] = staticmethod(time.time)
+    place: Any = None  # of state
 
     def __init__(self) -> None:
         self._lock: Any = threading.RLock()
         self.current: Sequence[Tuple] = ()  # the inputs that the bolt is processing
         self.done: list[Any] = []  # the ids of inputs to ack at the next `flush`
+        self.closers: list[Callable[[], None]] = []  # for a run that ends before its process
 
     def origin_of(self, anchors: Anchors) -> Origin:
         if anchors is None:

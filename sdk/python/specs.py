@@ -135,7 +135,7 @@ class Spec:
             raise mistake(f"a component's name must be a string, not {name!r}")
         if hooks and not any(overrides(kind, each) for each in hooks):
             raise mistake(f"{kind.__name__} does not define {hooks[0]}()")
-        self.streams = _streams(kind.outputs if outputs is None else outputs, kind.__name__)
+        self.streams = streams_of(kind.outputs if outputs is None else outputs, kind.__name__)
         self.par = _parallelism(kind.par if par is None else par)
         self.config = checked_config(kind.config if config is None else config)
         self.inputs = _inputs(inputs)
@@ -168,7 +168,7 @@ def checked_config(config: Any, where: str | None = None) -> dict[str, Any]:
     return checked
 
 
-def _streams(outputs: Any, owner: str) -> dict[str, model.Stream]:
+def streams_of(outputs: Any, owner: str) -> dict[str, model.Stream]:
     given = [] if outputs is None else outputs
     if not isinstance(given, list | tuple) or not all(isinstance(e, str | Stream) for e in given):
         raise mistake(f"{owner}.outputs must be a list of field names or Streams, not {outputs!r}")

@@ -1,0 +1,69 @@
+"""Squall's own Python components, as Flux files and Thrift topologies name them."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from squall.python.options import Configurable, Feed, OptionError
+from squall.python.specs import streams_of
+from squall.python.spout import Spout
+from squall.stream.errors import InvalidTopologyError
+from squall.stream.topology import PYTHON_COMMAND, Component, Grouping, Role, Topology
+
+PACKAGES = "squall.connectors", "squall.state"
+
+
+def _classes(package: str) -> dict[str, type[Configurable[Any]]]:
+    module = import_module(package)
+    found = {name: getattr(module, name, None) for name in module.__all__}
+    return {k: v for k, v in found.items() if isinstance(v, type) and issubclass(v, Configurable)}
+
+
+def find(module: str, name: str, role: Role) -> type[Configurable[Any]] | None:
+    """None if that module is not Squall's. Nothing else is ever imported."""
+    package = ".".join(module.split(".")[:2])
+    if package not in PACKAGES:
+        return None
+    kind = getattr(import_module(package), name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Configurable)):
+        known = ", ".join(_classes(package))
+        raise InvalidTopologyError(f"is {package}.{name}, and that package has only {known}")
+    if issubclass(kind, Spout) != (role == "spout"):
+        raise InvalidTopologyError(f"is {package}.{name}, which is not a {role}")
+    return kind
+
+
+def check(component: Component, topology: Topology, conf: Mapping[str, Any]) -> None:
+    """Refuse one of these components that could not start."""
+    if component.stock or component.argv[0] != PYTHON_COMMAND:
+        return
+    module, _, name = component.argv[-1].partition(":")
+    try:
+        if kind := find(module, name, component.role):
+            _check_options(kind, component, topology, conf)
+    except InvalidTopologyError as error:
+        raise InvalidTopologyError(f"{component} {error}") from None
+    except OptionError as error:
+        raise InvalidTopologyError(f"In {component}, {error}") from None
+
+
+def _check_options(
+    kind: type[Configurable[Any]], component: Component, topology: Topology, conf: Mapping[str, Any]
+) -> None:
+    feeds = [
+        Feed(
+            *(each.component, each.stream),
+            fields=topology.component(each.component).streams[each.stream].fields,
+            key=each.fields if each.grouping in (Grouping.FIELDS, Grouping.GLOBAL) else None,
+        )
+        for each in component.inputs
+    ]
+    options = kind.options_type.of(conf)
+    options.check(feeds, conf)
+    for name, stream in streams_of(options.outputs(), kind.__name__).items():
+        declared = component.streams.get(name)
+        if declared is None or len(declared.fields) != len(stream.fields):
+            raise InvalidTopologyError(
+                f"must declare the stream [{name}] with {len(stream.fields)} fields, "
+                f"such as {list(stream.fields)}"
+            )
