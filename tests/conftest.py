@@ -8,6 +8,7 @@ from hypothesis import settings
 
 import jars
 from daemons import Cluster, Ports
+from postgres import Postgres
 from tools import require
 from topologies import Submitter
 from zookeeper import ZooKeeper
@@ -92,3 +93,16 @@ def host(tmp_path, ports, zookeeper):
             return stack.enter_context(Cluster(tmp_path / name, ports, slots, conf))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def postgres(ports):
+    with Postgres(ports.reserve()) as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """An empty PostgreSQL database. A test may stop and start its `server`."""
+    postgres.start()
+    return postgres.create_database()
