@@ -22,7 +22,7 @@ def option(kind: type[Configurable[Any]], setter: str, arguments: list[Any]) -> 
     """The conf for a call such as `setBatchSize` or `setBatch_size`."""
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[.-]", "_", setter.removeprefix("set")).lower()
     try:
-        key = kind.options_type.key(name)
+        key = kind.options_type.conf_key(name)
     except OptionError as error:
         raise InvalidTopologyError(f"is {kind.__name__}, where {error}") from None
     if len(arguments) != 1:

@@ -17,6 +17,7 @@ from squall.stream.ledger import Failure
 from squall.stream.topology import Topology
 from squall.stream.values import decode
 
+_MOST_ROOM = 1024
 DIALECT_VARIABLE = "SQUALL_DIALECT"
 DIALECT = f"batched-{squall.__version__}"  # any other Squall falls back to plain multilang
 
@@ -50,6 +51,8 @@ class BoltOrder(Message, frozen=True):
     alone: bool = False  # finish with these, even if they are asynchronous, before answering
     expire_secs: float | None = None  # forget inputs that have been held this long
     timeouts: bool = True  # tracked ones too
+    verdicts: dict[int, Failure | None] = {}  # on the roots that it has opened itself
+    room: int = 0  # for that many more, once it has asked
 
 
 class SpoutOrder(Message, frozen=True):
@@ -81,7 +84,8 @@ class Results(Message, frozen=True, omit_defaults=True):
     tick_secs: float = 0.0  # that it has just spent on a tick or a timer
     expired: int = 0  # tracked inputs
     leaving: bool = False  # it has failed what it held, and has not touched the rest
-    # Of a spout.
+    wants_room: bool = False  # to open roots of its own
+    # Of a spout, or of such a bolt.
     opened: dict[str, dict[int, int]] = {}  # by stream: roots and their edges
     dry: bool = False  # its last `next_tuple` emitted nothing
 
@@ -121,6 +125,12 @@ class BatchedDialogue(Dialogue):
             task.journal.warn(warning)
         for name, value in results.metrics.items():
             self._note_metric(name, decode(value))
+
+    def _room(self) -> int:
+        """For new roots: no more at a time than the slowest bolt downstream may have waiting."""
+        task = self.task
+        limits = [task.exchange.queues[target].limit for target in task.router.forward]
+        return 0 if task.blocked else min([_MOST_ROOM, *limits])
 
     def _tell_of_changes(self) -> None:
         local, watched = self.task.router.local, bool(self.task.tap or self.task.logged)

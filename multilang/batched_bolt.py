@@ -9,7 +9,7 @@ from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
 from squall.stream.anchors import Receipt
 from squall.stream.batch import FULL_BYTES, Batch
-from squall.stream.ledger import Cause, Failure
+from squall.stream.ledger import Cause, Failure, Ledger
 from squall.stream.timing import next_tick
 from squall.stream.values import excerpt
 
@@ -43,8 +43,15 @@ class BatchedBolt(BatchedDialogue):
         self._before_tick = 0  # answers due up to that of the last tick
         self._resting = True  # nothing was waiting for the child at the last pump
         self._leaving = False
+        self._ledger: Ledger | None = None  # for a bolt that opens roots of its own
+        self._wants_room = False
 
     def _take(self, results: Results, now: float) -> None:
+        for stream, edges in results.opened.items():
+            if not self.task.dismissed:
+                self._ledger = self._ledger or self.task.exchange.open_ledger(self.task.id)
+                self._ledger.open_all(edges, stream, now)
+        self._wants_room |= results.wants_room
         super()._take(results, now)
         self._before_tick -= results.answered
         if results.tick_secs:
@@ -74,9 +81,23 @@ class BatchedBolt(BatchedDialogue):
             if self._before_tick <= 0:  # otherwise the one before is still waiting
                 self._order(BoltOrder(tick=True), now)
                 self._before_tick = self._unanswered
-        if writable and self._inbox.count and not (self._leaving or self.task.blocked):
+        if writable and (self._ledger or self._wants_room):
+            self._serve_own_trees(now)
+        # What it owes goes before more input, which would only add to that.
+        is_held = self._leaving or self._wants_room or self.task.blocked
+        if writable and self._inbox.count and not is_held:
             self._feed(now)
         self._resting = not (self._backlog or self._inbox.count)
+
+    def _serve_own_trees(self, now: float) -> None:
+        verdicts = {}
+        while self._ledger and self._ledger.verdicts:
+            verdict = self._ledger.verdicts.popleft()
+            verdicts[verdict.message_id] = verdict.failure
+        room = self._room() if self._wants_room else 0
+        if verdicts or room:
+            self._wants_room &= not room
+            self._order(BoltOrder(verdicts=verdicts, room=room), now)
 
     def _feed(self, now: float) -> None:
         inbox, backlog = self._inbox, self._backlog
@@ -106,6 +127,8 @@ class BatchedBolt(BatchedDialogue):
 
     def pulse(self, now: float) -> None:
         super().pulse(now)
+        if self._ledger:
+            self.task.time_out(self._ledger, now)
         if self._handed and self._unanswered < 2:
             settings = self.task.settings
             order = BoltOrder(expire_secs=settings.message_timeout, timeouts=settings.timeouts)
@@ -121,6 +144,8 @@ class BatchedBolt(BatchedDialogue):
 
     def close(self) -> None:
         super().close()
+        if self._ledger:
+            self.task.exchange.close_ledger(self.task.id, self._ledger)
         if self._leaving and not self.task.dismissed:
             self._give_back()
         if not self.task.dismissed:
@@ -148,4 +173,5 @@ class BatchedBolt(BatchedDialogue):
 
     @property
     def drained(self) -> bool:
-        return not (self._handed or self._unanswered)
+        is_emitting = self._wants_room or (self._ledger and self._ledger.pending)
+        return not (self._handed or self._unanswered or is_emitting)

@@ -9,7 +9,6 @@ from squall.stream.counters import count_acks
 from squall.stream.ledger import Failure
 
 _ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
-_MOST_WANTED = 1024
 
 
 class BatchedSpout(BatchedDialogue):
@@ -72,10 +71,7 @@ class BatchedSpout(BatchedDialogue):
         if now < self._resume_at:
             self.wake_at = self._resume_at
             return 0
-        if task.blocked:
-            return 0
-        # No more at a time than the slowest bolt downstream may have waiting.
-        wanted = min([_MOST_WANTED, *(task.exchange.queues[t].limit for t in task.router.forward)])
+        wanted = self._room()
         if limit := task.settings.max_pending:
             wanted = min(wanted, limit - self._ledger.pending - sum(self._promised) - replays)
         return max(0, wanted)

@@ -37,6 +37,9 @@ class Changes:
     chunks: list[tuple[bytes, int, bytes]] = field(default_factory=list)  # key, position and value
     seen: Sequence[bytes] = ()  # record ids
 
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
 
 class Scope:
     def __init__(self, database: Database, seat: Seat, clock: Callable[[], float]) -> None:

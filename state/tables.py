@@ -45,6 +45,10 @@ def name_of(key: bytes) -> bytes:
     return key if len(key) <= _LONGEST_NAME else b"#" + hashlib.sha256(key).digest()
 
 
+def names_of(keys: list[bytes]) -> list[bytes]:
+    return keys if max(map(len, keys), default=0) <= _LONGEST_NAME else list(map(name_of, keys))
+
+
 def prepare(database: Database) -> None:
     """In a transaction that is alone."""
     if not database.has("squall_format"):

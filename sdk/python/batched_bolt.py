@@ -1,6 +1,7 @@
 """The child's side of a bolt on the batched dialect, with no IO."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
@@ -8,12 +9,13 @@ from squall.multilang.batched import BoltOrder, Results, Welcome
 from squall.python.driver import BoltDriver
 from squall.python.fields import Fields
 from squall.python.outlet import Outlet
+from squall.python.own_trees import OnVerdict, OwnTree, OwnTrees
 from squall.python.port import Origin
 from squall.python.tuples import Tuple, Tuples, ids_of
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import REPLAY, Cause
+from squall.stream.ledger import REPLAY, Cause, Failure
 from squall.stream.values import as_array
 
 _QUICK_SECS = 0.005  # for which acks wait for the rest of their batch
@@ -37,6 +39,8 @@ class BoltTask(Outlet):
         self._done_before = 0  # the length of `done` when that batch began
         self._group = _NO_GROUP  # the last origin of several inputs, while they are all held
         self._anchors: Sequence[Any] = []  # of the emit in progress
+        self.trees = OwnTrees(welcome.task)
+        self._wants_room = False  # as far as the worker knows
 
     def _obey(self, order: BoltOrder) -> None:
         self.is_busy = True
@@ -44,6 +48,12 @@ class BoltTask(Outlet):
         began = self._clock()
         for batch in order.batches:
             self._execute(batch)
+        for root, failure in order.verdicts.items():
+            self.trees.end(root, failure)
+        if order.room:
+            on_room, self.trees.on_room, self._wants_room = self.trees.on_room, None, False
+            assert on_room
+            self.driver.call(on_room, order.room)
         if order.tick:
             self.driver.tick(self._welcome.tick_secs)
         if order.alone:
@@ -116,9 +126,28 @@ class BoltTask(Outlet):
                 self.fail([tuple_id])
         return list(values), list(values.values())
 
+    @contextmanager
+    def own_tree(self, name: Hashable, on_verdict: OnVerdict) -> Iterator[None]:
+        """The block's emits make a new tree, which an exception fails."""
+        with self._lock:
+            tree = self.trees.begin(name, on_verdict)
+        before, self.current = self.current, tree if self._welcome.tracking else ()
+        try:
+            yield
+        except BaseException:
+            with self._lock:
+                self._updates.fail([tree.roots], Failure(Cause.FAILED, self._welcome.task))
+            raise
+        finally:
+            self.current = before
+        with self._lock:
+            self._updates.ack([tree.roots], [tree.edges])
+
     def _roots(self, origin: Origin) -> Roots:
+        if self.refusal:
+            raise RuntimeError(self.refusal)
         if not origin:
-            return ()
+            return origin.roots if type(origin) is OwnTree else ()
         if self._unheld:
             self._hold()
         if len(origin) == 1 and type(origin[0]) is Tuple:
@@ -131,7 +160,9 @@ class BoltTask(Outlet):
         return roots
 
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
-        if roots and edges:
+        if type(origin) is OwnTree:
+            origin.edges ^= edges
+        elif roots and edges:
             self._held.anchor(self._anchors, edges)
 
     def ack(self, ids: Iterable[Any]) -> None:
@@ -200,6 +231,10 @@ class BoltTask(Outlet):
             self._apply_acks()
         news: dict[str, Any] = {"unfinished": self._unfinished, "expired": self._expired}
         self._unfinished, self._expired = {}, 0
+        if self.trees.opened:
+            news["opened"], self.trees.opened = {"": self.trees.opened}, {}
+        if self.trees.on_room and not self._wants_room:
+            news["wants_room"] = self._wants_room = True
         current = self.driver.current
         consumed = max(self._consumed, current[0].id if current else 0)
         if consumed > self._reported:

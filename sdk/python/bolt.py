@@ -29,7 +29,7 @@ class Bolt(Component):
     _squall_emit_all: Callable[[Iterable[Sequence[Any]], str | None, Anchors], None]
     _squall_set_timer: Callable[[float], None]
     _squall_holds_inputs = False  # beyond `process`, which is then no reason to ack them
-    _squall_hooks = "process", "process_all"  # one of which it must define
+    _squall_hooks: tuple[str, ...] = "process", "process_all"  # one of which it must define
 
     @classmethod
     def spec(

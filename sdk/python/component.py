@@ -67,6 +67,9 @@ class Component(Declared):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> Any:
         """Called once, before any other hook."""
 
+    def _squall_start(self) -> None:
+        """After `initialize`, whose overriders need not call ours."""
+
     def log(self, message: object, level: str | None = None) -> None:
         """Write to the task's log, at `trace`, `debug`, `info`, `warn` or `error`."""
         self._squall_port.log(LEVELS.get(level or "info", logging.INFO), str(message))

@@ -63,6 +63,7 @@ class Driver(Generic[C]):
         self._connect()
         try:
             self._call(component.initialize, conf, context)
+            component._squall_start()
         except Exception as error:
             component.raise_exception(error)
             raise Stop from error

@@ -61,7 +61,7 @@ class Options(Struct, frozen=True, kw_only=True):
         """Raise `OptionError` if it cannot run like this. Called at submit and in each task."""
 
     @classmethod
-    def key(cls, name: str) -> str:
+    def conf_key(cls, name: str) -> str:
         if name not in cls.__struct_fields__:
             known = ", ".join(cls.__struct_fields__)
             raise OptionError(f"there is no option {name}. There are: {known}")
@@ -70,7 +70,7 @@ class Options(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, conf: Mapping[str, Any]) -> Self:
         """A null stands for the default."""
-        keys = {name: cls.key(name) for name in cls.__struct_fields__}
+        keys = {name: cls.conf_key(name) for name in cls.__struct_fields__}
         given = {name: conf[key] for name, key in keys.items() if conf.get(key) is not None}
         try:
             return msgspec.convert(given, cls, strict=False)
@@ -85,7 +85,9 @@ class Options(Struct, frozen=True, kw_only=True):
     def need(self, *names: str) -> None:
         for name in names:
             if not getattr(self, name):
-                raise OptionError(f"the option {name} is not set, nor {self.key(name)} in the conf")
+                raise OptionError(
+                    f"the option {name} is not set, nor {self.conf_key(name)} in the conf"
+                )
 
 
 T = TypeVar("T", bound=Options)
@@ -107,7 +109,7 @@ class Configurable(Component, Generic[T]):
     ) -> Spec:
         conf = checked_config(cls.config if config is None else config)
         try:
-            conf |= checked_config({cls.options_type.key(k): v for k, v in options.items()})
+            conf |= checked_config({cls.options_type.conf_key(k): v for k, v in options.items()})
             outputs = cls.outputs or cls.options_type.of(conf).outputs()
         except OptionError as error:
             raise mistake(f"{cls.__name__}: {error}") from None

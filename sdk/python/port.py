@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from squall.python.own_trees import OwnTree
 from squall.python.tuples import Tuple, Tuples
 
 # What an emit comes of: a bolt's anchors, or a spout's id or None, alone in a new tuple. It never
@@ -42,13 +43,14 @@ class Port(ABC):
     def __init__(self) -> None:
         self._lock: Any = threading.RLock()
         self.current: Sequence[Tuple] = ()  # the inputs that the bolt is processing
+        self.refusal: object = None  # why the bolt may not emit just now, if it may not
         self.done: list[Any] = []  # the ids of inputs to ack at the next `flush`
         self.closers: list[Callable[[], None]] = []  # for a run that ends before its process
 
     def origin_of(self, anchors: Anchors) -> Origin:
         if anchors is None:
             return self.current if self.bolt.auto_anchor else ()
-        if type(anchors) is Tuples:
+        if type(anchors) is Tuples or type(anchors) is OwnTree:
             return anchors
         return (anchors,) if type(anchors) is Tuple else tuple(anchors)
 

@@ -18,9 +18,9 @@ Choice = Callable[[Sequence[Any], Sequence[int]], int | Iterable[int]]
 
 
 def users_line() -> str:
-    """The innermost line on the stack that is not this package's."""
+    """The innermost line on the stack that is not Squall's."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and str(frame.f_globals.get("__package__")).startswith("squall."):
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}" if frame else "?"
 
