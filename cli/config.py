@@ -23,6 +23,7 @@ _CLUSTER_KEYS = (
     "nimbus.seeds",
     "nimbus.host",
     "drpc.servers",
+    "topology.state.",
 )
 
 

@@ -10,6 +10,7 @@ from squall.cli import (
     inspect_commands,
     jar_commands,
     project_commands,
+    state_commands,
     topology_commands,
     ui_commands,
 )
@@ -25,6 +26,7 @@ _REGISTERED_BY_IMPORT = (
     inspect_commands,
     jar_commands,
     blob_commands,
+    state_commands,
     drpc_commands,
     ui_commands,
 )

@@ -97,9 +97,9 @@ def find_project(choices: Choices, overrides: Conf) -> Project:
 
 
 def _find(choices: Choices) -> Project:
+    if choices.file and choices.file.is_dir():
+        choices = replace(choices, file=_only_file(choices.file))
     file = (choices.file or _only_file()).absolute()
-    if file.is_dir():
-        file = _only_file(file).absolute()
     file.stat()
     folder = file.parent
     if file.suffix == ".py":

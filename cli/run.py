@@ -81,6 +81,7 @@ class _Run:
         self._seconds = float("inf") if seconds is None else seconds
         self._console = console
         self._changed = asyncio.Event()
+        self._starts = 0
         self._shown = ExitStack()  # closed after the cluster, so that the last logs are in
 
     async def run(
@@ -111,6 +112,8 @@ class _Run:
     async def _start(self, definition: Definition, archive: IO[bytes]) -> None:
         master, drpc, settings = self._master, self._drpc, self._master.seat.settings
 
+        definition = definition._replace(conf=definition.conf | self._own_state(definition.name))
+
         def send() -> None:
             with open_nimbus([(LOOPBACK, settings.nimbus_port)]) as nimbus:
                 submit(nimbus, definition, archive)
@@ -133,6 +136,14 @@ class _Run:
                 path = f"/drpc/{quote(spout.argv[0], safe='')}/ARGUMENTS"
                 curl = f", or: curl http://{LOOPBACK}:{drpc.http}{path}" if drpc.http else ""
                 display.say(f"DRPC on port {drpc.thrift}{curl}")
+
+    def _own_state(self, name: str) -> Conf:
+        """A trial must not take over a live topology's state, and a reload starts afresh."""
+        self._starts += 1
+        if "topology.state.url" in self._overrides:
+            return {}
+        namespace = f"{name}.{self._starts}" if self._starts > 1 else None
+        return {"topology.state.url": None, "topology.state.namespace": namespace}
 
     async def _show_until(self, done: Callable[[], bool]) -> bool:
         """False if it ends early, because the user or a kill has ended the topology."""

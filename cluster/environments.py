@@ -84,9 +84,22 @@ async def _build(root: Path, name: str, scratch: Path) -> Path:
         *("pip", "install", "--no-editable", "--python", environment),
         *("--requirements", name if listed == root / name else listed),
         *("--excludes", scratch / "excluded.txt", "--constraints", scratch / "constraints.txt"),
+        *_libraries_of(requirements.extras(root, name), name),
     )
     _supply_squall(environment)
     return environment
+
+
+def _libraries_of(extras: set[str], name: str) -> list[str]:
+    """Squall itself is supplied, but not what its extras stand for."""
+    own = distribution("squall")
+    known = own.metadata.get_all("Provides-Extra") or []
+    if unknown := extras.difference(known):
+        raise SquallError(
+            f"{name} asks for squall[{min(unknown)}]. The extras are: {', '.join(known)}"
+        )
+    listed = [each.partition(";") for each in own.requires or []]
+    return [library for library, _, when in listed if any(f'"{e}"' in when for e in extras)]
 
 
 async def _run_uv(arguments: list[str], root: Path, name: str) -> None:

@@ -13,6 +13,8 @@ from squall.stream.errors import SquallError
 
 PYPROJECT, LOCK = "pyproject.toml", "uv.lock"
 _INCLUDED = ".txt", ".in", ".toml"  # files that may name further ones
+_COMMENT = re.compile(r"(?m)(^|\s)#.*")
+_EXTRAS = re.compile(r"(?<![\w.-])squall\s*\[([^]]*)\]", re.I)
 _WORD = re.compile(r"""[^\s"'=\[\],;#{}]+""")
 
 
@@ -40,6 +42,13 @@ def digest(root: Path, name: str) -> str:
         with (root / path).open("rb") as file:
             total.update(bytes(path) + b"\0" + hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()
+
+
+def extras(root: Path, name: str) -> set[str]:
+    """Those of Squall's that it asks for, as in `squall[kafka,sql]`."""
+    texts = [text_of(root / each) for each in sources(root, name) if each.suffix in _INCLUDED]
+    lists = _EXTRAS.findall(_COMMENT.sub("", "\n".join(texts)))
+    return {word.lower() for each in lists for word in re.findall(r"[\w.-]+", each)}
 
 
 def sources(root: Path, name: str) -> list[Path]:
@@ -73,6 +82,6 @@ def _paths_named(file: Path) -> list[str]:
             tools, project = content.get("tool", {}), content.get("project", {})
             poetry = tools.get("poetry", {}).get("dependencies")
             text = json.dumps([project.get("dependencies"), tools.get("uv"), poetry], default=str)
-    words = _WORD.findall(re.sub(r"(?m)(^|\s)#.*", "", text))
+    words = _WORD.findall(_COMMENT.sub("", text))
     paths = [re.sub(r"^(-[rcef]|file:(//)?(\$PROJECT_ROOT/)?)", "", each) for each in words]
     return list(filter(None, paths))

@@ -4,9 +4,11 @@ import ast
 import inspect
 from itertools import pairwise
 
+import squall.state
 import squall.testing
 from squall.python.component import Component
 from squall.python.specs import Declared
+from squall.state.intake import DurableBolt
 from squall.testing.testers import Tester
 
 SECTIONS = {
@@ -14,6 +16,7 @@ SECTIONS = {
     "Topologies": "Topology Stream Grouping ShellSpout ShellBolt JavaSpout JavaBolt",
     "DRPC": "DRPCFunction DRPCSpout ReturnResults PrepareRequest JoinResult",
 }
+STATE = "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store"
 
 
 def one_line(text: str) -> str:
@@ -67,6 +70,10 @@ def main() -> None:
             show("Every spout and bolt", Declared, Component)
         for name in names.split():
             show(name, getattr(squall, name))
+    print("\n## squall.state\n\n[State and windows](state.md) explains these.")
+    show("Every durable bolt", DurableBolt)
+    for name in STATE.split():
+        show(name, getattr(squall.state, name))
     print("\n## squall.testing")
     for name in squall.testing.__all__:
         kind = getattr(squall.testing, name)

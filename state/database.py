@@ -166,6 +166,16 @@ def _marked(statement: str) -> str:
 
 
 def connect(url: str) -> Database:
+    try:
+        return _connect(url)
+    except SquallError:
+        raise
+    except Exception as error:
+        # libpq repeats a URL that it cannot parse, so the cause is left out of any traceback.
+        raise StateError(redact(f"Cannot open the state in {url}: {error}".strip())) from None
+
+
+def _connect(url: str) -> Database:
     scheme, _, rest = url.strip().partition("://")
     if scheme.lower().partition("+")[0] in ("postgres", "postgresql"):  # also SQLAlchemy's forms
         return Postgres(f"postgresql://{rest}")

@@ -41,6 +41,19 @@ class Changes:
         return any(vars(self).values())
 
 
+def pages(
+    database: Database, scope: int, tasks: int = 1, task: int = 0
+) -> Iterator[dict[bytes, bytes]]:
+    last = b""
+    while rows := database.run(
+        "SELECT name, key, value FROM squall_state WHERE scope = ? AND name > ? "
+        "AND (hash < 0 OR hash % ? = ?) ORDER BY name LIMIT ?",
+        *(scope, last, tasks, task, _PAGE_ROWS),
+    ):
+        last = rows[-1][0]
+        yield {key or name: value for name, key, value in rows}
+
+
 class Scope:
     def __init__(self, database: Database, seat: Seat, clock: Callable[[], float]) -> None:
         """Take the seat from whichever run has it."""
@@ -69,7 +82,7 @@ class Scope:
         )
         if seat.generation and any(tuple(each) > seat.generation for each in ousted):
             raise self._replaced()
-        names = [ascii(each)[1:-1] for each in (seat.namespace, seat.component)]
+        names = map(tables.text, [seat.namespace, seat.component])
         lease = self._id, seat.task, seat.tasks, *names, *(seat.generation or (0, 0)), self._token
         self.database.insert("squall_leases", tables.LEASES, [(*lease, clock or 0)])
         return int(clock or 0)
@@ -91,15 +104,8 @@ class Scope:
 
     def scan(self, all_tasks: bool = False) -> Iterator[dict[bytes, bytes]]:
         """A page at a time. The caller may commit in between."""
-        share = (1, 0) if all_tasks else (self.seat.tasks, self.seat.task)
-        last = b""
-        while rows := self.database.run(
-            "SELECT name, key, value FROM squall_state WHERE scope = ? AND name > ? "
-            "AND (hash < 0 OR hash % ? = ?) ORDER BY name LIMIT ?",
-            *(self._id, last, *share, _PAGE_ROWS),
-        ):
-            last = rows[-1][0]
-            yield {key or name: value for name, key, value in rows}
+        share = () if all_tasks else (self.seat.tasks, self.seat.task)
+        return pages(self.database, self._id, *share)
 
     def seen(self, ids: Sequence[bytes]) -> set[bytes]:
         """Those among `ids`, as `name_of` gives them, that have been committed."""

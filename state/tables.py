@@ -1,6 +1,7 @@
 """The stored format. Each row belongs to a scope: one component of one namespace."""
 
 import hashlib
+import json
 
 from squall.state.database import Database, StateError
 
@@ -37,8 +38,17 @@ NAMES = tuple(_TABLES)
 
 
 def scope_of(namespace: str, component: str) -> int:
-    digest = hashlib.sha256(ascii([namespace, component]).encode()).digest()
+    digest = hashlib.sha256(json.dumps([namespace, component]).encode()).digest()
     return int.from_bytes(digest[:6])
+
+
+def text(name: str) -> str:
+    """A name may hold what a database's text cannot."""
+    return json.dumps(name)[1:-1]
+
+
+def shown(stored: str) -> str:
+    return str(json.loads(f'"{stored}"'))
 
 
 def name_of(key: bytes) -> bytes:

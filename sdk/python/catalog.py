@@ -13,7 +13,7 @@ from squall.stream.topology import PYTHON_COMMAND, Component, Grouping, Role, To
 PACKAGES = "squall.connectors", "squall.state"
 
 
-def _classes(package: str) -> dict[str, type[Configurable[Any]]]:
+def classes(package: str) -> dict[str, type[Configurable[Any]]]:
     module = import_module(package)
     found = {name: getattr(module, name, None) for name in module.__all__}
     return {k: v for k, v in found.items() if isinstance(v, type) and issubclass(v, Configurable)}
@@ -26,7 +26,7 @@ def find(module: str, name: str, role: Role) -> type[Configurable[Any]] | None:
         return None
     kind = getattr(import_module(package), name, None)
     if not (isinstance(kind, type) and issubclass(kind, Configurable)):
-        known = ", ".join(_classes(package))
+        known = ", ".join(classes(package))
         raise InvalidTopologyError(f"is {package}.{name}, and that package has only {known}")
     if issubclass(kind, Spout) != (role == "spout"):
         raise InvalidTopologyError(f"is {package}.{name}, which is not a {role}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import squall.state
 import squall.testing
 from squall.cli.flux import read_flux
 
@@ -21,7 +22,8 @@ def test_a_generated_page_is_current(page):
 
 def test_the_api_page_has_every_name():
     headings = re.findall(r"^### (\w+)$", (DOCS / "api.md").read_text(), re.M)
-    assert sorted(headings) == sorted([*squall.__all__, *squall.testing.__all__])
+    state = set(squall.state.__all__) - {"AggregateBolt", "WindowBolt"}  # on the options page
+    assert sorted(headings) == sorted([*squall.__all__, *state, *squall.testing.__all__])
 
 
 def test_the_flux_sample_is_valid(tmp_path):
