@@ -1,7 +1,7 @@
 """The child's side of a spout on the batched dialect, with no IO."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from squall.multilang.batched import Results, SpoutOrder, Welcome
@@ -15,6 +15,19 @@ from squall.stream.topology import DEFAULT_STREAM
 
 _TURN_SECS = 0.01  # after which acks and a deactivation get their turn
 _MOST_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
+
+
+class _Ids(list[Any]):
+    """Those of tuples that share a tree."""
+
+
+def _each_of(trees: list[Any]) -> list[Any]:
+    if _Ids not in map(type, trees):
+        return trees
+    ids = []
+    for tree in trees:
+        ids += tree if type(tree) is _Ids else [tree]
+    return ids
 
 
 class SpoutTask(Outlet):
@@ -37,14 +50,14 @@ class SpoutTask(Outlet):
         if order.active != self._active:
             self._active = order.active
             driver.call(spout.activate if order.active else spout.deactivate)
-        acked = list(map(self._tuple_ids.pop, order.acked))
+        acked = _each_of(list(map(self._tuple_ids.pop, order.acked)))
         for tuple_id in acked if marks else ():
             marks.pop(repr(tuple_id), None)
         driver.call_each(spout.ack, acked)
         for root, failure in order.failed.items():
-            tuple_id = self._tuple_ids.pop(root)
-            self._root_ids.note(repr(tuple_id), failure)
-            driver.call(spout.fail, tuple_id)
+            for tuple_id in _each_of([self._tuple_ids.pop(root)]):
+                self._root_ids.note(repr(tuple_id), failure)
+                driver.call(spout.fail, tuple_id)
         dry = self.ask(order.wanted)
         self.flush(answered=1, dry=dry)
 
@@ -64,10 +77,20 @@ class SpoutTask(Outlet):
             self.driver.call_each(_next_tuple, turns())
         if self._untracked:
             with self._lock:
-                acked, self._untracked = self._untracked, []
+                acked, self._untracked = _each_of(self._untracked), []
                 count_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
             self.driver.call_each(self.driver.component.ack, acked)
         return dry
+
+    def emit_together(
+        self, rows: Sequence[Sequence[Any]], stream: str | None, ids: Sequence[Any]
+    ) -> bool:
+        marks = self._root_ids.marks  # a replay needs a tree of its own
+        if None in ids or (marks and not marks.keys().isdisjoint(map(repr, ids))):
+            return False
+        if is_sent := self._emit_run(rows, stream, (_Ids(ids),)):
+            self._emits += len(rows) - 1
+        return is_sent
 
     def _roots(self, origin: Origin) -> Roots:
         self._emits += 1

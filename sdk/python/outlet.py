@@ -173,19 +173,24 @@ class Outlet(Port):
             return super().emit_all(rows, stream, origin)
         for start in range(0, len(rows), _CHUNK_ROWS):
             chunk = rows[start : start + _CHUNK_ROWS]
-            lines = encode_lines(chunk)
-            with self._lock:
-                lane = self._lanes.get(stream) or self._open_lane(stream)
-                all_small = len(lines) <= min(_FLUSH_BYTES, self._welcome.max_tuple_bytes // 2)
-                if lane is None or not all_small or set(map(len, chunk)) != {lane.width}:
-                    super().emit_all(chunk, stream, origin)
-                    continue
-                if lane.origin is not origin:
-                    self._begin_run(lane, origin)
-                lane.data += lines
-                lane.count += len(chunk)
-                if len(lane.data) >= _FLUSH_BYTES:
-                    self.flush()
+            if not self._emit_run(chunk, stream, origin):
+                super().emit_all(chunk, stream, origin)
+
+    def _emit_run(self, rows: Sequence[Sequence[Any]], stream: str | None, origin: Origin) -> bool:
+        """All at once; or none, if they must be routed one by one."""
+        lines = encode_lines(rows)
+        with self._lock:
+            lane = self._lanes.get(stream) or self._open_lane(stream)
+            all_small = len(lines) <= min(_FLUSH_BYTES, self._welcome.max_tuple_bytes // 2)
+            if lane is None or not all_small or set(map(len, rows)) != {lane.width}:
+                return False
+            if lane.origin is not origin:
+                self._begin_run(lane, origin)
+            lane.data += lines
+            lane.count += len(rows)
+            if len(lane.data) >= _FLUSH_BYTES:
+                self.flush()
+            return True
 
     def _open_lane(self, given: str | None) -> _Lane | None:
         stream = DEFAULT_STREAM if given is None else given

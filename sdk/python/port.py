@@ -80,6 +80,12 @@ class Port(ABC):
         for row in rows:
             self.emit(row, stream, origin, None, False)
 
+    def emit_together(
+        self, rows: Sequence[Sequence[Any]], stream: str | None, ids: Sequence[Any]
+    ) -> bool:
+        """A spout's tuples, as one tree. False, with none of them sent, if that cannot be."""
+        return False
+
     def ack(self, ids: Iterable[Any]) -> None:  # noqa: B027
         """Only a bolt has inputs."""
 

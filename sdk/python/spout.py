@@ -2,10 +2,19 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from squall.python.component import Component, TaskIds
 from squall.python.specs import Config, Parallelism, Spec
+
+UNSENDABLE = TypeError, ValueError, RecursionError  # what an emit raises for its values
+
+
+class NotEmittedError(ValueError):
+    def __init__(self, errors: Sequence[tuple[Any, Exception]]) -> None:
+        super().__init__(f"Could not emit {len(errors):,} of the rows: {errors[0][1]}")
+        self.errors = errors
 
 
 class Spout(Component):
@@ -46,6 +55,29 @@ class Spout(Component):
     ) -> TaskIds:
         """Send a list of values. Only a tuple with a `tup_id` is tracked."""
         return self._squall_emit(tup, stream, (tup_id,), direct_task, need_task_ids)
+
+    def emit_all(
+        self, rows: Sequence[Sequence[Any]], tup_ids: Sequence[Any], stream: str | None = None
+    ) -> None:
+        """Send many, each with its id. For speed they may share one tree, and so fail together.
+
+        If some cannot be sent, it sends the rest and raises a `ValueError`, whose `errors` are
+        pairs of an id and what `emit` raised.
+        """
+        if len(rows) != len(tup_ids):
+            raise ValueError(f"There are {len(rows):,} rows, and {len(tup_ids):,} ids")
+        port, errors = self._squall_port, []
+        if type(self).emit is Spout.emit and self._squall_emit == port.emit:
+            with suppress(*UNSENDABLE):
+                if port.emit_together(rows, stream, tup_ids):
+                    return
+        for row, tup_id in zip(rows, tup_ids, strict=True):
+            try:
+                self.emit(row, tup_id, stream)
+            except UNSENDABLE as error:
+                errors.append((tup_id, error))
+        if errors:
+            raise NotEmittedError(errors) from errors[0][1]
 
 
 class ReliableSpout(Spout):

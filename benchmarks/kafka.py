@@ -1,0 +1,237 @@
+"""Kafka to keyed count to Kafka beside Quix Streams and Bytewax; then the spout and the bolt alone.
+
+Each system reads a topic that is already full, keeps its counts on disk, and writes one record for
+each that it reads. Time runs from the first record that it writes to the last.
+"""
+
+import argparse
+import json
+import os
+import platform
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+from confluent_kafka import TopicPartition
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from uv import find_uv_bin
+
+import peers
+from broker import KAFKA_VERSION, Broker
+from daemons import LOOPBACK, STOP_SIGNALS, Daemons, RoundError, free_ports
+from systems import SQUALL
+
+FILES = Path(__file__).resolve().with_name("kafka_files")
+QUIX, BYTEWAX = "quixstreams==3.28.1", "bytewax[kafka]==0.21.1"
+KEYS, PARTITIONS, VALUE = 1000, 4, b"x" * 100
+BATCHED = {"kafka.batch.size": 500}
+EXACT = {"aggregate.record.id": ["partition", "offset"]}
+
+
+@dataclass(frozen=True)
+class Job:
+    daemons: Daemons
+    servers: str
+    source: str
+    sink: str
+    records: int
+
+    def start_peer(self, name: str, requirement: str, *arguments: str | Path) -> None:
+        variables = {"SERVERS": self.servers, "SOURCE": self.source, "SINK": self.sink}
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, [packages(requirement), FILES]))
+        settings = [f"{key}={value}" for key, value in variables.items()]
+        self.daemons.start(name, ["env", *settings, sys.executable, "-S", "-B", *arguments])
+
+
+def packages(requirement: str) -> Path:
+    """A folder with that and what it needs, apart from Squall's."""
+    install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--compile-bytecode"]
+    command = [*install, "--target", ".", requirement]
+    name = requirement.partition("=")[0].partition("[")[0]
+    return peers.installed(name, f"{requirement} {sys.version}", lambda _: command)
+
+
+def squall(file: str, conf: Mapping[str, object], job: Job) -> None:
+    own = {
+        "kafka.bootstrap.servers": job.servers,
+        "kafka.topics": job.source,
+        "kafka.topic": job.sink,
+        "kafka.group.id": job.sink,
+        "benchmark.records": job.records,
+        "benchmark.tally": str(job.daemons.folder / "tally"),
+    }
+    options = [w for k, v in (own | dict(conf)).items() for w in ("-c", f"{k}={json.dumps(v)}")]
+    job.daemons.start("squall", [SQUALL, "run", FILES / file, *options])
+
+
+def quix(processes: int, job: Job) -> None:
+    for number in range(processes):
+        job.start_peer(f"quix-{number}", QUIX, FILES / "on_quix.py", str(number))
+
+
+def bytewax(processes: int, job: Job) -> None:
+    state = job.daemons.folder / "state"
+    state.mkdir()
+    prepare = [sys.executable, "-S", "-m", "bytewax.recovery", str(state), str(processes)]
+    subprocess.run(prepare, env={"PYTHONPATH": str(packages(BYTEWAX))}, check=True)
+    addresses = ";".join(f"{LOOPBACK}:{port}" for port in free_ports(processes))
+    for number in range(processes):
+        cluster = ["-i", str(number), "-a", addresses] if processes > 1 else []
+        run = ["-m", "bytewax.run", "on_bytewax:flow", "-r", str(state), "-s", "1", "-b", "0"]
+        job.start_peer(f"bytewax-{number}", BYTEWAX, *run, *cluster)
+
+
+Start = Callable[[Job], None]
+SYSTEMS: dict[str, Start] = {
+    "squall": partial(squall, "on_squall.py", BATCHED),
+    "squall-exact": partial(squall, "on_squall.py", BATCHED | EXACT),
+    "squall-unbatched": partial(squall, "on_squall.py", {}),
+    "quix-1": partial(quix, 1),
+    "quix-2": partial(quix, 2),
+    "bytewax-1": partial(bytewax, 1),
+    "bytewax-2": partial(bytewax, 2),
+}
+PARTS: dict[str, Start] = {
+    "spout": partial(squall, "only_spout.py", BATCHED),
+    "spout-unbatched": partial(squall, "only_spout.py", {}),
+    "bolt": partial(squall, "only_bolt.py", {}),
+}
+
+
+class Bench:
+    def __init__(self, folder: Path, broker: Broker) -> None:
+        self._folder, self._broker = folder, broker
+        self._numbers = count()
+        self._sources: dict[int, Counter[bytes]] = {}
+
+    def _source(self, records: int) -> str:
+        topic = f"in-{records}"
+        if records not in self._sources:
+            keys = random.Random(0).choices([b"user-%d" % n for n in range(KEYS)], k=records)
+            self._broker.write(self._broker.create(topic, PARTITIONS), ((k, VALUE) for k in keys))
+            self._sources[records] = Counter(keys)
+        return topic
+
+    def run(self, name: str, records: int) -> tuple[float, float]:
+        """Records a second, and microseconds of CPU for each, without the broker's."""
+        sink = f"out-{next(self._numbers)}"
+        self._broker.create(sink, PARTITIONS, {"message.timestamp.type": "LogAppendTime"})
+        (folder := self._folder / sink).mkdir()
+        source, tally = self._source(records), folder / "tally"
+        with Daemons(folder) as daemons, closing(self._broker.consumer()) as watcher:
+
+            def written() -> int:
+                time.sleep(0.1)  # the watching must cost little
+                ends = [TopicPartition(sink, number, -1) for number in range(PARTITIONS)]
+                return sum(each.offset for each in watcher.offsets_for_times(ends, 60))
+
+            (SYSTEMS | PARTS)[name](Job(daemons, self._broker.address, source, sink, records))
+            if name.startswith("spout"):
+                text = daemons.wait_for("the tally", lambda: tally.exists() and tally.read_text())
+            else:
+                daemons.wait_for("the last record", lambda: written() >= records, 300)
+            cpu = self._cpu_secs()
+        if name.startswith("spout"):
+            *totals, secs = json.loads(text)
+            is_right = totals == [records, records * len(VALUE)]
+        else:
+            messages = self._broker.read(sink)
+            times = [each.timestamp()[1] for each in messages]
+            secs = (max(times) - min(times)) / 1000
+            is_right = self._is_right(name, messages, records)
+        if not is_right:
+            raise RoundError(f"wrong result from {name}")
+        return records / secs, cpu / records * 1e6
+
+    def _is_right(self, name: str, messages: list[Any], records: int) -> bool:
+        if name == "bolt":
+            return sorted(int(each.key()) for each in messages) == list(range(records))
+        counts = defaultdict(list)
+        for each in messages:
+            counts[each.key()].append(int(each.value()))
+        return counts == {k: list(range(1, n + 1)) for k, n in self._sources[records].items()}
+
+    def _cpu_secs(self) -> float:
+        total, broker = 0.0, self._broker.process
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:2]) if broker and process.pid != broker.pid else 0
+        return total
+
+
+def compare(bench: Bench, runs: list[tuple[str, int]], rounds: int) -> None:
+    results = defaultdict(list)
+    for number in range(1, rounds + 1):
+        for name, records in runs:
+            rate, cpu = bench.run(name, records)
+            results[name, records].append((rate, cpu))
+            print(f"Round {number}: {name}, {rate:,.0f} a second, {cpu:.1f} µs", file=sys.stderr)
+    rates = {run: [rate for rate, _ in figures] for run, figures in results.items()}
+    rivals = [median(rates[run]) for run in runs if run[0].startswith(("quix", "bytewax"))]
+    headings = "", "records", "a second: median (min-max)", "CPU a record with start-up, µs"
+    table = Table(*headings, *["over the fastest rival"] * bool(rivals), box=box.SIMPLE_HEAD)
+    for run, own in rates.items():
+        spread = f"{median(own):,.0f} ({min(own):,.0f}-{max(own):,.0f})"
+        cpu = median(cpu for _, cpu in results[run])
+        ratio = [f"{median(own) / max(rivals):.2f}"] if rivals else []
+        table.add_row(run[0], f"{run[1]:,}", spread, f"{cpu:.1f}", *ratio)
+    Console(width=200).print(table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--only", default=",".join(SYSTEMS | PARTS), help="what to run")
+    parser.add_argument("--records", type=int, default=500_000, help="for the keyed count")
+    parser.add_argument("--part-records", type=int, default=100_000, help="and ten times as many")
+    parser.add_argument("--rounds", type=int, default=3, help="of the keyed count")
+    arguments = parser.parse_args()
+    names = arguments.only.split(",")
+    if unknown := set(names) - set(SYSTEMS | PARTS):
+        parser.error(f"--only takes {', '.join(SYSTEMS | PARTS)}, and not {', '.join(unknown)}")
+    if min(arguments.records, arguments.part_records) < 20_000 or arguments.rounds < 1:
+        parser.error("it takes a round or more, of 20,000 records or more")
+    print(
+        f"Kafka {KAFKA_VERSION}, {QUIX}, {BYTEWAX}. "
+        f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
+    )
+    for number in STOP_SIGNALS:  # However the run is ended, it unwinds and stops its daemons.
+        signal.signal(number, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="squall-bench-"))
+    try:
+        with Broker(folder / "broker", *free_ports(2)) as broker:
+            broker.start()
+            bench = Bench(folder, broker)
+            bench.run("squall", arguments.records)  # the broker's code is compiled as it runs
+            if systems := [(name, arguments.records) for name in SYSTEMS if name in names]:
+                compare(bench, systems, arguments.rounds)
+            sizes = arguments.part_records, 10 * arguments.part_records
+            if parts := [(name, size) for name in PARTS if name in names for size in sizes]:
+                compare(bench, parts, 1)
+    except (RoundError, peers.PeerError) as error:
+        sys.exit(f"{error}. The logs are kept in {folder}")
+    except KeyboardInterrupt:
+        shutil.rmtree(folder)
+        sys.exit(128 + signal.SIGINT)
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
