@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from squall.multilang.backlog import PROBATION_TUPLES, Backlog
+from squall.multilang.deferred import Deferred
 from squall.multilang.dialogue import NEVER
 from squall.multilang.framing import END, Garbled, Message
 from squall.multilang.session import Session
@@ -23,6 +24,7 @@ _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[
 _MOST_BACKLOG = 2048
 _WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
 _RAISED = re.compile(r"Python \w+ raised")
+_ID = re.compile(r"[1-9][0-9]{14}")  # as `Backlog` gives them out
 _LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
 # Of the message timeout: how long a run of suspects may be slowed by waiting for each one's ack.
 _PATIENCE, _LONGEST_PATIENCE_SECS = 1 / 6, 5.0
@@ -42,7 +44,10 @@ class BoltSession(Session):
         self._held = HeldInputs(task.exchange.updates, task.id)
         self._backlog = Backlog(task.counters, now)
         self._acked: list[Receipt] = []
-        self._last_finished = "0"  # the id
+        self._deferred = Deferred(task.settings.message_timeout)
+        self._finished: list[str] = []  # the ids, in the output that is being read
+        self._last_finished = "0"
+        self._tick_at = NEVER
         self._probation = PROBATION_TUPLES if task.has_crashed else 0
         self._alone = False  # the last tuple sent must be confirmed before any other follows
         self._quiet = False  # the child has been seen to consume a tuple without acking it
@@ -59,7 +64,11 @@ class BoltSession(Session):
         counters = self.task.counters
         for receipt, count in Counter(self._acked).items():
             count_acks(counters, receipt.component, receipt.stream, count, now - receipt.time)
+            self._deferred.took(now - receipt.time)
         self._acked.clear()
+        if finished := self._finished:
+            self._deferred.finish(len(finished), int(min(finished)), synced, len(self._held), now)
+            finished.clear()
         self.has_worked |= backlog.synced > synced
         backlog.advance(self._position(), now, self.task.exchange.unwatched_secs)
         self._quiet |= len(self._held) > len(backlog)
@@ -84,12 +93,23 @@ class BoltSession(Session):
             tuple_id = _id(tuple_id)
         if receipt := self._held.ack(tuple_id):
             self._acked.append(receipt)
+            self._finished.append(tuple_id)
             self._last_finished = tuple_id
+        elif self._deferred.forgotten:
+            self._finish_late(tuple_id)
 
     def _on_fail(self, message: Message) -> None:
         tuple_id = _id(message.get("id"))
         if self._fail(tuple_id):
+            self._finished.append(tuple_id)
             self._last_finished = tuple_id
+        else:
+            self._finish_late(tuple_id)
+
+    def _finish_late(self, tuple_id: str) -> None:
+        """It is too late for the tuple's tree, but shows how far behind the child is."""
+        if _ID.fullmatch(tuple_id) and int(tuple_id) <= self._deferred.forgotten:
+            self._finished.append(tuple_id)
 
     def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:
         if receipt := self._held.fail(tuple_id, cause):
@@ -110,7 +130,7 @@ class BoltSession(Session):
         self._backlog.sync()
         if not self.ready and self.pid is not None:
             self.ready = True
-            self.wake_at = self._now + (self.task.settings.tick_secs or NEVER)
+            self.wake_at = self._tick_at = self._now + (self.task.settings.tick_secs or NEVER)
 
     def _fail_tuple_of(self, event: Message | Garbled) -> None:
         """Fail the inputs that the message names, or else all that it may be about."""
@@ -139,8 +159,9 @@ class BoltSession(Session):
             if not backlog.awaits_sync:
                 self._heartbeat()
             return
-        if now >= self.wake_at:
+        if now >= self._tick_at:
             self._tick(now)
+        self.wake_at = self._tick_at
         if writable and self._inbox.count and not self.task.blocked:
             self._feed(now)
         if self.task.draining and backlog.marked < backlog.sent:
@@ -165,13 +186,23 @@ class BoltSession(Session):
                 return
             if inbox.batches[0].suspect and self._held and self._has_patience(now):
                 return  # an asynchronous child syncs at once, and dies of a tuple later
+            count = min(window - len(backlog), self._room_to_defer(now))
+            if count <= 0:
+                self.wake_at = min(self.wake_at, now + self._deferred.step_secs / 4)
+                return
             self._alone = alone
             self._probation -= self._probation > 0
-            batch = inbox.take(1 if alone else window - len(backlog), room)
+            batch = inbox.take(1 if alone else count, room)
             room -= batch.size
             self._write(batch, self._stride(window), now)
         if len(backlog) >= window and not backlog.awaits_sync:  # the window has shrunk
             self._heartbeat()
+
+    def _room_to_defer(self, now: float) -> int:
+        is_bounded = self.task.settings.max_pending and any(self._inbox.batches[0].roots)
+        if is_bounded or not self._quiet:
+            return _MOST_BACKLOG
+        return self._deferred.room(self._backlog.sent, len(self._held), now)
 
     def _has_patience(self, now: float) -> bool:
         """It runs out, because a batching bolt acks nothing until it has more."""
@@ -202,7 +233,7 @@ class BoltSession(Session):
 
     def _tick(self, now: float) -> None:
         period = self.task.settings.tick_secs or NEVER
-        self.wake_at = next_tick(self.wake_at, period, now)
+        self._tick_at = next_tick(self._tick_at, period, now)
         if self._last_tick > self._backlog.consumed:
             return  # the one before is still waiting
         self._expect_answer()
@@ -238,6 +269,7 @@ class BoltSession(Session):
         self.task.warn_of_unacked(sum(bool(self._held.roots([each])) for each in old))
         for tuple_id in old:
             self._held.fail(tuple_id, Cause.TIMEOUT)
+        self._deferred.forgotten = max([self._deferred.forgotten, *map(int, old)])
 
     @property
     def _silent_stretch(self) -> int:

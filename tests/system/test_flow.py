@@ -1,11 +1,14 @@
 """Back pressure, cycles, lost workers and draining."""
 
+import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
-from probes import BatchingBolt, Bolt, Holder, Relay, ReliableSpout, Spout, UntrackedSpout
+from probes import BatchingBolt, Bolt, Holder, Numbers, Relay, ReliableSpout, Spout, UntrackedSpout
+from tools import require
 from topologies import bolt, spout
 from waiting import until, until_gone
 
@@ -82,6 +85,41 @@ def test_a_slow_bolt_behind_a_fast_spout_causes_no_timeouts(submit):
     )
     topology.acked(70)
     assert topology.failed() == []
+
+
+def test_a_slow_asynchronous_bolt_holds_back_its_spout(submit):
+    require("node")
+    script = Path(__file__).parents[2] / "benchmarks/resources/queueing.js"
+    topology = submit(
+        {"test.count": 10**9},
+        files={script.name: script.read_bytes()},
+        spout=spout(UntrackedSpout),
+        node=bolt(("node", script.name)),
+    )
+    until(lambda: topology.total("node", "acked") >= 20)
+    assert len(topology.notes("spout", "emit")) < 1000
+
+
+def test_overloaded_topologies_hold_back_only_themselves(submit):
+    class Noisy(Bolt):
+        def process(self, tup):
+            print("x" * 10_000, file=sys.stderr)
+            time.sleep(0.01)
+
+    class Skewed(UntrackedSpout):
+        def send(self, value):
+            super().send(value if value % 10 == 0 else "hot")
+
+    endless = {"test.count": 10**9}
+    hot = submit(endless, spout=spout(Skewed), noisy=bolt(Noisy, {"spout": ["value"]}, par=2))
+    hoarding = submit(
+        endless | {"topology.message.timeout.secs": 1}, spout=spout(Numbers), holder=bolt(Holder)
+    )
+    hoarding.failed(100)
+    until(lambda: "neither acked nor failed" in hoarding.log("holder"))
+    submit(endless, spout=spout(), sink=bolt()).keeps_flowing()
+    emitted = len(hot.notes("spout", "emit"))
+    assert emitted - until(lambda: hot.total("noisy", "acked")) < 2000
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -1,7 +1,8 @@
 """A bolt's session, with a clock that the test moves."""
 
 import json
-from itertools import pairwise
+from collections import deque
+from itertools import pairwise, takewhile
 from unittest.mock import Mock
 
 import pytest
@@ -23,14 +24,15 @@ TIMEOUT = 30
 class Bench:
     """Plays a child that always has tuples waiting."""
 
-    def __init__(self):
+    def __init__(self, roots=(), **settings):
+        self.roots, settings = roots, TopologySettings(**settings)
         topology = Topology((SPOUT, BOLT))
         self.exchange = Exchange(topology, TASKS, pytest.fail)
         self.source, own = (
             Router(n, c, 999, new_counters(), pytest.fail) for n, c in [(2, SPOUT), (1, BOLT)]
         )
         self.source.connect(topology, TASKS, TASKS)
-        task = Task(1, TASKS, TopologySettings(), self.exchange, own, new_counters(), Mock())
+        task = Task(1, TASKS, settings, self.exchange, own, new_counters(), Mock())
         self.now, self.unread = 0.0, []
         self.session = BoltSession(task, b"", self.now)
         self.say({"pid": 1})
@@ -38,15 +40,21 @@ class Bench:
     def say(self, message):
         self.session.receive(json.dumps(message).encode() + b"\nend\n", self.now)
 
+    def pump(self):
+        while not self.exchange.queues[1].full:
+            for _ in range(100):
+                self.source.emit("default", [0], None, self.roots)
+            self.exchange.deliver(self.source.flush())
+        self.session.pump(self.now, True)
+        self.unread += b"".join(self.session.outgoing).split(b"\nend\n")[:-1]
+        self.session.outgoing.clear()
+
     def read(self):
         if len(self.unread) < 100:
-            while not self.exchange.queues[1].full:
-                for _ in range(100):
-                    self.source.emit("default", [0], None, ())
-                self.exchange.deliver(self.source.flush())
-            self.session.pump(self.now, True)
-            self.unread += b"".join(self.session.outgoing).split(b"\nend\n")[:-1]
-            self.session.outgoing.clear()
+            self.pump()
+        while not self.unread:
+            self.now = self.session.wake_at
+            self.pump()
         return json.loads(self.unread.pop(0))
 
     def work(self, tuples, seconds, acks):
@@ -112,3 +120,102 @@ def test_tuple_ids_do_not_recur_from_run_to_run():
     benches = [Bench() for _ in range(200)]
     firsts = sorted(bench.session._backlog.sent for bench in benches)
     assert sorted(b - a for a, b in pairwise(firsts))[10] > 10**9 and firsts[-1] < 2**53
+
+
+class Eager(Bench):
+    """Reads all that it is sent, which is about 100 tuples a second, into `waiting`."""
+
+    STEP = 0.1
+
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, max_backlog=10, **settings)
+        self.waiting, self.latencies, self.steps = deque(), [], 0
+
+    def run(self, seconds, choose):
+        """`choose` says how many to ack in a step. Return the tuples read in a second."""
+        read = 0
+        for _ in range(round(seconds / self.STEP)):
+            self.steps += 1
+            self.now += self.STEP
+            if self.every(1):
+                self.session.pulse(self.now)
+            before = len(self.waiting)
+            while len(self.waiting) < before + 10 and self.take():
+                pass
+            read += len(self.waiting) - before
+            for _ in range(min(choose(self), len(self.waiting))):
+                tuple_id, since = self.waiting.popleft()
+                self.latencies.append(self.now - since)
+                self.say({"command": "ack", "id": tuple_id})
+        return read / seconds
+
+    def take(self):
+        self.pump()
+        messages, self.unread = list(map(json.loads, self.unread)), []
+        for message in messages:
+            if message["stream"] == "__heartbeat":
+                self.say({"command": "sync"})
+            else:
+                self.waiting.append((message["id"], self.now))
+        return messages
+
+    def every(self, seconds):
+        return self.steps % round(seconds / self.STEP) == 0
+
+    def older_than(self, seconds):
+        return sum(1 for _ in takewhile(lambda each: each[1] < self.now - seconds, self.waiting))
+
+
+@pytest.mark.parametrize("roots", [(), (2,)])
+@pytest.mark.parametrize("seconds", [0.1, 0.5])
+def test_a_slow_asynchronous_bolt_is_kept_busy_and_gets_no_more_than_it_finishes_in_time(
+    roots, seconds
+):
+    bolt = Eager(roots)
+    assert bolt.run(90, lambda b: b.every(seconds)) < 1.5 / seconds
+    assert len(bolt.latencies) >= 89 / seconds and max(bolt.latencies) < TIMEOUT
+
+
+def test_an_asynchronous_bolt_that_has_fallen_behind_the_timeout_is_let_catch_up():
+    bolt = Eager((2,))
+    bolt.run(12, lambda _: 0)
+    assert len(bolt.waiting) > 1000
+    assert bolt.run(70, lambda _: 1) < 1
+    bolt.run(90, lambda _: 1)
+    assert 0 < len(bolt.waiting) < 10 * TIMEOUT * 0.6
+
+
+def one_in_twenty(bolt):
+    for _ in range(bolt.older_than(0.1) - 1):
+        bolt.waiting.popleft()
+    return bolt.older_than(0.1) and bolt.every(0.2)
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        pytest.param(lambda b: 0, id="never"),
+        pytest.param(lambda b: b.every(1) * 10**6, id="each second"),
+        pytest.param(lambda b: b.every(20) * 10**6, id="each 20 seconds"),
+        pytest.param(lambda b: b.every(45) * 10**6, id="after the timeout"),
+        pytest.param(lambda b: (len(b.waiting) >= 1000) * 1000, id="a full batch"),
+        pytest.param(lambda b: b.older_than(1), id="a second later"),
+        pytest.param(lambda b: b.older_than(20), id="20 seconds later"),
+        pytest.param(lambda b: b.every(5) and b.older_than(20), id="a sliding window"),
+    ],
+)
+def test_a_bolt_that_holds_its_inputs_by_choice_gets_them_at_full_speed(choose):
+    bolt = Eager()
+    bolt.run(60, choose)
+    assert bolt.run(45, choose) > 80
+
+
+def test_inputs_that_a_bolt_has_passed_over_do_not_count_against_it():
+    bolt = Eager()
+    bolt.run(30, one_in_twenty)
+    assert bolt.run(30, one_in_twenty) > 80
+
+
+def test_a_limit_on_pending_tuples_takes_the_place_of_that_bound():
+    assert Eager((2,), max_pending=10**6).run(5, lambda _: 1) > 80
+    assert Eager((), max_pending=10**6).run(5, lambda _: 1) < 30
