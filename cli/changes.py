@@ -91,9 +91,12 @@ def await_start(context: typer.Context, name: str) -> None:
 
 def _refuse_if_failing(name: str, waiting: list[str], errors: dict[str, list[Any]]) -> None:
     """A crash comes after the exception that caused it, so the latest two say most."""
+    from squall.worker.journal import LAST_ERROR
+
     failing = [each for each in waiting if errors.get(each)]
     if failing:
         texts = [each.error for each in errors[failing[0]][1::-1]]
+        texts = [text for text in texts if LAST_ERROR in text] or texts  # that one says both
         if len({text.split()[0] for text in texts if text}) == 1:
             texts = texts[-1:]
         raise SquallError(

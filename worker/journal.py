@@ -14,7 +14,9 @@ from squall.cluster.settings import TopologySettings
 
 # Ten of these for each of many components must fit the 1 MiB that Java clients read.
 _ERROR_CHARACTERS = 4000
+_GAP = "\n[...]\n"
 _LAST_WORDS_SECS = 2.0
+LAST_ERROR = "\nIts last error:\n"
 
 
 class LogFile:
@@ -93,12 +95,18 @@ class TaskJournal:
         self.log(logging.ERROR, text)
         (at, last_words), self._last_error = self._last_error, (-inf, "")
         recent = time.monotonic() - at < _LAST_WORDS_SECS
-        self._report(f"{text}\nIts last error:\n{last_words.rstrip()}" if recent else text)
+        if recent:  # each is shortened by itself, so that neither hides the other
+            last = LAST_ERROR + _shortened(last_words.rstrip(), _ERROR_CHARACTERS * 2 // 3)
+            text = _shortened(text, _ERROR_CHARACTERS - len(last)) + last
+        self._report(text)
         self.crash = self.errors[-1].text
 
     def _report(self, text: str) -> None:
-        if len(text) > _ERROR_CHARACTERS:  # a traceback says most at its two ends
-            half = _ERROR_CHARACTERS // 2
-            text = f"{text[:half]}\n[...]\n{text[-half:]}"
-        text = text.encode(errors="backslashreplace").decode()
+        text = _shortened(text, _ERROR_CHARACTERS).encode(errors="backslashreplace").decode()
         self.errors.append(ComponentError(time.time(), self._component, text))
+
+
+def _shortened(text: str, most: int) -> str:
+    """A traceback says most at its two ends."""
+    half = (most - len(_GAP)) // 2
+    return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"

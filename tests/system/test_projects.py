@@ -140,6 +140,7 @@ def test_submit_tells_why_a_task_did_not_start(tmp_path, cli):
     assert result.returncode == 1
     for text in "say did not start", "KeyError: 'db.url'", "in initialize", "squall kill broken":
         assert text in result.stderr
+    assert result.stderr.count("Traceback") == 1
 
 
 def test_submit_shows_progress_in_a_terminal(tmp_path, cluster, cli):
