@@ -9,7 +9,14 @@ from pathlib import Path
 from squall.cli.terminal import warn
 from squall.cli.yaml_file import parse_yaml, read_mapping
 from squall.cluster.foreign import near_misses
-from squall.cluster.settings import ClusterSettings, Conf, SettingError, TopologySettings, parse
+from squall.cluster.settings import (
+    ClusterSettings,
+    Conf,
+    SettingError,
+    TopologySettings,
+    check_json,
+    parse,
+)
 from squall.stream.errors import SquallError
 
 # The keys that say which cluster to be part of.
@@ -84,6 +91,7 @@ def check_conf(conf: Mapping[str, object], source: str) -> None:
     for warning in near_misses(conf):
         warn(f"{source}: {warning}")
     try:
+        check_json(conf)
         parse(ClusterSettings, conf)
         parse(TopologySettings, conf)
     except SettingError as error:

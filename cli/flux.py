@@ -60,7 +60,6 @@ def read_flux_among(resources: Traversable, path: Traversable, filters: Filters)
 def _define(file: FluxFile) -> Definition:
     if not file.name:
         raise InvalidTopologyError("the topology has no `name`")
-    _check_json(file.config)
     objects = Objects(file.components)
     inputs: dict[str, dict[tuple[str, str], Input]] = {
         each.id: {} for each in [*file.spouts, *file.bolts]
@@ -88,15 +87,6 @@ def _define(file: FluxFile) -> Definition:
     validate(topology)
     left_out = [each.id for each in file.bolts if each.id not in connected]
     return Definition(file.name, file.config, topology, left_out)
-
-
-def _check_json(conf: Conf) -> None:
-    """Most libraries would die of a handshake that holds `Infinity` or `NaN`."""
-    for key, value in conf.items():
-        try:
-            json.dumps(value, allow_nan=False)
-        except ValueError:
-            raise InvalidTopologyError(f"gives {key} a number that JSON cannot carry") from None
 
 
 def _text(arguments: list[Any], kind: type[T], what: str) -> T:
@@ -163,7 +153,6 @@ def _component(
         streams = flux_python.streams_for(kind, shared | conf) | streams
     if vertex.num_tasks is not None and vertex.num_tasks >= 0:  # -1 is Flux's "unset"
         conf["topology.tasks"] = vertex.num_tasks
-    _check_json(conf)
     return Component(
         vertex.id, role, argv, streams, inputs, vertex.parallelism, json.dumps(conf), stock
     )

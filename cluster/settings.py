@@ -221,6 +221,10 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     max_tuple_bytes: Annotated[Positive, "Largest tuple, as JSON."] = field(
         name="topology.max.tuple.bytes", default=20 << 20
     )
+    max_memory_mb: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        "A task that takes more [memory](limits.md#a-tasks-memory) is restarted. Unset: no limit.",
+    ] = field(name="topology.task.max.memory.mb", default=None)
     tick_secs: Annotated[
         Annotated[float, Meta(ge=0, le=1e9)] | None, "Seconds between a bolt's tick tuples."
     ] = field(name="topology.tick.tuple.freq.secs", default=None)
@@ -305,6 +309,15 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     def silence_allowed(self, started: bool) -> float:
         """For a child."""
         return self.subprocess_timeout or (self.worker_timeout if started else self.start_timeout)
+
+
+def check_json(conf: Mapping[str, Any]) -> None:
+    """Most libraries would die of a handshake that holds `Infinity` or `NaN`."""
+    for key, value in conf.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError:
+            raise SettingError(f"{key} holds a number that JSON cannot carry") from None
 
 
 S = TypeVar("S", ClusterSettings, TopologySettings)

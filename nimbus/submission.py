@@ -13,6 +13,7 @@ from squall.cluster.settings import (
     Conf,
     SettingError,
     TopologySettings,
+    check_json,
     parse,
 )
 from squall.cluster.state import Program
@@ -43,6 +44,7 @@ def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
     defaults = {key: value for key, value in cluster_conf.items() if key.startswith("topology.")}
     try:
         conf = defaults | parse_json_conf(json_conf)
+        check_json(conf)
         parse(ClusterSettings, drpc_part(conf))
         if parse(TopologySettings, conf).gathers:
             raise SettingError("topology.drpc.gather is set, which belongs in a bolt's own conf")
@@ -85,7 +87,9 @@ def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
 
 def _task_count(component: Component, conf: Conf) -> int:
     try:
-        settings = parse(TopologySettings, conf | parse_json_conf(component.json_conf))
+        own = parse_json_conf(component.json_conf)
+        check_json(own)
+        settings = parse(TopologySettings, conf | own)
     except SettingError as error:
         raise InvalidTopologyError(f"In the conf of {component}, {error}") from None
     if not settings.serializer.endswith(SERIALIZERS):

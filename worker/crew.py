@@ -14,6 +14,7 @@ from squall.stream.exchange import Exchange
 from squall.stream.layout import components_by_task
 from squall.worker.drpc_lines import DrpcLines
 from squall.worker.loop import Loop
+from squall.worker.memory import Census
 from squall.worker.runner import Runner
 from squall.worker.stock_runner import StockRunner
 from squall.worker.tasks import drpc_servers, largest_tuple, new_runner, write_credentials
@@ -125,10 +126,18 @@ class Crew:
         """Call once a second."""
         for runner in self.runners.values():
             runner.pulse(now)
+        self._limit_memory()
         self._exchange.pulse(now)
         self._set_log_levels()
         if self._transport:
             self._transport.pulse()
+
+    def _limit_memory(self) -> None:
+        census = None
+        for runner in self.runners.values():
+            if runner.run and (megabytes := runner.task.settings.max_memory_mb):
+                census = census or Census()
+                runner.run.limit_memory(megabytes, census)
 
     def reap(self, now: float) -> None:
         for runner in [*self.runners.values(), *self.leaving]:

@@ -25,9 +25,11 @@ from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
 from squall.stream.topology import Component
 from squall.worker.loop import WRITE, Loop
+from squall.worker.memory import Census
 
 log = logging.getLogger(__name__)
 
+_MB = 1 << 20
 _STDERR_TAIL_BYTES = 2000
 _LAST_READS = 16  # what a dead child can have left in a pipe, even one that it enlarged
 
@@ -114,6 +116,14 @@ class Run:
         self.session.pulse(now)
         if not self._held_back and not self.killed_for and (hang := self.session.hang(now)):
             self._kill(hang)
+
+    def limit_memory(self, megabytes: float, census: Census) -> None:
+        if not self.killed_for and (used := census.excess(self.child.pid, int(megabytes * _MB))):
+            self._kill(
+                f"took {used / _MB:,.0f} MB of memory, which is over its limit "
+                f"of {megabytes:,g} MB (topology.task.max.memory.mb)"
+            )
+            census.kill(self.child.pid)
 
     def _kill(self, reason: str) -> None:
         self.killed_for = reason

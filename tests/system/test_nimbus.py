@@ -42,6 +42,7 @@ def refusal(cluster, topology=None, name="refused", conf="{}", jar=EMPTY_JAR):
             'spout [s], topology.tasks cannot be "many"',
         ),
         ({"s": spout(conf={"topology.multilang.serializer": "Pack"})}, "needs the serializer Pack"),
+        ({"s": spout(conf={"mine": {"a": float("nan")}})}, "spout [s], mine holds a number that"),
         ({"s": spout(), "b": bolt()}, "bolt [b] subscribes from non-existent component [spout]"),
         (
             {"s": spout(), "b": bolt(inputs={("s", "nope"): "all"})},
@@ -82,6 +83,7 @@ def test_ids_must_be_unique_and_spouts_have_no_inputs(cluster):
         ({"name": "a.b"}, "Topology name 'a.b' is not valid"),
         ({"name": ""}, "is not valid"),
         ({"conf": "{"}, "not valid JSON"),
+        ({"conf": '{"mine": [1e999]}'}, "conf, mine holds a number that JSON cannot carry"),
         ({"conf": "[]"}, "must be a JSON object"),
         ({"conf": '{"topology.workers": 99999999999999999999}'}, "topology.workers cannot be 9"),
         ({"conf": '{"topology.workers": 0}'}, "topology.workers cannot be 0"),

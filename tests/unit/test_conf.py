@@ -2,7 +2,12 @@
 
 import pytest
 
+from squall.cli.config import Options, extract_options
+from squall.cli.flux import Definition
+from squall.cli.submit import checked
 from squall.cluster.conf import redact, shown_command
+from squall.cluster.settings import SettingError
+from squall.stream.topology import Component, Topology
 
 
 @pytest.mark.parametrize(
@@ -26,3 +31,15 @@ def test_the_rest_is_shown():
 def test_a_commands_secret_options_are_masked():
     argv = "run", "--token", "hunter2", "--password=hunter2", "token"
     assert shown_command(argv) == "run --token '*****' '--password=*****' token"
+
+
+@pytest.mark.parametrize("number", [".inf", "[-.inf]", "{a: .nan}", "1e999"])
+def test_a_number_that_json_cannot_carry_is_refused_wherever_it_is_set(tmp_path, number):
+    (tmp_path / "storm.yaml").write_text(f"mine: {number}")
+    with pytest.raises(SettingError, match=r"storm\.yaml: mine holds a number that JSON cannot"):
+        Options({}, str(tmp_path / "storm.yaml")).for_daemon()
+    with pytest.raises(SettingError, match="-c: mine holds a number that JSON cannot"):
+        extract_options(["-c", f"mine={number}"])
+    component = Component("s", "spout", ("x",), json_conf='{"mine": NaN}')
+    with pytest.raises(SettingError, match=r"flux\.yaml, spout \[s\]: mine holds a number"):
+        checked(Definition("t", {}, Topology((component,)), []), "flux.yaml", {})

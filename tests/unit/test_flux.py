@@ -79,8 +79,6 @@ def test_a_file_is_read_whole(tmp_path, encoding):
         ("8080: port", LONG_BOMB, "aliases make more than 1,000,000 values"),
         ("8080: port", "a: !!timestamp [x]", "not valid YAML"),
         ("8080: port", r'a: "\ud800"', "line 3: not valid YAML: an escape gives half"),
-        ("8080: port", "limit: .inf", "gives limit a number that JSON cannot carry"),
-        ("1.5]", ".nan]", "bolt [sink] gives mine a number that JSON cannot carry"),
         ("mine, [null, 1.5]", "mine", "bolt [sink] has wrong args for addComponentConfig"),
         ("8080: port", "a: !!int x", "not valid YAML"),
         ("parallelism: 2", "parallelism:\xa02", "non-breaking space"),
