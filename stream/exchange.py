@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from random import getrandbits
 
 from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
 from squall.stream.ledger import TASK_MASK, Cause, Failure, Ledger, Updates
-from squall.stream.link import Envelope, Link
+from squall.stream.link import Envelope, Link, Loss
 from squall.stream.topology import Topology
 
 _EVER = float("inf")
@@ -39,9 +40,9 @@ class Exchange:
         for task, worker in workers.items():
             if self._components[task] in bolts:
                 queues[worker][task] = self.queues[task]
-        inboxes = queues.pop(me)
+        inboxes, life = queues.pop(me), getrandbits(62) + 1
         self.links = {
-            worker: Link(outboxes, inboxes, self.updates, now)
+            worker: Link(outboxes, inboxes, self.updates, life, now)
             for worker, outboxes in queues.items()
         }
         # A spout that has left may still be exiting, but its updates belong to its successor.
@@ -96,8 +97,13 @@ class Exchange:
         return self.links.get(self._workers[root & TASK_MASK])
 
     def receive(self, worker: int, envelope: Envelope, now: float) -> None:
-        if self.links[worker].receive(envelope, now):
+        link = self.links[worker]
+        if link.is_of_new_life(envelope):
+            self._hear_of(Loss(worker, link.peer_life, died=True), now)
+        if link.receive(envelope, now):
             self._fail_through(worker)
+        for loss in envelope.losses:
+            self._hear_of(loss, now)
         self.deliver(envelope.batches)
         self.updates.merge(envelope.acks, envelope.fails)
 
@@ -112,7 +118,17 @@ class Exchange:
         self._dropped.clear()
         for worker, link in self.links.items():
             if link.pulse(now):
-                self._fail_through(worker)
+                self._lose(Loss(worker, link.peer_life, died=False))
+
+    def _hear_of(self, loss: Loss, now: float) -> None:
+        if (link := self.links.get(loss.worker)) and link.give_up(loss, now):
+            self._lose(loss)
+
+    def _lose(self, loss: Loss) -> None:
+        self._fail_through(loss.worker)
+        for worker, link in self.links.items():
+            if worker != loss.worker:
+                link.losses.append(loss)
 
     def _fail_through(self, worker: int) -> None:
         """Fail every open tree that may have passed through `worker`."""

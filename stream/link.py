@@ -1,19 +1,21 @@
 """One worker's conversation with another: credit, and noticing what nng has lost.
 
-nng drops messages when a connection breaks, and says nothing. So each side picks a random session
+nng drops messages when a connection breaks, and says nothing. So each side has a session
 id and numbers its envelopes. A new id from the peer, a gap in the numbers or a long silence ends
 the session: credit starts afresh, and the owner fails whatever may have been lost.
+
+Each worker would notice a peer's loss at another moment, and fail the replays that the first had
+caused. So the first tells the others, ahead of any replay, and they pass that on in the same way.
 
 Credit is per destination task. The receiver states how many tuples may be under way, and releases
 those that have arrived whenever the task's queue has room. Everything else needs no credit, and
 the receiver always reads, so traffic in both directions cannot deadlock.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from itertools import islice
-from random import getrandbits
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -27,18 +29,27 @@ _MOST_UPDATES = 20_000
 ENVELOPE_SLACK_BYTES = 4 << 20
 # Envelopes come every second, so this much silence is not just a busy machine.
 SILENCE_SECS = 10.0
+_LIVES_KEPT = 16  # news of a death is long past by then
 
 T = TypeVar("T")
 
 
+class Loss(NamedTuple):
+    worker: int
+    life: int
+    died: bool  # rather than fallen silent, which it may be only to the one that says so
+
+
 class Envelope(Struct, array_like=True):
-    session: int
+    session: int  # they count up within one life
     echo: int  # the receiver's session, as far as the sender knows
     number: int
     grants: dict[int, tuple[int, int]]  # task -> batches released so far, tuples allowed under way
     acks: dict[int, int]
     fails: dict[int, Failure]
     batches: list[Batch]
+    life: int = 0  # random, and new whenever the sender starts
+    losses: tuple[Loss, ...] = ()
 
 
 class _UnderWay(BatchQueue):
@@ -53,14 +64,19 @@ class Link:
         outboxes: Mapping[int, BatchQueue],
         inboxes: Mapping[int, BatchQueue],
         lost: Updates,
+        life: int,
         now: float,
     ) -> None:
         """The queues are those of the peer's tasks and of ours. Lost tuples fail in `lost`."""
         self._outboxes = outboxes
         self._inboxes = inboxes
         self._lost = lost
-        self._session = getrandbits(63) + 1
+        self._life = self._session = life
         self._heard_at = now
+        self._newest = 0  # of the sessions of the peer's present life
+        self._dead: deque[int] = deque(maxlen=_LIVES_KEPT)
+        self.peer_life = 0
+        self.losses: list[Loss] = []  # to tell the peer of
         self._under_way: dict[int, _UnderWay] = {}
         self.updates = Updates()  # for the peer's ledgers
         self.looped = BatchQueue()  # a cycle cannot wait for credit
@@ -84,7 +100,7 @@ class Link:
 
     def _break_off(self) -> bool:
         was_up = self._agreed
-        self._session = getrandbits(63) + 1
+        self._session += 1
         self._begin(peer=0)
         return was_up
 
@@ -96,11 +112,36 @@ class Link:
         self._heard_at = now
         self.silences += 1
         self.updates = Updates()  # the peer fails those roots itself, and these must not pile up
+        self.losses.clear()
         return self._break_off()
+
+    def give_up(self, loss: Loss, now: float) -> bool:
+        """Act on the loss of the peer. False if that is done already, or we hear it well."""
+        if not loss.died:
+            quiet = loss.life == self.peer_life and now - self._heard_at >= SILENCE_SECS / 2
+            return quiet and self._agreed and self._break_off()
+        if loss.life in self._dead:
+            return False
+        self._dead.append(loss.life)
+        if loss.life == self.peer_life:
+            self._break_off()
+        return True
+
+    def is_of_new_life(self, envelope: Envelope) -> bool:
+        """Whether it shows that the peer has died during a session."""
+        return self._agreed and envelope.life != self.peer_life and envelope.life not in self._dead
+
+    def _is_straggler(self, envelope: Envelope) -> bool:
+        """TCP may deliver what a closed connection held after a new one has taken over."""
+        if envelope.life == self.peer_life:
+            return envelope.session < self._newest
+        return self._agreed and envelope.life in self._dead
 
     def receive(self, envelope: Envelope, now: float) -> bool:
         """Account for an envelope; the caller delivers its contents. True if a session ended."""
-        self._heard_at = now
+        if self._is_straggler(envelope):
+            return False
+        self._heard_at, self.peer_life, self._newest = now, envelope.life, envelope.session
         ended = False
         if envelope.session != self._peer:
             ended = self._agreed
@@ -127,13 +168,15 @@ class Link:
         """The next envelope, if there is anything to say. Call it only when one can be sent."""
         grants = self._new_grants()
         batches = self._take_batches() if self._agreed else []
-        if not (self._due or grants or batches or self.updates):
+        if not (self._due or grants or batches or self.updates or self.losses):
             return None
         self._due = False
         self._numbered += 1
         self.sent += len(batches)
         acks, fails = _take_some(self.updates.acks), _take_some(self.updates.fails)
-        return Envelope(self._session, self._peer, self._numbered - 1, grants, acks, fails, batches)
+        losses, self.losses = tuple(self.losses), []
+        heading = self._session, self._peer, self._numbered - 1
+        return Envelope(*heading, grants, acks, fails, batches, self._life, losses)
 
     def _new_grants(self) -> dict[int, tuple[int, int]]:
         grants = {}

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -154,7 +153,7 @@ def test_a_cycle_that_fills_up_fails_its_trees_and_says_so(submit):
     assert topology.error("loop", "The cycle from [loop] back to [loop] is full: dropped")
 
 
-def test_a_killed_worker_is_restarted_and_its_tuples_fail_without_a_timeout(submit):
+def test_a_killed_worker_is_restarted_and_its_tuples_fail_once_without_a_timeout(submit):
     topology = submit(
         {"topology.workers": 3, "test.count": 500, "topology.message.timeout.secs": 3600},
         spout=spout(ReliableSpout),
@@ -168,8 +167,7 @@ def test_a_killed_worker_is_restarted_and_its_tuples_fail_without_a_timeout(subm
 
     assert sorted(topology.acked(500)) == list(range(500))
     assert set(topology.notes("gated", "got")) == set(range(500))
-    # The spout's worker and the relay's each act on the restart once, and not at the same moment.
-    assert max(Counter(topology.failed()).values()) <= 2
+    assert len(topology.failed()) == len(set(topology.failed()))
     assert topology.error("gated", "was killed by signal 9")
     assert len(topology.notes("relay", "start")) == 1
 
