@@ -1,7 +1,7 @@
 """The store for one host: an SQLite file, and a file lock for the lead."""
 
 import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,9 @@ class EmbeddedStore(Store):
     def _execute(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         try:
             with closing(sqlite3.connect(self._path, isolation_level=None)) as connection:
+                # By default each write needs room for a new journal, and commits by deleting it,
+                # which is not synced: a power cut could undo a write that had returned.
+                connection.execute("PRAGMA journal_mode = PERSIST")
                 return connection.execute(sql, values).fetchall()
         except sqlite3.DatabaseError as error:
             raise StoreUnavailableError(f"Cannot use the store {self._path}: {error}") from None
@@ -63,7 +66,8 @@ class EmbeddedStore(Store):
             except SquallError:
                 return False
             self._lead = lead
-        self._write("leader", "", msgspec.json.encode(address))
+        if self.leader() != address:
+            self._write("leader", "", msgspec.json.encode(address))
         return True
 
     def leader(self) -> NimbusAddress | None:
@@ -71,6 +75,6 @@ class EmbeddedStore(Store):
 
     def close(self) -> None:
         if self._lead:
-            with self._lead:
+            with self._lead, suppress(StoreUnavailableError):  # a crash leaves the address too
                 self._write("leader", "", None)
             self._lead = None

@@ -8,13 +8,15 @@ squall/term         each new leader changes its version, and every write checks 
 """
 
 import logging
+import threading
+import time
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from kazoo import exceptions as errors
 from kazoo.client import KazooClient
-from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandler
 from kazoo.retry import KazooRetry
 from kazoo.security import CREATOR_ALL_ACL
 
@@ -26,6 +28,30 @@ from squall.stream.errors import SquallError
 
 _STORMS_NODES = {"assignments", "storms", "supervisors", "workerbeats", "nimbuses", "leader-lock"}
 _LONGEST_RETRY_SECS = 1  # kazoo's own delay grows to an hour
+_GOODBYE_SECS = 2.0
+
+
+class _Dialler(SequentialThreadingHandler):  # type: ignore[misc]
+    """kazoo gives one silent server the whole session timeout, and leaves the others none."""
+
+    def __init__(self, servers: int) -> None:
+        super().__init__()
+        self._servers = servers
+
+    def create_connection(self, *arguments: Any, timeout: float, **options: Any) -> Any:
+        return super().create_connection(*arguments, timeout=timeout / self._servers, **options)
+
+
+def _dismiss(client: Any) -> threading.Thread:
+    """In a thread, because kazoo's `stop` waits for as long as a silent server makes it."""
+
+    def stop() -> None:
+        client.stop()
+        client.close()
+
+    thread = threading.Thread(target=stop, daemon=True)
+    thread.start()
+    return thread
 
 
 class ZooKeeperStore(Store):
@@ -33,17 +59,25 @@ class ZooKeeperStore(Store):
 
     def __init__(self, settings: ClusterSettings) -> None:
         super().__init__()
-        hosts = ",".join(f"{host}:{port}" for host, port in settings.zookeepers)
+        self._settings = settings
+        self._hosts = ",".join(f"{host}:{port}" for host, port in settings.zookeepers)
         self._root = "/" + settings.zookeeper_root.strip("/")
         self._home = f"{self._root.rstrip('/')}/squall"
-        self.location = f"ZooKeeper {hosts}{self._root}"
+        self.location = f"ZooKeeper {self._hosts}{self._root}"
         self._timeout = settings.request_millis / 1000
+        self._renewing = threading.Lock()
+        self._closed = False
+        logging.getLogger("kazoo").setLevel(logging.CRITICAL)  # it logs every attempt to connect
+        self._connect()
+
+    def _connect(self) -> None:
+        settings, payload = self._settings, self._settings.zookeeper_payload
         self._prepared = False
         self._term: int | None = None
-        payload = settings.zookeeper_payload
-        logging.getLogger("kazoo").setLevel(logging.CRITICAL)  # it logs every attempt to connect
+        self._changed_at = time.monotonic()
         self._client: Any = KazooClient(
-            hosts,
+            self._hosts,
+            handler=_Dialler(len(settings.zookeepers)),
             timeout=settings.session_millis / 1000,
             auth_data=[(settings.zookeeper_scheme, payload)] if payload else None,
             default_acl=CREATOR_ALL_ACL if payload else None,
@@ -52,10 +86,19 @@ class ZooKeeperStore(Store):
         self._client.add_listener(self._notify)
         self._client.start_async()
 
+    def _renew(self, client: Any) -> None:
+        """Start again with a new session, where kazoo would never get anywhere by itself."""
+        with self._renewing:
+            if client is self._client and not self._closed:
+                _dismiss(client)
+                self._connect()
+
     def _notify(self, _: object) -> None:
+        self._changed_at = time.monotonic()
         self.on_change()
 
     def _wait(self, request: Any) -> Any:
+        client = self._client
         try:
             return request.get(timeout=self._timeout)
         except (errors.NoNodeError, errors.NodeExistsError):
@@ -65,6 +108,9 @@ class ZooKeeperStore(Store):
                 f"{self.location} refuses access. Check storm.zookeeper.auth.payload."
             ) from None
         except (errors.KazooException, KazooTimeoutError) as error:
+            if isinstance(error, KazooTimeoutError):
+                # kazoo takes each request for a ping, so ours would keep it from ever noticing.
+                self._renew(client)
             raise StoreUnavailableError(
                 f"{self.location} is unavailable: {type(error).__name__}"
             ) from None
@@ -72,14 +118,17 @@ class ZooKeeperStore(Store):
     @property
     def _zookeeper(self) -> Any:
         """While it is disconnected, kazoo would queue a request and send it at some later time."""
-        if not self._client.connected:
+        client = self._client
+        if not client.connected:
+            # Servers that have lost their data turn away a client that has seen later changes.
+            if time.monotonic() - self._changed_at > 2 * self._settings.session_millis / 1000:
+                self._renew(client)
             raise StoreUnavailableError(f"{self.location} does not answer")
         if not self._prepared:
-            self._prepare()
-        return self._client
+            self._prepare(client)
+        return client
 
-    def _prepare(self) -> None:
-        client = self._client
+    def _prepare(self, client: Any) -> None:
         with suppress(errors.NoNodeError):
             if found := _STORMS_NODES.intersection(
                 self._wait(client.get_children_async(self._root))
@@ -121,12 +170,13 @@ class ZooKeeperStore(Store):
         path = f"{self._home}/{kind}/{file_name(key)}"
         exists = self._wait(self._zookeeper.exists_async(path))
         transaction = self._zookeeper.transaction()
-        transaction.check(f"{self._home}/term", self._term or 0)
+        term = self._term
+        transaction.check(f"{self._home}/term", term or 0)
         if data is not None:
             (transaction.set_data if exists else transaction.create)(path, data)
         elif exists:
             transaction.delete(path)
-        if self._term is None or not self._commit(transaction):
+        if term is None or not self._commit(transaction):
             raise StoreUnavailableError("This Nimbus is not the leader")
 
     def register(self, address: NimbusAddress) -> None:
@@ -164,6 +214,7 @@ class ZooKeeperStore(Store):
         return msgspec.json.decode(node[0], type=NimbusAddress) if node else None
 
     def close(self) -> None:
-        self._term = None
-        self._client.stop()
-        self._client.close()
+        with self._renewing:
+            if not self._closed:
+                self._term, self._closed = None, True
+                _dismiss(self._client).join(_GOODBYE_SECS)

@@ -5,20 +5,26 @@ from contextlib import contextmanager
 
 from kazoo.client import KazooClient
 
-_MAIN = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
+_SERVER = "org.apache.storm.shade.org.apache.zookeeper.server"
 
 
 class ZooKeeper:
-    def __init__(self, folder, port, storm_lib, address="127.0.0.1"):
+    def __init__(self, folder, port, storm_lib, address="127.0.0.1", ensemble=()):
+        """`ensemble` has the address of every node, if there are several."""
         folder.mkdir()
         self._file = folder / "zoo.cfg"
         self._file.write_text(
             f"dataDir={folder}\nclientPortAddress={address}\nclientPort={port}\n"
             "tickTime=200\nmaxSessionTimeout=60000\nadmin.enableServer=false\nforceSync=no\n"
+            "initLimit=25\nsyncLimit=15\ncnxTimeout=1000\n"
+            + "".join(f"server.{n}={each}:2888:3888\n" for n, each in enumerate(ensemble, 1))
         )
+        if ensemble:
+            (folder / "myid").write_text(str(ensemble.index(address) + 1))
+        self._main = "quorum.QuorumPeerMain" if ensemble else "ZooKeeperServerMain"
         self._hosts = f"{address}:{port}"
         self._lib = storm_lib
-        self._process = None
+        self.process = None
         self.conf = {
             "storm.zookeeper.servers": [address],
             "storm.zookeeper.port": port,
@@ -31,17 +37,23 @@ class ZooKeeper:
     def __exit__(self, *_):
         self.kill()
 
-    def start(self):
-        java = ["java", "-Xmx128m", "-XX:TieredStopAtLevel=1", "-cp", f"{self._lib}/*"]
+    def launch(self, **options):
+        java = ["java", "-Xmx128m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+        # After a partition, a node would otherwise wait up to a minute before it voted again.
+        java += ["-Dzookeeper.fastleader.maxNotificationInterval=1000"]
+        java += ["-cp", f"{self._lib}/*", f"{_SERVER}.{self._main}"]
         with self._file.with_name("log").open("a") as log:
-            self._process = subprocess.Popen([*java, _MAIN, self._file], stdout=log, stderr=log)
+            self.process = subprocess.Popen([*java, self._file], stdout=log, stderr=log, **options)
+
+    def start(self):
+        self.launch()
         with self.client():
             pass
 
     def kill(self):
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
 
     @contextmanager
     def client(self):

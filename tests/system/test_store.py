@@ -1,6 +1,8 @@
 """One contract for both stores, and what is particular to ZooKeeper."""
 
 import random
+import shutil
+import signal
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -14,6 +16,7 @@ from squall.cluster.store import StoreUnavailableError
 from squall.cluster.stores import new_store
 from squall.stream.errors import SquallError
 from waiting import until
+from zookeeper import ZooKeeper
 
 ONE, TWO = (NimbusAddress("127.0.0.1", port, 1, 0) for port in (1, 2))
 
@@ -113,3 +116,42 @@ def test_digest_auth_keeps_others_out(host, zookeeper):
         client.get("/storm/squall/leader")
     wrong = host("second", conf={"storm.zookeeper.auth.payload": "squall:guess"})
     assert "refuses access" in squall("nimbus", *as_options(wrong.conf)).stderr
+
+
+@pytest.mark.parametrize("connect", ["zookeeper"], indirect=True)
+def test_a_zookeeper_that_has_lost_its_data_is_used_again(connect, zookeeper, tmp_path):
+    store = connect()
+    assert store.campaign(ONE)
+    for _ in range(50):  # further than the new server will count by itself
+        store.save("t", deployment())
+    zookeeper.kill()
+    shutil.rmtree(tmp_path / "zookeeper/version-2")
+    zookeeper.start()
+    until(lambda: is_up(store))
+    with pytest.raises(StoreUnavailableError, match="not the leader"):
+        store.save("t", deployment())
+    assert store.campaign(ONE) and store.load(Deployment) == []
+
+
+def test_a_server_that_falls_silent_is_left_for_another(ports, tmp_path, storm_lib):
+    """Frequent requests keep kazoo from sending the pings by which it would notice."""
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(ZooKeeper(tmp_path / name, ports.reserve(), storm_lib))
+            for name in "ab"
+        ]
+        conf = {
+            "storm.zookeeper.servers": [
+                f"127.0.0.1:{s.conf['storm.zookeeper.port']}" for s in servers
+            ],
+            "storm.zookeeper.session.timeout": 20_000,
+            "storm.zookeeper.connection.timeout": 1000,
+        }
+        servers[0].start()
+        store = new_store(parse(ClusterSettings, conf))
+        until(lambda: is_up(store))
+        servers[1].start()
+        servers[0].process.send_signal(signal.SIGSTOP)
+        assert not is_up(store)
+        until(lambda: is_up(store), 60)
+        store.close()
