@@ -72,6 +72,7 @@ def _serve(
     path = private_dir(settings.log_path) / f"{name}.log"
     handlers = logging.StreamHandler(), RotatingFileHandler(path, "a", ROTATE_BYTES, OLD_LOGS)
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, handlers=handlers)
+    logging.raiseExceptions = False  # on a full disk each line would bring a traceback
     allow_many_files()
     asyncio.run(serve())
 

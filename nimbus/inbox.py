@@ -10,6 +10,7 @@ from pathlib import Path
 from squall.cluster.files import private_dir
 from squall.cluster.settings import ClusterSettings
 from squall.cluster.state import Blob
+from squall.nimbus.vault import storing
 from squall.stream.errors import InvalidTopologyError, SquallError
 
 _TIDY_SECS = 1.0
@@ -34,7 +35,8 @@ class Inbox:
 
     def begin(self, now: float, blob: Blob | None = None) -> str:
         path = self._folder / f"stormjar-{uuid.uuid4()}.jar"
-        path.touch(mode=0o600)
+        with storing():
+            path.touch(mode=0o600)
         self._uploads[str(path)] = _Upload(now + self._settings.upload_timeout, blob)
         return str(path)
 
@@ -46,8 +48,12 @@ class Inbox:
             raise SquallError(
                 f"The upload exceeds nimbus.max.code.bytes, {self._settings.max_code_bytes:,}"
             )
-        with Path(location).open("ab") as file:
-            file.write(chunk)
+        try:
+            with storing(), Path(location).open("ab") as file:
+                file.write(chunk)
+        except SquallError:
+            self.discard(location)  # it has a part of the chunk, and takes up what room there was
+            raise
         upload.expires_at = now + self._settings.upload_timeout
 
     def finish(self, location: str, now: float) -> None:

@@ -22,7 +22,7 @@ from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.replicas import Replicas
 from squall.nimbus.stats import TopologyStats
 from squall.nimbus.supervisors import Supervisors
-from squall.nimbus.vault import Vault, digest_of
+from squall.nimbus.vault import Vault, digest_of, storing
 from squall.stream.errors import SquallError
 from squall.stream.layout import components_by_task
 
@@ -99,7 +99,8 @@ class Master:
         digest = await asyncio.to_thread(digest_of, upload)
         self._pinned[digest] += 1
         try:
-            await asyncio.to_thread(self.seat.vault.add, upload, digest)
+            with storing():
+                await asyncio.to_thread(self.seat.vault.add, upload, digest)
             self._want_files()
             nimbuses = await self._call_store(self.seat.store.nimbuses)
             self.replicas.follow(nimbuses)

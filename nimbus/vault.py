@@ -6,8 +6,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from squall.cluster.files import private_dir, sync_to_disk
@@ -21,6 +21,15 @@ _UNCLAIMED_SECS = 7 * 86_400
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def storing() -> Iterator[None]:
+    """A full disk is for the client to hear of, and no fault of Squall's."""
+    try:
+        yield
+    except OSError as error:
+        raise SquallError(f"Nimbus cannot store the upload: {error.strerror}") from None
 
 
 class Vault:
@@ -60,7 +69,8 @@ class Vault:
         for digest in self.digests():
             mark = self._unclaimed / digest
             if digest not in self._known and not mark.exists():
-                mark.touch()
+                with suppress(OSError):  # on a full disk its week begins later
+                    mark.touch()
             elif digest in self._known or now - mark.stat().st_mtime > _UNCLAIMED_SECS:
                 mark.unlink(missing_ok=True)
                 if digest not in digests:

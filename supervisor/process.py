@@ -115,8 +115,13 @@ class WorkerProcess:
                 pass_fds=[listener.fileno()],
                 start_new_session=True,
             )
-        (folder / "pid").write_text(str(process.pid))
-        return cls(process.pid, channel, process)
+        worker = cls(process.pid, channel, process)
+        try:
+            (folder / "pid").write_text(str(process.pid))
+        except OSError:
+            await worker.end()  # no later supervisor could find it
+            raise
+        return worker
 
     @classmethod
     async def adopt(cls, folder: Path) -> "tuple[WorkerProcess, WorkerSpec] | None":
