@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all bench bench-python bench-drpc bench-cluster
+.PHONY: demo test test-all faults bench bench-python bench-drpc bench-cluster
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -20,6 +20,11 @@ test-all: test .venv/peers.installed
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/drpc.py --systems squall,storm --rounds 1 --seconds 2
+
+# A thousand faults, unless ARGS asks for others. It needs root.
+faults: .venv/peers.installed .venv/test.installed
+	sh tests/prerequisites.sh
+	PYTHONPATH=tests/support "$(BIN)/python" -P -m faults $(ARGS)
 
 bench: .venv/peers.installed
 	"$(BIN)/python" benchmarks/wordcount.py $(ARGS)

@@ -13,7 +13,7 @@ from streamparse.util import get_nimbus_client
 from squall.thrift.client import open_nimbus
 from waiting import until
 
-_OWN_TRACEBACK = re.compile(r'File ".*/(squall|asyncio)/.*", line \d+, in')
+OWN_TRACEBACK = re.compile(r'File ".*/(squall|asyncio)/.*", line \d+, in')
 
 
 class Ports(ExitStack):
@@ -90,7 +90,7 @@ class Cluster:
                 stack.callback(lambda daemon=daemon: print(daemon.output))
                 stack.callback(daemon.stop)
                 stack.callback(daemon.process.send_signal, signal.SIGCONT)
-        assert not [each.log for each in self.daemons if _OWN_TRACEBACK.search(each.output)]
+        assert not [each.log for each in self.daemons if OWN_TRACEBACK.search(each.output)]
 
     def kill_workers(self):
         for process in psutil.process_iter(["cwd"]):

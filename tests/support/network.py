@@ -38,6 +38,16 @@ class Namespace:
         with self.entered():
             subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
+    @contextmanager
+    def losing_packets_to(self, addresses):
+        """Without a word to the sender, and only in that direction."""
+        nobody = "lladdr 02:00:00:00:00:00 nud permanent"
+        self.ip(*(f"neighbour replace {each} dev eth0 {nobody}" for each in addresses))
+        try:
+            yield
+        finally:
+            self.ip(*(f"neighbour delete {each} dev eth0" for each in addresses))
+
 
 class Network(ExitStack):
     def __init__(self):

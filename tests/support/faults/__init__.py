@@ -1,0 +1,1 @@
+"""The fault suite that docs/faults.md describes."""

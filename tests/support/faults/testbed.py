@@ -1,0 +1,130 @@
+"""Three hosts and three ZooKeeper nodes. This process needs PID and mount namespaces of its own."""
+
+import os
+import shutil
+import signal
+import socket
+from contextlib import ExitStack, suppress
+from itertools import count
+from typing import NamedTuple
+
+import psutil
+
+from daemons import Daemon, as_options
+from disks import SmallDisk
+from network import Network
+from zookeeper import ZooKeeper
+
+HOSTS = "192.0.2.1", "192.0.2.2", "192.0.2.3"
+KEEPERS = "192.0.2.11", "192.0.2.12", "192.0.2.13"
+DAEMONS = "nimbus", "supervisor"
+CLIENT, THRIFT_PORT = "192.0.2.20", 6627
+CONF = {
+    "storm.zookeeper.servers": KEEPERS,
+    "storm.zookeeper.session.timeout": 4000,
+    "storm.zookeeper.connection.timeout": 3000,
+    "squall.trusted.networks": ["192.0.2.0/24"],
+    "supervisor.slots.ports": [6700, 6701],
+    "nimbus.supervisor.timeout.secs": 5,
+    "supervisor.worker.timeout.secs": 4,
+}
+
+
+class Sighting(NamedTuple):
+    kind: str  # worker, stand-in, child or stranger
+    host: str | None
+    name: str  # a child's script
+    process: psutil.Process
+
+
+def census(hosts):
+    """Every process that the suite has not started itself."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            ours = process.pid in (1, os.getpid()) or process.ppid() == os.getpid()
+            if not ours and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(_sighting(process, hosts))
+    return found
+
+
+def _sighting(process, hosts):
+    words, cwd = process.cmdline(), process.cwd()
+    host = next((h.address for h in hosts if cwd.startswith(f"{h.disk.path}/")), None)
+    if "squall.worker" in words:
+        return Sighting("worker", host, cwd.rpartition("/")[2], process)
+    if "squall.supervisor.stand_in" in words:
+        return Sighting("stand-in", host, "", process)
+    is_child = len(words) == 2 and words[1].endswith(".py")
+    return Sighting("child" if is_child else "stranger", host, " ".join(words[1:]), process)
+
+
+class Host:
+    """Its state and logs are on a small disk of its own."""
+
+    def __init__(self, address, space, folder):
+        self.address = address
+        self.space = space
+        self.disk = SmallDisk(folder / address)
+        self.daemons = {}
+        self._runs = count()
+
+    def start(self, name):
+        options = as_options(CONF | {"storm.local.dir": str(self.disk.path / "state")})
+        log = self.disk.path.with_name(f"{self.address}-{name}-{next(self._runs):03}.log")
+        with self.space.entered():
+            self.daemons[name] = Daemon([name, *options], log, start_new_session=True)
+
+    def kill(self):
+        for daemon in self.daemons.values():
+            daemon.stop(signal.SIGKILL)
+        while found := [each for each in census([self]) if each.host]:
+            for each in found:
+                with suppress(psutil.NoSuchProcess):
+                    each.process.kill()
+
+
+class Testbed(ExitStack):
+    """Whatever it leaves running ends with the PID namespace."""
+
+    def __init__(self, folder, storm_lib):
+        super().__init__()
+        assert os.getppid() == 1, "it would take other programs' processes for orphans"
+        self.network = self.enter_context(Network())
+        self.spaces = {each: self.network.add_host(each) for each in (*HOSTS, *KEEPERS, CLIENT)}
+        self.enter_context(self.spaces[CLIENT].entered())
+        self.keepers = {
+            each: ZooKeeper(folder / each, 2181, storm_lib, each, KEEPERS) for each in KEEPERS
+        }
+        self.hosts = {each: Host(each, self.spaces[each], folder) for each in HOSTS}
+        self._folder = folder
+        self.callback(self._save_logs)
+        for address in KEEPERS:
+            self.start_keeper(address)
+        for host in self.hosts.values():
+            for name in DAEMONS:
+                host.start(name)
+
+    def start_keeper(self, address):
+        with self.spaces[address].entered():
+            self.keepers[address].launch(start_new_session=True)
+
+    def keeper_serves(self, address):
+        with suppress(OSError), socket.create_connection((address, 2181), 2) as connection:
+            connection.sendall(b"srvr")
+            return b"Mode: " in connection.makefile("rb").read()
+        return False
+
+    def census(self):
+        return census(self.hosts.values())
+
+    def halt(self):
+        """So that the notes stand still while they are read."""
+        for host in self.hosts.values():
+            host.kill()
+
+    def _save_logs(self):
+        for host in self.hosts.values():
+            with suppress(OSError):
+                logs = host.disk.path / "state/logs/workers-artifacts"
+                shutil.copytree(logs, self._folder / f"{host.address}-workers")
