@@ -82,6 +82,14 @@ class HeldInputs:
                     partial[root] = partial.get(root, 0) ^ edges
             told.update(run.roots)
 
+    def roots_of_each(self, ids: Iterable[TupleId]) -> list[Roots]:
+        return [run.roots if run else () for run in map(self._held.get, ids)]
+
+    def anchor_each(self, ids: Iterable[TupleId], edges: list[int]) -> None:
+        for run, edge in zip(map(self._held.get, ids), edges, strict=True):
+            if run:
+                run.edges ^= edge
+
     def ack(self, tuple_id: TupleId) -> Receipt | None:
         run = self._held.pop(tuple_id, None)
         if run is None:

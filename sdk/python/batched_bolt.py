@@ -1,14 +1,15 @@
 """The child's side of a bolt on the batched dialect, with no IO."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import accumulate, chain, pairwise
+from contextlib import contextmanager, suppress
+from itertools import accumulate, chain, compress, pairwise, repeat
+from operator import ne, xor
 from typing import Any
 
 from squall.multilang.batched import BoltOrder, Results, Welcome
 from squall.python.driver import BoltDriver
 from squall.python.fields import Fields
-from squall.python.outlet import Outlet
+from squall.python.outlet import Lane, Outlet, new_edges
 from squall.python.own_trees import OnVerdict, OwnTree, OwnTrees
 from squall.python.port import Origin
 from squall.python.tuples import Tuple, Tuples, ids_of
@@ -39,6 +40,7 @@ class BoltTask(Outlet):
         self._done_before = 0  # the length of `done` when that batch began
         self._group = _NO_GROUP  # the last origin of several inputs, while they are all held
         self._anchors: Sequence[Any] = []  # of the emit in progress
+        self._distinct: tuple[Origin, Roots | None] = (), None  # what `_whole` has last found
         self.trees = OwnTrees(welcome.task)
         self._wants_room = False  # as far as the worker knows
 
@@ -73,21 +75,20 @@ class BoltTask(Outlet):
             self._taken = ids.stop
             self._unheld = ids, batch, receipt
             self._done_before = len(self.done)
-        try:
-            text = as_array(batch.packed) if batch.packed else b"[%b]" % b",".join(batch.payloads)
-            readable: Sequence[int] = ids
-            values = fields.read(text)
-        except (ValueError, RecursionError):
-            readable, values = self._read_each(ids, batch, fields)
-        for part in self._parts(batch, len(values)):
-            self.driver.execute(Tuples(readable[part], source, stream, batch.source, values[part]))
+        if batch.packed and self.driver.takes_all and not _has_replays(batch):
+            self.driver.execute(Tuples(ids, source, stream, batch.source, (fields, batch.packed)))
+        else:
+            readable, values = self._read(ids, batch, fields)
+            for part in self._parts(batch, len(values)):
+                tuples = Tuples(readable[part], source, stream, batch.source, values[part])
+                self.driver.execute(tuples)
         with self._lock:
             self._consumed = ids.stop
             self._ack_if_all_done()
 
     def _parts(self, batch: Batch, count: int) -> list[slice]:
         """Trees that may have failed together are replayed apart, so that the innocent pass."""
-        if not self.driver.takes_all or max(chain.from_iterable(batch.roots), default=0) < REPLAY:
+        if not self.driver.takes_all or not _has_replays(batch):
             return [slice(count)] if count else []
         ends = accumulate(batch.runs or [1] * batch.count)
         cuts = {0, count}
@@ -100,22 +101,33 @@ class BoltTask(Outlet):
         """A last bolt usually just acks everything, and then no tuple need be held by itself."""
         if not self._unheld:
             return
-        ids, batch, receipt = self._unheld
+        ids = self._unheld[0]
         own = slice(self._done_before, self._done_before + len(ids))
-        if self.done[own] == list(ids):
+        if self.done[own] == list(ids) and self._ack_whole(ids):
             del self.done[own]
-            self._unheld = None
+        self._hold()
+
+    def _ack_whole(self, ids: range) -> bool:
+        """False unless these are just the batch in progress, of which none is held by itself."""
+        with self._lock:
+            self._join_open(*self._lanes.values())
+            if not self._unheld or self._unheld[0] != ids:
+                return False
+            (_, batch, receipt), self._unheld = self._unheld, None
             self._updates.ack(batch.roots, batch.edges)
             self._count_acks(receipt, len(ids), self._clock())
-        self._hold()
+            return True
 
     def _hold(self) -> None:
         if self._unheld:
             self._held.hold(*self._unheld)
             self._unheld = None
 
-    def _read_each(self, ids: range, batch: Batch, fields: Fields) -> tuple[list[int], list[Any]]:
+    def _read(self, ids: range, batch: Batch, fields: Fields) -> tuple[Sequence[int], list[Any]]:
         """A shell component can send a number too long, or a nest too deep, for Python."""
+        with suppress(ValueError, RecursionError):
+            text = as_array(batch.packed) if batch.packed else b"[%b]" % b",".join(batch.payloads)
+            return ids, fields.read(text)
         batch.open()
         values = {}
         for tuple_id, payload in zip(ids, batch.payloads, strict=True):
@@ -144,12 +156,11 @@ class BoltTask(Outlet):
             self._updates.ack([tree.roots], [tree.edges])
 
     def _roots(self, origin: Origin) -> Roots:
-        if self.refusal:
-            raise RuntimeError(self.refusal)
         if not origin:
             return origin.roots if type(origin) is OwnTree else ()
-        if self._unheld:
-            self._hold()
+        if self._whole(origin):
+            return self._distinct[1] or ()
+        self._hold()
         if len(origin) == 1 and type(origin[0]) is Tuple:
             self._anchors = (origin[0].id,)
             return self._held.roots(self._anchors)
@@ -159,20 +170,45 @@ class BoltTask(Outlet):
         _, self._anchors, roots = self._group
         return roots
 
+    def _whole(self, origin: Origin) -> Batch | None:
+        """The batch in progress, if that is the origin and each of its runs has its own tree."""
+        if not (self._unheld and type(origin) is Tuples and origin.ids == self._unheld[0]):
+            return None
+        batch = self._unheld[1]
+        if origin is not self._distinct[0]:
+            roots = tuple(chain.from_iterable(batch.roots))
+            self._distinct = origin, roots if len(set(roots)) == len(roots) else None
+        return None if self._distinct[1] is None else batch
+
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
         if type(origin) is OwnTree:
             origin.edges ^= edges
+        elif batch := self._whole(origin):
+            batch.edges = list(map(xor, batch.edges, repeat(edges)))
         elif roots and edges:
             self._held.anchor(self._anchors, edges)
 
+    def _join_each(self, lane: Lane, starts: list[int], origins: list[Any]) -> None:
+        self._hold()
+        ids = ids_of(origins)
+        roots = self._held.roots_of_each(ids)
+        is_new = list(map(ne, roots, [lane.roots[-1], *roots]))  # or else the run goes on
+        edges = new_edges(sum(is_new))
+        self._held.anchor_each(compress(ids, is_new), edges)
+        lane.starts += compress(starts, is_new)
+        lane.roots += compress(roots, is_new)
+        lane.edges += edges
+
     def ack(self, ids: Iterable[Any]) -> None:
-        self.done += ids
+        if not (type(ids) is range and self._ack_whole(ids)):
+            self.done += ids
         if not self.stirred.is_set():
             self.stirred.set()
 
     def fail(self, ids: Sequence[Any]) -> None:
         with self._lock:
             self._hold()
+            self._join_open(*self._lanes.values())
             self._apply_acks()  # what has been acked stays so
             for tuple_id in ids:
                 self._fail(tuple_id, Cause.FAILED)
@@ -225,7 +261,7 @@ class BoltTask(Outlet):
 
     def _news(self) -> dict[str, Any]:
         now = self._clock()
-        if self._unheld and now - self._unheld[2].time > _QUICK_SECS:
+        if self._unheld and self.done and now - self._unheld[2].time > _QUICK_SECS:
             self._hold()
         if not self._unheld:
             self._apply_acks()
@@ -240,3 +276,7 @@ class BoltTask(Outlet):
         if consumed > self._reported:
             news["consumed"] = self._reported = consumed
         return news
+
+
+def _has_replays(batch: Batch) -> bool:
+    return max(chain.from_iterable(batch.roots), default=0) >= REPLAY

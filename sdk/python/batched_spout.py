@@ -6,7 +6,7 @@ from typing import Any
 
 from squall.multilang.batched import Results, SpoutOrder, Welcome
 from squall.python.driver import SpoutDriver
-from squall.python.outlet import Outlet
+from squall.python.outlet import Lane, Outlet, new_edges
 from squall.python.port import Origin
 from squall.stream.batch import Roots
 from squall.stream.counters import count_acks
@@ -42,7 +42,6 @@ class SpoutTask(Outlet):
         self._opened: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self._untracked: list[Any] = []  # the ids of tuples that are acked as they are emitted
         self._active = False
-        self._emits = 0  # for the present order
 
     def _obey(self, order: SpoutOrder) -> None:
         driver, spout, marks = self.driver, self.driver.component, self._root_ids.marks
@@ -75,6 +74,8 @@ class SpoutTask(Outlet):
 
         if wanted:
             self.driver.call_each(_next_tuple, turns())
+        with self._lock:
+            self._join_open(*self._lanes.values())
         if self._untracked:
             with self._lock:
                 acked, self._untracked = _each_of(self._untracked), []
@@ -93,7 +94,6 @@ class SpoutTask(Outlet):
         return is_sent
 
     def _roots(self, origin: Origin) -> Roots:
-        self._emits += 1
         if origin[0] is None:
             return ()
         if not self._welcome.tracking:
@@ -109,6 +109,19 @@ class SpoutTask(Outlet):
         if roots:
             self._tuple_ids[roots[0]] = origin[0]
             self._opened[stream][roots[0]] = edges
+
+    def _join_each(self, lane: Lane, starts: list[int], origins: list[Any]) -> None:
+        is_tracking = self._welcome.tracking and self._emits <= _MOST_IN_ONE_CALL
+        if not is_tracking or self._root_ids.marks or type(None) in map(type, origins):
+            for start, tuple_id in zip(starts, origins, strict=True):
+                self._add_run(lane, start, (tuple_id,))
+            return
+        roots, edges = list(map(self._root_ids.new, origins)), new_edges(len(origins))
+        self._tuple_ids.update(zip(roots, origins, strict=True))
+        self._opened[lane.stream].update(zip(roots, edges, strict=True))
+        lane.starts += starts
+        lane.roots += zip(roots)
+        lane.edges += edges
 
     def leave(self) -> None:
         self.flush()

@@ -12,6 +12,7 @@ from squall.stream.python_values import decode, has_marks
 
 class Fields:
     def __init__(self, names: list[str]) -> None:
+        self.names = names
         self._type: Any = namedtuple("Values", names, rename=True) if names else tuple
         if names:  # some, such as `_id` or `from`, cannot be attributes
             setattr(self._type, "_declared", names)  # noqa: B010

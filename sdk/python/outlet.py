@@ -3,7 +3,7 @@
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from random import getrandbits
+from random import getrandbits, randbytes
 from typing import Any
 
 from orjson import dumps
@@ -33,10 +33,13 @@ _CHUNK_ROWS = 4096
 _UNKNOWN = (None,)  # no emit has this origin
 
 
-class _Lane:
+class Lane:
     """What has been emitted on one stream since the last flush."""
 
-    __slots__ = ("count", "data", "edges", "origin", "roots", "starts", "stream", "width")
+    __slots__ = (
+        *("count", "data", "edges", "origin", "roots", "starts", "stream", "width"),
+        *("open_origins", "open_starts"),
+    )
 
     def __init__(self, stream: str, width: int) -> None:
         self.stream, self.width = stream, width
@@ -46,6 +49,9 @@ class _Lane:
         self.starts: list[int] = []
         self.roots: list[Roots] = []
         self.edges: list[int] = []
+        # Later runs, each of one input or spout id. They join their trees together, in bulk.
+        self.open_starts: list[int] = []
+        self.open_origins: list[Any] = []
 
     def batch(self, task: int) -> Batch:
         lengths = list(map(int.__sub__, [*self.starts[1:], self.count], self.starts))
@@ -66,6 +72,7 @@ class Outlet(Port):
         self, welcome: Welcome, send: Callable[[Results], None], clock: Callable[[], float]
     ) -> None:
         super().__init__()
+        self._emits = 0  # that have had an origin of their own
         self.is_busy = False  # with inputs, so that the worker wants to hear of its progress
         self._clock = clock
         self.stirred = threading.Event()  # there may be something to flush
@@ -78,7 +85,7 @@ class Outlet(Port):
         limit = welcome.max_tuple_bytes
         self._router = Router(welcome.task, component, limit, self._counters, self._warn)
         self._small = min(_SMALL_BYTES, limit // 2)
-        self._lanes: dict[str | None, _Lane] = {}  # by the stream as the emit gave it
+        self._lanes: dict[str | None, Lane] = {}  # by the stream as the emit gave it
         self._large_bytes = 0  # routed by themselves since the last flush
         self._shown: list[tuple[str, bytes]] | None = None
         self._metrics: dict[str, bytes] = {}
@@ -96,6 +103,10 @@ class Outlet(Port):
 
     @abstractmethod
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None: ...
+
+    @abstractmethod
+    def _join_each(self, lane: Lane, starts: list[int], origins: list[Any]) -> None:
+        """Add a run to the lane for each origin, given as its only item."""
 
     @abstractmethod
     def _news(self) -> dict[str, Any]:
@@ -127,8 +138,10 @@ class Outlet(Port):
         need_task_ids: bool = False,
     ) -> list[int] | None:
         """This is most of what a tuple costs, so the usual case makes no call of ours."""
-        is_usual = anchors is None and self.bolt.auto_anchor
-        origin = self.current if is_usual else self.origin_of(anchors)
+        if anchors is None and self.bolt.auto_anchor:
+            origin: Origin = self.current
+        else:
+            origin = anchors if type(anchors) is tuple else self.origin_of(anchors)
         try:  # now, because the caller may go on to change its values
             line = dumps(tup, None, LINE_OPTIONS)
             if line[0] != LIST or (U in line and line.partition(b"null")[1]):
@@ -148,7 +161,13 @@ class Outlet(Port):
             ):
                 return self._route(line, stream, origin, [direct_task], need_task_ids)
             if lane.origin is not origin:
-                self._begin_run(lane, origin)
+                if lane.count and len(origin) == 1 and not self.refusal:
+                    lane.origin = origin
+                    lane.open_starts.append(lane.count)
+                    lane.open_origins.append(origin[0])
+                    self._emits += 1
+                else:
+                    self._begin_run(lane, origin)
             lane.data += line
             lane.count += 1
             return None
@@ -192,13 +211,13 @@ class Outlet(Port):
                 self.flush()
             return True
 
-    def _open_lane(self, given: str | None) -> _Lane | None:
+    def _open_lane(self, given: str | None) -> Lane | None:
         stream = DEFAULT_STREAM if given is None else given
         width = self._router.width(stream)
         if width is None:
             return None
         self._make_way(stream)
-        lane = self._lanes[given] = _Lane(stream, width)
+        lane = self._lanes[given] = Lane(stream, width)
         return lane
 
     def _make_way(self, stream: str) -> None:
@@ -208,19 +227,32 @@ class Outlet(Port):
             if lane.stream == stream or not targets(stream).isdisjoint(targets(lane.stream)):
                 self._close(self._lanes.pop(given))
 
-    def _begin_run(self, lane: _Lane, origin: Origin) -> None:
-        roots = self._roots(origin)
+    def _begin_run(self, lane: Lane, origin: Origin) -> None:
+        self._check_refusal()
+        self._join_open(lane)
+        self._emits += 1
         if not lane.roots:
             self.stirred.set()
+        self._add_run(lane, lane.count, origin)
+        lane.origin = origin
+
+    def _add_run(self, lane: Lane, start: int, origin: Origin) -> None:
+        roots = self._roots(origin)
         if not lane.roots or (lane.roots[-1] is not roots and lane.roots[-1] != roots):
             if len(roots) > 1:
                 self._check_size(roots)
             edge = getrandbits(64) or 1
             self._join(origin, roots, edge, lane.stream)
-            lane.starts.append(lane.count)
+            lane.starts.append(start)
             lane.roots.append(roots)
             lane.edges.append(edge)
-        lane.origin = origin
+
+    def _join_open(self, *lanes: Lane) -> None:
+        for lane in lanes:
+            if lane.open_starts:
+                starts, origins = lane.open_starts, lane.open_origins
+                lane.open_starts, lane.open_origins = [], []
+                self._join_each(lane, starts, origins)
 
     def _check_size(self, roots: Roots) -> None:
         if ROOT_SIZE * len(roots) > self._welcome.max_tuple_bytes // 2:
@@ -232,9 +264,10 @@ class Outlet(Port):
         while self._lanes:
             self._close(self._lanes.popitem()[1])
 
-    def _close(self, lane: _Lane) -> None:
+    def _close(self, lane: Lane) -> None:
         if not lane.count:
             return
+        self._join_open(lane)
         batch = lane.batch(self._welcome.task)
         if self._shown is not None:
             self._shown.append((lane.stream, batch.packed))
@@ -244,10 +277,12 @@ class Outlet(Port):
     def _route(
         self, line: bytes, given: str | None, origin: Origin, tasks: list[int | None], tell: bool
     ) -> list[int] | None:
+        self._check_refusal()
         stream, payload = DEFAULT_STREAM if given is None else given, line[:-1]
         self._make_way(stream)
         if not self.stirred.is_set():
             self.stirred.set()
+        self._emits += 1
         roots, row = self._roots(origin), values.decode(payload)  # as a shell bolt would hash it
         reached: list[int] = []
         edges = 0
@@ -312,6 +347,10 @@ class Outlet(Port):
 
 
 _NOTHING = Results()
+
+
+def new_edges(count: int) -> list[int]:
+    return memoryview(randbytes(8 * count)).cast("Q").tolist()
 
 
 def _drain(mapping: dict[Any, Any]) -> dict[Any, Any]:

@@ -145,8 +145,7 @@ class PlainBolt(PlainTask):
         tasks: list[int | None],
         need_task_ids: bool,
     ) -> list[int] | None:
-        if self.refusal:
-            raise RuntimeError(self.refusal)
+        self._check_refusal()
         with self._lock:
             anchors = [each for each in ids_of(origin) if each in self._held]
             return self._emit_each(tup, stream, tasks, need_task_ids, anchors=anchors)

@@ -111,6 +111,10 @@ class Port(ABC):
         vars(self)["log"] = lambda _, text: print(text, file=sys.stderr)
         vars(self)["error"] = lambda text: print(text, file=sys.stderr)
 
+    def _check_refusal(self) -> None:
+        if self.refusal:
+            raise RuntimeError(self.refusal)
+
     def _take_done(self) -> list[Any]:
         """Safe while other threads append."""
         ids = self.done[:]

@@ -1,11 +1,16 @@
 """What a bolt receives."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, Self, overload
 
 from msgspec import Struct, structs
+
+from squall.python.fields import Fields
+from squall.stream.python_values import decode
+from squall.stream.values import as_array
 
 
 class Tuple(Struct, frozen=True, gc=False):
@@ -36,23 +41,45 @@ class Tuples(Sequence[Tuple]):
     """Consecutive inputs from one task on one stream. `values` is the list of their values."""
 
     def __init__(
-        self, ids: Sequence[Any], component: str, stream: str, task: int, values: list[Any]
+        self,
+        ids: Sequence[Any],
+        component: str,
+        stream: str,
+        task: int,
+        values: list[Any] | tuple[Fields, bytes],
     ) -> None:
         self.ids = ids
         self.component = component
         self.stream = stream
         self.task = task
-        self.values = values
+        self._packed = values if isinstance(values, tuple) else None  # read when asked for
+        if not isinstance(values, tuple):
+            self.values = values
+
+    @cached_property
+    def values(self) -> list[Any]:
+        assert self._packed
+        (fields, lines), self._packed = self._packed, None
+        return fields.read(as_array(lines))
+
+    @cached_property
+    def _flat(self) -> list[Any]:
+        """All values in a row. The packed tuples of a batch are equally long."""
+        assert self._packed
+        flat: list[Any] = decode(self._packed[1].replace(b"]\n[", b","))
+        return flat
 
     def column(self, field: str) -> list[Any]:
         """Each tuple's value of one field."""
-        fields = getattr(self.values[0], "_declared", ())
+        fields = self._packed[0].names if self._packed else getattr(self.values[0], "_declared", ())
         if field not in fields:
             raise KeyError(f"[{self.component}] sends {list(fields)}, and no {field!r}")
+        if self._packed:
+            return self._flat[fields.index(field) :: len(fields)]
         return list(map(itemgetter(fields.index(field)), self.values))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.ids)
 
     def __iter__(self) -> Iterator[Tuple]:
         return self._build(self.ids, self.values)

@@ -4,6 +4,8 @@ import asyncio
 from collections import Counter
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from chains import Holder, Picky, Reliable, Sink, Source, chain, rows
 from squall import (
@@ -104,3 +106,57 @@ def test_many_emits_with_many_anchors_carry_their_roots_once(monkeypatch):
     for _ in range(20):
         cluster.advance(0.1)
     assert carried == [500] and len(cluster.acked("c0")) == 500
+
+
+def test_columns_agree_with_values():
+    class Both(Bolt):
+        def process_all(self, tups):
+            self.got = [tups.column("a"), tups.column("b")], tups.values, tups.column("b")
+
+    sent = [["]\n[", [[1], [2]]], [b"\0", {"x": []}], [10**30, None], [[], float("inf")]]
+    tester = BoltTester(Both, ["a", "b"])
+    tester.send(*[[0, 0]] * 20)  # after which it is given whole batches
+    tester.send(*sent)
+    columns, values, again = tester.instance.got
+    assert list(map(list, zip(*columns, strict=True))) == sent == list(map(list, values))
+    assert again == columns[1]
+
+
+class Twice(Bolt):
+    outputs = ["value"]
+
+    def process(self, tup):
+        self.emit(tup.values)
+        self.emit(tup.values, anchors=[tup.id])
+
+
+class Whole(Bolt):
+    outputs = ["value"]
+
+    def process_all(self, tups):
+        self.emit_all(tups.values)
+
+
+class Mixed(Whole):
+    def process_all(self, tups):
+        for tup in tups[1:]:
+            self.emit(tup.values, anchors=[tup])
+        self.emit(tups[0].values)
+        self.ack(tups[0])
+
+
+@given(st.lists(st.sampled_from([Twice, Whole, Mixed]), min_size=1, max_size=3), st.data())
+@settings(max_examples=60)
+def test_no_root_is_acked_before_all_that_came_of_it(relays, data):
+    cluster = chain(Source, *relays, Holder)
+    (holder,) = cluster.instances(f"c{len(relays) + 1}")
+    cluster.feed("c0", *rows(range(50)), tup_ids=[None] * 50)  # as above
+    holder.got.clear()
+    for start in 0, 4:
+        cluster.feed("c0", *rows(range(start, start + 4)))
+    held = data.draw(st.permutations(holder.got))
+    while held:
+        assert {each.values.value for each in held}.isdisjoint(cluster.acked("c0"))
+        holder.ack(held.pop())
+        cluster.advance(0)
+    assert sorted(cluster.acked("c0")) == list(range(8))
