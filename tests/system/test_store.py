@@ -3,6 +3,8 @@
 import random
 import shutil
 import signal
+import socket
+import threading
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -155,3 +157,20 @@ def test_a_server_that_falls_silent_is_left_for_another(ports, tmp_path, storm_l
         assert not is_up(store)
         until(lambda: is_up(store), 60)
         store.close()
+
+
+def test_silent_servers_share_the_session_timeout_and_hold_up_no_exit(monkeypatch):
+    timeouts, ended = [], threading.Event()
+
+    def dial_in_vain(address, timeout):
+        timeouts.append(timeout)
+        ended.wait()
+        raise TimeoutError
+
+    monkeypatch.setattr(socket, "create_connection", dial_in_vain)
+    conf = {"storm.zookeeper.servers": [f"127.0.0.1:{port}" for port in (1, 2, 3, 4)]}
+    store = new_store(parse(ClusterSettings, conf | {"storm.zookeeper.session.timeout": 20_000}))
+    until(lambda: timeouts)
+    store.close()
+    ended.set()
+    assert timeouts[0] <= 5
