@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all faults bench bench-python bench-drpc bench-cluster
+.PHONY: demo test test-all faults bench bench-python bench-drpc bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -39,6 +39,14 @@ bench-cluster: .venv/peers.installed
 	"$(BIN)/python" benchmarks/scheduler.py
 	"$(BIN)/python" benchmarks/recovery.py
 	"$(BIN)/python" benchmarks/pages.py
+
+# Twenty minutes. It fails unless memory, descriptors and disk stay flat.
+overload: .venv/examples.installed
+	"$(BIN)/python" benchmarks/overload.py $(ARGS)
+
+# The parsers' fuzz tests, for fifty times as long as in `make test`.
+fuzz: .venv/tox.installed
+	FUZZ_SCALE=50 "$(BIN)/tox" -e tests -- --timeout 0 -k fuzz
 
 .venv/bin/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Squall needs Python 3.11 or later: make PYTHON=...")'
