@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from zipfile import ZipFile
 
+from squall.cluster.archive_readers import open_zip
 from squall.cluster.conf import parse_json_conf
 from squall.cluster.settings import Conf, TopologySettings, parse
 from squall.stream.errors import InvalidTopologyError
@@ -73,4 +74,4 @@ class Subclasses(ExitStack):
 
     @cached_property
     def _archive(self) -> ZipFile:
-        return self.enter_context(ZipFile(self._jar))
+        return self.enter_context(open_zip(self._jar))
