@@ -7,11 +7,13 @@ From then on both send frames, the worker first.
 import logging
 from typing import Self
 
+from msgspec.structs import replace
+
 import squall
 from squall.cluster.frames import Frames, Message, frame
 from squall.multilang.dialogue import Dialogue
 from squall.multilang.task import Task
-from squall.stream.batch import Batch
+from squall.stream.batch import OVERFLOW_BYTES, Batch
 from squall.stream.counters import Key
 from squall.stream.ledger import Failure
 from squall.stream.topology import Topology
@@ -88,6 +90,17 @@ class Results(Message, frozen=True, omit_defaults=True):
     # Of a spout, or of such a bolt.
     opened: dict[str, dict[int, int]] = {}  # by stream: roots and their edges
     dry: bool = False  # its last `next_tuple` emitted nothing
+
+
+def in_parts(results: Results) -> list[Results]:
+    """Large tuples, each for many tasks, would not fit one frame.
+
+    Roots must be open before their tuples arrive, and an order is answered after them.
+    """
+    if sum([batch.size for batch in results.batches]) <= OVERFLOW_BYTES:
+        return [results]
+    parts = [Results(batches=[batch]) for batch in results.batches]
+    return [Results(opened=results.opened), *parts, replace(results, batches=[], opened={})]
 
 
 class BatchedDialogue(Dialogue):

@@ -22,7 +22,8 @@ TASK_BITS = 16
 TASK_MASK = (1 << TASK_BITS) - 1
 SUSPECT = 1 << 62  # a replay of what a child died with, which bolts are given on its own
 REPLAY = 1 << 61  # of any other failure; a bolt that joins trees keeps it apart
-_MOST_MARKED = 100_000  # a spout that never replays would otherwise add more for ever
+_MOST_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
+_MOST_UNHEEDED = 1000  # marks for overload, until a replay shows that the spout has use for them
 
 
 class Cause(IntEnum):
@@ -86,12 +87,19 @@ class RootIds:
         # A random start keeps updates for an earlier run's roots from meaning anything here.
         self._last = getrandbits(44) << TASK_BITS | task
         self.marks: dict[Hashable, int] = {}  # by message id; take one out when it is acked
+        self._replays = False
 
     def new(self, message_id: Hashable) -> int:
         self._last += 1 << TASK_BITS
-        return self._last | self.marks.get(message_id, 0) if self.marks else self._last
+        if self.marks and (mark := self.marks.get(message_id)):
+            self._replays = True
+            return self._last | mark
+        return self._last
 
     def note(self, message_id: Hashable, failure: Failure) -> None:
+        is_overload = failure.cause in (Cause.TIMEOUT, Cause.DROPPED)
+        if is_overload and not self._replays and len(self.marks) >= _MOST_UNHEEDED:
+            return
         if len(self.marks) >= _MOST_MARKED:
             self.marks.clear()
         mark = SUSPECT if failure.cause is Cause.CRASHED else REPLAY

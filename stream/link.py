@@ -192,7 +192,7 @@ class Link:
         room = _DATA_BYTES
         while self.looped.count and room > 0:
             batches.append(self.looped.take_unopened(self.looped.count, room))
-            room -= batches[-1].size
+            room -= _weight(batches[-1])
         for task, outbox in self._outboxes.items():
             under_way = self._under_way[task]
             while outbox.count and room > 0 and not under_way.full:
@@ -201,8 +201,13 @@ class Link:
                 count = outbox.batches[0].packed_count or under_way.limit - under_way.count
                 batches.append(outbox.take_unopened(count, size))
                 under_way.put(batches[-1])
-                room -= batches[-1].size
+                room -= _weight(batches[-1])
         return batches
+
+
+def _weight(batch: Batch) -> int:
+    """nng would silently drop an envelope that many long stream names had made too large."""
+    return batch.size + 4 * len(batch.stream)
 
 
 def _take_some(updates: dict[int, T]) -> dict[int, T]:

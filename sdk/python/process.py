@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from squall.cluster.frames import Frames, frame
-from squall.multilang.batched import DIALECT, DIALECT_VARIABLE, Order
+from squall.multilang.batched import DIALECT, DIALECT_VARIABLE, Order, Results, in_parts
 from squall.multilang.dialogue import NEVER
 from squall.python.batched_bolt import BoltTask
 from squall.python.batched_spout import SpoutTask
@@ -88,8 +88,12 @@ def _serve_batched(
             orders.extend(frames.feed(data))
         return orders.popleft()
 
+    def send(results: Results) -> None:
+        for part in in_parts(results):
+            write(frame(part))
+
     kind = SpoutTask if isinstance(component, Spout) else BoltTask
-    task = kind(take(), lambda results: write(frame(results)), time.monotonic)
+    task = kind(take(), send, time.monotonic)
     task.adapt(take())
     with _running(component, task, handshake):
         threading.Thread(target=_keep_flushing, args=[task], name="flusher", daemon=True).start()

@@ -6,12 +6,12 @@ from collections import Counter, deque
 import msgspec
 import pytest
 
-from squall.stream.batch import FULL_BYTES
+from squall.stream.batch import FULL_BYTES, Batch
 from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
 from squall.stream.layout import components_by_task, lay_out
-from squall.stream.ledger import Ledger
-from squall.stream.link import SILENCE_SECS, Envelope
+from squall.stream.ledger import Ledger, Updates
+from squall.stream.link import ENVELOPE_SLACK_BYTES, SILENCE_SECS, Envelope, Link
 from squall.stream.router import Router
 from squall.stream.topology import Component, Grouping, Input, Stream, Topology
 
@@ -170,3 +170,17 @@ def test_a_silent_worker_fails_open_trees_once():
         (b"early", False),
         (b"late", False),
     ]
+
+
+def test_no_envelope_is_larger_than_its_receiver_takes():
+    here, there = Link({}, {}, Updates(), 0), Link({}, {}, Updates(), 0)
+    for _ in range(2):
+        there.receive(here.poll(), 0)
+        here.receive(there.poll(), 0)
+        here.pulse(0), there.pulse(0)
+    for _ in range(8000):
+        batch = Batch(1, 2, "é" * 1000, [b"[]"], [()], [0], looped=True)
+        batch.measure()
+        here.looped.put(batch)
+    envelope = here.poll()
+    assert envelope.batches and len(msgspec.msgpack.encode(envelope)) < ENVELOPE_SLACK_BYTES

@@ -6,7 +6,7 @@ import pytest
 
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
-from squall.stream.ledger import SUSPECT, Cause, Failure, Ledger, Updates
+from squall.stream.ledger import REPLAY, SUSPECT, Cause, Failure, Ledger, RootIds, Updates
 
 
 class Forest:
@@ -125,3 +125,13 @@ def test_a_replay_is_suspect_from_a_crash_until_its_ack():
     replay = emit()
     ledger.update(replay, 5)
     assert [bool(root & SUSPECT) for root in (plain, replay, emit())] == [False, True, False]
+
+
+def test_timeouts_leave_little_behind_unless_the_spout_replays():
+    ids = RootIds(1)
+    for number in range(5000):
+        ids.note(number, Failure(Cause.TIMEOUT))
+    ids.note("poison", Failure(Cause.CRASHED))
+    assert len(ids.marks) == 1001 and ids.new("poison") & SUSPECT
+    ids.note(5000, Failure(Cause.TIMEOUT))
+    assert ids.new(5000) & REPLAY
