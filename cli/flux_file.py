@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +13,7 @@ import msgspec
 from msgspec import Struct, field
 
 from squall.cli.terminal import warn
-from squall.cli.yaml_file import as_mapping, as_text, parse_written, read_text, typed
+from squall.cli.yaml_file import MOST_BYTES, as_mapping, as_text, parse_written, read_text, typed
 from squall.cluster.settings import Conf
 from squall.stream.errors import InvalidTopologyError, SquallError
 from squall.stream.topology import DEFAULT_STREAM
@@ -120,19 +121,34 @@ class Filters(NamedTuple):
         return cls(values | {f"ENV-{name}": value for name, value in variables})
 
     def apply(self, text: str, source: str) -> str:
-        filled = _PLACEHOLDER.sub(lambda match: self._value(match, source), text)
+        room = MOST_BYTES - len(text)
+
+        @cache
+        def value(key: str, index: str | None, written: str) -> str:
+            return self._value(key, index, written, source)
+
+        def fill(placeholder: re.Match[str]) -> str:
+            nonlocal room
+            found = value(placeholder[1], placeholder[2], placeholder[0])
+            room -= len(found) - len(placeholder[0])
+            if room < 0:
+                raise SquallError(
+                    f"{source}: filled in, it is larger than the limit of {MOST_BYTES:,} bytes"
+                )
+            return found
+
+        filled = _PLACEHOLDER.sub(fill, text)
         left = {match[1] for match in _PLACEHOLDER.finditer(_COMMENT.sub("", filled))}
         if missing := sorted(key for key in left if not key.isidentifier()):  # as a shell's are
             warn(f"{source}: neither --filter nor --env-filter gives {', '.join(missing)} a value")
         return filled
 
-    def _value(self, placeholder: re.Match[str], source: str) -> str:
-        key, index = placeholder.groups()
+    def _value(self, key: str, index: str | None, written: str, source: str) -> str:
         if key not in self.values or index is None:
-            return self.values.get(key, placeholder[0])
+            return self.values.get(key, written)
         items = as_text(parse_written(self.values[key], f"the property {key}"))
         if not isinstance(items, list) or int(index) >= len(items):
-            raise SquallError(f"{source}: {placeholder[0]} is not an item of {self.values[key]}")
+            raise SquallError(f"{source}: {written} is not an item of {self.values[key]}")
         return str(items[int(index)])
 
 

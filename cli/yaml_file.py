@@ -12,6 +12,8 @@ from squall.stream.errors import SquallError
 
 MOST_BYTES = 4 << 20
 _MOST_VALUES = 1_000_000  # once aliases are expanded
+_LONGEST_NUMBER = 4300  # Python's own limit, which YAML's base 60 would get round
+_MOST_BRACKETS = 100  # open at once; each makes the scanner slower
 _VALUE_CHARACTERS = 100  # a longer text counts as several values
 # Numbers to Storm's parser, which PyYAML would take for text: 1e-3, 1.5e3, -.5
 _FLOAT = re.compile(
@@ -52,6 +54,11 @@ class _Loader(yaml.SafeLoader):
         breaks = super().scan_plain_spaces(indent, start_mark)
         return [blanks] if blanks and breaks == [] else breaks
 
+    def fetch_flow_collection_start(self, kind: Any) -> None:
+        if self.flow_level >= _MOST_BRACKETS:
+            raise RecursionError
+        super().fetch_flow_collection_start(kind)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Keys are text, as in JSON: `on` and `8080` stay as they were written."""
         self.flatten_mapping(node)
@@ -74,6 +81,8 @@ class _Loader(yaml.SafeLoader):
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def construct_written(self, node: yaml.Node) -> Written:
+        if len(node.value) > _LONGEST_NUMBER:
+            raise ValueError(f"a number is longer than {_LONGEST_NUMBER:,} characters")
         scalar = Written(node.value)
         scalar.value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
         return scalar
@@ -113,7 +122,7 @@ def parse_written(text: str, source: str) -> Any:
         raise SquallError(f"{source}{line}: not valid YAML: {problem}") from None
     except RecursionError:
         raise SquallError(f"{source}: not valid YAML: it nests too deep, or holds itself") from None
-    except (yaml.YAMLError, ValueError, KeyError, TypeError, IndexError) as error:
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, IndexError, OverflowError) as error:
         raise SquallError(f"{source}: not valid YAML: {error}") from None
 
 

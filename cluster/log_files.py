@@ -159,8 +159,13 @@ class _Reader:
             if cut or begin == start:
                 yield block[cut:]
                 end, size = begin + cut, min(2 * size, _LARGEST_BLOCK)
-            else:  # all within one line
+            elif size < _LARGEST_BLOCK:  # all within one line
                 size *= 2
+            else:  # only its start would be shown
+                begin = _last_line_end(file, max(start, begin - self._budget), begin)
+                yield os.pread(file.fileno(), 4 * _LONGEST_LINE, begin) + b"\n"
+                self._budget -= end - begin - size
+                end = begin
 
 
 def _parse(line: str) -> tuple[float, str, str] | None:
@@ -178,7 +183,7 @@ def _open(path: str, flags: int) -> int:
 def _last_line_end(file: IO[bytes], start: int, end: int) -> int:
     """What follows it is still being written."""
     while end > start:
-        begin = max(start, end - _FIRST_BLOCK)
+        begin = max(start, end - 8 * _FIRST_BLOCK)
         if found := os.pread(file.fileno(), end - begin, begin).rfind(b"\n") + 1:
             return begin + found
         end = begin
