@@ -37,7 +37,11 @@ class Candidate:
     @property
     def knows_leader(self) -> bool:
         """False also while this one has won, and is still loading the state."""
-        return self.leads or self.leader not in (None, self.seat.address)
+        return self.leads or self._is_other(self.leader)
+
+    def _is_other(self, leader: NimbusAddress | None) -> bool:
+        """After a restart the store may still name our earlier life, which had the same port."""
+        return leader is not None and str(leader) != str(self.seat.address)
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -48,7 +52,7 @@ class Candidate:
         while True:
             try:
                 await self._look()
-                vacant = self.leader is None or str(self.leader) == str(self.seat.address)
+                vacant = not self._is_other(self.leader)
                 if vacant and await asyncio.to_thread(store.campaign, self.seat.address):
                     await self._lead(await asyncio.to_thread(Master, self.seat))
             except StoreUnavailableError as error:
@@ -69,7 +73,7 @@ class Candidate:
         self.problem = "none has been elected yet"
 
     def _see(self, leader: NimbusAddress | None, nimbuses: list[NimbusAddress]) -> None:
-        if leader != self.leader and leader and str(leader) != str(self.seat.address):
+        if leader != self.leader and self._is_other(leader):
             log.info("Following the leader %s", leader)
         self.leader, self.nimbuses = leader, nimbuses
         self._view_changed.set()
