@@ -38,9 +38,15 @@ def options(context: typer.Context) -> Options:
 
 
 def nimbus(context: typer.Context) -> AbstractContextManager[Any]:
+    return nimbus_for(options(context))
+
+
+def nimbus_for(chosen: Options) -> AbstractContextManager[Any]:
+    from squall.cluster.tls import dialling
     from squall.thrift.client import open_nimbus
 
-    return open_nimbus(parse(ClusterSettings, options(context).for_client()).seeds)
+    settings = parse(ClusterSettings, chosen.for_client())
+    return open_nimbus(settings.seeds, tls=dialling(settings))
 
 
 def print_json(value: Any) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from squall.cli.terminal import warn
 from squall.cli.yaml_file import parse_yaml, read_mapping
-from squall.cluster.foreign import near_misses
+from squall.cluster.foreign import ASKING_FOR_TLS, near_misses, refuse_downgrade
 from squall.cluster.settings import (
     ClusterSettings,
     Conf,
@@ -26,6 +26,8 @@ _CLUSTER_KEYS = (
     "storm.local.hostname",
     "storm.log.dir",
     "squall.trusted.networks",
+    "squall.tls.dir",
+    *ASKING_FOR_TLS,
     "supervisor.enable",
     "nimbus.seeds",
     "nimbus.host",
@@ -48,9 +50,13 @@ class Options:
 
     def for_client(self) -> Conf:
         found = self._read([Path("~/.storm").expanduser(), *_cluster_folders()])
-        return found | self._project_conf | self.overrides
+        return _checked(found | self._project_conf | self.overrides)
 
     def for_daemon(self) -> Conf:
+        return _checked(self._read_for_daemon() | self.overrides)
+
+    def for_certificates(self) -> Conf:
+        """It may well ask for the TLS that is only now being made."""
         return self._read_for_daemon() | self.overrides
 
     def for_private_cluster(self) -> Conf:
@@ -58,7 +64,7 @@ class Options:
         conf = self._read_for_daemon()
         if self.file is None:
             conf = {key: each for key, each in conf.items() if not key.startswith(_CLUSTER_KEYS)}
-        return conf | self.overrides
+        return _checked(conf | self.overrides)
 
     def _read_for_daemon(self) -> Conf:
         return self._read([*_cluster_folders(), Path("~/.storm").expanduser()])
@@ -77,6 +83,11 @@ class Options:
             conf = self._files[path] = read_mapping(path)
             check_conf({k: each for k, each in conf.items() if k not in self.overrides}, str(path))
         return self._files[path]
+
+
+def _checked(conf: Conf) -> Conf:
+    refuse_downgrade(conf)
+    return conf
 
 
 def _cluster_folders() -> list[Path]:

@@ -5,11 +5,12 @@ import logging
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from typing import TypeVar
 
 from squall.cluster.access import Access, access_for, is_loopback
-from squall.cluster.files import OLD_LOGS, ROTATE_BYTES, private_dir
+from squall.cluster.files import OLD_LOGS, ROTATE_BYTES, private_dir, private_opener
 from squall.cluster.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.settings import ClusterSettings, Conf, parse, state_home
 from squall.drpc.daemon import Ports, open_drpc
@@ -19,6 +20,11 @@ from squall.supervisor.daemon import open_supervisor
 from squall.ui.daemon import open_ui
 
 T = TypeVar("T")
+
+
+class _PrivateLog(RotatingFileHandler):
+    def _open(self) -> TextIOWrapper:
+        return open(self.baseFilename, "a", errors="backslashreplace", opener=private_opener)
 
 
 def stop_requests() -> asyncio.Event:
@@ -70,7 +76,7 @@ def _serve(
             await daemon
 
     path = private_dir(settings.log_path) / f"{name}.log"
-    handlers = logging.StreamHandler(), RotatingFileHandler(path, "a", ROTATE_BYTES, OLD_LOGS)
+    handlers = logging.StreamHandler(), _PrivateLog(path, "a", ROTATE_BYTES, OLD_LOGS)
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, handlers=handlers)
     logging.raiseExceptions = False  # on a full disk each line would bring a traceback
     allow_many_files()
@@ -86,8 +92,11 @@ def _banner(
         "Nimbus": name in ("nimbus", "dev") and f"{host}:{settings.nimbus_port} (Thrift)",
         "Supervisor": name in ("supervisor", "dev") and f"{host}, slots {slots}",
         "DRPC": drpc and f"{host}:{drpc.thrift} (Thrift), {host}:{drpc.invocations} (invocations)",
-        "DRPC HTTP": drpc and drpc.http and f"http://{host}:{drpc.http}/drpc/FUNCTION/ARGUMENTS",
+        "DRPC HTTP": drpc
+        and drpc.http
+        and f"{access.scheme}://{host}:{drpc.http}/drpc/FUNCTION/ARGUMENTS",
         "Open to": not is_loopback(host) and ", ".join(map(str, access.networks)),
+        "TLS": access.tls,
         "ZooKeeper": ", ".join(f"{host}:{port}" for host, port in settings.zookeepers),
         "State": settings.local_path,
         "Logs": settings.log_path,

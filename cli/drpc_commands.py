@@ -41,7 +41,9 @@ def drpc_client(
     )
     settings = parse(ClusterSettings, options(context).for_client())
     results = []
-    with DRPCClient(settings.drpc_servers or LOOPBACK, settings.drpc_port) as client:
+    with DRPCClient(
+        settings.drpc_servers or LOOPBACK, settings.drpc_port, tls=settings.tls_path
+    ) as client:
         for name, arguments in calls:
             results.append(client.execute(name, arguments))
             if not as_json:

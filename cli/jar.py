@@ -6,6 +6,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NoReturn
 
+from squall.cli.commands import nimbus_for
 from squall.cli.config import Options
 from squall.cli.flux import Definition, read_flux_among
 from squall.cli.flux_file import Filters
@@ -13,9 +14,7 @@ from squall.cli.run import run_packaged
 from squall.cli.submit import checked, submit
 from squall.cli.terminal import say
 from squall.cluster.archive import UNREADABLE
-from squall.cluster.settings import ClusterSettings, parse
 from squall.stream.errors import SquallError
-from squall.thrift.client import open_nimbus
 
 FLUX = "org.apache.storm.flux.Flux"
 
@@ -59,7 +58,7 @@ def run_flux(
             conf = options.for_private_cluster()
             run_packaged(definition, archive, conf, options.overrides, seconds)
             return
-        with open_nimbus(parse(ClusterSettings, options.for_client()).seeds) as nimbus:
+        with nimbus_for(options) as nimbus:
             summary = submit(nimbus, definition, archive, active=not flags.inactive)
     say(f"Submitted {summary.name} as {summary.id}.")
 

@@ -5,6 +5,7 @@ import sys
 
 from squall.cli import (
     blob_commands,
+    certs_command,
     cluster_commands,
     drpc_commands,
     inspect_commands,
@@ -22,6 +23,7 @@ from squall.stream.errors import SquallError
 _REGISTERED_BY_IMPORT = (
     project_commands,
     cluster_commands,
+    certs_command,
     topology_commands,
     inspect_commands,
     jar_commands,

@@ -18,9 +18,11 @@ from squall.cli.private_cluster import private_conf
 from squall.cli.project import Choices, Project, find_project
 from squall.cli.submit import submit
 from squall.cli.terminal import note
+from squall.cluster.access import access_for
 from squall.cluster.background import running
 from squall.cluster.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.settings import LOOPBACK, Conf
+from squall.cluster.tls import dialling
 from squall.drpc.daemon import Ports
 from squall.nimbus import lifecycle
 from squall.nimbus.master import Master
@@ -115,7 +117,7 @@ class _Run:
         definition = definition._replace(conf=definition.conf | self._own_state(definition.name))
 
         def send() -> None:
-            with open_nimbus([(LOOPBACK, settings.nimbus_port)]) as nimbus:
+            with open_nimbus([(LOOPBACK, settings.nimbus_port)], tls=dialling(settings)) as nimbus:
                 submit(nimbus, definition, archive)
 
         await asyncio.to_thread(send)
@@ -134,7 +136,8 @@ class _Run:
         for spout in definition.topology.components:
             if spout.stock == DRPC_SPOUT:
                 path = f"/drpc/{quote(spout.argv[0], safe='')}/ARGUMENTS"
-                curl = f", or: curl http://{LOOPBACK}:{drpc.http}{path}" if drpc.http else ""
+                scheme = access_for(settings).scheme
+                curl = f", or: curl {scheme}://{LOOPBACK}:{drpc.http}{path}" if drpc.http else ""
                 display.say(f"DRPC on port {drpc.thrift}{curl}")
 
     def _own_state(self, name: str) -> Conf:

@@ -30,11 +30,11 @@ def _polls(context: typer.Context, poll: Callable[["Nimbus"], T], pause: float =
     """For ever. Once Nimbus has answered, it may go and come back."""
     from squall.ui.client import POLL_SECS, NimbusDownError, connect
 
-    seeds = parse(ClusterSettings, options(context).for_client()).seeds
+    settings = parse(ClusterSettings, options(context).for_client())
     has_answered = is_down = False
     while True:
         try:
-            with connect(seeds) as nimbus:
+            with connect(settings) as nimbus:
                 answer = poll(nimbus)
         except NimbusDownError:
             if not has_answered:

@@ -1,6 +1,7 @@
 """Where this host listens, and who may connect: the one gate for every listener.
 
-Whoever can connect can run code, so a daemon leaves loopback only with a list of trusted networks.
+Whoever can connect can run code, so a daemon leaves loopback only with a list of trusted
+networks, or with mutual TLS. Given both, a peer must pass both.
 """
 
 import logging
@@ -8,6 +9,7 @@ import socket
 from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from pathlib import Path
 
 from squall.cluster.settings import LOOPBACK, ClusterSettings, SettingError
 
@@ -18,6 +20,10 @@ log = logging.getLogger(__name__)
 class Access:
     host: str  # the address that others are told
     networks: tuple[IPv4Network, ...]
+    tls: Path | None
+    max_connections: int
+    idle_secs: float
+    stall_secs: float
 
     @property
     def bind(self) -> str:
@@ -29,22 +35,31 @@ class Access:
     @property
     def own_side(self) -> str:
         """The address at which this host reaches its own listeners."""
+        if self.tls:
+            return self.host  # the one name that its certificate surely has
         return self.bind if is_loopback(self.bind) else LOOPBACK
 
+    @property
+    def scheme(self) -> str:
+        return "https" if self.tls else "http"
+
     def admits(self, peer: str) -> bool:
+        """By its address. With TLS, the handshake is still to come."""
+        if self.tls and not self.networks:
+            return True
         try:
             address = IPv4Address(peer)
         except ValueError:
             return False
         if address.is_loopback or any(address in network for network in self.networks):
             return True
-        _tell_of_refusal(peer)
+        tell_of_refusal(peer, "it is not in squall.trusted.networks")
         return False
 
 
-@lru_cache(maxsize=1024)  # once for each address, so that strangers cannot fill the log
-def _tell_of_refusal(peer: str) -> None:
-    log.warning("Turned away %s, which is not in squall.trusted.networks", peer)
+@lru_cache(maxsize=1024)  # once for each address and reason, so that strangers cannot fill the log
+def tell_of_refusal(peer: str, reason: str) -> None:
+    log.warning("Turned away %s: %s", peer, reason)
 
 
 def is_loopback(host: str) -> bool:
@@ -59,8 +74,17 @@ def access_for(settings: ClusterSettings) -> Access:
         networks = tuple(IPv4Network(each.strip(), False) for each in settings.trusted_networks)
     except ValueError as error:
         raise SettingError(f"squall.trusted.networks: {error}") from None
+    limits = settings.max_connections, settings.idle_secs, settings.stall_secs
+    return Access(_own_host(settings, networks), networks, settings.tls_path, *limits)
+
+
+def _own_host(settings: ClusterSettings, networks: tuple[IPv4Network, ...]) -> str:
+    if settings.tls_path:
+        from squall.cluster.tls import certified_host  # others are spared OpenSSL
+
+        return certified_host(settings.tls_path, settings.hostname or None)
     if settings.hostname and (networks or is_loopback(settings.hostname)):
-        return Access(settings.hostname, networks)
+        return settings.hostname
     others = [host for host, _ in [*settings.zookeepers, *settings.seeds]] + [
         *settings.drpc_servers
     ]
@@ -68,10 +92,10 @@ def access_for(settings: ClusterSettings) -> Access:
     if remote and not networks:
         raise SettingError(_refusal(remote[0]))
     if not networks or (not remote and all(each.is_loopback for each in networks)):
-        return Access(LOOPBACK, networks)
+        return LOOPBACK
     for own in _own_interfaces():
         if any(own.ip in network for network in networks):
-            return Access(str(own.ip), networks)
+            return str(own.ip)
     raise SettingError(
         "This host has no address in squall.trusted.networks. "
         "Add its network, or set storm.local.hostname to the address that others reach it by."
@@ -96,6 +120,8 @@ def _refusal(remote: str) -> str:
         f"The conf names {remote}, so this cluster spans hosts, and whoever can connect to it can "
         "run code. Name the networks of its hosts and clients in storm.yaml, for example:\n\n"
         f"    squall.trusted.networks: [{own}]\n\n"
+        "Or make certificates with `squall certs`, and name this host's:\n\n"
+        "    squall.tls.dir: /etc/squall/tls\n\n"
         "Or keep this host to itself:\n\n"
         f'    storm.local.hostname: "{LOOPBACK}"'
     )

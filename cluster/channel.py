@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from ssl import SSLContext
 from typing import Generic
 
 from squall.cluster.frames import Frames, M, Message, frame
@@ -21,8 +22,10 @@ class Channel(Generic[M]):
         self._received: deque[M] = deque()
 
     @classmethod
-    async def to_nimbus(cls, address: NimbusAddress, expected: object) -> "Channel[M]":
-        return cls(*await dial(address.host, address.cluster_port), expected)
+    async def to_nimbus(
+        cls, address: NimbusAddress, expected: object, tls: SSLContext | None
+    ) -> "Channel[M]":
+        return cls(*await dial(address.host, address.cluster_port, tls), expected)
 
     def send(self, message: Message) -> None:
         if not self._writer.is_closing():

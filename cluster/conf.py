@@ -1,8 +1,6 @@
 """A conf: Storm's map from keys to anything, which is passed on whole."""
 
 import json
-import re
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +23,8 @@ def with_defaults(conf: Mapping[str, Any]) -> Conf:
 def with_paths(conf: Conf) -> Conf:
     settings = parse(ClusterSettings, conf)
     paths = {"storm.local.dir": settings.local_path, "storm.log.dir": settings.log_path}
-    return conf | {key: str(path) for key, path in paths.items()}
+    tls = {"squall.tls.dir": settings.tls_path} if settings.tls_path else {}
+    return conf | {key: str(path) for key, path in (paths | tls).items()}
 
 
 def resolved(conf: Conf) -> Conf:
@@ -43,38 +42,6 @@ def parse_json_conf(text: str | None) -> Conf:
     if not isinstance(conf, dict | None):
         raise SettingError("the conf must be a JSON object")
     return conf or {}
-
-
-_SECRET = r"passw(?:or)?d|passphrase|\bpass\b|_pass\b|\bpwd\b|secret|token|credential|auth\.payload"
-_SECRET_KEY = re.compile(
-    _SECRET + r"|(api|private|access|signing|encryption).?key|(?-i:_KEY)\b|jaas|authorization", re.I
-)
-# The password of a URL or the token that stands for its user, or what follows the likes of
-# `password=` in a connection string.
-_SECRET_INSIDE = re.compile(
-    r"(://[^/:@\s]*:)\S{1,1000}(?=@)|(://)[^/:@\s]{1,1000}(?=@)|"
-    rf"((?:{_SECRET})\s*=\s*)(?:\"[^\"]*\"|'[^']*'|[^&;\s]*)",
-    re.I,
-)
-_MASK = "*****"
-
-
-def redact(value: Any) -> Any:
-    """A conf, or a part of one, as it may be shown to a client."""
-    if isinstance(value, dict):
-        return {
-            key: _MASK if each and _SECRET_KEY.search(key) else redact(each)
-            for key, each in value.items()
-        }
-    if isinstance(value, list):
-        return list(map(redact, value))
-    return _SECRET_INSIDE.sub(rf"\1\2\3{_MASK}", value) if isinstance(value, str) else value
-
-
-def shown_command(argv: tuple[str, ...]) -> str:
-    """An option and the word after it are masked as a conf's key and its value are."""
-    options = (each if each.startswith("-") and "=" not in each else "" for each in ("", *argv))
-    return shlex.join(redact({key: word})[key] for key, word in zip(options, argv, strict=False))
 
 
 def layered(*json_confs: str) -> Conf:

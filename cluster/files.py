@@ -17,8 +17,16 @@ OLD_LOGS = 3
 
 
 def private_dir(path: Path) -> Path:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    """Any that it makes on the way are private too. One that exists stays as it is."""
+    if not path.parent.exists():
+        private_dir(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def private_opener(path: str, flags: int) -> int:
+    """For `open`, where the folder is the operator's and may be open to all."""
+    return os.open(path, flags, 0o600)
 
 
 def file_name(text: str) -> str:

@@ -1,9 +1,9 @@
 """Keys that Squall does not act on: Storm's that have no meaning here, and misspellings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
-from squall.cluster.settings import ClusterSettings, TopologySettings
+from squall.cluster.settings import ClusterSettings, SettingError, TopologySettings
 
 WITHOUT_MEANING = {
     "There is no JVM.": (
@@ -53,7 +53,25 @@ _ACTED_ON = {*ClusterSettings.__struct_encode_fields__, *TopologySettings.__stru
 _KNOWN = _ACTED_ON.union(*WITHOUT_MEANING.values())
 _SIMILARITY = 0.92  # a slip or two
 # Storm's own, though they look like slips.
-_LOOKALIKES = {"nimbus.thrift.tls.port", "nimbus.thrift.tls.max_buffer_size", "drpc.https.port"}
+_LOOKALIKES = {"nimbus.thrift.tls.max_buffer_size", "drpc.https.port"}
+ASKING_FOR_TLS = (
+    "nimbus.thrift.tls.port",
+    "nimbus.thrift.client.use.tls",
+    "storm.messaging.netty.tls.enable",
+    "storm.zookeeper.ssl.enable",
+    "drpc.https.port",
+    "ui.https.port",
+)
+
+
+def refuse_downgrade(conf: Mapping[str, object]) -> None:
+    """A conf with which Storm would encrypt must not be served in the clear."""
+    for key in ASKING_FOR_TLS if conf.get("squall.tls.dir") is None else ():
+        if str(conf.get(key)).lower() not in ("none", "false", "0", "-1"):
+            raise SettingError(
+                f"{key} asks for TLS. Set squall.tls.dir to a folder from `squall certs`, "
+                "or remove that key."
+            )
 
 
 def near_misses(keys: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from squall.cluster.masking import redact
 from squall.stream.errors import SquallError
 
 Conf = dict[str, Any]
@@ -27,6 +28,7 @@ Count = Annotated[int, Meta(ge=0, le=_MOST)]
 Positive = Annotated[int, Meta(gt=0, le=_MOST)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
+Token = Annotated[str, Meta(pattern=r"^\s*[!-~]{16,}\s*$")]  # long enough not to be guessed
 
 
 class SettingError(SquallError):
@@ -60,12 +62,24 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     )
     hostname: Annotated[
         str | None,
-        "The address that other hosts reach this one by. Unset: its address in a trusted "
-        "network, or loopback if none is named.",
+        "The address that other hosts reach this one by. Unset: the first name in its certificate, "
+        "or its address in a trusted network, or loopback.",
     ] = field(name="storm.local.hostname", default=None)
     trusted_networks: Annotated[
         tuple[str, ...], "IPv4 networks or addresses that may connect, besides loopback."
     ] = field(name="squall.trusted.networks", default=())
+    tls_dir: Annotated[
+        str | None, "Turns [TLS](security.md#tls) on: the folder of this host's or client's files."
+    ] = field(name="squall.tls.dir", default=None)
+    max_connections: Annotated[Positive, "Most connections to one port of a daemon."] = field(
+        name="squall.max.connections", default=20_000
+    )
+    idle_secs: Annotated[
+        Seconds, "A Thrift connection with no call under way is closed after this long."
+    ] = field(name="squall.idle.timeout.secs", default=7 * 86_400)
+    stall_secs: Annotated[
+        Seconds, "One that stops within a handshake or a request is closed after this long."
+    ] = field(name="squall.stall.timeout.secs", default=30)
     zookeeper_servers: Annotated[
         tuple[str, ...], "Hosts, each with an optional `:port`. Unset: the embedded store."
     ] = field(name="storm.zookeeper.servers", default=())
@@ -87,15 +101,21 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     zookeeper_payload: Annotated[
         str | None, "`user:password`. Only that user can then read or write the state."
     ] = field(name="storm.zookeeper.auth.payload", default=None)
+    zookeeper_tls: Annotated[bool, "Connect to it with the files of `squall.tls.dir`."] = field(
+        name="storm.zookeeper.ssl.enable", default=False
+    )
     nimbus_seeds: Annotated[
         tuple[str, ...], "Where commands look for a Nimbus: hosts, each with an optional `:port`."
     ] = field(name="nimbus.seeds", default=(LOOPBACK,))
     nimbus_host: Annotated[str | None, "If set, it is used in place of `nimbus.seeds`."] = field(
         name="nimbus.host", default=None
     )
-    nimbus_port: Annotated[Port, "Nimbus's Thrift port."] = field(
+    thrift_port: Annotated[Port, "Nimbus's Thrift port."] = field(
         name="nimbus.thrift.port", default=6627
     )
+    thrift_tls_port: Annotated[
+        Annotated[int, Meta(ge=0, le=65535)], "With TLS, it is used in place of that, unless 0."
+    ] = field(name="nimbus.thrift.tls.port", default=0)
     max_frame_bytes: Annotated[Positive, "Largest Thrift request that Nimbus reads."] = field(
         name="nimbus.thrift.max_buffer_size", default=1 << 20
     )
@@ -146,6 +166,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     drpc_http_port: Annotated[
         Annotated[int, Meta(le=65535)], "Its HTTP port. 0 or less turns HTTP off."
     ] = field(name="drpc.http.port", default=3774)
+    drpc_token: Annotated[
+        Token | None, "If set, HTTP callers must send this [token](security.md#tokens)."
+    ] = field(name="drpc.http.token", default=None)
     drpc_timeout: Annotated[Seconds, "A request without an answer by then times out."] = field(
         name="drpc.request.timeout.secs", default=600
     )
@@ -164,9 +187,20 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     ui_port: Annotated[Port, "The port of the web UI, REST and metrics."] = field(
         name="ui.port", default=8080
     )
+    ui_token: Annotated[
+        Token | None, "If set, its visitors must send this [token](security.md#tokens)."
+    ] = field(name="ui.token", default=None)
     ui_hosts: Annotated[
         tuple[str, ...], "Further names by which browsers reach the UI, such as a proxy's."
     ] = field(name="ui.allowed.hosts", default=())
+
+    @property
+    def tls_path(self) -> Path | None:
+        return None if self.tls_dir is None else Path(self.tls_dir).expanduser().absolute()
+
+    @property
+    def nimbus_port(self) -> int:
+        return (self.tls_dir and self.thrift_tls_port) or self.thrift_port
 
     @property
     def seeds(self) -> list[tuple[str, int]]:
@@ -330,5 +364,9 @@ def parse(kind: type[S], conf: Mapping[str, Any]) -> S:
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at ")
         key = max((key for key in given if f"$.{key}" in place), key=len)
-        value = json.dumps(given[key])
+        if key.endswith(".token"):
+            raise SettingError(
+                f"{key} must be text of 16 or more ASCII characters, without spaces"
+            ) from None
+        value = json.dumps(redact({key: given[key]})[key])
         raise SettingError(f"{key} cannot be {value}: {problem.replace('`', '')}") from None

@@ -114,6 +114,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     name: str
     owner: str
     submitted_at: float
+    secret: str = ""  # by which its workers know each other; no client sees it
     revision: int = 0  # so that a worker can tell stale news
     program: Program
     status: Status

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import closing
 from pathlib import Path
+from ssl import SSLContext
 
 from squall.cluster.background import within
 from squall.cluster.channel import Channel
@@ -13,8 +14,8 @@ from squall.stream.errors import SquallError
 _STALL_SECS = 30.0
 
 
-async def download(source: NimbusAddress, digest: str, path: Path) -> None:
-    channel: Channel[FileChunk] = await Channel.to_nimbus(source, FileChunk)
+async def download(source: NimbusAddress, digest: str, path: Path, tls: SSLContext | None) -> None:
+    channel: Channel[FileChunk] = await Channel.to_nimbus(source, FileChunk, tls)
     checksum = hashlib.sha256()
     with closing(channel), path.open("wb") as file:
         channel.send(FileRequest(digest))

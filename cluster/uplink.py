@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
+from ssl import SSLContext
 
 from squall.cluster.background import running, wait_for_event
 from squall.cluster.channel import Channel
@@ -35,7 +36,9 @@ class Uplink:
         store_changed: asyncio.Event,
         hello: SupervisorHello | DrpcHello,
         on_order: Callable[[Order], None],
+        tls: SSLContext | None = None,
     ) -> None:
+        self.tls = tls
         self._store = store
         self._store_changed = store_changed
         self._hello = hello
@@ -80,7 +83,7 @@ class Uplink:
             await wait_for_event(self._store_changed, self._store.poll_secs)
 
     async def _converse(self, leader: NimbusAddress) -> None:
-        channel: Channel[Order] = await Channel.to_nimbus(leader, Order)
+        channel: Channel[Order] = await Channel.to_nimbus(leader, Order, self.tls)
         self._channel = channel
         with closing(channel):
             channel.send(self._hello)

@@ -24,6 +24,7 @@ from squall.cluster.files import file_name
 from squall.cluster.settings import ClusterSettings
 from squall.cluster.state import NimbusAddress
 from squall.cluster.store import FORMAT_VERSION, KINDS, Store, StoreUnavailableError
+from squall.cluster.tls import AUTHORITY, CERTIFICATE, KEY
 from squall.stream.errors import SquallError
 
 _STORMS_NODES = {"assignments", "storms", "supervisors", "workerbeats", "nimbuses", "leader-lock"}
@@ -54,6 +55,14 @@ def _dismiss(client: Any) -> threading.Thread:
     return thread
 
 
+def _tls_options(settings: ClusterSettings) -> dict[str, object]:
+    if not (settings.zookeeper_tls and settings.tls_path):
+        return {}
+    files = {"ca": AUTHORITY, "certfile": CERTIFICATE, "keyfile": KEY}
+    paths = {option: str(settings.tls_path / name) for option, name in files.items()}
+    return {"use_ssl": True, "check_hostname": True, **paths}
+
+
 class ZooKeeperStore(Store):
     poll_secs = 2.0
 
@@ -81,6 +90,7 @@ class ZooKeeperStore(Store):
             timeout=settings.session_millis / 1000,
             auth_data=[(settings.zookeeper_scheme, payload)] if payload else None,
             default_acl=CREATOR_ALL_ACL if payload else None,
+            **_tls_options(settings),
             connection_retry=KazooRetry(max_tries=-1, max_delay=_LONGEST_RETRY_SECS),
         )
         self._client.add_listener(self._notify)

@@ -3,22 +3,27 @@
 import asyncio
 import os
 import socket
+import ssl
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from math import inf
-from typing import Self
+from pathlib import Path
+from typing import Self, TypeVar
 
 from thriftpy2.thrift import TApplicationException, TMessageType
 
 from squall.cluster.sockets import CONNECT_SECS, tune
+from squall.cluster.tls import client_context, reason
 from squall.drpc.errors import DRPCError, ErrorType
 from squall.thrift import codec
-from squall.thrift.codec import LENGTH_BYTES
+from squall.thrift.codec import LENGTH_BYTES, TURNED_AWAY
 from squall.thrift.idl import storm
 
 _MOST_IDLE = 64  # connections kept for later calls
 _READ_BYTES = 1 << 16
+T = TypeVar("T")
 
 
 def framed_call(function: str, arguments: str) -> bytes:
@@ -36,7 +41,9 @@ class _Reply:
     def add(self, data: bytes) -> bool:
         """True once it is whole."""
         if not data:
-            raise ConnectionError("The DRPC server closed the connection before it answered")
+            raise ConnectionResetError
+        if not self._data:
+            codec.check_first_bytes(data)
         self._data += data
         return len(self._data) >= LENGTH_BYTES + int.from_bytes(self._data[:LENGTH_BYTES])
 
@@ -58,8 +65,16 @@ class _Pool:
         host: str | Sequence[str] = "127.0.0.1",
         port: int = 3772,
         timeout: float | None = None,
+        tls: str | os.PathLike[str] | ssl.SSLContext | None = None,
     ) -> None:
-        """Several hosts are tried in turn. `timeout` is in seconds, for each call."""
+        """Several hosts are tried in turn. `timeout` is in seconds, for each call.
+
+        `tls` is a client's folder from `squall certs`, or a context.
+        """
+        if isinstance(tls, str | os.PathLike):
+            tls = client_context(Path(tls).expanduser().absolute())
+        self._tls = tls
+        self._has_answered = False
         self._servers = [(each, port) for each in ([host] if isinstance(host, str) else host)]
         self._timeout = timeout
         self._idle: list[socket.socket] = []
@@ -74,7 +89,7 @@ class _Pool:
             while sock := self._idle.pop():
                 try:
                     sock.recv(1)
-                except BlockingIOError:
+                except (BlockingIOError, ssl.SSLWantReadError):
                     return sock
                 except OSError:
                     pass
@@ -88,11 +103,12 @@ class _Pool:
             seconds = min(CONNECT_SECS, self._timeout / len(servers) if self._timeout else inf)
             try:
                 sock = socket.create_connection((host, port), seconds)
+                tune(sock)
+                sock = self._tls.wrap_socket(sock, server_hostname=host) if self._tls else sock
             except OSError as error:
-                problems.append(f"{host}:{port} ({error.strerror or error})")
+                problems.append(f"{host}:{port} ({reason(error)})")
             else:
                 self._servers = servers[index:] + servers[:index]
-                tune(sock)
                 sock.setblocking(False)
                 return sock
         raise ConnectionError(f"No DRPC server answers at {', '.join(problems)}")
@@ -102,9 +118,15 @@ class _Pool:
         """After any interruption the connection is closed, or its answer would reach the next."""
         try:
             yield _Reply()
+        except (ConnectionResetError, BrokenPipeError, ssl.SSLError):
+            sock.close()
+            hint = "" if self._has_answered else f". {TURNED_AWAY}"
+            text = f"The DRPC server closed the connection before it answered{hint}"
+            raise ConnectionError(text) from None
         except BaseException:
             sock.close()
             raise
+        self._has_answered = True
         sock.setblocking(False)
         self._idle.append(sock) if len(self._idle) < _MOST_IDLE else sock.close()
 
@@ -142,6 +164,32 @@ class DRPCClient(_Pool):
         self.close()
 
 
+async def _exchange_securely(sock: socket.socket, call: bytes, reply: _Reply) -> None:
+    """The loop's own socket calls take no TLS socket, and its streams belong to one loop."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+
+    async def when_ready(step: Callable[[], T]) -> T:
+        while True:
+            try:
+                return step()
+            except ssl.SSLWantReadError:
+                watch, unwatch = loop.add_reader, loop.remove_reader
+            except ssl.SSLWantWriteError:
+                watch, unwatch = loop.add_writer, loop.remove_writer
+            ready.clear()
+            watch(sock.fileno(), ready.set)
+            try:
+                await ready.wait()
+            finally:
+                unwatch(sock.fileno())
+
+    unsent = memoryview(call)
+    while unsent:
+        unsent = unsent[await when_ready(partial(sock.send, unsent)) :]
+    while not reply.add(await when_ready(partial(sock.recv, _READ_BYTES))):
+        pass
+
+
 class AsyncDRPCClient(_Pool):
     """Any number of calls may be under way at once. Cancelling one drops its request."""
 
@@ -151,9 +199,12 @@ class AsyncDRPCClient(_Pool):
         async with asyncio.timeout(self._timeout):
             sock = self._reuse() or await asyncio.to_thread(self._connect)
             with self._using(sock) as reply:
-                await loop.sock_sendall(sock, call)
-                while not reply.add(await loop.sock_recv(sock, _READ_BYTES)):
-                    pass
+                if self._tls:
+                    await _exchange_securely(sock, call, reply)
+                else:
+                    await loop.sock_sendall(sock, call)
+                    while not reply.add(await loop.sock_recv(sock, _READ_BYTES)):
+                        pass
         return reply.result()
 
     async def __aenter__(self) -> Self:

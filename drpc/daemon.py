@@ -16,6 +16,7 @@ from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.cluster.state import Endpoint
 from squall.cluster.stores import open_store
 from squall.cluster.tcp import bind, listen
+from squall.cluster.tls import dialling
 from squall.cluster.uplink import Uplink
 from squall.drpc.broker import Broker
 from squall.drpc.calls import DistributedRPC, DistributedRPCInvocations
@@ -60,7 +61,8 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
             bound["drpc.port"], bound["drpc.invocations.port"], bound.get("drpc.http.port")
         )
         if ports.http:
-            gunicorn = keep_gunicorn(_APP, sockets["drpc.http.port"], conf | bound, embedded)
+            listener, has_token = sockets["drpc.http.port"], bool(settings.drpc_token)
+            gunicorn = keep_gunicorn(_APP, listener, conf | bound, embedded, has_token)
             await stack.enter_async_context(running(gunicorn))
         callers = ThriftServer(
             storm.DistributedRPC, [DistributedRPC(broker)], {}, settings.drpc_max_bytes
@@ -73,14 +75,14 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
         )
         invocations = partial(Invocations, broker, pollers.new_connection)
         await stack.enter_async_context(
-            listen(callers.new_connection, access, sockets["drpc.port"])
+            listen(callers.new_connection, access, sockets["drpc.port"], callers.new_connection)
         )
         await stack.enter_async_context(
-            listen(invocations, access, sockets["drpc.invocations.port"])
+            listen(invocations, access, sockets["drpc.invocations.port"], pollers.new_connection)
         )
         store, store_changed = await stack.enter_async_context(open_store(settings))
         hello = DrpcHello(Endpoint(access.host, ports.invocations), ports.thrift)
-        uplink = Uplink(store, store_changed, hello, lambda _: None)
+        uplink = Uplink(store, store_changed, hello, lambda _: None, dialling(settings))
         await stack.enter_async_context(running(_expire(broker), uplink.run()))
         stack.callback(broker.shut_down)
         yield ports

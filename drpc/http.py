@@ -7,6 +7,7 @@ from urllib.parse import unquote_to_bytes
 
 from squall.cluster.access import access_for
 from squall.cluster.gunicorn_process import served_settings
+from squall.cluster.http_gate import carries_token
 from squall.drpc.client import AsyncDRPCClient, framed_call
 from squall.drpc.errors import DRPCError, ErrorType
 from squall.thrift.codec import LENGTH_BYTES
@@ -32,7 +33,9 @@ class App:
     def __init__(self) -> None:
         settings = served_settings()
         self._max_bytes = settings.drpc_max_bytes
-        self._client = AsyncDRPCClient(access_for(settings).own_side, settings.drpc_port)
+        self._token = settings.drpc_token
+        access = access_for(settings)
+        self._client = AsyncDRPCClient(access.own_side, settings.drpc_port, tls=access.tls)
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         """gunicorn cancels this when the caller goes, which drops the request."""
@@ -50,6 +53,8 @@ class App:
             (b"content-length", b"%d" % len(content)),
             (b"x-content-type-options", b"nosniff"),  # a result must never be taken for a page
         ]
+        if status == 401:
+            headers.append((b"www-authenticate", b"Bearer"))
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": content})
 
@@ -62,6 +67,9 @@ class App:
             raise _RefusedError(503, ErrorType.SERVER_SHUTDOWN.name, str(error)) from None
 
     async def _read(self, scope: Mapping[str, Any], receive: Receive) -> tuple[str, str]:
+        if self._token and not carries_token(scope["headers"], self._token):
+            text = "Send the server's drpc.http.token, as `Authorization: Bearer TOKEN`"
+            raise _RefusedError(401, "UNAUTHORIZED", text)
         # Split before it is unquoted, so that %2F can be part of a name.
         _, root, function, rest = [*scope["raw_path"].split(b"/", 3), b"", b"", b""][:4]
         if root != b"drpc" or not function:

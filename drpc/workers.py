@@ -6,9 +6,9 @@ from functools import partial
 from typing import cast
 
 from squall.cluster.frames import Frames, frame
+from squall.cluster.gate import hand_over
 from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests
 from squall.cluster.sockets import tune
-from squall.cluster.tcp import hand_over
 from squall.drpc.broker import Broker, Subscriber
 
 _REQUESTS_A_FRAME = 64  # each may take a megabyte
@@ -24,6 +24,9 @@ class Invocations(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
+
+    def patience(self, idle: float, stall: float) -> float:
+        return stall if self._start else idle
 
     def data_received(self, data: bytes) -> None:
         self._start += data

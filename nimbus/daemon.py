@@ -13,6 +13,7 @@ from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.cluster.state import NimbusAddress
 from squall.cluster.stores import open_store
 from squall.cluster.tcp import bind, listen, listen_to_streams
+from squall.cluster.tls import dialling
 from squall.nimbus import blob_calls, topology_calls
 from squall.nimbus.control_calls import ControlCalls
 from squall.nimbus.election import Candidate
@@ -42,7 +43,8 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
         address = NimbusAddress(
             access.host, settings.nimbus_port, peers.getsockname()[1], time.time()
         )
-        nimbus = Candidate(Seat(conf, settings, address, store, Vault(folder)), store_changed)
+        vault = Vault(folder, dialling(settings))
+        nimbus = Candidate(Seat(conf, settings, address, store, vault), store_changed)
         inbox = Inbox(folder / "inbox", settings)
         thrift = ThriftServer(
             storm.Squall,
@@ -60,7 +62,9 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
         await stack.enter_async_context(
             listen_to_streams(partial(serve_peer, nimbus), access, peers)
         )
-        await stack.enter_async_context(listen(thrift.new_connection, access, clients))
+        await stack.enter_async_context(
+            listen(thrift.new_connection, access, clients, thrift.new_connection)
+        )
         await stack.enter_async_context(running(nimbus.run(), inbox.keep_tidy()))
         await nimbus.until(lambda: nimbus.knows_leader)
         yield nimbus

@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 
 from squall.cluster.background import running
 from squall.cluster.tcp import dial
+from squall.cluster.tls import dialling
 from squall.nimbus.election import Candidate
 from squall.stream.errors import SquallError
 
@@ -23,8 +24,9 @@ async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
                 if nimbus.leads or name == "getLeader":
                     return None
                 assert leader
+                tls = dialling(nimbus.seat.settings)
                 with suppress(OSError):
-                    reader, writer = await dial(leader.host, leader.thrift_port)
+                    reader, writer = await dial(leader.host, leader.thrift_port, tls)
                     break
                 problem = f"{leader} does not answer, and has not yet been replaced"
                 await asyncio.sleep(_RETRY_SECS)

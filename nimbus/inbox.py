@@ -14,6 +14,7 @@ from squall.nimbus.vault import storing
 from squall.stream.errors import InvalidTopologyError, SquallError
 
 _TIDY_SECS = 1.0
+_MOST_UPLOADS = 1000
 
 
 @dataclass
@@ -34,6 +35,14 @@ class Inbox:
         self._uploads: dict[str, _Upload] = {}
 
     def begin(self, now: float, blob: Blob | None = None) -> str:
+        if len(self._uploads) >= _MOST_UPLOADS:  # the oldest finished one has had its chance
+            finished = (key for key, each in self._uploads.items() if each.finished)
+            if (oldest := next(finished, None)) is None:
+                raise SquallError(
+                    f"{_MOST_UPLOADS:,} uploads are unfinished, which is the limit. They expire "
+                    "after nimbus.file.copy.expiration.secs."
+                )
+            self.discard(oldest)
         path = self._folder / f"stormjar-{uuid.uuid4()}.jar"
         with storing():
             path.touch(mode=0o600)

@@ -5,7 +5,8 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from squall.cluster.conf import redact, with_defaults
+from squall.cluster.conf import with_defaults
+from squall.cluster.masking import redact
 from squall.cluster.state import Deployment
 from squall.nimbus import pages, summaries
 from squall.nimbus.election import Candidate
@@ -18,6 +19,7 @@ from squall.thrift.topology import to_thrift
 class InfoCalls:
     def __init__(self, nimbus: Candidate) -> None:
         self._nimbus = nimbus
+        self._tls = nimbus.seat.settings.tls_dir is not None
 
     def _view(self, deployment: Deployment) -> View:
         return summaries.view_of(self._nimbus.master, deployment)
@@ -40,7 +42,7 @@ class InfoCalls:
         nimbus = self._nimbus
         leader = nimbus.seat.address if nimbus.leads else nimbus.leader
         assert leader
-        return summaries.nimbus_summary(leader, True, time.time())
+        return summaries.nimbus_summary(leader, True, self._tls, time.time())
 
     def getClusterInfo(self) -> Any:
         leader, now = self.getLeader(), time.time()
@@ -49,7 +51,10 @@ class InfoCalls:
             supervisors=self._supervisors(),
             nimbus_uptime_secs=leader.uptime_secs,
             topologies=self.getTopologySummaries(),
-            nimbuses=[leader, *(summaries.nimbus_summary(each, False, now) for each in followers)],
+            nimbuses=[
+                leader,
+                *(summaries.nimbus_summary(each, False, self._tls, now) for each in followers),
+            ],
         )
 
     def getTopologySummaries(self) -> list[Any]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import closing
 from itertools import count
+from ssl import SSLContext
 
 from squall.cluster.background import within
 from squall.cluster.channel import Channel
@@ -38,8 +39,10 @@ class LogRelay:
             waiting.set_result(reply.page)
 
 
-async def ask_nimbus(nimbus: NimbusAddress, query: LogQuery, since: Positions | None) -> LogPage:
-    channel: Channel[LogReply] = await Channel.to_nimbus(nimbus, LogReply)
+async def ask_nimbus(
+    nimbus: NimbusAddress, query: LogQuery, since: Positions | None, tls: SSLContext | None
+) -> LogPage:
+    channel: Channel[LogReply] = await Channel.to_nimbus(nimbus, LogReply, tls)
     with closing(channel):
         channel.send(LogRequest(0, query, since))
         return (await channel.receive()).page

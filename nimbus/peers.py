@@ -37,9 +37,11 @@ async def serve_peer(
     nimbus: Candidate, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     channel: Channel[Incoming] = Channel(reader, writer, Incoming)
+    patience = nimbus.seat.settings.stall_secs  # whoever connects has something to say
     with suppress(OSError, SquallError):
         while True:
-            message = await channel.receive()
+            message = await within(patience, channel.receive())
+            patience = _longest_silence(nimbus)
             if isinstance(message, SupervisorHello):
                 await _serve_supervisor(nimbus, channel, message)
             elif isinstance(message, DrpcHello):

@@ -35,7 +35,12 @@ def rebalanced(
     topology = Topology(
         tuple(_with_tasks(each, tasks.get(each.id)) for each in program.topology.components)
     )
-    overrides = {key: each for key, each in overrides.items() if not key.startswith(_CLIENT_KEYS)}
+    own = submission.labels("", "", "")  # Nimbus alone says whose it is, and what it is called
+    overrides = {
+        key: each
+        for key, each in overrides.items()
+        if not key.startswith(_CLIENT_KEYS) and key not in own
+    }
     conf = submission.topology_conf({}, json.dumps(parse_json_conf(program.json_conf) | overrides))
     fresh = submission.program_of(topology, conf, program.code)
     if "topology.workers" not in overrides:

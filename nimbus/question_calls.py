@@ -19,6 +19,7 @@ from squall.cluster.questions import (
     Samples,
 )
 from squall.cluster.state import Deployment
+from squall.cluster.tls import dialling
 from squall.nimbus import logs
 from squall.nimbus.election import Candidate
 from squall.nimbus.master import Master, NotAliveError
@@ -62,8 +63,9 @@ class QuestionCalls:
             query = replace(query, topology=_logged_topology(master, query))
         asked: dict[tuple[str, str], Awaitable[LogPage]]
         if query.daemon == "nimbus":
+            tls = dialling(master.seat.settings)
             asked = {
-                (str(each), each.host): logs.ask_nimbus(each, query, since.get(str(each)))
+                (str(each), each.host): logs.ask_nimbus(each, query, since.get(str(each)), tls)
                 for each in {master.seat.address, *self._nimbus.nimbuses}
                 if query.host in (None, each.host)
             }

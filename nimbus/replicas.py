@@ -91,7 +91,9 @@ class Replicas:
         follower = self._followers[address]
         while True:
             try:
-                channel: Channel[Holding] = await Channel.to_nimbus(address, Holding)
+                channel: Channel[Holding] = await Channel.to_nimbus(
+                    address, Holding, self._vault.tls
+                )
                 with closing(channel):
                     while True:
                         await self._compare(address, follower, channel)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from squall.cluster.conf import shown_command
+from squall.cluster.masking import shown_command
 from squall.cluster.questions import ComponentState, Edge, TaskState, TopologyState
 from squall.nimbus.meter import figures, summarize
 from squall.nimbus.stats import summaries_of, tasks_by_component

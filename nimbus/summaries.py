@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from squall.cluster.conf import parse_json_conf, redact
+from squall.cluster.conf import parse_json_conf
+from squall.cluster.masking import redact
 from squall.cluster.messages import ERRORS_KEPT
 from squall.cluster.state import Deployment, NimbusAddress, Placement, Program
 from squall.nimbus.master import Master
@@ -60,9 +61,10 @@ def _uptime(since: float, now: float) -> int:
     return max(0, int(now - since))
 
 
-def nimbus_summary(address: NimbusAddress, leads: bool, now: float) -> Any:
+def nimbus_summary(address: NimbusAddress, leads: bool, tls: bool, now: float) -> Any:
     uptime = _uptime(address.started_at, now)
-    return storm.NimbusSummary(address.host, address.thrift_port, uptime, leads, STORM_VERSION, 0)
+    host, port = address.host, address.thrift_port
+    return storm.NimbusSummary(host, port, uptime, leads, STORM_VERSION, port if tls else 0)
 
 
 def supervisor_summaries(
@@ -90,7 +92,11 @@ def shown_conf(program: Program) -> str:
 def shown_topology(program: Program) -> Topology:
     return Topology(
         tuple(
-            replace(each, json_conf=json.dumps(redact(parse_json_conf(each.json_conf))))
+            replace(
+                each,
+                argv=redact(each.argv),
+                json_conf=json.dumps(redact(parse_json_conf(each.json_conf))),
+            )
             for each in program.topology.components
         )
     )

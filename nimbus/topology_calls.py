@@ -1,6 +1,7 @@
 """The Thrift calls that submit, change and kill topologies, named as they are in the IDL."""
 
 import asyncio
+import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -75,6 +76,7 @@ class TopologyCalls:
                     name=name,
                     owner=self._owner,
                     submitted_at=time.time(),
+                    secret=secrets.token_hex(16),
                     program=program,
                     status=Status.INACTIVE if inactive else Status.ACTIVE,
                     controls=Controls(

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from ssl import SSLContext
 
 from squall.cluster.files import private_dir, sync_to_disk
 from squall.cluster.state import NimbusAddress
@@ -33,7 +34,8 @@ def storing() -> Iterator[None]:
 
 
 class Vault:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tls: SSLContext | None = None) -> None:
+        self.tls = tls  # for other Nimbuses
         self._folder = private_dir(folder / "vault")
         shutil.rmtree(folder / "tmp", ignore_errors=True)
         self._unclaimed = private_dir(folder / "unclaimed")  # each file's age is how long
@@ -57,7 +59,7 @@ class Vault:
 
     async def copy_from(self, source: NimbusAddress, digest: str) -> None:
         with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
-            await download(source, digest, Path(file.name))
+            await download(source, digest, Path(file.name), self.tls)
             await asyncio.to_thread(self.add, Path(file.name), digest)
 
     def keep_only(self, digests: Collection[str], now: float) -> None:

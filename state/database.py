@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from squall.cluster.conf import redact
 from squall.cluster.files import private_dir
+from squall.cluster.masking import redact
 from squall.python.options import import_extra
 from squall.stream.errors import SquallError
 

@@ -88,7 +88,7 @@ class CodeCache:
         """The loss of the leader is no fault of the topology's, and must not undo an update."""
         while True:
             with suppress(ConnectionError, TimeoutError):
-                await download(await self._uplink.leader(), digest, path)
+                await download(await self._uplink.leader(), digest, path, self._uplink.tls)
                 return
             await asyncio.sleep(_RETRY_SECS)
 

@@ -19,6 +19,7 @@ from squall.cluster.settings import ClusterSettings, Conf, parse
 from squall.cluster.state import Deployment, Slot
 from squall.cluster.store import Store
 from squall.cluster.stores import open_store
+from squall.cluster.tls import dialling
 from squall.cluster.uplink import Order, Uplink
 from squall.supervisor.code import CodeCache
 from squall.supervisor.logs import remove_old_logs
@@ -41,7 +42,7 @@ class Supervisor:
         ports = tuple(dict.fromkeys(settings.slots)) if settings.supervisor_enabled else ()
         host = access_for(settings).host
         self._hello = SupervisorHello(_identity(folder), host, ports, time.time())
-        self.uplink = Uplink(store, store_changed, self._hello, self._on_order)
+        self.uplink = Uplink(store, store_changed, self._hello, self._on_order, dialling(settings))
         code = CodeCache(folder, self.uplink, settings)
         self._host = Host(private_dir(workers_dir(settings)), code, self.uplink.report, tethered)
         self._desired: dict[int, WorkerSpec] = {}

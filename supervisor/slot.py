@@ -12,6 +12,7 @@ from pathlib import Path
 from squall.cluster.background import running, wait_for_event
 from squall.cluster.conf import layered
 from squall.cluster.files import private_dir
+from squall.cluster.masking import Scrubber
 from squall.cluster.messages import ComponentError, Replaced, Report, WorkerSpec
 from squall.cluster.settings import TopologySettings, parse
 from squall.stream.backoff import Backoff
@@ -167,6 +168,8 @@ class SlotKeeper:
         with suppress(OSError), self._log_file.open("rb") as file:
             file.seek(max(0, self._log_file.stat().st_size - _LOG_TAIL_BYTES))
             text += f"\nEnd of {self._log_file}:\n{file.read().decode(errors='replace').rstrip()}"
+        scrubber = Scrubber(layered(self.spec.cluster_conf, deployment.program.json_conf))
+        text = scrubber.scrub(text.encode(errors="backslashreplace")).decode()
         log.warning("%s: %s", deployment.id, text)
         now = time.time()
         [placement] = [each for each in deployment.assignment.workers if each.slot == slot]

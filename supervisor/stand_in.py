@@ -21,6 +21,7 @@ from squall.cluster.messages import Desired, Report, SupervisorHello, WorkerHell
 from squall.cluster.processes import LOG_FORMAT
 from squall.cluster.settings import ClusterSettings, TopologySettings, parse
 from squall.cluster.stores import open_store
+from squall.cluster.tls import dialling
 from squall.cluster.uplink import Order, Uplink
 from squall.supervisor.plan import Update, plan
 from squall.supervisor.process import FromWorker, receive_from_worker
@@ -59,7 +60,7 @@ async def stand_in(connection: socket.socket) -> None:
     conf = layered(spec.cluster_conf, spec.deployment.program.json_conf)
     silence_allowed = parse(TopologySettings, conf).worker_timeout
     async with open_store(settings) as (store, store_changed):
-        uplink = Uplink(store, store_changed, hello, on_order)
+        uplink = Uplink(store, store_changed, hello, on_order, dialling(settings))
         async with running(uplink.run()):
             while True:
                 try:

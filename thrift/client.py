@@ -1,7 +1,8 @@
 """A blocking client for Nimbus, whose failures are errors that a user can act on."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
+from ssl import SSLContext, SSLError
 from typing import IO, Any
 
 from thriftpy2.protocol import TBinaryProtocolFactory
@@ -9,39 +10,82 @@ from thriftpy2.thrift import TClient, TException
 from thriftpy2.transport import TFramedTransportFactory, TSocket, TTransportException
 
 from squall.stream.errors import SquallError
+from squall.thrift.codec import TURNED_AWAY, check_first_bytes
 from squall.thrift.idl import storm
 
 _CHUNK_BYTES = 307_200  # what Storm's own clients send
 _CONNECT_MS, _CALL_MS = 3_000, 600_000
+LOST = TTransportException, ConnectionResetError, TimeoutError, SSLError
+
+
+class _Socket(TSocket):
+    """thriftpy2 would take "HTTP" for the size of a frame, and allocate a gigabyte."""
+
+    answered = False
+
+    def write(self, buf: bytes) -> None:
+        try:
+            super().write(buf)  # type: ignore[no-untyped-call]
+        except BrokenPipeError:  # which is also what a caller's closed stdout raises
+            raise ConnectionResetError from None
+
+    def read(self, sz: int) -> bytes:
+        data: bytes = super().read(sz)  # type: ignore[no-untyped-call]
+        if not self.answered:
+            try:
+                check_first_bytes(data)
+            except ConnectionError as error:
+                raise SquallError(
+                    f"No Nimbus answers at {self.host}:{self.port}. {error}"
+                ) from None
+            self.answered = True
+        return data
 
 
 @contextmanager
-def open_nimbus(seeds: Sequence[tuple[str, int]], call_millis: int = _CALL_MS) -> Iterator[Any]:
+def open_nimbus(
+    seeds: Sequence[tuple[str, int]], call_millis: int = _CALL_MS, tls: SSLContext | None = None
+) -> Iterator[Any]:
     """Any Nimbus will do, because followers pass calls on to the leader."""
-    with closing(_connect(seeds, call_millis)) as client:
+    client, connection = _connect(seeds, tls, call_millis)
+    with closing(client):
         try:
             yield client
-        except (TTransportException, ConnectionResetError, TimeoutError):
-            raise SquallError("Lost the connection to Nimbus") from None
+        except LOST as error:
+            if connection.answered or isinstance(error, TimeoutError):
+                raise SquallError("Lost the connection to Nimbus") from None
+            raise SquallError(
+                f"Lost the connection to Nimbus before its first answer. {TURNED_AWAY}"
+            ) from None
         except TException as error:
             raise SquallError(getattr(error, "msg", None) or str(error)) from None
 
 
-def _connect(seeds: Sequence[tuple[str, int]], call_millis: int) -> Any:
+def _connect(
+    seeds: Sequence[tuple[str, int]], tls: SSLContext | None, call_millis: int
+) -> tuple[Any, _Socket]:
+    tried = []
     for index, (host, port) in enumerate(seeds, start=1):
-        connection = TSocket(host, port, socket_timeout=_CONNECT_MS, connect_timeout=_CONNECT_MS)
+        connection: Any = _Socket(host, port, socket_timeout=_CONNECT_MS)  # type: ignore[no-untyped-call]
         transport = TFramedTransportFactory().get_transport(connection)
         client = TClient(storm.Squall, TBinaryProtocolFactory().get_protocol(transport))
-        with suppress(TException, OSError):
+        cause = ""
+        try:
             transport.open()
+            if tls:  # thriftpy2's own TLS socket hides why a handshake has failed
+                connection.set_handle(tls.wrap_socket(connection.sock, server_hostname=host))
             if index < len(seeds):  # the kernel accepts connections even for one that is frozen
                 client.getLeader()
             connection.set_timeout(call_millis)
-            return client
+            return client, connection
+        except SSLError as error:
+            cause = f" (TLS: {getattr(error, 'verify_message', 'the handshake failed')})"
+        except (TException, OSError, SquallError):
+            pass
         connection.close()
-    tried = ", ".join(f"{host}:{port}" for host, port in seeds)
+        tried.append(f"{host}:{port}{cause}")
     raise SquallError(
-        f"No Nimbus answers at {tried}. Start one with `squall dev`, "
+        f"No Nimbus answers at {', '.join(tried)}. Start one with `squall dev`, "
         "or set nimbus.seeds and nimbus.thrift.port."
     )
 

@@ -7,6 +7,16 @@ from thriftpy2.protocol.binary import TBinaryProtocol
 from thriftpy2.thrift import TApplicationException, TMessageType
 
 LENGTH_BYTES = 4
+TURNED_AWAY = (
+    "A server turns away hosts that are not in its squall.trusted.networks and, if it has TLS, "
+    "clients without a certificate of its cluster (squall.tls.dir)."
+)
+
+
+def check_first_bytes(reply: bytes) -> None:
+    """Another protocol's answer reads as the start of a huge frame."""
+    if reply.startswith(b"HTTP"):
+        raise ConnectionError("That port speaks HTTP, and not Thrift.")
 
 
 class _Frame(io.BytesIO):

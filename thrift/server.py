@@ -1,4 +1,4 @@
-"""Framed binary Thrift over asyncio.
+"""Binary Thrift over asyncio, in frames or, as Storm's TLS clients send it, without.
 
 The frames are read here, because thriftpy2's own servers allocate whatever size a frame declares,
 drop a connection after three seconds, and leave a failed call unanswered.
@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
+from math import inf
 from typing import Any, cast
 
 from thriftpy2.thrift import TApplicationException, TException, TProcessor
@@ -15,12 +16,15 @@ from thriftpy2.thrift import TApplicationException, TException, TProcessor
 from squall.stream.errors import SquallError
 from squall.thrift import codec
 from squall.thrift.codec import LENGTH_BYTES
+from squall.thrift.extent import MOST_ITEMS, Extent, RefusedError
 from squall.thrift.idl import missing_field
 
 log = logging.getLogger(__name__)
 
 _HEADER_BYTES = 256  # enough of an oversize frame to tell which call to refuse
 _LINGER_SECS = 5.0
+_UNFRAMED = 0x80  # the first byte of a message's version, and of no frame's length
+_MOST_HELD_BYTES = 256 << 20  # of unfinished requests, over all connections
 
 
 class Deferred:
@@ -48,6 +52,8 @@ class ThriftServer:
         sees each call's name and body first, and may answer with a framed reply from elsewhere.
         """
         self.max_frame_bytes = max_frame_bytes
+        self.max_held_bytes = max(_MOST_HELD_BYTES, 2 * max_frame_bytes)
+        self.held_bytes = 0
         self.forward = forward
         self.tasks: set[asyncio.Task[None]] = set()  # they finish even if their caller goes
         self._service = service
@@ -60,8 +66,9 @@ class ThriftServer:
         self._exceptions = exceptions
         self._processor = TProcessor(service, None)
 
-    def new_connection(self) -> asyncio.Protocol:
-        return _Connection(self)
+    def new_connection(self, refusal: str | None = None) -> asyncio.Protocol:
+        """With a `refusal`, that is the answer to its first call, and the last."""
+        return _Connection(self, refusal)
 
     def call(self, name: str, protocol: Any) -> Any:
         """Whatever the method returns or raises."""
@@ -107,14 +114,22 @@ class ThriftServer:
 class _Connection(asyncio.Protocol):
     """Calls are answered one at a time, in order."""
 
-    def __init__(self, server: ThriftServer) -> None:
+    def __init__(self, server: ThriftServer, refusal: str | None) -> None:
         self._server = server
+        self._refusal = refusal
+        self._held = 0  # its part of the server's `held_bytes`
+        self._unframed = False
+        self._extent: Extent | None = None  # of the unframed call that is coming in
         self._buffer = bytearray()
-        self._busy = self._writing_paused = self._ended = self._refused = False
+        self._busy = self._writing_paused = self._ended = self._refused = self._lost = False
         self._deferred: Deferred | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+
+    def patience(self, idle: float, stall: float) -> float:
+        """The silence that it is allowed. A pooled client may rest, and a call may take long."""
+        return inf if self._busy else stall if self._buffer and not self._writing_paused else idle
 
     def data_received(self, data: bytes) -> None:
         if not self._refused:
@@ -125,9 +140,12 @@ class _Connection(asyncio.Protocol):
         """Some clients close without waiting. Their calls still count, but for a deferred one."""
         self._ended = True
         self._advance()
-        return self._deferred is None and not self._refused
+        can_stay = self._transport.can_write_eof()  # TLS has no half-closed connections
+        return can_stay and self._deferred is None and not self._refused
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._lost = True
+        self._count_held()
         if deferred := self._deferred:
             self._deferred = None
             deferred.abandon()
@@ -140,45 +158,76 @@ class _Connection(asyncio.Protocol):
         self._advance()
 
     def _advance(self) -> None:
-        buffer, transport = self._buffer, self._transport
-        while not (self._busy or self._writing_paused):
+        buffer, transport, server = self._buffer, self._transport, self._server
+        try:
+            while not (self._busy or self._writing_paused):
+                if not buffer or (body := self._take_call()) is None:
+                    transport.close() if self._ended else transport.resume_reading()
+                    break
+                self._begin(body)
+            else:
+                if len(buffer) > server.max_frame_bytes:  # it sends calls faster than it reads
+                    transport.pause_reading()
+            if buffer or self._held:
+                self._count_held()
+                if buffer and server.held_bytes > server.max_held_bytes and not self._busy:
+                    most = f"{server.max_held_bytes:,} bytes"
+                    raise RefusedError(f"Refused: unfinished requests already hold {most}")
+        except RefusedError as refusal:
+            self._refuse(str(refusal))
+
+    def _count_held(self) -> None:
+        held = 0 if self._lost else len(self._buffer)
+        self._server.held_bytes += held - self._held
+        self._held = held
+
+    def _take_call(self) -> bytes | None:
+        """The next one's body, if it has all come."""
+        buffer, limit = self._buffer, self._server.max_frame_bytes
+        self._unframed = buffer[0] == _UNFRAMED
+        if self._unframed:
+            self._extent = self._extent or Extent(buffer, limit)
+            if (end := self._extent.size()) is None:
+                return None
+            body, self._extent = bytes(buffer[:end]), None
+        else:
             size = int.from_bytes(buffer[:LENGTH_BYTES])
-            if len(buffer) > LENGTH_BYTES and size > self._server.max_frame_bytes:
-                self._refuse(size)
-                return
-            if len(buffer) < LENGTH_BYTES + size:
-                if self._ended:
-                    transport.close()
-                transport.resume_reading()
-                return
-            body = bytes(buffer[LENGTH_BYTES : LENGTH_BYTES + size])
-            del buffer[: LENGTH_BYTES + size]
-            self._begin(body)
-        if len(buffer) > self._server.max_frame_bytes:  # it sends calls faster than it reads
-            transport.pause_reading()
+            if len(buffer) > LENGTH_BYTES and size > limit:
+                raise RefusedError(f"The request takes {size:,} bytes, and the limit is {limit:,}")
+            if len(buffer) < (end := LENGTH_BYTES + size):
+                return None
+            body = bytes(buffer[LENGTH_BYTES:end])
+            if size > MOST_ITEMS:  # a smaller one has no room for too many
+                Extent(body, limit).size()
+        if self._refusal:
+            raise RefusedError(self._refusal)
+        del buffer[:end]
+        return body
 
     def _header(self, body: bytes) -> tuple[str, int, Any] | None:
         protocol = codec.reader(body)
         try:
             name, _, sequence = protocol.read_message_begin()
         except Exception:
-            log.warning("Closed a connection that does not speak framed binary Thrift")
+            log.warning("Closed a connection that does not speak binary Thrift")
             self._refused = self._busy = True
             self._transport.close()
             return None
         return name, sequence, protocol
 
-    def _refuse(self, size: int) -> None:
-        if header := self._header(bytes(self._buffer[LENGTH_BYTES:_HEADER_BYTES])):
+    def _refuse(self, text: str) -> None:
+        start = bytes(self._buffer[0 if self._unframed else LENGTH_BYTES : _HEADER_BYTES])
+        self._buffer.clear()
+        self._count_held()
+        if header := self._header(start):
             self._refused = self._busy = True
-            limit = self._server.max_frame_bytes
-            text = f"The request takes {size:,} bytes, and the limit is {limit:,}"
             error = TApplicationException(TApplicationException.PROTOCOL_ERROR, text)
-            self._transport.write(codec.reply(header[0], header[1], error))
-            self._transport.write_eof()
+            self._write(codec.reply(header[0], header[1], error))
+            if self._transport.can_write_eof():
+                self._transport.write_eof()
             # Closing with unread input would reset the connection before the client reads why.
             self._transport.resume_reading()
-            asyncio.get_running_loop().call_later(_LINGER_SECS, self._transport.close)
+            asyncio.get_running_loop().call_later(_LINGER_SECS, self._transport.abort)
 
     def _begin(self, body: bytes) -> None:
         header = self._header(body)
@@ -227,4 +276,4 @@ class _Connection(asyncio.Protocol):
 
     def _write(self, reply: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(reply)
+            self._transport.write(reply[LENGTH_BYTES:] if self._unframed else reply)

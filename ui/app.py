@@ -52,4 +52,4 @@ def create() -> ASGIApp:
         ),
     )
     app.state.settings = settings
-    return Guard(app, [settings.hostname or "", *settings.ui_hosts])
+    return Guard(app, [settings.hostname or "", *settings.ui_hosts], settings.ui_token)

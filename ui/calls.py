@@ -57,7 +57,7 @@ def parse_body(body: bytes, kind: type[T]) -> T:
 
 async def with_nimbus(request: Request, work: Callable[[Nimbus], T]) -> T:
     def run() -> T:
-        with connect(settings_of(request).seeds) as nimbus:
+        with connect(settings_of(request)) as nimbus:
             return work(nimbus)
 
     return await run_in_threadpool(run)

@@ -1,18 +1,20 @@
 """Nimbus, as the UI and the commands that watch a cluster see it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import msgspec
 from thriftpy2.thrift import TApplicationException
-from thriftpy2.transport import TTransportException
 
 from squall.cluster import questions
 from squall.cluster.messages import LogQuery, Positions
 from squall.cluster.questions import ClusterState, Logs, Points, Samples, TopologyState
+from squall.cluster.settings import ClusterSettings
+from squall.cluster.tls import dialling
 from squall.stream.errors import SquallError
-from squall.thrift.client import open_nimbus
+from squall.thrift.client import LOST, open_nimbus
+from squall.thrift.codec import TURNED_AWAY
 from squall.thrift.idl import storm
 
 POLL_SECS = 0.5  # for new log lines and tuples
@@ -50,19 +52,21 @@ class Nimbus:
 
 
 @contextmanager
-def connect(seeds: Sequence[tuple[str, int]]) -> Iterator[Nimbus]:
+def connect(settings: ClusterSettings) -> Iterator[Nimbus]:
     """Tells a Nimbus that is away from one that refuses."""
+    seeds, tls = settings.seeds, dialling(settings)
     with ExitStack() as stack:
         try:
-            thrift = stack.enter_context(open_nimbus(seeds, _CALL_MILLIS))
+            thrift = stack.enter_context(open_nimbus(seeds, _CALL_MILLIS, tls))
         except SquallError as error:
             raise NimbusDownError(str(error)) from None
         try:
             yield Nimbus(thrift)
         except storm.NotAliveException as error:
             raise NotFoundError(error.msg) from None
-        except (TTransportException, ConnectionResetError, TimeoutError):
-            raise NimbusDownError("Nimbus has stopped answering.") from None
+        except LOST as error:
+            hint = "" if isinstance(error, TimeoutError) else f" {TURNED_AWAY}"
+            raise NimbusDownError(f"Nimbus has stopped answering.{hint}") from None
         except TApplicationException as error:
             leaderless = str(error).startswith(("No Nimbus leads", "Lost the leader"))
             raise (NimbusDownError if leaderless else SquallError)(str(error)) from None

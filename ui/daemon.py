@@ -25,5 +25,8 @@ async def open_ui(conf: Conf, embedded: bool = False) -> AsyncIterator[str]:
         conf |= {"nimbus.host": access.own_side}
     or_any = embedded and conf.get("ui.port") is None
     with bind(access, settings.ui_port, "ui.port", or_any) as listener:
-        async with running(keep_gunicorn("squall.ui.app:create()", listener, conf, embedded)):
-            yield f"http://{access.host}:{listener.getsockname()[1]}"
+        has_token = bool(settings.ui_token)
+        async with running(
+            keep_gunicorn("squall.ui.app:create()", listener, conf, embedded, has_token)
+        ):
+            yield f"{access.scheme}://{access.host}:{listener.getsockname()[1]}"

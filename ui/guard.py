@@ -1,4 +1,4 @@
-"""Keeps other websites from steering the cluster, or reading it, through a user's browser."""
+"""Keeps out callers without the token, and other websites that act through a user's browser."""
 
 import socket
 from collections.abc import Iterable
@@ -10,6 +10,14 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from squall.cluster.http_gate import carries_token
+
+# A browser keeps a Basic password for this origin alone. A cookie would go to every port.
+_CHALLENGE = {"www-authenticate": 'Basic realm="Squall", charset="UTF-8"'}
+_NO_TOKEN = (
+    "Give the cluster's ui.token: as the password of any user name, "
+    "or as `Authorization: Bearer TOKEN`"
+)
 _HEADERS = {
     "content-security-policy": (
         "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -21,8 +29,9 @@ _HEADERS = {
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, names: Iterable[str]) -> None:
+    def __init__(self, app: ASGIApp, names: Iterable[str], token: str | None) -> None:
         self._app = app
+        self._token = token
         self._names = {_name_in(each) for each in ["localhost", socket.gethostname(), *names]}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,6 +48,9 @@ class Guard:
         app = self._app
         if refusal := self._refusal(scope["method"], Headers(scope=scope)):
             app = JSONResponse({"error": "403 Forbidden", "errorMessage": refusal}, 403)
+        elif self._token and not carries_token(scope["headers"], self._token):
+            body = {"error": "401 Unauthorized", "errorMessage": _NO_TOKEN}
+            app = JSONResponse(body, 401, _CHALLENGE)
         await app(scope, receive, send_with_headers)
 
     def _refusal(self, method: str, headers: Headers) -> str | None:

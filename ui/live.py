@@ -94,7 +94,7 @@ async def call_drpc(request: Request) -> Response:
     hosts, port = server or (settings.drpc_servers, settings.drpc_port)
     began_at = time.monotonic()
     try:
-        async with AsyncDRPCClient(hosts, port, _DRPC_SECS) as client:
+        async with AsyncDRPCClient(hosts, port, _DRPC_SECS, settings.tls_path) as client:
             result = await client.execute(call.function, call.arguments)
     except TimeoutError:
         raise HTTPException(504, f"No answer came within {_DRPC_SECS:g} s") from None

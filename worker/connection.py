@@ -1,6 +1,7 @@
 """A socket that carries Squall's own messages, on the worker's loop."""
 
 import fcntl
+import os
 import socket
 import termios
 from collections.abc import Callable
@@ -20,11 +21,13 @@ class Connection(Generic[M]):
         expected: object,
         loop: Loop,
         on_readable: Callable[[float], None],
+        would_block: type[OSError] = BlockingIOError,  # TLS has its own
     ) -> None:
+        self._would_block = would_block
         sock.setblocking(False)
         self.unsent = bytearray()
-        self._reader = sock
-        self._writer = sock.dup()  # the loop watches a descriptor for one event only
+        self._socket = sock
+        self._writer = os.dup(sock.fileno())  # the loop watches a descriptor for one event only
         self._loop = loop
         self._frames: Frames[M] = Frames(expected)
         loop.watch(sock.fileno(), on_readable)
@@ -36,8 +39,8 @@ class Connection(Generic[M]):
 
     def receive(self) -> list[M]:
         try:
-            data = self._reader.recv(_READ_BYTES)
-        except BlockingIOError:
+            data = self._socket.recv(_READ_BYTES)
+        except self._would_block:
             return []
         if not data:
             raise ConnectionError
@@ -49,10 +52,12 @@ class Connection(Generic[M]):
 
     def _flush(self, now: float) -> None:
         with suppress(OSError):  # the reading side notices a loss
-            del self.unsent[: self._writer.send(self.unsent)]
-        self._loop.watch(self._writer.fileno(), self._flush if self.unsent else None, WRITE)
+            while self.unsent:
+                del self.unsent[: self._socket.send(self.unsent)]
+        self._loop.watch(self._writer, self._flush if self.unsent else None, WRITE)
 
     def close(self) -> None:
-        for sock in self._reader, self._writer:
-            self._loop.watch(sock.fileno(), None)
-            sock.close()
+        for descriptor in self._socket.fileno(), self._writer:
+            self._loop.watch(descriptor, None)
+        self._socket.close()
+        os.close(self._writer)

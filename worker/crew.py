@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from squall.cluster.conf import layered
 from squall.cluster.messages import ERRORS_KEPT, ComponentError, WorkerSpec
 from squall.cluster.processes import LOG_LEVELS
+from squall.cluster.settings import ClusterSettings, parse
 from squall.cluster.state import ROOT_LOGGER, Status
 from squall.multilang.dialogue import NEVER
 from squall.stream.coordination import REPORT_STREAM
@@ -36,7 +38,7 @@ class Crew:
         self._components = components_by_task(spec.deployment.program.executors)
         self._exchange = Exchange(self._topology, self._components, self._warn)
         self._transport: Transport | None = None
-        self._drpc = DrpcLines(loop)
+        self._drpc = DrpcLines(loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path)
 
     def follow(self, spec: WorkerSpec, now: float) -> None:
         """Take up the first spec, or a later one for the same program."""
@@ -50,6 +52,7 @@ class Crew:
         self._drpc.use(drpc_servers(spec))
         sampling = after.controls.sampling
         for task_id, runner in self.runners.items():
+            runner.journal.file.scrubber.learn({"credentials": after.controls.credentials})
             task = runner.task
             task.draining = after.draining
             task.active = after.status is Status.ACTIVE and not after.draining

@@ -5,9 +5,11 @@ import socket
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 from squall.cluster.frames import frame
 from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests
+from squall.cluster.settings import SettingError
 from squall.cluster.sockets import CONNECT_SECS, tune
 from squall.cluster.state import Endpoint
 from squall.components.servers import Server, Servers
@@ -25,7 +27,9 @@ _COMPLETED_WAIT_SECS = 0.05
 
 
 class DrpcLines:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, tls: Path | None) -> None:
+        self._tls = tls
+        self._would_block: type[OSError] = BlockingIOError
         self.servers = Servers()
         self._loop = loop
         self._listed: set[Endpoint] = set()
@@ -46,8 +50,8 @@ class DrpcLines:
         listed_at, complained = time.monotonic(), False
         while time.monotonic() - listed_at < _UNLISTED_SECS:
             try:
-                sock = socket.create_connection(endpoint, CONNECT_SECS)
-            except (OSError, UnicodeError) as error:
+                sock = self._connect(endpoint)
+            except (OSError, UnicodeError, SettingError) as error:
                 if not complained:
                     log.warning("Waiting for the DRPC server %s:%d: %s", *endpoint, error)
                 complained = True
@@ -58,15 +62,26 @@ class DrpcLines:
             time.sleep(_RETRY_SECS)
         self._loop.call_from_thread(lambda _: self._give_up(endpoint))
 
+    def _connect(self, endpoint: Endpoint) -> socket.socket:
+        sock = socket.create_connection(endpoint, CONNECT_SECS)
+        tune(sock)
+        if self._tls is None:
+            return sock
+        import ssl  # others are spared OpenSSL
+
+        from squall.cluster.tls import client_context
+
+        self._would_block = ssl.SSLWantReadError
+        return client_context(self._tls).wrap_socket(sock, server_hostname=endpoint.host)
+
     def _give_up(self, endpoint: Endpoint) -> None:
         del self._lines[endpoint]
         self.use(self._listed)
 
     def _on_connected(self, endpoint: Endpoint, sock: socket.socket, now: float) -> None:
-        tune(sock)
         server = self.servers.connected[endpoint] = Server(endpoint)
         line: Connection[DrpcRequests] = Connection(
-            sock, DrpcRequests, self._loop, partial(self._on_readable, server)
+            sock, DrpcRequests, self._loop, partial(self._on_readable, server), self._would_block
         )
         self._lines[endpoint] = line
         line.send(DRPC_GREETING)

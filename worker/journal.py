@@ -8,6 +8,7 @@ from math import inf
 from pathlib import Path
 
 from squall.cluster.files import ROTATE_BYTES, rotate
+from squall.cluster.masking import Scrubber
 from squall.cluster.messages import ERRORS_KEPT, ComponentError
 from squall.cluster.processes import TRACE
 from squall.cluster.settings import TopologySettings
@@ -23,12 +24,13 @@ class LogFile:
     """Takes many lines at a time, which `logging` cannot, so that a flood costs little."""
 
     def __init__(self, path: Path) -> None:
+        self.scrubber = Scrubber()
         self._path = path
         self._file = path.open("ab", buffering=0)
         self._pending: list[bytes] = []
 
     def write(self, label: str, lines: bytes) -> None:
-        now = time.time()
+        now, lines = time.time(), self.scrubber.scrub(lines)
         stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now))
         prefix = f"{stamp}.{int(now % 1 * 1000):03d} {label} ".encode()
         self._pending.append(prefix + lines.replace(b"\n", b"\n" + prefix) + b"\n")
@@ -96,17 +98,17 @@ class TaskJournal:
         (at, last_words), self._last_error = self._last_error, (-inf, "")
         recent = time.monotonic() - at < _LAST_WORDS_SECS
         if recent:  # each is shortened by itself, so that neither hides the other
-            last = LAST_ERROR + _shortened(last_words.rstrip(), _ERROR_CHARACTERS * 2 // 3)
-            text = _shortened(text, _ERROR_CHARACTERS - len(last)) + last
+            last = LAST_ERROR + self._shown(last_words.rstrip(), _ERROR_CHARACTERS * 2 // 3)
+            text = self._shown(text, _ERROR_CHARACTERS - len(last)) + last
         self._report(text)
         self.crash = self.errors[-1].text
 
     def _report(self, text: str) -> None:
-        text = _shortened(text, _ERROR_CHARACTERS).encode(errors="backslashreplace").decode()
+        text = self._shown(text, _ERROR_CHARACTERS)
         self.errors.append(ComponentError(time.time(), self._component, text))
 
-
-def _shortened(text: str, most: int) -> str:
-    """A traceback says most at its two ends."""
-    half = (most - len(_GAP)) // 2
-    return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"
+    def _shown(self, text: str, most: int) -> str:
+        """Masked first, lest a secret be cut in two. A traceback says most at its two ends."""
+        text = self.file.scrubber.scrub(text.encode(errors="backslashreplace")).decode()
+        half = (most - len(_GAP)) // 2
+        return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"

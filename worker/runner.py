@@ -3,7 +3,7 @@
 import logging
 import signal
 
-from squall.cluster.conf import shown_command
+from squall.cluster.masking import shown_command
 from squall.cluster.processes import describe_exit
 from squall.multilang.dialogue import NEVER
 from squall.multilang.manners import Manners

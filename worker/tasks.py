@@ -32,12 +32,13 @@ from squall.worker.run import Launch
 from squall.worker.runner import Runner
 from squall.worker.stock_runner import StockRunner
 
+_DAEMONS_OWN = "storm.zookeeper.auth.payload", "ui.token", "drpc.http.token"
 _CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
 
 
 def _component_conf(spec: WorkerSpec, component: Component) -> Conf:
     conf = layered(spec.cluster_conf, spec.deployment.program.json_conf, component.json_conf)
-    return with_defaults(conf) | {"storm.zookeeper.auth.payload": None}
+    return with_defaults(conf) | dict.fromkeys(_DAEMONS_OWN)
 
 
 def largest_tuple(spec: WorkerSpec) -> int:
@@ -76,6 +77,7 @@ def new_runner(
     settings = parse(TopologySettings, conf)
     log = LogFile(Path(spec.log_dir, f"{file_name(component.id)}-{task_id}.log"))
     journal = TaskJournal(log, component.id, settings)
+    journal.file.scrubber.learn([conf, component.argv])
     counters = new_counters()
     router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
     part = part_of(component.id, topology, coordinated(topology, gathering(topology)), components)

@@ -1,48 +1,92 @@
 """Envelopes between the workers of one assignment, over nng."""
 
-import logging
+import hmac
 import socket
 import struct
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pynng
 
-from squall.cluster.access import access_for
+from squall.cluster.access import access_for, tell_of_refusal
 from squall.cluster.conf import parse_json_conf
 from squall.cluster.messages import WorkerSpec
 from squall.cluster.settings import ClusterSettings, parse
 from squall.cluster.state import Deployment, Slot
 from squall.stream.errors import SquallError
 from squall.stream.exchange import Exchange
-from squall.stream.link import ENVELOPE_SLACK_BYTES, Envelope, Link
+from squall.stream.link import ENVELOPE_SLACK_BYTES, SILENCE_SECS, Envelope, Link
+from squall.worker import doorman
 from squall.worker.loop import Loop
-
-log = logging.getLogger(__name__)
 
 # nng waits a second by default, which would be most of a worker's start or recovery.
 _RECONNECT_MIN_MS, _RECONNECT_MAX_MS = 10, 200
 _MOST_READS = 64  # in one turn, so that children get theirs
+_SWEEP_PULSES = 5
+_SPARE_CONNECTIONS = 256  # beyond one for each worker of the topology
 
 
 class _Packet(msgspec.Struct, array_like=True):
-    topology_id: str
+    proof: bytes
     epoch: int
     sender: Slot
     envelope: Envelope | None  # none tells the receiver that this epoch has no place for it
 
 
+def _proof(deployment: Deployment, receiver: Slot) -> bytes:
+    """That a packet is from this topology. Whoever else has a peer's port learns no other's."""
+    text = f"{deployment.id} {receiver}".encode(errors="surrogatepass")
+    return hmac.digest(deployment.secret.encode(), text, "sha256")[:16]
+
+
+@cache  # and so kept alive: a socket holds only a pointer to it
+def _tls_config(folder: Path, peer: str | None) -> Any:
+    """For dialling `peer`, or else for listening."""
+    from squall.cluster.tls import AUTHORITY, CERTIFICATE, KEY
+
+    config = pynng.TLSConfig
+    try:
+        authority, certificate, key = (
+            (folder / name).read_text("utf-8-sig") for name in (AUTHORITY, CERTIFICATE, KEY)
+        )
+        return config(
+            config.MODE_CLIENT if peer else config.MODE_SERVER,
+            server_name=peer,
+            ca_string=authority,
+            own_cert_string=certificate,
+            own_key_string=key,
+            auth_mode=config.AUTH_MODE_REQUIRED,  # a listener's default is to ask for nothing
+        )
+    except (OSError, ValueError, pynng.NNGException) as error:
+        raise SquallError(f"squall.tls.dir: cannot use {folder}: {error}") from None
+
+
+def _open(kind: Any, max_bytes: int, tls: Path | None, peer: str | None = None) -> Any:
+    """By default nng allocates whatever a header declares, even on a socket that only sends."""
+    sock = kind(recv_max_size=max_bytes, tls_config=tls and _tls_config(tls, peer))
+    if sock.recv_max_size != max_bytes:  # pynng drops the error
+        raise SquallError(f"nng does not take a limit of {max_bytes:,} bytes")
+    return sock
+
+
+def _url(address: object, tls: Path | None) -> str:
+    return f"{'tls+' if tls else ''}tcp4://{address}"
+
+
 class _Line:
     """A connection to one slot, which nng keeps dialling."""
 
-    def __init__(self, slot: Slot, loop: Loop) -> None:
+    def __init__(self, slot: Slot, deployment: Deployment, tls: Path | None, loop: Loop) -> None:
+        self.proof = _proof(deployment, slot)
         self._loop = loop
-        self._socket = pynng.Push0(
-            reconnect_time_min=_RECONNECT_MIN_MS, reconnect_time_max=_RECONNECT_MAX_MS
-        )
-        self._socket.dial(f"tcp4://{slot}", block=False)
+        self._socket = _open(pynng.Push0, 1, tls, slot.host)
+        self._socket.reconnect_time_min = _RECONNECT_MIN_MS
+        self._socket.reconnect_time_max = _RECONNECT_MAX_MS
+        self._socket.dial(_url(slot, tls), block=False)
         self._writable: int = self._socket.send_fd  # readable when a send would succeed
         self._unsent: bytes | None = None
 
@@ -86,12 +130,13 @@ class Transport:
         self._stale: set[Slot] = set()  # those heard since the last pulse
         self._decoder = msgspec.msgpack.Decoder(_Packet)
         self._access = access_for(parse(ClusterSettings, parse_json_conf(spec.cluster_conf)))
-        # The default is no limit, and nng allocates whatever a header declares.
-        self._socket = pynng.Pull0(recv_max_size=max_tuple_bytes + ENVELOPE_SLACK_BYTES)
+        self._proof = _proof(spec.deployment, spec.slot)
+        self._pulses = count(1)
+        self._socket = _open(pynng.Pull0, max_tuple_bytes + ENVELOPE_SLACK_BYTES, self._access.tls)
         self._socket.add_pre_pipe_connect_cb(self._guard)
         address = f"{self._access.bind}:{spec.slot.port}"
         try:
-            self._socket.listen(f"tcp4://{address}")
+            self._socket.listen(_url(address, self._access.tls))
         except pynng.NNGException as error:
             raise SquallError(
                 f"Cannot listen on {address} (supervisor.slots.ports): {error}"
@@ -115,8 +160,11 @@ class Transport:
             line.close()
         self._deployment = deployment
         self._workers = {deployment.slots[index]: index for index in self._exchange.links}
-        self._lines = {slot: _Line(slot, self._loop) for slot in self._workers}
+        self._lines = {slot: self._dial(slot) for slot in self._workers}
         self._silences = dict.fromkeys(self._workers, 0)
+
+    def _dial(self, slot: Slot) -> _Line:
+        return _Line(slot, self._deployment, self._access.tls, self._loop)
 
     def _link(self, slot: Slot) -> Link:
         return self._exchange.links[self._workers[slot]]
@@ -127,19 +175,19 @@ class Transport:
         for slot, line in self._lines.items():
             link = self._link(slot)
             sent = link.sent
-            line.flush(partial(self._poll, link))
+            line.flush(partial(self._poll, line, link))
             made_room |= link.sent != sent
         for line in self._notices.values():
             line.flush(lambda: None)
         return made_room
 
-    def _poll(self, link: Link) -> bytes | None:
+    def _poll(self, line: _Line, link: Link) -> bytes | None:
         envelope = link.poll()
-        return None if envelope is None else self._pack(envelope)
+        return None if envelope is None else self._pack(line, envelope)
 
-    def _pack(self, envelope: Envelope | None) -> bytes:
+    def _pack(self, line: _Line, envelope: Envelope | None) -> bytes:
         epoch = self._deployment.assignment.epoch
-        return msgspec.msgpack.encode(_Packet(self._deployment.id, epoch, self._slot, envelope))
+        return msgspec.msgpack.encode(_Packet(line.proof, epoch, self._slot, envelope))
 
     def pulse(self) -> None:
         for slot, line in self._lines.items():
@@ -147,13 +195,16 @@ class Transport:
             if self._link(slot).silences > self._silences[slot]:
                 self._silences[slot] = self._link(slot).silences
                 line.close()
-                self._lines[slot] = _Line(slot, self._loop)
+                self._lines[slot] = self._dial(slot)
         for line in self._notices.values():
             line.close()
-        self._notices = {slot: _Line(slot, self._loop) for slot in self._stale}
+        self._notices = {slot: self._dial(slot) for slot in self._stale}
         self._stale.clear()
         for line in self._notices.values():
-            line.flush([None, self._pack(None)].pop)
+            line.flush([None, self._pack(line, None)].pop)
+        if next(self._pulses) % _SWEEP_PULSES == 0:
+            most = len(self._lines) + _SPARE_CONNECTIONS
+            doorman.sweep(self._slot.port, most, max(self._access.stall_secs, SILENCE_SECS))
 
     def _on_readable(self, now: float) -> None:
         for _ in range(_MOST_READS):
@@ -161,11 +212,12 @@ class Transport:
                 packet = self._decoder.decode(self._socket.recv(block=False))
             except pynng.TryAgain:
                 return
-            except msgspec.DecodeError as error:
-                log.warning("Ignored a message that is not from a worker: %s", error)
-                continue
-            if packet.topology_id == self._deployment.id:  # a port may have changed hands
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                packet = None
+            if packet and hmac.compare_digest(packet.proof, self._proof):
                 self._receive(packet, now)
+            else:  # which is no fault if the port has just changed hands
+                tell_of_refusal("a message", "it is not from a worker of this topology")
 
     def _receive(self, packet: _Packet, now: float) -> None:
         epoch, worker = self._deployment.assignment.epoch, self._workers.get(packet.sender)

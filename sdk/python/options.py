@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from squall.cluster.conf import redact
+from squall.cluster.masking import redact
 from squall.python.bolt import Bolt
 from squall.python.component import Component
 from squall.python.specs import Config, Inputs, Parallelism, Spec, Stream, checked_config, mistake

@@ -11,10 +11,10 @@ _SOURCES = [ROOT / f"tests/java/{name}.java" for name in ("Client", "Calls", "To
 _QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
-def java(folder, nimbus_port, libraries, code):
+def java(folder, nimbus_port, libraries, code, conf=""):
     """The start of a command that is a client of that Nimbus, and uploads `code`."""
     (folder / "storm.yaml").write_text(
-        f"nimbus.seeds: [127.0.0.1]\nnimbus.thrift.port: {nimbus_port}\n"
+        f"nimbus.seeds: [127.0.0.1]\nnimbus.thrift.port: {nimbus_port}\n{conf}"
     )
     class_path = ":".join([str(folder), *(f"{each}/*" for each in libraries), str(code)])
     options = [*_QUICK_START, "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"]
@@ -35,8 +35,9 @@ def build(folder, library, parts):
 
 
 class JavaClient(subprocess.Popen):
-    def __init__(self, folder, nimbus_port, library, parts):
-        command = [*java(folder, nimbus_port, [library], build(folder, library, parts)), "Client"]
+    def __init__(self, folder, nimbus_port, library, parts, conf=""):
+        code = build(folder, library, parts)
+        command = [*java(folder, nimbus_port, [library], code, conf), "Client"]
         pipe = subprocess.PIPE
         super().__init__(command, stdin=pipe, stdout=pipe, cwd=folder, encoding="utf-8")
 

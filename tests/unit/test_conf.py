@@ -5,7 +5,7 @@ import pytest
 from squall.cli.config import Options, extract_options
 from squall.cli.flux import Definition
 from squall.cli.submit import checked
-from squall.cluster.conf import redact, shown_command
+from squall.cluster.masking import redact, shown_command
 from squall.cluster.settings import SettingError
 from squall.stream.topology import Component, Topology
 
