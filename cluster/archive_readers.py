@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 MOST_ZIP_INDEX_BYTES = 64 << 20
 MOST_TAR_HEADER_BYTES = 32 << 10
@@ -61,8 +61,8 @@ class Tar(tarfile.TarFile):
     """Open it with `Tar.open(fileobj=...)`."""
 
     def __init__(self, name: Any, mode: Any, fileobj: IO[bytes], **options: Any) -> None:
-        self._source: Any = _TarSource(fileobj)
-        super().__init__(name, mode, self._source, **options)
+        self._source = _TarSource(fileobj)
+        super().__init__(name, mode, cast(IO[bytes], self._source), **options)
 
     def each(self) -> Iterator[tarfile.TarInfo]:
         """The members, of which none is kept."""

@@ -25,6 +25,7 @@ from squall.stream.topology import Component, Topology
 from squall.stream.validation import validate
 
 MOST_TASKS = 10_000  # each is a process; root ids have room for 65,535
+MOST_COMPONENTS = 1000  # some checks cost the square of it
 _NAME = re.compile(r"[^/.:\\]+")
 
 
@@ -69,6 +70,10 @@ def program_of(topology: Topology, conf: Conf, code: str) -> Program:
 
 
 def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
+    if (count := len(topology.components)) > MOST_COMPONENTS:
+        raise InvalidTopologyError(
+            f"The topology has {count:,} components, and may have {MOST_COMPONENTS:,}"
+        )
     validate(topology)
     tasks = {each.id: _task_count(each, conf) for each in topology.components}
     if sum(tasks.values()) > MOST_TASKS:

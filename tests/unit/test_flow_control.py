@@ -173,7 +173,7 @@ def test_a_silent_worker_fails_open_trees_once():
 
 
 def test_no_envelope_is_larger_than_its_receiver_takes():
-    here, there = Link({}, {}, Updates(), 0), Link({}, {}, Updates(), 0)
+    here, there = (Link({}, {}, Updates(), life, 0) for life in (1, 2))
     for _ in range(2):
         there.receive(here.poll(), 0)
         here.receive(there.poll(), 0)

@@ -184,7 +184,8 @@ def test_fuzzed_cuts_of_a_batch_keep_its_tuples_and_edges():
 
 
 YAML_WORDS = [
-    *b"[ { ] &a *a <<: ? ! | ' \" \\U ~ 1:1 .5 0x _ - ${a} ${b[1]} .inf \xef\xbb\xbf \xff\xfe".split(),
+    *b"[ { ] &a *a <<: ? ! | ' \" \\U ~ 1:1 .5 0x _ -".split(),
+    *b"${a} ${b[1]} .inf \xef\xbb\xbf \xff\xfe".split(),
     *(b" !!%b " % tag for tag in b"int float bool set omap pairs binary null seq map".split()),
     *(b": %b #" % value for value in b"[] {} [[]] null 1 -1 x {ref:1} 1e400 [{}]".split()),
     b": {ref: x} #",
