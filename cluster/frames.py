@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 _LENGTH = struct.Struct(">I")
-_MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
+MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -25,7 +25,8 @@ M = TypeVar("M", bound=Message)
 class Frames(Generic[M]):
     """Bytes in, messages out. Anything else raises `ConnectionError`."""
 
-    def __init__(self, expected: object) -> None:
+    def __init__(self, expected: object, most_bytes: int = MAX_FRAME_BYTES) -> None:
+        self._most_bytes = most_bytes
         self._decoder: msgspec.msgpack.Decoder[M] = msgspec.msgpack.Decoder(expected)
         self._buffer = bytearray()
 
@@ -34,7 +35,7 @@ class Frames(Generic[M]):
         messages = []
         while len(self._buffer) >= _LENGTH.size:
             end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
-            if end > _MAX_FRAME_BYTES:
+            if end > self._most_bytes:
                 raise ConnectionError("the peer does not speak Squall's protocol")
             if end > len(self._buffer):
                 break

@@ -10,7 +10,7 @@ from typing import Self
 from msgspec.structs import replace
 
 import squall
-from squall.cluster.frames import Frames, Message, frame
+from squall.cluster.frames import MAX_FRAME_BYTES, Frames, Message, frame
 from squall.multilang.dialogue import Dialogue
 from squall.multilang.task import Task
 from squall.stream.batch import OVERFLOW_BYTES, Batch
@@ -109,7 +109,8 @@ class BatchedDialogue(Dialogue):
     def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
         super().__init__(task, frame(welcome), now)
         self._unanswered = 1  # orders
-        self._frames: Frames[Results] = Frames(Results)
+        most_bytes = MAX_FRAME_BYTES + welcome.max_tuple_bytes
+        self._frames: Frames[Results] = Frames(Results, most_bytes)
         self._watched = False
         self._local: object = None
         self._tell_of_changes()

@@ -73,7 +73,7 @@ def serve(make_component: Callable[[], Component]) -> None:
 def _serve_batched(
     component: Component, handshake: Any, descriptor: int, write: Callable[[bytes], None]
 ) -> NoReturn:
-    frames: Frames[Any] = Frames(Order)
+    frames: Frames[Any] = Frames(Order, sys.maxsize)  # each sender has its own limit on tuples
     orders: deque[Any] = deque()
 
     def take(due_at: float = NEVER) -> Any:

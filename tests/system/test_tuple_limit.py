@@ -52,6 +52,18 @@ def test_a_spouts_oversize_tuple_is_reported_and_never_acked(submit, library):
     topology.error("spout", "takes 2,000,014" if library == "squall" else "is longer than")
 
 
+@pytest.mark.heavy  # it takes gigabytes
+def test_the_limit_can_be_raised_past_that_of_squalls_own_frames(submit):
+    submit.library = "squall"
+    topology = submit(
+        {"test.values": [260 << 20], "topology.max.tuple.bytes": 300 << 20},
+        spout=spout(),
+        inflate=bolt(Inflating),
+        sink=bolt(Measuring, {"inflate": "shuffle"}),
+    )
+    assert topology.acked(1) == topology.notes("sink", "got") == [260 << 20]
+
+
 def test_a_python_task_can_send_a_large_tuple_to_many_tasks(submit):
     submit.library = "squall"
     topology = submit(
