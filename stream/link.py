@@ -15,6 +15,7 @@ the receiver always reads, so traffic in both directions cannot deadlock.
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from itertools import islice
+from math import inf
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -25,11 +26,14 @@ from squall.stream.ledger import Cause, Failure, Updates
 # Small enough that acks never wait long behind data. One tuple may go beyond it.
 _DATA_BYTES = 1 << 20
 _MOST_UPDATES = 20_000
+_MOST_HELD_UPDATES = 200_000  # for a silent peer. Past that, their trees are left to time out.
 # What an envelope can hold besides that one tuple, generously.
 ENVELOPE_SLACK_BYTES = 4 << 20
 # Envelopes come every second, so this much silence is not just a busy machine.
 SILENCE_SECS = 10.0
 _LIVES_KEPT = 16  # news of a death is long past by then
+
+_NO_UPDATES = Updates()
 
 T = TypeVar("T")
 
@@ -50,6 +54,7 @@ class Envelope(Struct, array_like=True):
     batches: list[Batch]
     life: int = 0  # random, and new whenever the sender starts
     losses: tuple[Loss, ...] = ()
+    agreed: bool = True  # the sender would notice if an envelope were lost
 
 
 class _UnderWay(BatchQueue):
@@ -73,6 +78,7 @@ class Link:
         self._lost = lost
         self._life = self._session = life
         self._heard_at = now
+        self._given_up_at = -inf
         self._newest = 0  # of the sessions of the peer's present life
         self._dead: deque[int] = deque(maxlen=_LIVES_KEPT)
         self.peer_life = 0
@@ -91,7 +97,7 @@ class Link:
         for outbox in self._outboxes.values():
             outbox.limit = 0
         self._peer = peer
-        self._agreed = False
+        self._agreed = self._peer_agreed = False
         self._numbered = self._expected = 0
         self._arrived: dict[int, int] = defaultdict(int)
         self._granted: dict[int, tuple[int, int]] = {}
@@ -111,15 +117,21 @@ class Link:
             return False
         self._heard_at = now
         self.silences += 1
-        self.updates = Updates()  # the peer fails those roots itself, and these must not pile up
+        if len(self.updates.acks) + len(self.updates.fails) > _MOST_HELD_UPDATES:
+            self.updates = Updates()
         self.losses.clear()
+        if self._agreed:
+            self._given_up_at = now
         return self._break_off()
 
     def give_up(self, loss: Loss, now: float) -> bool:
         """Act on the loss of the peer. False if that is done already, or we hear it well."""
         if not loss.died:
-            quiet = loss.life == self.peer_life and now - self._heard_at >= SILENCE_SECS / 2
-            return quiet and self._agreed and self._break_off()
+            if now - (self._heard_at if self._agreed else self._given_up_at) < SILENCE_SECS / 2:
+                return False
+            self._given_up_at = now
+            self._break_off()
+            return True
         if loss.life in self._dead:
             return False
         self._dead.append(loss.life)
@@ -151,7 +163,8 @@ class Link:
             return ended
         if envelope.number != self._expected:
             return self._break_off() or ended
-        self._agreed = True
+        self._due |= not self._agreed
+        self._agreed, self._peer_agreed = True, envelope.agreed
         self._expected += 1
         self.received += len(envelope.batches)
         for batch in envelope.batches:
@@ -168,15 +181,16 @@ class Link:
         """The next envelope, if there is anything to say. Call it only when one can be sent."""
         grants = self._new_grants()
         batches = self._take_batches() if self._agreed else []
-        if not (self._due or grants or batches or self.updates or self.losses):
+        updates = self.updates if self._peer_agreed else _NO_UPDATES
+        if not (self._due or grants or batches or updates or self.losses):
             return None
         self._due = False
         self._numbered += 1
         self.sent += len(batches)
-        acks, fails = _take_some(self.updates.acks), _take_some(self.updates.fails)
+        acks, fails = _take_some(updates.acks), _take_some(updates.fails)
         losses, self.losses = tuple(self.losses), []
         heading = self._session, self._peer, self._numbered - 1
-        return Envelope(*heading, grants, acks, fails, batches, self._life, losses)
+        return Envelope(*heading, grants, acks, fails, batches, self._life, losses, self._agreed)
 
     def _new_grants(self) -> dict[int, tuple[int, int]]:
         grants = {}

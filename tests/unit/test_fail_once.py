@@ -169,3 +169,29 @@ def test_an_envelope_of_an_ended_session_does_not_end_the_next():
     chain.wires[SINK, SPOUT].append(straggler)
     chain.heal_and_finish()
     assert not chain.failed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_acks_wait_for_a_session_in_which_their_loss_would_be_noticed(seed):
+    chain = Chain(seed)
+    chain.cut, chain.acking = {(SINK, SPOUT)}, True
+    chain.emit_all()
+    chain.wait(3 * SILENCE_SECS)
+    chain.wires[SINK, SPOUT].clear()
+    chain.heal_and_finish()
+    assert not chain.failed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_worker_that_the_spouts_cannot_hear_fails_its_tuples_when_others_lose_it(seed):
+    chain = Chain(seed)
+    chain.cut = {(SINK, SPOUT)}
+    chain.emit_all()
+    chain.wait(2)
+    chain.cut = wires_of(SINK)
+    chain.wait(2 * SILENCE_SECS)
+    chain.start(SINK)
+    for wire in chain.cut:
+        chain.wires[wire].clear()
+    chain.heal_and_finish()
+    assert chain.failed == Counter(NUMBERS)
