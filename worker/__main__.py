@@ -1,5 +1,6 @@
 """Started in the slot's folder, as `python -m squall.worker LISTENER_FD [tethered]`."""
 
+import errno
 import gc
 import logging
 import os
@@ -22,8 +23,11 @@ def main() -> int:
     except SquallError as error:
         logging.error("%s", error)
         return 1
-    except Exception:
-        logging.exception("The worker has crashed")
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            logging.error("The worker cannot start: %s", error)
+        else:
+            logging.exception("The worker has crashed")
         return 1
     return 0
 

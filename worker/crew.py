@@ -38,6 +38,7 @@ class Crew:
         self._components = components_by_task(spec.deployment.program.executors)
         self._exchange = Exchange(self._topology, self._components, self._warn)
         self._transport: Transport | None = None
+        self._credentials: dict[str, str] = {}  # as written
         self._drpc = DrpcLines(loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path)
 
     def follow(self, spec: WorkerSpec, now: float) -> None:
@@ -45,8 +46,10 @@ class Crew:
         before, after = self.spec.deployment, spec.deployment
         first = not self.runners
         self.spec = spec
-        if first or before.controls.credentials != after.controls.credentials:
-            write_credentials(after.controls.credentials)
+        if first:
+            self._write_credentials()
+        else:
+            self._renew_credentials()
         if first or before.assignment != after.assignment:
             self._assign(now)
         self._drpc.use(drpc_servers(spec))
@@ -59,6 +62,20 @@ class Crew:
             task.flowing = task.active and after.trial is None
             task.sample(sampling.get(self._components[task_id], sampling.get("", 0)) / 100)
         self._set_log_levels()
+
+    def _write_credentials(self) -> None:
+        credentials = self.spec.deployment.controls.credentials
+        write_credentials(credentials)
+        self._credentials = credentials
+
+    def _renew_credentials(self) -> None:
+        """On a full disk the old ones stay, until a later pulse finds room."""
+        if self._credentials != self.spec.deployment.controls.credentials:
+            try:
+                self._write_credentials()
+            except OSError as error:
+                for task in self.runners:
+                    self._warn(task, f"Cannot write the new credentials: {error.strerror}")
 
     def _set_log_levels(self) -> None:
         levels = self.spec.deployment.controls.current_log_levels(time.time())
@@ -131,6 +148,7 @@ class Crew:
             runner.pulse(now)
         self._limit_memory()
         self._exchange.pulse(now)
+        self._renew_credentials()
         self._set_log_levels()
         if self._transport:
             self._transport.pulse()

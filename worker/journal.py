@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 from math import inf
 from pathlib import Path
+from typing import BinaryIO
 
 from squall.cluster.files import ROTATE_BYTES, rotate
 from squall.cluster.masking import Scrubber
@@ -26,7 +27,7 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self.scrubber = Scrubber()
         self._path = path
-        self._file = path.open("ab", buffering=0)
+        self._file: BinaryIO | None = None
         self._pending: list[bytes] = []
 
     def write(self, label: str, lines: bytes) -> None:
@@ -40,18 +41,18 @@ class LogFile:
             return
         text, self._pending = b"".join(self._pending), []
         with suppress(OSError):  # a full disk must not stop the tuples
+            self._file = self._file or self._path.open("ab", buffering=0)
             self._file.write(text)
             if self._file.tell() >= ROTATE_BYTES:
-                self._rotate()
-
-    def _rotate(self) -> None:
-        rotate(self._path)
-        old, self._file = self._file, self._path.open("ab", buffering=0)
-        old.close()
+                self.close()
+                rotate(self._path)
+                self._path.touch()
 
     def close(self) -> None:
         self.flush()
-        self._file.close()
+        if self._file:
+            self._file.close()
+            self._file = None
 
 
 class TaskJournal:

@@ -150,6 +150,8 @@ class Transport:
             admitted = self._access.admits(
                 socket.inet_ntoa(struct.pack("=I", pipe.remote_address.addr))
             )
+        except pynng.NNGException:
+            pass  # it has hung up already, and has no address
         finally:
             if not admitted:
                 pipe.close()

@@ -1,5 +1,6 @@
 """Back pressure, cycles, lost workers and draining."""
 
+import socket
 import sys
 import time
 from pathlib import Path
@@ -170,6 +171,19 @@ def test_a_killed_worker_is_restarted_and_its_tuples_fail_once_without_a_timeout
     assert len(topology.failed()) == len(set(topology.failed()))
     assert topology.error("gated", "was killed by signal 9")
     assert len(topology.notes("relay", "start")) == 1
+
+
+def test_peers_that_gave_up_on_a_paused_worker_leave_no_traceback(submit):
+    topology = submit({"topology.workers": 2}, spout=spout(Numbers), sink=bolt())
+    worker = topology.worker_of("sink")
+    topology.keeps_flowing()
+    worker.suspend()
+    for _ in range(20):
+        with socket.create_connection(("127.0.0.1", int(worker.cwd().rpartition("/")[2]))) as peer:
+            peer.sendall(b"\0SP\0\0\x50\0\0")  # how an nng push socket begins
+    worker.resume()
+    topology.keeps_flowing()
+    assert "Traceback" not in topology.log("worker")
 
 
 def test_a_worker_that_keeps_dying_backs_off(submit):

@@ -1,6 +1,7 @@
 """One host, whose store, code and logs are on a disk that fills up."""
 
 import signal
+from pathlib import Path
 
 import pytest
 from thriftpy2.thrift import TApplicationException
@@ -8,9 +9,10 @@ from thriftpy2.thrift import TApplicationException
 from daemons import Cluster
 from disks import SmallDisk
 from probes import Numbers
+from squall.thrift.idl import storm
 from tools import require_namespaces
 from topologies import Submitter, bolt, spout
-from waiting import until_gone
+from waiting import is_running, until, until_gone
 
 
 @pytest.fixture
@@ -49,6 +51,21 @@ def test_uploads_are_refused_but_topologies_run_and_can_be_killed(only, disk, tm
         topology.lost_nothing()
         topology.drain()
         until_gone(worker.pid)
+
+
+def test_a_worker_outlasts_new_credentials_and_tasks_that_find_no_room(only, disk, tmp_path):
+    topology = pipeline(only, tmp_path, {"topology.workers": 2})
+    workers = [topology.worker_of(each) for each in ("spout", "sink")]
+    with disk.full(), only.own_client() as nimbus:
+        nimbus.uploadNewCredentials(topology.name, storm.Credentials({"key": "new"}))
+        topology.error("sink", "Cannot write the new credentials: No space left")
+        nimbus.rebalance(topology.name, storm.RebalanceOptions(0, 1))
+        until(lambda: not all(is_running(w.pid) for w in workers))
+    topology.keeps_flowing()
+    worker = topology.worker_of("sink")
+    assert worker in workers
+    until(lambda: "new" in Path(worker.cwd(), "credentials.json").read_text())
+    topology.lost_nothing()
 
 
 def test_a_worker_that_cannot_start_says_why_and_starts_once_there_is_room(only, disk, tmp_path):
