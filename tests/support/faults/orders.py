@@ -85,6 +85,7 @@ class Orders:
             "test.rate": RATE,
             "test.version": version,
             "topology.workers": 3,
+            "topology.message.timeout.secs": 3600,  # so that a tree that Squall forgets is lost
             "topology.max.spout.pending": 300,
         }
         self._deliver(send, parts, random.choices(_LIBRARIES, k=len(parts)), conf)

@@ -22,6 +22,7 @@ _SPACING_SECS = 0.5  # between the faults of a round, on average
 # Too short to be noticed; past the timeouts of the testbed; past the silence that workers allow.
 _DURATIONS = (0.1, 2), (0.1, 2), (2, 5), (5, 8), (5, 8), (10, 13)
 _PATIENCE_SECS = 120  # with the cluster's start, and with a command
+_SAY_SECS = 3  # what a recovery is waiting for
 
 
 class NotRecoveredError(Exception):
@@ -131,10 +132,11 @@ class Run:
         return self._orders.what_is_amiss(self._testbed.census)
 
     def _wait(self, what, amiss, seconds):
-        deadline, said = time.monotonic() + seconds, None
+        deadline, say_at = time.monotonic() + seconds, time.monotonic() + _SAY_SECS
         while problem := amiss():
-            if problem != said:
-                _say(f"  {(said := problem)}")
+            if time.monotonic() > say_at:
+                say_at += _SAY_SECS
+                _say(f"  {problem}")
             if time.monotonic() > deadline:
                 raise NotRecoveredError(f"no {what} in time: {problem}")
             time.sleep(0.25)
