@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from squall.cluster.state import Blob, Deployment, NimbusAddress, PastTopology
-from squall.stream.errors import SquallError
+from squall.stream.errors import SquallError, UnavailableError
 
 FORMAT_VERSION = 1
 KINDS = {Deployment: "topologies", Blob: "blobs", PastTopology: "history"}
@@ -18,8 +18,8 @@ _MAX_RECORD_BYTES = 1_000_000
 R = TypeVar("R", Deployment, Blob, PastTopology)
 
 
-class StoreUnavailableError(SquallError):
-    """For now. A write that raises this may or may not have happened."""
+class StoreUnavailableError(UnavailableError):
+    """A write that raises this may or may not have happened."""
 
 
 class Store(ABC):

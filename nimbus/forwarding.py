@@ -7,7 +7,7 @@ from squall.cluster.background import running
 from squall.cluster.tcp import dial
 from squall.cluster.tls import dialling
 from squall.nimbus.election import Candidate
-from squall.stream.errors import SquallError
+from squall.stream.errors import UnavailableError
 
 _PATIENCE_SECS = 10.0  # for an election
 _RETRY_SECS = 0.2
@@ -31,7 +31,7 @@ async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
                 problem = f"{leader} does not answer, and has not yet been replaced"
                 await asyncio.sleep(_RETRY_SECS)
     except TimeoutError:
-        raise SquallError(f"No Nimbus leads: {problem or nimbus.problem}") from None
+        raise UnavailableError(f"No Nimbus leads: {problem or nimbus.problem}") from None
 
     async def exchange() -> bytes:
         writer.write(len(request).to_bytes(4) + request)
@@ -47,4 +47,4 @@ async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
             async with running(watch()):
                 return await exchange()
     except (OSError, EOFError):  # not sent again, because it may have been carried out
-        raise SquallError(f"Lost the leader {leader} in the middle of {name}") from None
+        raise UnavailableError(f"Lost the leader {leader} in the middle of {name}") from None

@@ -5,6 +5,10 @@ class SquallError(Exception):
     """Something that the user or the operator can put right."""
 
 
+class UnavailableError(SquallError):
+    """For now, and through no fault of the request's."""
+
+
 class InvalidTopologyError(SquallError):
     """A topology that cannot run."""
 

@@ -7,6 +7,8 @@ from thriftpy2.protocol.binary import TBinaryProtocol
 from thriftpy2.thrift import TApplicationException, TMessageType
 
 LENGTH_BYTES = 4
+# A type of TApplicationException, beyond Thrift's own: the same call may succeed later.
+UNAVAILABLE = 503
 TURNED_AWAY = (
     "A server turns away hosts that are not in its squall.trusted.networks and, if it has TLS, "
     "clients without a certificate of its cluster (squall.tls.dir)."

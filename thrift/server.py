@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from thriftpy2.thrift import TApplicationException, TException, TProcessor
 
-from squall.stream.errors import SquallError
+from squall.stream.errors import SquallError, UnavailableError
 from squall.thrift import codec
 from squall.thrift.codec import LENGTH_BYTES
 from squall.thrift.extent import MOST_ITEMS, Extent, RefusedError
@@ -105,6 +105,8 @@ class ThriftServer:
             if self._processor.handle_exception(error, result):
                 return result
         text = str(outcome)
+        if isinstance(outcome, UnavailableError):
+            return TApplicationException(codec.UNAVAILABLE, text)
         if not isinstance(outcome, SquallError):
             log.error("%s failed", name, exc_info=outcome)
             text = f"Internal error processing {name}: {outcome!r}"

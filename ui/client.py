@@ -14,7 +14,7 @@ from squall.cluster.settings import ClusterSettings
 from squall.cluster.tls import dialling
 from squall.stream.errors import SquallError
 from squall.thrift.client import LOST, open_nimbus
-from squall.thrift.codec import TURNED_AWAY
+from squall.thrift.codec import TURNED_AWAY, UNAVAILABLE
 from squall.thrift.idl import storm
 
 POLL_SECS = 0.5  # for new log lines and tuples
@@ -68,7 +68,7 @@ def connect(settings: ClusterSettings) -> Iterator[Nimbus]:
             hint = "" if isinstance(error, TimeoutError) else f" {TURNED_AWAY}"
             raise NimbusDownError(f"Nimbus has stopped answering.{hint}") from None
         except TApplicationException as error:
-            leaderless = str(error).startswith(("No Nimbus leads", "Lost the leader"))
+            leaderless = error.type == UNAVAILABLE
             raise (NimbusDownError if leaderless else SquallError)(str(error)) from None
 
 

@@ -10,6 +10,8 @@ from thriftpy2.thrift import TApplicationException
 
 from daemons import as_options, squall
 from probes import Holder, Numbers, Relay
+from squall.cluster.settings import ClusterSettings, parse
+from squall.ui.client import NimbusDownError, connect
 from topologies import Submitter, bolt, spout
 from waiting import until
 
@@ -114,10 +116,11 @@ def test_a_zookeeper_outage_stops_nothing(host, zookeeper, tmp_path):
     nimbus.until_it_says("No longer leading")
     supervisor.stop(signal.SIGKILL)
     only.start("supervisor").until_it_says("Adopted worker")
-    with pytest.raises(
-        TApplicationException, match=r"No Nimbus leads: ZooKeeper .* does not answer"
+    with (
+        pytest.raises(NimbusDownError, match=r"No Nimbus leads: ZooKeeper .* does not answer"),
+        connect(parse(ClusterSettings, only.conf)) as watcher,
     ):
-        only.call("getClusterInfo")  # which waits for longer than every timeout here
+        watcher.cluster()  # which waits for longer than every timeout here
     topology.keeps_flowing()
 
     zookeeper.start()
