@@ -5,7 +5,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from squall.cli import flux_python
+from squall.cli import flux_kafka, flux_python
 from squall.cli.flux_file import Edge, Filters, FluxFile, Vertex, convert, read_with_includes
 from squall.cli.flux_objects import Objects
 from squall.cli.yaml_file import as_text, typed
@@ -126,10 +126,14 @@ def _component(
 ) -> Component:
     """`shared` is the topology's conf."""
     conf: Conf = {}
-    module, _, name = vertex.class_name.rpartition(".")
+    kafka = flux_kafka.own_name(vertex.class_name)
+    module, _, name = (kafka or vertex.class_name).rpartition(".")
     kind = catalog.find(module, name, role)
     stock = None if kind else _stock(vertex.class_name, role)
-    arguments = objects.arguments(vertex)
+    if kafka:
+        arguments, calls = [], flux_kafka.translate(name, *objects.of_kafka(vertex), shared)
+    else:
+        arguments, calls = objects.arguments(vertex), list(objects.calls(vertex))
     if stock == WORD_SPOUT and arguments:  # whether it may have several tasks
         (several,) = convert(typed([arguments.pop()]), tuple[bool], "has wrong constructorArgs: ")
         conf = {} if several else {"topology.max.task.parallelism": 1}
@@ -144,7 +148,7 @@ def _component(
         if len(lists) not in (1, 2):
             raise InvalidTopologyError("needs constructorArgs: [[command, ...], [field, ...]]")
         argv, streams = lists[0], {DEFAULT_STREAM: Stream(lists[1])} if lists[1:] else {}
-    for method, given in objects.calls(vertex):
+    for method, given in calls:
         if kind and method not in _SHELL_METHODS:
             conf |= flux_python.option(kind, method, given)
         else:

@@ -1,6 +1,7 @@
 """A Flux file's `components`: the Java objects that are only data, as lists, maps and text."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from squall.cli.flux_file import Bean, Object, convert
@@ -8,7 +9,7 @@ from squall.stream.errors import InvalidTopologyError
 from squall.stream.stock import without_package
 
 _MAPS = {f"java.util.{name}" for name in ("HashMap", "LinkedHashMap", "TreeMap", "Properties")}
-_LISTS = {"java.util.ArrayList", "java.util.LinkedList"}
+_LISTS = {"java.util.ArrayList", "java.util.LinkedList", "java.util.HashSet"}
 _SCALARS = {
     "java.lang.String": str,
     "java.lang.Integer": int,
@@ -17,6 +18,22 @@ _SCALARS = {
     "java.lang.Boolean": bool,
 }
 _MOST_REFERENCES = 10_000  # each is expanded where it stands
+_DESCRIBED = (
+    *("org.apache.storm.kafka.spout.", "org.apache.storm.kafka.bolt.", "java.util.regex.Pattern"),
+    *(f"org.apache.storm.flux.{each}.OnlyValueRecordTranslator" for each in ("examples", "test")),
+)
+
+Call = tuple[str, list[Any]]
+
+
+@dataclass(frozen=True, repr=False)  # its arguments may hold passwords
+class Described:
+    """An object of Storm's Kafka client: how it would be made, for `flux_kafka` to interpret."""
+
+    class_name: str
+    factory: str | None
+    arguments: list[Any]
+    calls: list[Call]
 
 
 class Objects:
@@ -26,6 +43,15 @@ class Objects:
         self._beans = {each.id: each for each in beans}
         self._building: list[str] = []
         self._references = 0
+        self._describes = False
+
+    def of_kafka(self, definition: Object) -> tuple[list[Any], list[Call]]:
+        """Its arguments and calls, which alone may hold objects that are `Described`."""
+        self._describes = True
+        try:
+            return self.arguments(definition), list(self.calls(definition))
+        finally:
+            self._describes = False
 
     def arguments(self, definition: Object) -> list[Any]:
         if definition.factory:
@@ -34,7 +60,7 @@ class Objects:
             )
         return list(map(self._resolved, definition.constructor_args or []))
 
-    def calls(self, definition: Object) -> Iterator[tuple[str, list[Any]]]:
+    def calls(self, definition: Object) -> Iterator[Call]:
         """Each method and its arguments, in Flux's order. A property is a call to its setter."""
         for each in definition.properties or []:
             value = each.value if each.ref is None else self._built(each.ref)
@@ -67,6 +93,10 @@ class Objects:
             self._building.pop()
 
     def _build(self, bean: Bean) -> Any:
+        if self._describes and bean.class_name.startswith(_DESCRIBED):
+            given = (bean.factory_args if bean.factory else bean.constructor_args) or []
+            arguments = list(map(self._resolved, given))
+            return Described(bean.class_name, bean.factory, arguments, list(self.calls(bean)))
         value = _constructed(bean.class_name, self.arguments(bean))
         for method, arguments in self.calls(bean):
             match value, method, arguments:
