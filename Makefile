@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all faults bench bench-python bench-drpc bench-cluster overload fuzz
+.PHONY: demo test test-all faults bench bench-python bench-drpc bench-kafka bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -13,9 +13,9 @@ test: .venv/tox.installed
 	rm -rf build
 	"$(BIN)/tox"
 
-# Adds the slow peers: real Storm beside Squall, Leiningen, Go and a browser.
+# Adds the slow peers: real Storm beside Squall, Kafka, Leiningen, Go and a browser.
 test-all: test .venv/peers.installed
-	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium
+	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium openssl:openssl
 	"$(BIN)/tox" -e heavy
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch --rounds 1 --seconds 2
@@ -34,6 +34,9 @@ bench-python: .venv/peers.installed
 
 bench-drpc: .venv/peers.installed
 	"$(BIN)/python" benchmarks/drpc.py $(ARGS)
+
+bench-kafka: .venv/kafka.installed .venv/peers.installed
+	"$(BIN)/python" benchmarks/kafka.py $(ARGS)
 
 bench-cluster: .venv/peers.installed
 	"$(BIN)/python" benchmarks/scheduler.py

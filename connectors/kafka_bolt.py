@@ -1,7 +1,8 @@
 """A bolt that writes to Kafka topics."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cached_property
 from itertools import repeat
 from operator import itemgetter
 from typing import Any
@@ -14,6 +15,8 @@ from squall.python.tuples import Tuples
 
 _SOONEST_SECS, _LATEST_SECS = 0.003, 0.1  # between looks for what has been delivered
 _UNWRITABLE = TypeError, ValueError, IndexError, RecursionError
+
+Written = tuple[str, bytes | None, bytes | None]  # a topic, a value and a key
 
 
 class KafkaBolt(ConfigurableBolt[KafkaBoltOptions]):
@@ -29,7 +32,6 @@ class KafkaBolt(ConfigurableBolt[KafkaBoltOptions]):
         }
         self._clients = Clients(self)
         self._producer = self._clients.producer(self.options.producer_settings(storm_conf))
-        self._delivered: list[Any] = []
         self._wait_secs = _SOONEST_SECS
 
     def process_all(self, tups: Tuples) -> None:
@@ -53,8 +55,7 @@ class KafkaBolt(ConfigurableBolt[KafkaBoltOptions]):
         topic_at: int | None,
         key_at: int | None,
         value_at: int | None,
-    ) -> Iterable[tuple[Any, Any, Any]]:
-        """Topics, values and keys. If any cannot be written, it raises before one is."""
+    ) -> list[Written]:
         options = self.options
         topics: Iterable[Any] = repeat(options.topic)
         if topic_at is not None:
@@ -67,49 +68,67 @@ class KafkaBolt(ConfigurableBolt[KafkaBoltOptions]):
         else:
             values = written(list(map(itemgetter(value_at), rows)), options.quote_text)
         keys = repeat(None) if key_at is None else written(list(map(itemgetter(key_at), rows)))
-        return zip(topics, values, keys, strict=False)
+        return list(zip(topics, values, keys, strict=False))
 
-    def _send(self, ids: Sequence[Any], records: Iterable[tuple[Any, Any, Any]]) -> None:
-        produce, report = self._producer.produce, self._on_report
-        for tuple_id, (topic, value, key) in zip(ids, records, strict=True):
+    def _send(self, ids: Sequence[Any], records: list[Written]) -> None:
+        delivery = _Delivery(self, ids, records)
+        produce, report = self._producer.produce, delivery.on_report
+        for record in records:
             while True:
                 try:
-                    produce(topic, value, key, -1, partial(report, tuple_id))
+                    produce(*record, -1, report)
                 except BufferError:
                     if self._make_room():
                         continue
-                    self._clients.report("A record is larger than the producer's whole queue")
-                    self.fail(tuple_id)
+                    delivery.lose(record, "the record is larger than the producer's whole queue")
                 except self._clients.kafka.KafkaException as error:
-                    self._refuse(tuple_id, topic, error.args[0])
+                    delivery.lose(record, error.args[0].str())
+                    self._producer.poll(0)  # raises if the error was fatal
                 break
 
     def _make_room(self) -> bool:
         """Waiting here holds back the tasks upstream."""
         queued = len(self._producer)
         self.report_metric("kafka.queued", queued)  # which also shows that the task is alive
-        self._collect(_LATEST_SECS)
+        self._producer.poll(_LATEST_SECS)
         return bool(queued)
 
-    def _on_report(self, tuple_id: Any, error: Any, record: Any) -> None:
-        if error is None:
-            self._delivered.append(tuple_id)
-        else:
-            self._refuse(tuple_id, record.topic(), error)
-
-    def _refuse(self, tuple_id: Any, topic: str, error: Any) -> None:
-        self.fail(tuple_id)
-        if error.code() == self._clients.kafka.KafkaError._FATAL:
-            self._producer.poll(0)  # raises, with the cause
-        self._clients.report(f"Cannot write to {topic}: {error.str()}", kind=error.code())
-
-    def _collect(self, secs: float) -> None:
-        self._producer.poll(secs)
-        delivered, self._delivered = self._delivered, []
-        self.ack_all(delivered)
-
     def process_timer(self) -> None:
-        self._collect(0)
+        self._producer.poll(0)
         if len(self._producer):
             self._wait_secs = min(_LATEST_SECS, self._wait_secs * 1.5)
             self.set_timer(self._wait_secs)
+
+
+class _Delivery:
+    """Of records that came together. A callback for each would cost as much as all the rest."""
+
+    def __init__(self, bolt: KafkaBolt, ids: Sequence[Any], records: list[Written]) -> None:
+        self._bolt, self._ids, self._records = bolt, ids, records
+        self._left = len(records)
+
+    def on_report(self, error: Any, message: Any) -> None:
+        if error is not None:
+            return self.lose((message.topic(), message.value(), message.key()), error.str())
+        self._left -= 1
+        if not self._left:
+            self._bolt.ack_all(self._ids)  # which changes nothing for those that have failed
+
+    def lose(self, record: Written, why: str) -> None:
+        """A report says only what the record held, so all that are like it fail."""
+        alike = self._ids_by_content[_content(*record)]
+        self._bolt.fail_all(alike)
+        alike.clear()
+        self._bolt._clients.report(f"Cannot write to {record[0]}: {why}", kind=why)
+        self.on_report(None, None)
+
+    @cached_property
+    def _ids_by_content(self) -> dict[Written, list[Any]]:
+        found = defaultdict(list)
+        for tuple_id, record in zip(self._ids, self._records, strict=True):
+            found[_content(*record)].append(tuple_id)
+        return dict(found)
+
+
+def _content(topic: str, value: bytes | None, key: bytes | None) -> Written:
+    return topic, value or None, key or None

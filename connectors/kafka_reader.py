@@ -40,6 +40,7 @@ class Reader:
         topology = spout.storm_conf.get("storm.id", spout.topology_name)
         self._group = Group(clients.kafka, self._asker, options, topology)
         self._first_sizes: dict[str, int] | None = None
+        self._reported: dict[str, dict[str, int]] = {}
         self._awaited: list[threading.Event] = []  # each is set after the next commit
         self._woken = threading.Event()
         self._is_closed = False
@@ -172,9 +173,11 @@ class Reader:
         lags = {key: max(0, ends[key] - at) for key, at in offsets.items()}
         waiting = len(self.uncommitted.waiting)
         totals = {"lag": sum(lags.values()), "retrying": waiting, "given_up": self.given_up}
-        self._spout.report_metric("kafka", totals)
         details = {}
         for (topic, number), lag in sorted(lags.items()):
             details[f"{topic}/{number}/lag"] = lag
             details[f"{topic}/{number}/committed"] = offsets[topic, number]
-        self._spout.report_metric("kafka.partition", details)
+        for name, value in {"kafka": totals, "kafka.partition": details}.items():
+            if self._reported.get(name) != value:  # each report is also a line of the log
+                self._reported[name] = value
+                self._spout.report_metric(name, value)

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from squall.ui import replies
 from squall.ui.calls import Call, Routes, parameters
+from squall.ui.lag import lag_reply
 from squall.ui.replies import ALL_TIME, Json
 
 routes = Routes()
@@ -108,6 +109,11 @@ def topology_workers(call: Call) -> Json:
     workers = topology(call)["workers"]
     places = [{"host": each["host"], "port": each["port"]} for each in workers]
     return {"hostPortList": places} | _log_viewer(call)
+
+
+@routes.add("GET", f"{TOPOLOGY}/lag")
+def topology_lag(call: Call) -> Json:
+    return lag_reply(call.nimbus.topology(call.request.path_params["id"]))
 
 
 @routes.add("GET", f"{TOPOLOGY}/metrics")

@@ -1,0 +1,157 @@
+"""Kafka to Kafka on a real cluster, through crashes of workers and of the broker."""
+
+from collections import Counter
+from pathlib import Path
+from string import Template
+
+import psutil
+import pytest
+
+from daemons import as_options
+from jars import ROOT
+from projects import write
+from topologies import Running
+from waiting import until
+from web import Web
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
+EXAMPLE = ROOT / "examples/kafka-count/topology.py"
+
+
+@pytest.fixture
+def start(own_cluster, broker, name, tmp_path):
+    """The topology reads the topic `name`, and writes to `name`-out."""
+    own_cluster.start("dev")
+    broker.create(name, 4), broker.create(f"{name}-out", 2)
+
+    def start(file=EXAMPLE, conf=(), flags=()):
+        own = {"bootstrap.servers": broker.address, "topics": name, "topic": f"{name}-out"}
+        conf = {f"kafka.{k}": v for k, v in own.items()} | {"kafka.group.id": name, **dict(conf)}
+        result = own_cluster.squall("submit", file, "--name", name, *flags, *as_options(conf))
+        assert result.returncode == 0, result.stdout + result.stderr
+        started.append(Running(own_cluster, name, tmp_path))
+        return started[0]
+
+    started = []
+    yield start
+    print(*(each.log()[-20_000:] for each in started))
+
+
+class Clicks:
+    def __init__(self, broker, name):
+        self._broker, self._name = broker, name
+        self.sent = Counter()
+
+    def send(self, number):
+        keys = [b"user-%d" % (each * each % 211) for each in range(number)]
+        self._broker.write(self._name, [(key, "click") for key in keys])
+        self.sent.update(keys)
+
+    def written(self):
+        return sum(self._broker.ends(f"{self._name}-out"))
+
+    def are_done(self):
+        return sum(self._broker.committed(self._name, self._name)) == self.sent.total()
+
+    def midway(self, number):
+        """Send that many, and return while some have come out and others are not committed."""
+        for _ in range(5):
+            before = self.written()
+            self.send(number)
+            until(lambda before=before: self.written() > before, 120)
+            if not self.are_done():
+                return
+        pytest.fail("the topology is always done too soon")
+
+    def are_counted_exactly(self):
+        until(self.are_done, 240)
+        last = {each.key(): int(each.value()) for each in self._broker.read(f"{self._name}-out")}
+        assert last == self.sent
+
+
+def workers(cluster):
+    found = psutil.Process(cluster.daemons[0].process.pid).children(recursive=True)
+    return [each for each in found if each.is_running() and "squall.worker" in _command(each)]
+
+
+def _command(process):
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
+# The tasks then use the test's own packages.
+OWN_PACKAGES = {"topology.python.requirements": None}
+
+
+@pytest.mark.parametrize(("store", "batch_size"), [("sqlite", 1), ("postgres", 1), ("sqlite", 200)])
+def test_counts_stay_exact_when_workers_are_killed(
+    start, own_cluster, broker, name, request, store, batch_size
+):
+    conf = {"kafka.batch.size": batch_size, "kafka.commit.secs": 2, **OWN_PACKAGES}
+    if store == "postgres":
+        conf["topology.state.url"] = (database := request.getfixturevalue("database")).url
+    start(conf=conf)
+    clicks = Clicks(broker, name)
+    for victims in slice(1), slice(1, 2), slice(2):
+        clicks.midway(4000)
+        running = until(lambda: len(found := workers(own_cluster)) == 2 and found)
+        for worker in running[victims]:
+            for process in [worker, *worker.children()]:
+                process.kill()
+    clicks.are_counted_exactly()
+    assert clicks.written() > clicks.sent.total()  # so there were replays to drop
+    if store == "postgres":
+        assert database.execute("SELECT count(*) FROM squall_state") == [(len(clicks.sent),)]
+
+
+def test_the_example_outlasts_its_broker_and_a_change_of_tasks(start, own_cluster, broker, name):
+    topology, clicks = start(), Clicks(broker, name)
+    clicks.midway(4000)
+    broker.kill()
+    try:
+        topology.error("clicks", "Kafka:")
+    finally:
+        broker.start()
+    clicks.midway(4000)
+    result = own_cluster.squall("rebalance", name, "--tasks", "clicks=3", "--tasks", "count=3")
+    assert result.returncode == 0, result.stderr
+    until(lambda: f"Reading ['{name}/0', '{name}/3']" in topology.log("clicks"), 120)
+    clicks.midway(2000)
+    clicks.are_counted_exactly()
+
+
+def test_lag_shows_while_it_is_inactive_and_a_drain_commits(start, own_cluster, broker, name):
+    # A member of a group would be put out of it for so short a pause.
+    impatient = {"max.poll.interval.ms": 1, "session.timeout.ms": 1}
+    topology = start(conf={"kafka.properties": impatient, **OWN_PACKAGES}, flags=["--inactive"])
+    clicks, web = Clicks(broker, name), Web(own_cluster)
+    clicks.send(100)
+    until(lambda: sum(web.metrics("squall_component_metric", name="kafka.lag")) == 100)
+    reply = web.api(f"topology/{topology.id}/lag")
+    assert reply.keys() == {"clicks"} and reply["clicks"]["spoutType"] == "KAFKA"
+    assert reply["clicks"]["spoutLagResult"][name] == {
+        str(number): {"consumerCommittedOffset": 0, "logHeadOffset": end, "lag": end}
+        for number, end in enumerate(broker.ends(name))
+    }
+    own_cluster.call("activate", name)
+    clicks.are_counted_exactly()
+    until(lambda: web.metrics("squall_component_metric", name="kafka.lag") == [0, 0])
+    topology.drain()
+
+    start(conf={"kafka.commit.secs": 3600, **OWN_PACKAGES})
+    clicks.midway(10_000)
+    Running(own_cluster, name, None).drain()
+    assert sum(broker.committed(name, name)) == clicks.written() > 100
+
+
+def test_a_flux_file_for_storm_runs_over_tls_with_a_password(start, broker, name, tmp_path):
+    values = {"servers": broker.secure, "topic": name, "certificate": broker.certificate}
+    text = Template(Path(__file__).with_name("storm.yaml").read_text()).safe_substitute(values)
+    file = write(tmp_path / "code", {"storm.yaml": text}) / "storm.yaml"
+    records = [(b"k", b"%d" % number) for number in range(10)] + [(b"k", b"\xff")]
+    broker.write(name, records)
+    start(file)
+    until(lambda: sum(broker.committed("flux", name)) == len(records), 90)
+    assert [(each.key(), each.value()) for each in broker.read(f"{name}-out")] == records
