@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from math import inf
+from types import NoneType
 from typing import Any
 
 from squall.connectors.kafka_client import Clients
@@ -56,7 +57,7 @@ class Reader:
                 return range(0), []
             errors = column_of(records, "error")
             marks = records
-            if errors.count(None) < len(records):
+            if set(map(type, errors)) != {NoneType}:  # an error cannot be compared with None
                 # The end of a partition is a mark too: it passes over aborted transactions.
                 end = self._clients.kafka.KafkaError._PARTITION_EOF
                 pairs = list(zip(records, errors, strict=True))

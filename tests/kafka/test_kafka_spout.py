@@ -101,6 +101,17 @@ def test_reading_stops_at_the_bound_and_goes_on_after_the_ack(broker, name, run)
     assert values(spout.take(4)) == ["5", "6", "7", "8"]
 
 
+def test_a_trickle_reaches_the_end_again_and_again(broker, name, run):
+    """Python checks for a stray exception in different places once a function has run often."""
+    broker.create(name)
+    spout, producer = run(), broker.producer()
+    for number in range(30):
+        producer.produce(name, str(number))
+        producer.flush()
+        assert values(spout.take(1)) == [str(number)]
+    assert spout.errors("spout") == []
+
+
 def test_transactions_leave_gaps_and_no_lag(broker, name, run):
     broker.create(name)
     producer = broker.producer({"transactional.id": name})
