@@ -1,0 +1,41 @@
+"""What bolts have in common that write their inputs in batches, and ack them afterwards."""
+
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+from squall.python.options import ConfigurableBolt, Feed, T
+from squall.python.tuples import Tuples
+
+Row = Sequence[Any]
+_SHOWN_CHARACTERS = 500
+
+
+class Sink(ConfigurableBolt[T]):
+    auto_ack = False
+
+    def rows_of(
+        self, tups: Tuples, feed: Feed, fields: Sequence[str]
+    ) -> tuple[list[Any], list[Row]]:
+        """Their ids, and their values of those fields. One with too few or too many is failed."""
+        ids, rows, width = list(tups.ids), tups.values, len(feed.fields)
+        if set(map(len, rows)) != {width}:
+            problem = f"[{feed.component}] declares {width} fields"
+            odd = {i: problem for i, row in enumerate(rows) if len(row) != width}
+            ids = self.refuse(ids, rows, odd)
+            rows = [row for row in rows if len(row) == width]
+        if list(fields) != list(feed.fields):
+            pick = itemgetter(*feed.positions(fields, "it"))
+            rows = list(map(pick, rows) if len(fields) > 1 else zip(map(pick, rows)))
+        return ids, rows
+
+    def refuse(self, ids: list[Any], rows: Sequence[Row], bad: Mapping[int, str]) -> list[Any]:
+        """Fail those that have a problem, by position, and return the ids of the others."""
+        if not bad:
+            return ids
+        first = min(bad)
+        others = f" and {len(bad) - 1:,} more" if len(bad) > 1 else ""
+        shown = repr(list(rows[first]))[:_SHOWN_CHARACTERS]
+        self._squall_port.error(f"Failed {shown}{others}: {bad[first][:_SHOWN_CHARACTERS]}")
+        self.fail_all([ids[each] for each in bad])
+        return [each for position, each in enumerate(ids) if position not in bad]
