@@ -1,0 +1,71 @@
+"""An access log becomes figures for each page and minute in SQL, with alerts for errors."""
+
+import re
+from datetime import UTC, datetime
+
+from squall import Bolt, Grouping, Stream, Topology
+from squall.connectors import FileSpout, SqlBolt
+from squall.state import Tumbling, WindowedBolt
+
+# The common log format of Apache and nginx, with which their combined format also begins.
+REQUEST = re.compile(r'\S+ \S+ \S+ \[([^]]+)\] "\S+ ([^ ?"\0]{1,200})[^"]*" (\d{3}) (\d{1,15}|-)')
+FIGURES = ["minute", "page", "requests", "errors", "bytes"]
+TABLE = """CREATE TABLE IF NOT EXISTS {} (
+    minute timestamp, page varchar(200), requests bigint, errors bigint, bytes bigint,
+    PRIMARY KEY (minute, page))"""
+
+
+class Parse(Bolt):
+    outputs = ["id", "time", "page", "status", "bytes"]
+
+    def process(self, tup):
+        try:
+            date, page, status, size = REQUEST.match(tup.values.line).groups()
+            time = datetime.strptime(date, "%d/%b/%Y:%H:%M:%S %z").timestamp()
+        except (AttributeError, ValueError):  # a replay would not mend it
+            self.log(f"Not a request: {tup.values.line:.200}", "warn")
+        else:
+            self.emit([tup.values.id, time, page, int(status), int(size.replace("-", "0"))])
+
+
+class PerMinute(WindowedBolt):
+    outputs = [Stream(FIGURES), Stream(FIGURES, "alerts")]
+    window = Tumbling(secs=60)
+    time_field = "time"
+    lag_secs = 5
+    record_id = ["id"]
+
+    def process_window(self, window):
+        (page,), requests = window.key, window.values
+        errors = sum(each.status >= 500 for each in requests)
+        figures = [window.start, page, len(requests), errors, sum(each.bytes for each in requests)]
+        self.emit(figures)
+        if errors >= self.storm_conf["alert.errors"]:
+            minute = datetime.fromtimestamp(window.start, UTC)
+            self.log(f"ALERT {minute:%H:%M} {page}: {errors} of {len(requests)} failed", "warn")
+            self.emit(figures, stream="alerts")
+
+
+def table(name, source):
+    """A window that a straggler joins is emitted again, and then replaces its row."""
+    return SqlBolt.spec(
+        inputs=[source],
+        table=name,
+        key=["minute", "page"],
+        version="requests",
+        setup=TABLE.format(name),
+    )
+
+
+class AccessLog(Topology):
+    config = {
+        "file.path": "sample.log",
+        "sql.url": "sqlite:///~/access-log.sqlite",
+        "alert.errors": 5,
+    }
+
+    lines = FileSpout.spec()
+    parse = Parse.spec(inputs=[lines])
+    per_minute = PerMinute.spec(inputs={parse: Grouping.fields("page")}, par=2)
+    minutes = table("minutes", per_minute)
+    alerts = table("alerts", per_minute["alerts"])
