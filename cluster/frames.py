@@ -8,6 +8,8 @@ from msgspec import Struct
 
 _LENGTH = struct.Struct(">I")
 MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
+# msgspec lets out the last two for text that is not UTF-8, and for deep nesting.
+UNDECODABLE = msgspec.DecodeError, UnicodeDecodeError, RecursionError
 
 
 class Message(Struct, frozen=True, tag=True):
@@ -41,7 +43,7 @@ class Frames(Generic[M]):
                 break
             try:
                 messages.append(self._decoder.decode(self._buffer[_LENGTH.size : end]))
-            except msgspec.DecodeError as error:
+            except UNDECODABLE as error:
                 raise ConnectionError(f"unreadable message: {error}") from None
             del self._buffer[:end]
         return messages

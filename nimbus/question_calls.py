@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 import msgspec
 from msgspec.structs import replace
 
+from squall.cluster.frames import UNDECODABLE
 from squall.cluster.messages import LogPage, LogQuery
 from squall.cluster.questions import (
     AskHistory,
@@ -37,7 +38,7 @@ class QuestionCalls:
     async def ask(self, encoded: bytes) -> bytes:
         try:
             question = _QUESTIONS.decode(encoded or b"")
-        except msgspec.DecodeError as error:
+        except UNDECODABLE as error:
             raise SquallError(f"Nimbus cannot take this question: {error}") from None
         return msgspec.msgpack.encode(await self._answer(question))
 

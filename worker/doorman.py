@@ -12,6 +12,8 @@ from pathlib import Path
 from squall.cluster.access import tell_of_refusal
 from squall.cluster.sockets import silence
 
+_SURELY_NO_WORKER_SECS = 3.0
+
 
 def _accepted(port: int) -> Iterator[socket.socket]:
     """Copies, so that none can turn into another while it is looked at."""
@@ -25,11 +27,12 @@ def _accepted(port: int) -> Iterator[socket.socket]:
 
 
 def sweep(port: int, most: int, patience_secs: float) -> None:
-    """Workers send every second, so those that are over the limit are the quietest."""
+    """Of too many, the quietest go. Workers send every second, so a crowd cannot push one out."""
     silences = sorted(map(silence, _accepted(port)))
     limit, reason = patience_secs, f"it was silent for {patience_secs:g} s on the worker's port"
     if len(silences) > most and silences[most] < limit:
-        limit, reason = silences[most], f"the worker's port has over {most:,} connections"
+        limit = max(silences[most], _SURELY_NO_WORKER_SECS)
+        reason = f"the worker's port has over {most:,} connections"
     for sock in _accepted(port) if silences and silences[-1] >= limit else ():
         with suppress(OSError):
             if silence(sock) >= limit:

@@ -14,6 +14,7 @@ import pynng
 
 from squall.cluster.access import access_for, tell_of_refusal
 from squall.cluster.conf import parse_json_conf
+from squall.cluster.frames import UNDECODABLE
 from squall.cluster.messages import WorkerSpec
 from squall.cluster.settings import ClusterSettings, parse
 from squall.cluster.state import Deployment, Slot
@@ -214,7 +215,7 @@ class Transport:
                 packet = self._decoder.decode(self._socket.recv(block=False))
             except pynng.TryAgain:
                 return
-            except (ValueError, msgspec.DecodeError, RecursionError):
+            except UNDECODABLE:
                 packet = None
             if packet and hmac.compare_digest(packet.proof, self._proof):
                 self._receive(packet, now)

@@ -29,6 +29,7 @@ from squall.drpc import AsyncDRPCClient, DRPCClient
 from squall.stream.errors import SquallError
 from squall.thrift.client import open_nimbus
 from topologies import Submitter, bolt, spout
+from zookeeper import ZooKeeper
 
 TOKEN = "sixteen-or-more-characters"
 
@@ -197,9 +198,30 @@ def test_a_client_checks_the_servers_name(ports, certs, tmp_path):
             open_nimbus([("127.1", cluster.port)], tls=context).__enter__()
 
 
-def test_a_follower_and_a_stand_in_use_tls_too(zookeeper, ports, certs, tmp_path):
+@pytest.fixture
+def secure_zookeeper(tmp_path, ports, storm_lib, certs):
+    """The conf for its TLS port, which wants a certificate."""
+    own, port = certs / "hosts/127.0.0.1", ports.reserve()
+    (tmp_path / "zk.pem").write_text((own / "key.pem").read_text() + (own / "cert.pem").read_text())
+    with ZooKeeper(tmp_path / "zookeeper", ports.reserve(), storm_lib) as server:
+        with (tmp_path / "zookeeper/zoo.cfg").open("a") as file:
+            netty = "org.apache.storm.shade.org.apache.zookeeper.server.NettyServerCnxnFactory"
+            file.write(
+                f"secureClientPortAddress=127.0.0.1\nsecureClientPort={port}\n"
+                f"serverCnxnFactory={netty}\nssl.keyStore.location={tmp_path}/zk.pem\n"
+                f"ssl.trustStore.location={own}/ca.pem\n"
+            )
+        server.start()
+        yield server.conf | {
+            "storm.zookeeper.port": port,
+            "storm.zookeeper.ssl.enable": True,
+            "storm.zookeeper.session.timeout": 20_000,
+        }
+
+
+def test_zookeeper_a_follower_and_a_stand_in_use_tls_too(secure_zookeeper, ports, certs, tmp_path):
     def host(name, slots=0):
-        return Secure(tmp_path / name, ports, slots, certs, zookeeper.conf)
+        return Secure(tmp_path / name, ports, slots, certs, secure_zookeeper)
 
     with host("first") as first, host("second", 2) as second:
         first.start("nimbus")

@@ -5,7 +5,7 @@ import pytest
 from squall.cli.config import Options, extract_options
 from squall.cli.flux import Definition
 from squall.cli.submit import checked
-from squall.cluster.masking import redact, shown_command
+from squall.cluster.masking import Scrubber, redact, shown_command
 from squall.cluster.settings import SettingError
 from squall.stream.topology import Component, Topology
 
@@ -21,6 +21,29 @@ from squall.stream.topology import Component, Topology
 )
 def test_secrets_are_masked(conf):
     assert "hunter2" not in str(redact(conf))
+
+
+@pytest.mark.parametrize(
+    "conf",
+    [
+        {"ssl.key.pem": "-----BEGIN\nhunter2\n-----END", "ssl.keystore.key": "hunter2"},
+        {"url": "s3://b/k?aws_secret_access_key=hunter2&x=1", "azure": "AccountKey=hunter2;"},
+        {"options": '{"user": "me", "password": "hunter2"}', "words": ["--api-key", "hunter2"]},
+        {"Authorization": "Bearer hunter2", "storm.zookeeper.auth.payload": "me:hunter2"},
+        {"url": "postgresql://me:%68unter2@db/x"},
+    ],
+)
+def test_what_a_conf_masks_is_masked_in_logs_too(conf):
+    assert "unter2" not in str(redact(conf))
+    for key, value in conf.items():
+        assert Scrubber({key: value}).scrub(b"bad: hunter2!") == b"bad: *****!"
+
+
+def test_a_log_keeps_what_is_no_secret_but_no_urls_password():
+    scrubber = Scrubber({"tokenizer": "whitespace", "password": "a", "ssl.keystore.type": "PKCS12"})
+    text = b"a whitespace token=5 PKCS12 from me@host to http://host:80/@me"
+    assert scrubber.scrub(text) == text
+    assert scrubber.scrub(b"redis://:hunter2@host") == b"redis://:*****@host"
 
 
 def test_the_rest_is_shown():
