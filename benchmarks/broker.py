@@ -42,7 +42,6 @@ class Broker:
             "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
             "log.dirs": folder / "data",
             "auto.create.topics.enable": "false",
-            "group.initial.rebalance.delay.ms": 0,
             "offsets.topic.num.partitions": 1,
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.num.partitions": 1,

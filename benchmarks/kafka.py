@@ -199,7 +199,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("--only", default=",".join(SYSTEMS | PARTS), help="what to run")
-    parser.add_argument("--records", type=int, default=500_000, help="for the keyed count")
+    parser.add_argument("--records", type=int, default=300_000, help="for the keyed count")
     parser.add_argument("--part-records", type=int, default=100_000, help="and ten times as many")
     parser.add_argument("--rounds", type=int, default=3, help="of the keyed count")
     arguments = parser.parse_args()
