@@ -76,7 +76,7 @@ def write_sql(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=50_000, help="records")
+    parser.add_argument("--size", type=int, default=30_000, help="records")
     parser.add_argument("--works", default="", help="only those whose name starts like this")
     arguments = parser.parse_args()
     sys.path.append(str(SUPPORT))

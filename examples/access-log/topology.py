@@ -69,3 +69,9 @@ class AccessLog(Topology):
     per_minute = PerMinute.spec(inputs={parse: Grouping.fields("page")}, par=2)
     minutes = table("minutes", per_minute)
     alerts = table("alerts", per_minute["alerts"])
+    late = SqlBolt.spec(  # requests that come when their minute has been closed
+        inputs=[per_minute["late"]],
+        table="late",
+        columns={"time": "time", "request": "values"},
+        setup="CREATE TABLE IF NOT EXISTS late (time timestamp, request text)",
+    )

@@ -13,7 +13,12 @@ from waiting import until
 _HADOOP = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>squall</groupId><artifactId>hdfs</artifactId><version>0</version><dependencies>
 <dependency><groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-minicluster</artifactId>
-<version>3.4.1</version></dependency></dependencies></project>"""
+<version>3.4.1</version></dependency>
+<dependency><groupId>javax.xml.bind</groupId><artifactId>jaxb-api</artifactId>
+<version>2.3.1</version></dependency>
+<dependency><groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId>
+<version>1.7.36</version></dependency>
+</dependencies></project>"""
 
 
 def _listens(port):

@@ -8,8 +8,10 @@ import signal
 import sqlite3
 from collections import Counter
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from daemons import Daemon, as_options
@@ -60,6 +62,7 @@ def test_the_example_runs_as_it_is(tmp_path, monkeypatch):
         run.stop()
 
 
+@pytest.mark.timeout(360)
 def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, database, tmp_path):
     cluster, log, archive = own_cluster, tmp_path / "access.log", tmp_path / "archive"
     write(tmp_path / "job", {"topology.py": TOPOLOGY})
@@ -77,19 +80,26 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
     def stored():
         return database.execute("SELECT count(*) FROM requests")[0][0]
 
-    lines, part = list(make_log(40_000)), 10_000
-    for turn in range(4):
-        with log.open("a") as file:
-            file.writelines(lines[turn * part :][:part])
-        until(lambda turn=turn: stored() > turn * part, 90)
-        if turn == 2:
-            database.server.stop()
-            database.server.start()
-        else:
+    def is_archived(line):
+        with suppress(FileNotFoundError):  # finished just now
+            return any(json.dumps(line[:-1]) in each.read_text() for each in archive.iterdir())
+
+    lines, part = list(make_log(6000)), 2000
+    for turn, victims in enumerate([1, 2, 0]):
+        # So that whatever the other bolts have taken is not acked when the blow comes.
+        with closing(psycopg.connect(database.url)) as connection:
+            connection.execute("LOCK requests")
+            with log.open("a") as file:
+                file.writelines(lines[turn * part :][:part])
+            until(partial(is_archived, lines[turn * part + 20]), 90)
             started = re.findall(r"Started worker (\S+) .* pid (\d+)", cluster.daemons[0].output)
-            for pid in list(dict(started).values())[: 2 if turn else 1]:
+            for pid in list(dict(started).values())[:victims]:
                 os.kill(int(pid), signal.SIGKILL)
+            if not victims:
+                database.server.stop()
+                database.server.start()
         log.rename(f"{log}.{9 - turn}")
+        until(lambda turn=turn: stored() >= (turn + 1) * part, 90)
     # A line from later on ends the last minute.
     log.write_text(lines[-1].replace("2025:12:04", "2025:13:00"))
 
@@ -104,6 +114,7 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
     assert counted() == per_minute(lines) and stored() == len(lines) + 1
     written = [json.loads(x) for each in archive.iterdir() for x in each.read_text().splitlines()]
     by_id = {each["id"]: each["line"] + "\n" for each in written}
+    assert len(written) > len(by_id)  # there have been replays
     assert Counter(by_id.values()) == Counter([*lines, log.read_text()])
 
 

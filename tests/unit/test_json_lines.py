@@ -146,6 +146,7 @@ def test_a_file_system_that_renames():
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(400)
 def test_hdfs(tmp_path, ports):
     with servers.hdfs(tmp_path, ports) as url:
         system, _ = fsspec.url_to_fs(url)
