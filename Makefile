@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all faults bench bench-python bench-drpc bench-kafka bench-cluster overload fuzz
+.PHONY: demo test test-all faults bench bench-python bench-drpc bench-kafka bench-connectors bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -15,7 +15,8 @@ test: .venv/tox.installed
 
 # Adds the slow peers: real Storm beside Squall, Kafka, Leiningen, Go and a browser.
 test-all: test .venv/peers.installed
-	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium openssl:openssl
+	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium openssl:openssl \
+		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core
 	"$(BIN)/tox" -e heavy
 	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
 	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch --rounds 1 --seconds 2
@@ -37,6 +38,10 @@ bench-drpc: .venv/peers.installed
 
 bench-kafka: .venv/kafka.installed .venv/peers.installed
 	"$(BIN)/python" benchmarks/kafka.py $(ARGS)
+
+bench-connectors: .venv/peers.installed .venv/test.installed
+	sh tests/prerequisites.sh
+	"$(BIN)/python" benchmarks/connectors.py $(ARGS)
 
 bench-cluster: .venv/peers.installed
 	"$(BIN)/python" benchmarks/scheduler.py

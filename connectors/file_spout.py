@@ -13,8 +13,10 @@ from squall.connectors.file_reader import Reader
 from squall.connectors.file_unacked import Unacked
 from squall.python.options import ConfigurableSpout, Feed, OptionError, Options
 from squall.state.store import Store
+from squall.stream.backoff import Retries
 
 _SAVE_SECS = 1.0
+_REPLAY_SECS = 0.1, 30.0  # the first wait and the longest
 _EMITS = 100  # in one call, unless topology.max.spout.pending asks for an exact count
 _MOST_HELD = 256 << 20  # characters in lines that are not acked
 
@@ -76,7 +78,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
         self._scan_at = self._save_at = 0.0
         self._figures: dict[str, int] = {}
         self._store = Store(self)
-        self._unacked = Unacked()
+        self._unacked = Unacked(Retries(*_REPLAY_SECS, self.options.max_replays))
         self._finder = self._restore(self._store.load(all_tasks=True))
         self._squall_port.closers.append(self._finder.close)
         self._reader = Reader(self._finder)
@@ -141,7 +143,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
 
     def fail(self, tup_id: str) -> None:
         most = self.options.max_replays
-        if row := self._unacked.fail(tup_id, self._clock(), most):
+        if row := self._unacked.fail(tup_id, self._clock()):
             self._complain(f"Dropped a line of {row[2]} after {most} replays: {row[0]:.500}")
         if not self._is_active and not self._unacked.in_flight:
             self._save()

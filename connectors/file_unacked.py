@@ -6,14 +6,15 @@ from itertools import repeat
 
 from squall.connectors.file_lines import Lines
 from squall.connectors.file_log import Log
+from squall.stream.backoff import Retries
 
 Row = tuple[str, str, str]  # line, id and path
-_FIRST_WAIT_SECS, _LONGEST_WAIT_SECS = 0.1, 30.0
 _STUBBORN = 3  # failures, after which a line is stored by itself and holds no position back
 
 
 class Unacked:
-    def __init__(self) -> None:
+    def __init__(self, retries: Retries) -> None:
+        self._retries = retries
         self.ready: deque[Row] = deque()  # not emitted yet
         self.characters = 0
         self._rows: dict[str, Row] = {}
@@ -60,17 +61,16 @@ class Unacked:
         if self._failures:
             self._failures.pop(line_id, None)
 
-    def fail(self, line_id: str, now: float, most_replays: int | None) -> Row | None:
+    def fail(self, line_id: str, now: float) -> Row | None:
         """Returns the row if it is given up."""
         row = self._rows.get(line_id) or self._stubborn[line_id]
         failures = self._failures[line_id] = self._failures.get(line_id, 0) + 1
-        if most_replays is not None and failures > most_replays:
+        if self._retries.most is not None and failures > self._retries.most:
             self.done(line_id)
             return row
         if failures >= _STUBBORN and line_id in self._rows:
             self._stubborn[line_id] = self._changes[line_id] = self._rows.pop(line_id)
-        wait = min(_FIRST_WAIT_SECS * 2 ** min(failures - 1, 20), _LONGEST_WAIT_SECS)
-        heappush(self._waiting, (now + wait, line_id))
+        heappush(self._waiting, (now + self._retries.delay(failures), line_id))
         return None
 
     def due(self, now: float) -> Row | None:

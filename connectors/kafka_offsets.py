@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from heapq import heapify, heappop, heappush
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
+
+from squall.stream.backoff import Retries
 
 Partition = tuple[str, int]
 R = TypeVar("R")
@@ -16,15 +18,6 @@ def share_of(sizes: Mapping[str, int], index: int, tasks: int) -> set[Partition]
     """One task's partitions of topics of those sizes, dealt in turn as Storm deals them."""
     every = [(topic, number) for topic in sorted(sizes) for number in range(sizes[topic])]
     return set(every[index::tasks])
-
-
-class Retries(NamedTuple):
-    first_secs: float
-    longest_secs: float
-    most: int | None  # None for no limit
-
-    def delay(self, failures: int) -> float:
-        return min(self.longest_secs, self.first_secs * 2.0 ** min(failures - 1, 64))
 
 
 class Uncommitted(Generic[R]):

@@ -14,10 +14,11 @@ from typing import Any
 
 from squall.connectors.kafka_client import Clients
 from squall.connectors.kafka_group import Group
-from squall.connectors.kafka_offsets import Partition, Retries, Uncommitted, share_of
+from squall.connectors.kafka_offsets import Partition, Uncommitted, share_of
 from squall.connectors.kafka_options import KafkaSpoutOptions
 from squall.connectors.kafka_records import Record, column_of, place_of
 from squall.python.component import Component
+from squall.stream.backoff import Retries
 
 _READ_RECORDS = 2000
 _RENEW_SECS = 3600  # brokers keep an offset for a week, by default

@@ -1,4 +1,6 @@
-"""How long to wait before starting again something that keeps dying."""
+"""How long to wait before starting again something that keeps dying or failing."""
+
+from typing import NamedTuple
 
 _FIRST_SECS = 0.1
 _HEALTHY_SECS = 10.0  # whatever has run this long starts with a clean record
@@ -19,3 +21,12 @@ class Backoff:
         if self._deaths == 1:
             return 0.0
         return min(longest_secs, _FIRST_SECS * 2.0 ** min(self._deaths - 2, 16))
+
+
+class Retries(NamedTuple):
+    first_secs: float
+    longest_secs: float
+    most: int | None  # None for no limit
+
+    def delay(self, failures: int) -> float:
+        return min(self.longest_secs, self.first_secs * 2.0 ** min(failures - 1, 64))

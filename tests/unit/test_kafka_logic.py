@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from squall.connectors.kafka_offsets import Retries, Uncommitted, share_of
+from squall.connectors.kafka_offsets import Uncommitted, share_of
 from squall.connectors.kafka_options import KafkaBoltOptions, KafkaSpoutOptions
 from squall.connectors.kafka_records import UNREADABLE, rows_of, written
 from squall.python.options import Feed, OptionError
+from squall.stream.backoff import Retries
 
 PARTITIONS = [("a", 0), ("a", 1), ("b", 0)]
 MOST, RETRIES = 12, Retries(1, 4, 3)
