@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import deque
-from ssl import SSLContext
+from ssl import SSLContext, SSLError
 from typing import Generic
 
 from squall.cluster.frames import Frames, M, Message, frame
 from squall.cluster.state import NimbusAddress
 from squall.cluster.tcp import dial
+from squall.cluster.tls import reason
 
 _READ_BYTES = 1 << 20
 
@@ -37,7 +38,10 @@ class Channel(Generic[M]):
 
     async def receive(self) -> M:
         while not self._received:
-            data = await self._reader.read(_READ_BYTES)
+            try:
+                data = await self._reader.read(_READ_BYTES)
+            except SSLError as error:  # callers try again on a `ConnectionError`
+                raise ConnectionError(reason(error)) from None
             if not data:
                 raise ConnectionError("the connection was closed")
             self._received.extend(self._frames.feed(data))

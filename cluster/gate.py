@@ -127,6 +127,8 @@ class Gate:
         self._forget_closed()
         limits = self._access.idle_secs, self._access.stall_secs
         for raw, transport in self._admitted.items() if on_time else ():
+            if transport.is_closing():
+                continue
             patience = getattr(transport.get_protocol(), "patience", None)
             seconds = patience(*limits) if patience else inf
             sock: socket.socket = raw.get_extra_info("socket")

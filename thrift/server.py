@@ -168,7 +168,8 @@ class _Connection(asyncio.Protocol):
                     break
                 self._begin(body)
             else:
-                if len(buffer) > server.max_frame_bytes:  # it sends calls faster than it reads
+                crowded = server.held_bytes > server.max_held_bytes
+                if len(buffer) > (0 if crowded else server.max_frame_bytes):  # it sends ahead
                     transport.pause_reading()
             if buffer or self._held:
                 self._count_held()

@@ -50,11 +50,11 @@ class Secure(Cluster):
     def squall(self, *arguments, **options):
         return super().squall(*arguments, "-c", f"squall.tls.dir={self.alice}", **options)
 
-    def get(self, port_key, path, **options):
+    def get(self, port_key, path, method="GET", **options):
         with requests.Session() as session:
             session.trust_env = False
             url = f"https://127.0.0.1:{self.conf[port_key]}{path}"
-            return session.get(url, verify=self.alice / "ca.pem", timeout=60, **options)
+            return session.request(method, url, verify=self.alice / "ca.pem", timeout=60, **options)
 
 
 def make_certs(folder, *more):
@@ -117,6 +117,8 @@ def test_squalls_own_clients_work(secure, served):
     cert = secure.alice / "cert.pem", secure.alice / "key.pem"
     assert secure.get("drpc.http.port", "/drpc/f/e", cert=cert).text == "e!"
     assert served.name in secure.get("ui.port", "/", cert=cert).text
+    tried = secure.get("ui.port", "/drpc/call", "POST", json={"function": "f"}, cert=cert)
+    assert tried.json()["result"] == "!"
     assert "Leading" in secure.get("ui.port", "/logs.txt?daemon=nimbus", cert=cert).text
 
 
@@ -171,6 +173,12 @@ def test_every_port_wants_a_certificate_of_this_cluster(secure, served, certs, f
     assert "Turned away 127.0.0.1: TLS: peer_did_not_return" in secure.daemons[0].output
 
 
+def test_a_refusal_reaches_the_client_through_tls(secure, certs):
+    with shake_hands(secure.port, certs, secure.alice) as connection:
+        connection.sendall(wire.number(2**30) + wire.call("uploadChunk"))
+        assert b"the limit is 1,048,576" in wire.until_closed(connection)
+
+
 def test_a_handshake_that_never_comes_is_hung_up_on(secure, served):
     for connection in [wire.connect(port, 60) for port in listeners(secure, served)]:
         with connection:
@@ -187,9 +195,9 @@ def test_a_client_that_is_turned_away_is_told_what_it_may_lack(secure, foreign):
         DRPCClient(port=secure.conf["drpc.port"], timeout=30).execute("f")
 
 
-def test_a_client_checks_the_servers_name(ports, certs, tmp_path):
+def test_storms_tls_port_is_honoured_and_a_client_checks_the_servers_name(ports, certs, tmp_path):
     with Secure(tmp_path / "cluster", ports, 0, certs) as cluster:
-        cluster.start("nimbus")
+        cluster.start("nimbus", {"nimbus.thrift.port": 1, "nimbus.thrift.tls.port": cluster.port})
         context = client_context(cluster.alice)
         with open_nimbus([("localhost", cluster.port)], tls=context) as nimbus:
             assert nimbus.getLeader().tlsPort == cluster.port
