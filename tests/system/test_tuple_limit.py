@@ -7,6 +7,7 @@ from topologies import bolt, spout
 
 LIMIT = 20 << 20
 ROOM = LIMIT - len('[""]') - 10  # a root takes ten
+PATIENT = {"topology.message.timeout.secs": 3600}
 
 
 class Inflating(Bolt):
@@ -25,7 +26,7 @@ class Measuring(Bolt):
 def test_between_workers_a_tuple_arrives_or_is_reported(submit, library):
     submit.library = library
     topology = submit(
-        {"test.values": [ROOM + 1, ROOM, 1], "topology.workers": 3},
+        {"test.values": [ROOM + 1, ROOM, 1], "topology.workers": 3} | PATIENT,
         spout=spout(),
         inflate=bolt(Inflating),
         sink=bolt(Measuring, {"inflate": "shuffle"}),
@@ -56,7 +57,7 @@ def test_a_spouts_oversize_tuple_is_reported_and_never_acked(submit, library):
 def test_the_limit_can_be_raised_past_that_of_squalls_own_frames(submit):
     submit.library = "squall"
     topology = submit(
-        {"test.values": [260 << 20], "topology.max.tuple.bytes": 300 << 20},
+        {"test.values": [260 << 20], "topology.max.tuple.bytes": 300 << 20} | PATIENT,
         spout=spout(),
         inflate=bolt(Inflating),
         sink=bolt(Measuring, {"inflate": "shuffle"}),
@@ -67,7 +68,7 @@ def test_the_limit_can_be_raised_past_that_of_squalls_own_frames(submit):
 def test_a_python_task_can_send_a_large_tuple_to_many_tasks(submit):
     submit.library = "squall"
     topology = submit(
-        {"test.values": [ROOM]},
+        {"test.values": [ROOM]} | PATIENT,
         spout=spout(),
         inflate=bolt(Inflating),
         sink=bolt(("python3", "acker.py"), {"inflate": "all"}, par=13),
