@@ -61,6 +61,8 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Keys are text, as in JSON: `on` and `8080` stay as they were written."""
+        if not isinstance(node, yaml.MappingNode):  # though its tag says so
+            raise yaml.MarkedYAMLError(problem="expected a map", problem_mark=node.start_mark)
         self.flatten_mapping(node)
         return {
             self.construct_text(key): self.construct_object(value, deep)
@@ -107,7 +109,7 @@ for _tag in "str", "timestamp", "binary", "value":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 for _tag in "bool", "int", "float":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_written)
-_Loader.add_constructor("tag:yaml.org,2002:set", lambda _, node: [k.value for k, _ in node.value])
+_Loader.add_constructor("tag:yaml.org,2002:set", lambda own, node: list(own.construct_mapping(node)))
 
 
 def parse_written(text: str, source: str) -> Any:

@@ -220,6 +220,12 @@ def test_yaml_that_is_costly_to_read_is_refused(text):
         parse_yaml(text, "file")
 
 
+@pytest.mark.parametrize("text", ["!!map text", "!!set [a]", "!!set {[a]: b}"])
+def test_a_yaml_tag_that_does_not_fit_its_value_is_refused(text):
+    with pytest.raises(SquallError, match="line 1: not valid YAML"):
+        parse_yaml(text, "file")
+
+
 def test_filters_cannot_make_a_file_larger_than_the_limit():
     with capped(), pytest.raises(SquallError, match="larger than the limit of 4,194,304"):
         Filters({"a": "x" * 1_000_000}).apply("${a}" * 100_000, "file")
