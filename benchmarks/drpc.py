@@ -1,30 +1,18 @@
-"""Call a pystorm DRPC function on Squall and on Apache Storm in turn, and compare them."""
+"""One round of calls to a pystorm DRPC function."""
 
-from dataclasses import dataclass
 from statistics import median, quantiles
 
-import comparison
 import topology
 from callers import call
 from daemons import Daemons, RoundError
-from systems import DRPC_SYSTEMS, System, is_listening
+from summary import Figures
+from systems import System, is_listening
 
 CALLERS = 16
 FIRST_ANSWER_SECONDS = 90
 SETTLE_SECONDS = 2
 
-ROWS = {
-    "median_millis": ("1 caller: median, ms", ".2f"),
-    "p99_millis": ("1 caller: 99th percentile, ms", ".2f"),
-    "requests_per_second": (f"{CALLERS} callers: requests/s", ",.0f"),
-}
-
-
-@dataclass(frozen=True)
-class Figures:
-    median_millis: float
-    p99_millis: float
-    requests_per_second: float
+MEDIAN, RATE = "1 caller: median, ms", f"{CALLERS} callers: requests a second"
 
 
 def run_round(system: System, daemons: Daemons, seconds: float) -> Figures:
@@ -41,22 +29,8 @@ def run_round(system: System, daemons: Daemons, seconds: float) -> Figures:
     millis = [latency * 1000 for latency in call(ports.drpc, 1, seconds).latencies]
     if len(millis) < 2:
         raise RoundError(f"too few answers in {seconds:g} s for a percentile")
-    return Figures(
-        median_millis=median(millis),
-        p99_millis=quantiles(millis, n=100, method="inclusive")[-1],
-        requests_per_second=len(loaded.latencies) / loaded.elapsed,
-    )
-
-
-def main() -> None:
-    arguments = comparison.parser(__doc__, DRPC_SYSTEMS, seconds=10).parse_args()
-    comparison.run(
-        arguments,
-        "DRPC through one pystorm bolt, all answers correct. Workers: 1.",
-        ROWS,
-        lambda system, daemons: run_round(system, daemons, arguments.seconds),
-    )
-
-
-if __name__ == "__main__":
-    main()
+    return {
+        MEDIAN: median(millis),
+        "1 caller: p99, ms": quantiles(millis, n=100, method="inclusive")[-1],
+        RATE: len(loaded.latencies) / loaded.elapsed,
+    }

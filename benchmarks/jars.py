@@ -11,7 +11,7 @@ from typing import Literal
 import peers
 
 # `squall` is the pystorm code with its import changed; `batch` has bolts that take whole batches.
-Language = Literal["pystorm", "squall", "batch", "java"]
+Language = Literal["pystorm", "squall", "batch", "storm.py", "java", "bytewax"]
 
 RESOURCES = Path(__file__).with_name("resources")
 JAVA_SOURCE = Path(__file__).with_name("storm") / "WordCount.java"
@@ -20,22 +20,25 @@ JAVA_SOURCE = Path(__file__).with_name("storm") / "WordCount.java"
 @cache
 def jar(language: Language) -> bytes:
     buffer = io.BytesIO()
+    files = classes(JAVA_SOURCE) if language == "java" else _scripts(language)
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, content in (_classes() if language == "java" else _scripts(language)).items():
+        for name, content in files.items():
             archive.writestr(name, content)
     return buffer.getvalue()
 
 
 def _scripts(language: Language) -> dict[str, bytes]:
-    library = b"pystorm" if language == "pystorm" else b"squall"
-    return {
-        f"resources/{each.name}": each.read_bytes().replace(b"from pystorm", b"from " + library)
-        for each in sorted(RESOURCES.glob("*.py"))
+    library = {"pystorm": b"pystorm", "storm.py": b"on_storm_py"}.get(language, b"squall")
+    files = {
+        each.name: each.read_bytes().replace(b"from pystorm", b"from " + library)
+        for each in sorted(RESOURCES.glob("*.*"))
     }
+    files |= {f"storm.{suffix}": peers.multilang(suffix) for suffix in ("py", "js", "rb")}
+    return {f"resources/{name}": content for name, content in files.items()}
 
 
-def _classes() -> dict[str, bytes]:
+def classes(source: Path) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         options = ["-proc:none", "-cp", peers.storm_lib() / "*", "-d", folder]
-        subprocess.run([peers.require("javac"), *options, JAVA_SOURCE], check=True)
+        subprocess.run([peers.require("javac"), *options, source], check=True)
         return {each.name: each.read_bytes() for each in Path(folder).iterdir()}

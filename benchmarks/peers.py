@@ -1,4 +1,4 @@
-"""Install real Apache Storm from Maven into the user's cache. Needs only the standard library."""
+"""Install Apache Storm and the other peers from their registries, into the user's cache."""
 
 import hashlib
 import os
@@ -6,10 +6,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+from uv import find_uv_bin
+
 STORM_VERSION = "2.8.3"
+BYTEWAX = "bytewax[kafka]==0.21.1"
 POM = Path(__file__).with_name("storm") / "pom.xml"
 COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 # Unlike later ones, this version takes a jar without resolving its POM.
@@ -34,6 +38,23 @@ def storm_lib() -> Path:
     """Return the folder of jars for Storm's daemons, worker and client."""
     require("java")
     return maven("storm", COPY_DEPENDENCIES, f"-Dstorm.version={STORM_VERSION}", pom=POM)
+
+
+def multilang(suffix: str) -> bytes:
+    """Storm's own library for py, js or rb."""
+    name = "multilang-" + {"py": "python", "js": "javascript", "rb": "ruby"}[suffix]
+    artifact = f"-Dartifact=org.apache.storm:{name}:{STORM_VERSION}"
+    [jar] = maven(name, COPY_ALONE, artifact).iterdir()
+    with zipfile.ZipFile(jar) as archive:
+        return archive.read(f"resources/storm.{suffix}")
+
+
+def packages(requirement: str) -> Path:
+    """Return a folder with that Python package and what it needs, apart from Squall's."""
+    install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--compile-bytecode"]
+    command = [*install, "--target", ".", requirement]
+    name = requirement.partition("=")[0].partition("[")[0]
+    return installed(name, f"{requirement} {sys.version}", lambda _: command)
 
 
 def maven(name: str, *arguments: str, pom: Path | None = None) -> Path:

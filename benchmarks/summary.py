@@ -1,31 +1,47 @@
-"""Lay out the rounds' figures as a table of medians, spreads and ratios."""
+"""Lay out the rounds' figures as tables of medians, spreads and ratios."""
 
 from statistics import median
 
 from rich import box
 from rich.table import Table
 
-# Attribute of a round's figures: label, number format.
-Rows = dict[str, tuple[str, str]]
+Figures = dict[str, float]  # of one round, by a label that ends in its unit
+Results = dict[str, list[Figures]]  # by system
 
 
-def line(rows: Rows, figures: object) -> str:
-    return "; ".join(
-        f"{label}: {getattr(figures, field):{spec}}" for field, (label, spec) in rows.items()
-    )
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def table(rows: Rows, results: dict[str, list[object]]) -> Table:
-    """Give each system a column. Then add the first one's median over each other's."""
-    first_name, *other_names = results
-    ratio_headings = [f"{first_name} / {name}" for name in other_names]
-    output = Table("median (min-max)", box=box.SIMPLE_HEAD)
-    for heading in [*results, *ratio_headings]:
+def line(figures: Figures) -> str:
+    return "; ".join(f"{label}: {number(value)}" for label, value in figures.items())
+
+
+def samples(results: Results, system: str, label: str) -> list[float]:
+    return [each[label] for each in results.get(system, []) if label in each]
+
+
+def spread(values: list[float]) -> str:
+    if len(values) < 2:
+        return "".join(map(number, values))
+    return f"{number(median(values))} ({number(min(values))}-{number(max(values))})"
+
+
+def new_table(title: str, *headings: str) -> Table:
+    output = Table(title, box=box.MARKDOWN)
+    for heading in headings:
         output.add_column(heading, justify="right")
-    for field, (label, spec) in rows.items():
-        samples = [[getattr(figures, field) for figures in rounds] for rounds in results.values()]
-        cells = [f"{median(s):{spec}} ({min(s):{spec}}-{max(s):{spec}})" for s in samples]
-        first, *others = map(median, samples)
-        cells += [f"{first / other:.2f}" if other else "n/a" for other in others]
-        output.add_row(label, *cells)
+    return output
+
+
+def table(title: str, results: Results) -> Table:
+    """Give each system a column. Then add each one's median over the first one's."""
+    first, *others = results
+    output = new_table(title, *results, *(f"{name} / {first}" for name in others))
+    for label in dict.fromkeys(k for rounds in results.values() for each in rounds for k in each):
+        base, *rest = found = [samples(results, system, label) for system in results]
+        ratios = [
+            f"{median(each) / median(base):.2f}" if each and any(base) else "" for each in rest
+        ]
+        output.add_row(label, *map(spread, found), *ratios)
     return output

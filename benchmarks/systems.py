@@ -3,8 +3,8 @@
 import json
 import socket
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +27,6 @@ class Ports(NamedTuple):
 
 @dataclass(frozen=True)
 class System:
-    name: str
     start: Callable[[Daemons, int], Ports]  # Takes the number of slots.
     warm_up_seconds: float
     topology_conf: dict[str, object]
@@ -60,7 +59,7 @@ def start_squall(daemons: Daemons, slots: int) -> Ports:
     return ports
 
 
-def _start_storm(daemons: Daemons, slots: int, *, drpc: bool = False) -> Ports:
+def start_storm(daemons: Daemons, slots: int, *, drpc: bool = False) -> Ports:
     home, lib = daemons.folder, peers.storm_lib()
     for name in ("lib", "lib-worker"):  # The supervisor builds class paths from both.
         (home / name).symlink_to(lib)
@@ -114,37 +113,20 @@ _QUICK_POLLS = {
     "topology.spout.wait.park.microsec": 100,
 }
 _JIT_SECONDS = 35
-
-
-def _systems(
-    start_storm: Callable[[Daemons, int], Ports], tunings: Mapping[str, Mapping[str, object]]
-) -> dict[str, System]:
-    tuned = {
-        f"storm-{name}": System(
-            f"Storm, {name}", start_storm, _JIT_SECONDS, {**_STORM_CONF, **conf}
-        )
-        for name, conf in tunings.items()
-    }
-    return {
-        "squall": System("Squall", start_squall, warm_up_seconds=5, topology_conf={}),
-        "storm": System("Storm", start_storm, _JIT_SECONDS, _STORM_CONF),
-        **tuned,
-    }
-
-
-WORDCOUNT_SYSTEMS = _systems(_start_storm, {"tuned": _NO_SPINNING})
-_DEEP = {"topology.max.spout.pending": 5000}  # what fast components need to stay busy
+_TUNED = _STORM_CONF | _NO_SPINNING
+_DEEP: dict[str, object] = {"topology.max.spout.pending": 5000}  # keeps fast components busy
 _JAVA_CONF = {**_DEEP, "topology.producer.batch.size": 500, "benchmark.sentences": SENTENCES}
-PYTHON_SYSTEMS = {
-    "squall": System("Squall, per tuple", start_squall, 5, {**_DEEP}, "squall"),
-    "batch": System("Squall, batch bolts", start_squall, 5, {**_DEEP}, "batch"),
-    "pystorm": replace(WORDCOUNT_SYSTEMS["squall"], name="Squall, pystorm"),
-    "storm": WORDCOUNT_SYSTEMS["storm"],
-    "storm-tuned": WORDCOUNT_SYSTEMS["storm-tuned"],
-    "java": System("Storm, Java", _start_storm, _JIT_SECONDS, _JAVA_CONF | _NO_SPINNING, "java"),
+_with_drpc = partial(start_storm, drpc=True)
+SYSTEMS = {
+    "squall": System(start_squall, 3, {}),
+    "squall-storm.py": System(start_squall, 3, {}, "storm.py"),
+    "squall-tuples": System(start_squall, 3, _DEEP, "squall"),
+    "squall-batches": System(start_squall, 3, _DEEP, "batch"),
+    "storm": System(start_storm, _JIT_SECONDS, _TUNED),
+    "storm-storm.py": System(start_storm, _JIT_SECONDS, _TUNED, "storm.py"),
+    "storm-java": System(start_storm, _JIT_SECONDS, _JAVA_CONF | _NO_SPINNING, "java"),
+    # No one tuning is best for both DRPC's rate and its latency.
+    "storm-drpc": System(_with_drpc, _JIT_SECONDS, _TUNED | _QUICK_POLLS),
+    "storm-drpc-spinning": System(_with_drpc, _JIT_SECONDS, _STORM_CONF | _QUICK_POLLS),
+    "bytewax": System(start_squall, 3, {}, "bytewax"),  # which starts no cluster
 }
-# No one tuning is best for both latency and rate.
-DRPC_SYSTEMS = _systems(
-    partial(_start_storm, drpc=True),
-    {"polling": _QUICK_POLLS, "tuned": _NO_SPINNING | _QUICK_POLLS},
-)

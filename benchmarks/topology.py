@@ -19,6 +19,8 @@ with warnings.catch_warnings(action="ignore"):  # Its SSH library warns of old c
 COMPONENTS = ("sentences", "split", "count")
 FUNCTION = "exclaim"
 NIMBUS_TIMEOUT_MS = 60_000
+CHUNK_BYTES = 307_200  # as Storm's clients send
+PROGRAMS = {"py": sys.executable, "js": "node", "rb": "ruby"}
 
 
 @contextmanager
@@ -33,17 +35,41 @@ def connect(daemons: Daemons, port: int) -> Iterator[Any]:
 def submit(
     nimbus: Any, name: str, topology: Any, conf: dict[str, object], language: Language = "pystorm"
 ) -> None:
+    submit_archive(nimbus, name, topology, conf, jar(language))
+
+
+def submit_archive(
+    nimbus: Any, name: str, topology: Any, conf: dict[str, object], archive: bytes
+) -> None:
     location = nimbus.beginFileUpload()
-    nimbus.uploadChunk(location, jar(language))  # A few kilobytes: one chunk holds it.
+    for start in range(0, len(archive), CHUNK_BYTES):
+        nimbus.uploadChunk(location, archive[start : start + CHUNK_BYTES])
     nimbus.finishFileUpload(location)
     nimbus.submitTopology(name, location, json.dumps(conf), topology)
+
+
+def kill(nimbus: Any, name: str) -> None:
+    nimbus.killTopologyWithOpts(name, thrift.KillOptions(0))
+
+
+def chain(relays: tuple[str, ...], checkers: int) -> Any:
+    """A spout of payloads, those scripts in a row, and tasks that check what arrives."""
+    shuffle, source, bolts = thrift.Grouping(shuffle=thrift.NullStruct()), "payloads", {}
+    for number, script in enumerate(relays):
+        common = _common({source: shuffle}, ["value"], {})
+        bolts[source := f"relay{number}"] = thrift.Bolt(_shell(script), common)
+    common = _common({source: shuffle}, [], {"topology.tick.tuple.freq.secs": 1})
+    common.parallelism_hint = checkers
+    spout = thrift.SpoutSpec(_shell("payloads.py"), _common({}, ["value"], {}))
+    bolts["check"] = thrift.Bolt(_shell("check.py"), common)
+    return thrift.StormTopology(spouts={"payloads": spout}, bolts=bolts, state_spouts={})
 
 
 def wordcount(language: Language) -> Any:
     def code(name: str) -> Any:
         if language == "java":
             return _java(f"WordCount${name.title()}")
-        return _shell(f"{name}_all" if language == "batch" and name != "sentences" else name)
+        return _shell(name + ("_all.py" if language == "batch" and name != "sentences" else ".py"))
 
     shuffle = thrift.Grouping(shuffle=thrift.NullStruct())
     by_word = thrift.Grouping(fields=["word"])
@@ -63,7 +89,7 @@ def exclaim() -> Any:
         _stock("DRPCSpout", FUNCTION), _common({}, ["args", "return_info"], {})
     )
     answers = thrift.Bolt(
-        _shell("exclaim"), _common({"requests": shuffle}, ["result", "return_info"], {})
+        _shell("exclaim.py"), _common({"requests": shuffle}, ["result", "return_info"], {})
     )
     results = thrift.Bolt(_stock("ReturnResults"), _common({"exclaim": shuffle}, [], {}))
     return thrift.StormTopology(
@@ -83,8 +109,8 @@ def _java(name: str, *arguments: str) -> Any:
     return thrift.ComponentObject(java_object=stock)
 
 
-def _shell(component: str) -> Any:
-    shell = thrift.ShellComponent(execution_command=sys.executable, script=f"{component}.py")
+def _shell(script: str) -> Any:
+    shell = thrift.ShellComponent(PROGRAMS[script.rpartition(".")[2]], script)
     return thrift.ComponentObject(shell=shell)
 
 

@@ -1,37 +1,189 @@
-"""Run an acked word count on Squall and on Apache Storm in turn, and compare them."""
+"""One round of the word count: start a system, measure it, and check its result."""
 
-import comparison
-from measure import run_round
-from systems import WORDCOUNT_SYSTEMS, System
-from topology import COMPONENTS
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-ROWS = {
-    "sentences_per_second": ("sentences/s", ",.0f"),
-    "first_ack_seconds": ("submit to first ack, s", ".2f"),
-    "worker_megabytes": ("worker RSS, MB", ".0f"),
-    "worker_micros_per_sentence": ("worker CPU, µs/sentence", ".0f"),
-    "component_micros_per_sentence": ("component CPU, µs/sentence", ".0f"),
-    "idle_worker_percent": ("idle worker CPU, % of a core", ".1f"),
-}
+import psutil
 
+import peers
+import topology
+from daemons import Daemons, RoundError
+from jars import RESOURCES, jar
+from resources.board import CONF_KEY, Board, Report
+from resources.corpus import word_counts
+from summary import Figures
+from systems import System
 
-def main(systems: dict[str, System]) -> None:
-    parser = comparison.parser(__doc__, systems, seconds=20)
-    parser.add_argument(
-        "--workers",
-        type=int,
-        default=1,
-        choices=range(1, len(COMPONENTS) + 1),
-        help="worker processes, at most one for each component",
-    )
-    arguments = parser.parse_args()
-    comparison.run(
-        arguments,
-        f"Acked word count, all counts correct. Workers: {arguments.workers}.",
-        ROWS,
-        lambda system, daemons: run_round(system, daemons, arguments.workers, arguments.seconds),
-    )
+MAX_SPOUT_PENDING = 1000
+SETTLE_SECONDS = 2
+IDLE_SECONDS = 4
+RECOVERY_SECONDS = 180
 
 
-if __name__ == "__main__":
-    main(WORDCOUNT_SYSTEMS)
+class Watch:
+    """What the components say on their board."""
+
+    def __init__(self, daemons: Daemons, board: Board) -> None:
+        self.daemons, self.board = daemons, board
+
+    def report(self, component: str, what: str, accept: Callable[[Report], object]) -> Report:
+        """Wait for an acceptable report from a component. A failed tuple ends the round."""
+
+        def probe() -> Report | None:
+            report = self.board.read(component)
+            if report.get("failed"):
+                raise RoundError(f"wrong result: {report['failed']} tuples failed")
+            return report if report and accept(report) else None
+
+        return self.daemons.wait_for(what, probe, 180)
+
+    def fresh_report(self, component: str) -> Report:
+        now = time.monotonic()
+        return self.report(component, f"a report from {component}", lambda r: r["time"] > now)
+
+    def pause(self) -> Report:
+        self.board.pause()
+        return self.report("sentences", "the last ack", lambda r: r["paused"] and is_settled(r))
+
+    def order(self, tuples: int, rate: float = 0, sleeps: bool = False) -> Report:
+        """Have a paused spout emit that many more. Return its report once it has."""
+        total = self.board.read("sentences")["emitted"] + tuples
+        self.board.publish("order", tuples=tuples, rate=rate, sleeps=sleeps)
+        return self.report(
+            "sentences",
+            f"{tuples:,} tuples",
+            lambda r: r["emitted"] == total and (not rate or r["median"]),
+        )
+
+    def rate(self, seconds: float) -> float:
+        before = self.fresh_report("sentences")
+        time.sleep(seconds)
+        after = self.fresh_report("sentences")
+        if after["acked"] == before["acked"]:
+            raise RoundError(f"no sentence was acked in {seconds:g} s")
+        return float((after["acked"] - before["acked"]) / (after["time"] - before["time"]))
+
+    def check_counts(self) -> None:
+        totals = self.pause()
+        if totals["acked"] != totals["emitted"]:
+            raise RoundError(f"wrong result: {totals['acked']} acks, {totals['emitted']} sentences")
+        expected = word_counts(totals["emitted"])
+        counted = Counter(self.fresh_report("count")["counts"])
+        if counted != expected:
+            missing, extra = (expected - counted).total(), (counted - expected).total()
+            raise RoundError(f"wrong result: {missing} words missing and {extra} extra")
+
+
+def is_settled(report: Report) -> bool:
+    return bool(report["acked"] >= report["emitted"])
+
+
+class WordCount:
+    def __init__(self, workers: int = 1, latency: bool = False, kill: bool = False) -> None:
+        """`latency` is taken at half the rate of the system that runs first."""
+        self._workers, self._latency, self._kill = workers, latency, kill
+        self._half_rate = 0.0
+
+    def __call__(self, system: System, daemons: Daemons, seconds: float) -> Figures:
+        watch = Watch(daemons, Board(daemons.folder))
+        if system.language == "bytewax":
+            return _on_bytewax(watch, system, seconds)
+        submitted = self._submit(system, daemons)
+        first_ack = watch.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
+        time.sleep(system.warm_up_seconds)
+        components, workers = self._processes(watch, in_worker=system.language == "java")
+        with _cores(workers) as in_workers, _cores(components) as in_components:
+            rate = watch.rate(seconds)
+        ours = set(psutil.Process().children(recursive=True)) - components
+        figures = {
+            "sentences a second": rate,
+            "submit to first ack, s": first_ack - submitted,
+            "daemons and workers, MB": sum(each.memory_info().rss for each in ours) / 1e6,
+            "workers' CPU a sentence, µs": in_workers[0] / rate * 1e6,
+            "components' CPU a sentence, µs": in_components[0] / rate * 1e6,
+        }
+        watch.pause()
+        if self._latency:
+            half = self._half_rate = self._half_rate or rate / 2
+            watch.order(int(half * SETTLE_SECONDS), half)
+            figures["p99 latency, ms"] = 1000 * watch.order(int(half * seconds), half)["p99"]
+        watch.check_counts()
+        if self._latency:
+            time.sleep(SETTLE_SECONDS)
+            with _cores(workers) as idle:
+                time.sleep(IDLE_SECONDS)
+            watch.fresh_report("sentences")  # Idling counts only if the spout is still polled.
+            figures["idle worker, % of a core"] = 100 * idle[0]
+        if self._kill:
+            figures["kill -9 to acks, s"] = _recovery(watch, workers)
+        return figures
+
+    def _submit(self, system: System, daemons: Daemons) -> float:
+        """Start the system, submit to it once it is ready, and return when the upload began."""
+        ports = system.start(daemons, self._workers)
+        jar(language := system.language)  # compiled before the clock starts
+        conf = {
+            "topology.workers": self._workers,
+            "topology.max.spout.pending": MAX_SPOUT_PENDING,
+            **system.topology_conf,
+            CONF_KEY: str(daemons.folder),
+        }
+        with topology.connect(daemons, ports.nimbus) as nimbus:
+            began = time.monotonic()
+            topology.submit(nimbus, "wordcount", topology.wordcount(language), conf, language)
+        return began
+
+    def _processes(
+        self, watch: Watch, in_worker: bool
+    ) -> tuple[set[psutil.Process], set[psutil.Process]]:
+        reports = [watch.report(name, f"the pid of {name}", bool) for name in topology.COMPONENTS]
+        components = {psutil.Process(report["pid"]) for report in reports}
+        if in_worker:
+            return set(), components
+        workers = {psutil.Process(component.ppid()) for component in components}
+        if len(workers) != self._workers:  # A worker without a component would go unmeasured.
+            raise RoundError(f"the components run in {len(workers)} workers, not {self._workers}")
+        return components, workers
+
+
+def _recovery(watch: Watch, workers: set[psutil.Process]) -> float:
+    """Of the worker without the spout, until a full window of new tuples has been acked."""
+    watch.board.resume()
+    watch.rate(SETTLE_SECONDS)
+    spouts = psutil.Process(watch.board.read("sentences")["pid"]).ppid()
+    next(each for each in workers if each.pid != spouts).kill()
+    killed = time.monotonic()
+    enough = watch.board.read("sentences")["acked"] + 2 * MAX_SPOUT_PENDING
+
+    def is_flowing() -> bool:  # Sentences fail here, as they should.
+        return bool(watch.board.read("sentences")["acked"] >= enough)
+
+    watch.daemons.wait_for("acks to flow again", is_flowing, RECOVERY_SECONDS)
+    return time.monotonic() - killed
+
+
+def _on_bytewax(watch: Watch, system: System, seconds: float) -> Figures:
+    path = f"PYTHONPATH={peers.packages(peers.BYTEWAX)}:{RESOURCES}"
+    command = ["env", path, sys.executable, "-B", "-m", "bytewax.run", "bytewax_count"]
+    watch.daemons.start("bytewax", command)
+    watch.report("sentences", "the first count", lambda r: r["acked"])
+    time.sleep(system.warm_up_seconds)
+    rate = watch.rate(seconds)
+    watch.check_counts()
+    return {"sentences a second": rate}
+
+
+@contextmanager
+def _cores(processes: set[psutil.Process]) -> Iterator[list[float]]:
+    """After the block, the list holds the cores that they kept busy."""
+
+    def used() -> float:
+        return sum(times.user + times.system for times in (p.cpu_times() for p in processes))
+
+    result: list[float] = []
+    began, before = time.monotonic(), used()
+    yield result
+    result.append((used() - before) / (time.monotonic() - began))

@@ -34,5 +34,8 @@ class Board:
         """Ask the spout to emit no more."""
         self._pause_flag.touch()
 
+    def resume(self) -> None:
+        self._pause_flag.unlink()
+
     def is_paused(self) -> bool:
         return self._pause_flag.exists()

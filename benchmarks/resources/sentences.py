@@ -17,18 +17,24 @@ class Sentences(Spout):
         self.first_ack: float | None = None
         self.paused = False
         self.next_report = 0.0
+        self.pace: Pace | None = None
 
     def next_tuple(self) -> None:
         # Files are touched on a timer, so that a sentence costs only a look at the clock.
         if time.monotonic() >= self.next_report:
             self.report()
-        if not self.paused:
-            self.emit([sentence(self.emitted)], tup_id=str(self.emitted))
+        if not self.paused or (self.pace and self.pace.admits(self.emitted)):
+            self.send()
             self.emitted += 1
+
+    def send(self) -> None:
+        self.emit([sentence(self.emitted)], tup_id=str(self.emitted))
 
     def ack(self, tup_id: str) -> None:
         if self.first_ack is None:
             self.first_ack = time.monotonic()
+        if self.pace:
+            self.pace.note_ack(int(tup_id))
         self.acked += 1
 
     def fail(self, tup_id: str) -> None:
@@ -37,6 +43,9 @@ class Sentences(Spout):
     def report(self) -> None:
         self.next_report = time.monotonic() + REPORT_SECONDS
         self.paused = self.board.is_paused()
+        order = self.board.read("order")
+        if order and not (self.pace and self.pace.order == order):
+            self.pace = Pace(order, self.emitted)
         self.board.publish(
             "sentences",
             emitted=self.emitted,
@@ -44,7 +53,42 @@ class Sentences(Spout):
             failed=self.failed,
             first_ack=self.first_ack,
             paused=self.paused,
+            **(self.pace.figures() if self.pace else {}),
         )
+
+
+class Pace:
+    """An order to a paused spout: so many more tuples, at a rate or as fast as they go."""
+
+    def __init__(self, order: dict[str, Any], first: int) -> None:
+        self.order, self.first = order, first
+        self.began = time.monotonic()
+        self.latencies: list[float] = []
+
+    def due(self, number: int) -> float:
+        return self.began + (number - self.first) / self.order["rate"]
+
+    def admits(self, number: int) -> bool:
+        if number - self.first >= self.order["tuples"]:
+            return False
+        if self.order["sleeps"]:
+            time.sleep(max(0.0, self.due(number) - time.monotonic()))
+        return not self.order["rate"] or time.monotonic() >= self.due(number)
+
+    def note_ack(self, number: int) -> None:
+        """From when the tuple was due, so that a stall counts for all that it has held back."""
+        if self.order["rate"]:
+            self.latencies.append(time.monotonic() - self.due(number))
+
+    def figures(self) -> dict[str, Any]:
+        is_done = len(self.latencies) == self.order["tuples"]
+        ordered = sorted(self.latencies) if is_done else []
+        return {
+            "order": self.order["time"],
+            "began": self.began,
+            "median": ordered[len(ordered) // 2] if ordered else None,
+            "p99": ordered[len(ordered) * 99 // 100] if ordered else None,
+        }
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from daemons import LOOPBACK, Daemons
 from isolation import isolate
 from probes import Bolt, Relay, Spout
 from squall.thrift.client import open_nimbus
-from systems import DRPC_SYSTEMS
+from systems import SYSTEMS
 from topologies import Running, Submitter, bolt, spout, to_thrift, upload, zipped
 from topology import connect
 from waiting import until
@@ -308,7 +308,7 @@ def main(name, folder):
     if not isolate():
         sys.exit("Cannot make a network namespace")
     with Daemons(folder) as daemons:
-        ports = DRPC_SYSTEMS[name].start(daemons, 4)
+        ports = SYSTEMS[{"storm": "storm-drpc"}.get(name, name)].start(daemons, 4)
         with connect(daemons, ports.nimbus):
             (folder / "seen.json").write_text(json.dumps(observe(System(ports), folder)))
 

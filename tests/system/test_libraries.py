@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import zipfile
 from pathlib import Path
 
 import psutil
@@ -19,14 +18,10 @@ VALUES = [*range(500), "fail", "hé \U0001f600" * 40_000, "x\nend\n", {"a": [1.5
 GO = pytest.param("go", marks=pytest.mark.heavy)  # a first build compiles Go's own library
 
 
-def storms_own(language, suffix):
+def storms_own(suffix):
     """The library from Storm's jar, and the components that use it."""
     require("mvn")
-    artifact = f"-Dartifact=org.apache.storm:multilang-{language}:{jars.peers.STORM_VERSION}"
-    [jar] = jars.peers.maven(f"multilang-{language}", jars.peers.COPY_ALONE, artifact).iterdir()
-    with zipfile.ZipFile(jar) as archive:
-        library = archive.read(f"resources/storm.{suffix}")
-    return {f"storm.{suffix}": library} | own(f"components.{suffix}")
+    return {f"storm.{suffix}": jars.peers.multilang(suffix)} | own(f"components.{suffix}")
 
 
 def own(name):
@@ -51,13 +46,13 @@ def files(request):
     """What the jar needs for `./start spout` and `./start bolt`."""
     match request.param:
         case "storm.py":
-            return storms_own("python", "py") | launcher("python3 components.py")
+            return storms_own("py") | launcher("python3 components.py")
         case "storm.rb":
             require("ruby")
-            return storms_own("ruby", "rb") | launcher("ruby components.rb")
+            return storms_own("rb") | launcher("ruby components.rb")
         case "storm.js":
             require("node")
-            return storms_own("javascript", "js") | launcher("node components.js")
+            return storms_own("js") | launcher("node components.js")
         case "node-storm":
             modules = request.getfixturevalue("node_storm") / "node_modules"
             return own("node-storm.js") | launcher(f"env NODE_PATH={modules} node node-storm.js")
