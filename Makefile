@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all faults bench bench-python bench-drpc bench-kafka bench-connectors bench-cluster overload fuzz
+.PHONY: demo test test-all faults bench bench-state bench-kafka bench-connectors bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -18,9 +18,8 @@ test-all: test .venv/peers.installed
 	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium openssl:openssl \
 		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core
 	"$(BIN)/tox" -e heavy
-	"$(BIN)/python" benchmarks/wordcount.py --systems squall,storm --rounds 1 --seconds 2
-	"$(BIN)/python" benchmarks/python_api.py --systems squall,batch --rounds 1 --seconds 2
-	"$(BIN)/python" benchmarks/drpc.py --systems squall,storm --rounds 1 --seconds 2
+	"$(BIN)/python" benchmarks/compare.py --works pystorm python drpc --rounds 1 --seconds 2 \
+		--systems storm squall squall-batches
 
 # A thousand faults, unless ARGS asks for others. It needs root.
 faults: .venv/peers.installed .venv/test.installed
@@ -28,13 +27,12 @@ faults: .venv/peers.installed .venv/test.installed
 	PYTHONPATH=tests/support "$(BIN)/python" -P -m faults $(ARGS)
 
 bench: .venv/peers.installed
-	"$(BIN)/python" benchmarks/wordcount.py $(ARGS)
+	sh tests/prerequisites.sh
+	"$(BIN)/python" benchmarks/compare.py $(ARGS)
 
-bench-python: .venv/peers.installed
-	"$(BIN)/python" benchmarks/python_api.py $(ARGS)
-
-bench-drpc: .venv/peers.installed
-	"$(BIN)/python" benchmarks/drpc.py $(ARGS)
+bench-state: .venv/peers.installed .venv/test.installed
+	sh tests/prerequisites.sh
+	"$(BIN)/python" benchmarks/state.py $(ARGS)
 
 bench-kafka: .venv/kafka.installed .venv/peers.installed
 	"$(BIN)/python" benchmarks/kafka.py $(ARGS)

@@ -30,7 +30,6 @@ from confluent_kafka import TopicPartition
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from uv import find_uv_bin
 
 import peers
 from broker import KAFKA_VERSION, Broker
@@ -38,7 +37,7 @@ from daemons import LOOPBACK, STOP_SIGNALS, Daemons, RoundError, free_ports
 from systems import SQUALL
 
 FILES = Path(__file__).resolve().with_name("kafka_files")
-QUIX, BYTEWAX = "quixstreams==3.28.1", "bytewax[kafka]==0.21.1"
+QUIX, BYTEWAX = "quixstreams==3.28.1", peers.BYTEWAX
 KEYS, PARTITIONS, VALUE = 1000, 4, b"x" * 100
 BATCHED = {"kafka.batch.size": 500}
 EXACT = {"aggregate.record.id": ["partition", "offset"]}
@@ -54,17 +53,9 @@ class Job:
 
     def start_peer(self, name: str, requirement: str, *arguments: str | Path) -> None:
         variables = {"SERVERS": self.servers, "SOURCE": self.source, "SINK": self.sink}
-        variables["PYTHONPATH"] = os.pathsep.join(map(str, [packages(requirement), FILES]))
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, [peers.packages(requirement), FILES]))
         settings = [f"{key}={value}" for key, value in variables.items()]
         self.daemons.start(name, ["env", *settings, sys.executable, "-S", "-B", *arguments])
-
-
-def packages(requirement: str) -> Path:
-    """A folder with that and what it needs, apart from Squall's."""
-    install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--compile-bytecode"]
-    command = [*install, "--target", ".", requirement]
-    name = requirement.partition("=")[0].partition("[")[0]
-    return peers.installed(name, f"{requirement} {sys.version}", lambda _: command)
 
 
 def squall(file: str, conf: Mapping[str, object], job: Job) -> None:
@@ -89,7 +80,7 @@ def bytewax(processes: int, job: Job) -> None:
     state = job.daemons.folder / "state"
     state.mkdir()
     prepare = [sys.executable, "-S", "-m", "bytewax.recovery", str(state), str(processes)]
-    subprocess.run(prepare, env={"PYTHONPATH": str(packages(BYTEWAX))}, check=True)
+    subprocess.run(prepare, env={"PYTHONPATH": str(peers.packages(BYTEWAX))}, check=True)
     addresses = ";".join(f"{LOOPBACK}:{port}" for port in free_ports(processes))
     for number in range(processes):
         cluster = ["-i", str(number), "-a", addresses] if processes > 1 else []

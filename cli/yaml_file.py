@@ -109,7 +109,9 @@ for _tag in "str", "timestamp", "binary", "value":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 for _tag in "bool", "int", "float":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_written)
-_Loader.add_constructor("tag:yaml.org,2002:set", lambda own, node: list(own.construct_mapping(node)))
+_Loader.add_constructor(
+    "tag:yaml.org,2002:set", lambda own, node: list(own.construct_mapping(node))
+)
 
 
 def parse_written(text: str, source: str) -> Any:

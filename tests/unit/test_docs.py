@@ -14,7 +14,7 @@ from squall.cli.flux import read_flux
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["settings", "api"])
+@pytest.mark.parametrize("page", ["settings", "api", "options"])
 def test_a_generated_page_is_current(page):
     made = subprocess.check_output([sys.executable, DOCS / f"make_{page}.py"], text=True)
     assert made == (DOCS / f"{page}.md").read_text()
