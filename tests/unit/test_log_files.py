@@ -7,6 +7,7 @@ import pytest
 from squall.cluster import log_files
 from squall.cluster.files import rotate, worker_log_dir
 from squall.cluster.messages import LogQuery, LogRequest
+from squall.worker import journal
 
 
 @pytest.fixture
@@ -98,3 +99,16 @@ def test_a_line_without_a_stamp_has_the_time_of_the_one_before(folder):
     page = read(folder)
     assert texts(page) == ["Failed", "Traceback", "KeyError", "two", "three"]
     assert [each.time for each in read(folder, search="KeyError").lines] == [page.lines[0].time]
+
+
+def test_a_tasks_log_rotates_and_outlasts_a_time_when_it_cannot_be_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "ROTATE_BYTES", 100)
+    folder = tmp_path / "later"
+    log = journal.LogFile(folder / "task.log")
+    for text in b"dropped", b"old" * 40, b"new":
+        log.write("INFO", text)
+        log.flush()
+        folder.mkdir(exist_ok=True)
+    log.close()
+    words = [(folder / name).read_bytes().split()[3:] for name in ("task.log.1", "task.log")]
+    assert words == [[b"old" * 40], [b"new"]]

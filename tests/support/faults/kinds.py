@@ -24,7 +24,7 @@ class Faults:
         self._busy = set()
         self._lock = threading.Lock()
         self._changing = threading.Lock()  # Nimbus takes one change to a topology at a time
-        self.leader = None  # as last seen
+        self._leader = []  # as last seen
         strikes = {"kill": self._kill, "pause": self._pause}
         self.kinds = {
             **{
@@ -42,6 +42,12 @@ class Faults:
             "update": partial(self._change, orders.update),
             "kill topology": self._kill_topology,
         }
+
+    def find_leader(self):
+        """Its host, in a list. Other faults may keep Nimbus from saying."""
+        if host := self._orders.leader():
+            self._leader = [host]
+        return self._leader
 
     @contextmanager
     def _taking(self, random, what, candidates):
@@ -66,16 +72,12 @@ class Faults:
                 yield f"{seen[pid].host} {seen[pid].name}", seen[pid].process, None
         elif noun == "ZooKeeper node":
             with self._taking(random, noun, KEEPERS) as address:
-                yield (
-                    address,
-                    testbed.keepers[address].process,
-                    partial(testbed.start_keeper, address),
-                )
+                restart = partial(testbed.start_keeper, address)
+                yield address, testbed.keepers[address].process, restart
         else:
             hosts = HOSTS
             if noun == "leader":
-                self.leader = self._orders.leader() or self.leader
-                noun, hosts = "nimbus", [self.leader]
+                noun, hosts = "nimbus", self.find_leader()
             with self._taking(random, noun, hosts) as address:
                 host = testbed.hosts[address]
                 yield address, host.daemons[noun].process, partial(host.start, noun)

@@ -73,7 +73,7 @@ class Run:
         if "kill topology" in kinds and orders.victim in {None, *orders.killed}:
             orders.submit_victim()
             self._wait("submit", self._what_is_amiss, self._bound)
-        self._faults.leader = orders.leader()
+        self._faults.find_leader()
         plans = [
             (kind, random.uniform(0, _SPACING_SECS * (size - 1)), Random(random.random()))
             for kind in kinds

@@ -32,7 +32,8 @@ def run_seed(folder, seed, faults, bound=BOUND_SECS, python_path=()):
         "STORM_CONF_DIR": str(folder),
     }
     (folder / "storm.yaml").write_text("{}")
-    run = [sys.executable, "-P", "-m", "faults.run", str(seed), str(faults), str(bound), folder]
+    python = sys.executable, "-P", "-Wignore"  # streamparse's imports warn
+    run = [*python, "-m", "faults.run", str(seed), str(faults), str(bound), folder]
     with (folder / "story.txt").open("w") as story:
         subprocess.run(
             [*_CONFINED, '"$@"; exit $?', "sh", *run], env=environment, stdout=story, check=True
