@@ -10,24 +10,24 @@ from typing import Any
 from squall.connectors.kafka_client import Clients
 from squall.connectors.kafka_options import TOPIC, KafkaBoltOptions
 from squall.connectors.kafka_records import json_of, written
-from squall.python.options import ConfigurableBolt, feeds_of
+from squall.connectors.sink import Sink
+from squall.python.options import feeds_of
 from squall.python.tuples import Tuples
 
 _SOONEST_SECS, _LATEST_SECS = 0.003, 0.1  # between looks for what has been delivered
-_UNWRITABLE = TypeError, ValueError, IndexError, RecursionError
+_UNWRITABLE = TypeError, ValueError, RecursionError
 
 Written = tuple[str, bytes | None, bytes | None]  # a topic, a value and a key
 
 
-class KafkaBolt(ConfigurableBolt[KafkaBoltOptions]):
+class KafkaBolt(Sink[KafkaBoltOptions]):
     """Writes a record for each input, and acks that when the brokers have it."""
 
     options_type = KafkaBoltOptions
-    auto_ack = False
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._feeds = {
-            (feed.component, feed.stream): (feed.fields, *self.options.positions(feed))
+            (feed.component, feed.stream): (feed, self.options.positions(feed))
             for feed in feeds_of(context)
         }
         self._clients = Clients(self)
@@ -35,16 +35,19 @@ class KafkaBolt(ConfigurableBolt[KafkaBoltOptions]):
         self._wait_secs = _SOONEST_SECS
 
     def process_all(self, tups: Tuples) -> None:
-        feed = self._feeds[tups.component, tups.stream]
+        feed, positions = self._feeds[tups.component, tups.stream]
+        ids, rows = self.rows_of(tups, feed, feed.fields)
         try:
-            self._send(tups.ids, self._records(tups.values, *feed))
+            records = self._records(rows, feed.fields, *positions)
         except _UNWRITABLE:
-            for tup in tups:
+            records, bad = [], {}
+            for index, row in enumerate(rows):
                 try:
-                    self._send([tup.id], self._records([tup.values], *feed))
+                    records += self._records([row], feed.fields, *positions)
                 except _UNWRITABLE as error:
-                    self.raise_exception(error, tup)
-                    self.fail(tup)
+                    bad[index] = str(error)
+            ids = self.refuse(ids, rows, bad)
+        self._send(ids, records)
         self._wait_secs = _SOONEST_SECS
         self.set_timer(self._wait_secs)
 
