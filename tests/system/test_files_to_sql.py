@@ -47,7 +47,7 @@ def test_the_example_runs_as_it_is(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     run = Daemon(["run", EXAMPLE / "topology.py"], tmp_path / "output")
     try:
-        run.until_it_says("ALERT 12:02 /checkout")
+        until(lambda: "ALERT 12:02 /checkout" in run.output, 120)
         with closing(sqlite3.connect(tmp_path / "access-log.sqlite")) as database:
 
             def rows(table):
