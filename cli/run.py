@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, nullcontext
@@ -83,7 +84,6 @@ class _Run:
         self._seconds = float("inf") if seconds is None else seconds
         self._console = console
         self._changed = asyncio.Event()
-        self._starts = 0
         self._shown = ExitStack()  # closed after the cluster, so that the last logs are in
 
     async def run(
@@ -141,12 +141,12 @@ class _Run:
                 display.say(f"DRPC on port {drpc.thrift}{curl}")
 
     def _own_state(self, name: str) -> Conf:
-        """A trial must not take over a live topology's state, and a reload starts afresh."""
-        self._starts += 1
+        """A trial must not take over a live topology's state or offsets, and starts afresh."""
+        trial = f"trial-{os.urandom(4).hex()}"
         if "topology.state.url" in self._overrides:
             return {}
-        namespace = f"{name}.{self._starts}" if self._starts > 1 else None
-        return {"topology.state.url": None, "topology.state.namespace": namespace}
+        conf: Conf = {} if "kafka.group.id" in self._overrides else {"kafka.group.suffix": trial}
+        return conf | {"topology.state.url": None, "topology.state.namespace": f"{name}.{trial}"}
 
     async def _show_until(self, done: Callable[[], bool]) -> bool:
         """False if it ends early, because the user or a kill has ended the topology."""

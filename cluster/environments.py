@@ -99,7 +99,9 @@ def _libraries_of(extras: set[str], name: str) -> list[str]:
             f"{name} asks for squall[{min(unknown)}]. The extras are: {', '.join(known)}"
         )
     listed = [each.partition(";") for each in own.requires or []]
-    return [library for library, _, when in listed if any(f'"{e}"' in when for e in extras)]
+    found = [library for library, _, when in listed if any(f'"{e}"' in when for e in extras)]
+    further = requirements.extras_in(" ".join(found)) - extras
+    return _libraries_of(extras | further, name) if further else found
 
 
 async def _run_uv(arguments: list[str], root: Path, name: str) -> None:

@@ -47,7 +47,11 @@ def digest(root: Path, name: str) -> str:
 def extras(root: Path, name: str) -> set[str]:
     """Those of Squall's that it asks for, as in `squall[kafka,sql]`."""
     texts = [text_of(root / each) for each in sources(root, name) if each.suffix in _INCLUDED]
-    lists = _EXTRAS.findall(_COMMENT.sub("", "\n".join(texts)))
+    return extras_in(_COMMENT.sub("", "\n".join(texts)))
+
+
+def extras_in(text: str) -> set[str]:
+    lists = _EXTRAS.findall(text)
     return {word.lower() for each in lists for word in re.findall(r"[\w.-]+", each)}
 
 

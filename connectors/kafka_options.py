@@ -85,6 +85,7 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
     group_id: Annotated[
         str | None, "The group that offsets are committed for. By default `TOPOLOGY.COMPONENT`."
     ] = None
+    group_suffix: Annotated[str | None, "Added to that after a dot. `squall run` sets it."] = None
     start: Annotated[Start, "Where a newly submitted topology starts."] = "uncommitted_earliest"
     start_timestamp: Annotated[
         Annotated[int, Meta(ge=0, le=1 << 62)], "For `start`, in milliseconds since 1970."
@@ -149,8 +150,9 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
             "auto.offset.reset": "earliest",
             "fetch.queue.backoff.ms": 10,  # the default idles for a second whenever it is ahead
         }
+        group = self.group_id or self.properties.get("group.id") or default_group
         return self._settings(defaults) | {
-            "group.id": self.group_id or self.properties.get("group.id") or default_group,
+            "group.id": f"{group}.{self.group_suffix}" if self.group_suffix else group,
             "enable.auto.commit": False,
             "enable.partition.eof": True,
         }

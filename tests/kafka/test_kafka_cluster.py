@@ -7,7 +7,7 @@ from string import Template
 import psutil
 import pytest
 
-from daemons import as_options
+from daemons import Daemon, as_options
 from jars import ROOT
 from projects import write
 from topologies import Running
@@ -155,3 +155,17 @@ def test_a_flux_file_for_storm_runs_over_tls_with_a_password(start, broker, name
     start(file)
     until(lambda: sum(broker.committed("flux", name)) == len(records), 90)
     assert [(each.key(), each.value()) for each in broker.read(f"{name}-out")] == records
+
+
+def test_a_trial_run_leaves_the_live_group_alone(broker, name, tmp_path):
+    broker.create(name, 1), broker.create(f"{name}-out", 1)
+    clicks = Clicks(broker, name)
+    clicks.send(10)
+    own = {"bootstrap.servers": broker.address, "topics": name, "topic": f"{name}-out"}
+    options = as_options({f"kafka.{key}": value for key, value in own.items()})
+    for runs in 1, 2:  # so the first has committed nothing that the second goes by
+        trial = Daemon(["run", EXAMPLE, *options], tmp_path / "log")
+        try:
+            until(lambda runs=runs: clicks.written() == 10 * runs, 120)
+        finally:
+            assert trial.stop() == 0
