@@ -22,6 +22,7 @@ _SECRET_INSIDE = re.compile(
     re.I,
 )
 _URL_PASSWORD = re.compile(rb"(://[^/:@\s]*:)[^/@\s]{1,1000}(?=@)")
+_SHORTEST_TOKEN = 16  # before a URL's host; anything shorter is a user's name, such as `postgres`
 _SHORTEST = 6  # to mask a shorter secret in a log would hide ordinary words, and so reveal it
 
 
@@ -62,7 +63,9 @@ def _secrets_in(value: Any, is_secret: bool = False) -> Iterator[str]:
             yield from value.splitlines()  # a log has a stamp before each line of a key
             yield re.sub(r"^(Bearer |Basic |[^:\s]*:)", "", value)
         for match in _SECRET_INSIDE.finditer(value):
-            yield value[match.end(match.lastindex or 0) : match.end()].strip("\"'")
+            secret = value[match.end(match.lastindex or 0) : match.end()].strip("\"'")
+            if not match[2] or len(secret) >= _SHORTEST_TOKEN:
+                yield secret
     elif is_secret and isinstance(value, int):
         yield str(value)
 

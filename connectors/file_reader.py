@@ -18,6 +18,7 @@ class Reader:
         self._finder = finder
         self._round: Iterator[Step] = iter(())
         self._scans = 0  # when the round began
+        self.is_idle = False  # its last turn has ended for want of lines
 
     def read_some(self, now: float) -> Iterator[tuple[Log, Lines]]:
         room = _TURN_BYTES
@@ -29,6 +30,7 @@ class Reader:
                 break
             else:
                 self._round, self._scans = self._read_all(now), self._finder.scans
+        self.is_idle = room > 0
 
     def _read_all(self, now: float) -> Iterator[Step]:
         """The oldest first, so that a backlog is in order; and a busy file holds no other up."""

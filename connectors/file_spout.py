@@ -1,7 +1,9 @@
 """A spout that follows log files."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +18,7 @@ from squall.state.store import Store
 from squall.stream.backoff import Retries
 
 _SAVE_SECS = 1.0
+_BEHIND_SECS = 2.0  # without having read all that there is
 _REPLAY_SECS = 0.1, 30.0  # the first wait and the longest
 _EMITS = 100  # in one call, unless topology.max.spout.pending asks for an exact count
 _MOST_HELD = 256 << 20  # characters in lines that are not acked
@@ -76,6 +79,8 @@ class FileSpout(ConfigurableSpout[FileOptions]):
         self._emits = 1 if storm_conf.get("topology.max.spout.pending") else _EMITS
         self._is_active = self._had_files = True
         self._scan_at = self._save_at = 0.0
+        self._read_all_at = -inf
+        self._is_shared = Counter(context["task->component"].values())[self.component_name] > 1
         self._figures: dict[str, int] = {}
         self._store = Store(self)
         self._unacked = Unacked(Retries(*_REPLAY_SECS, self.options.max_replays))
@@ -162,6 +167,8 @@ class FileSpout(ConfigurableSpout[FileOptions]):
             self._scan(now)
         if len(unacked) >= options.max_pending or unacked.characters > _MOST_HELD:
             return
+        has_several = self._is_shared or len(self._finder.logs) > 1
+        self.is_behind = has_several and now > self._read_all_at + _BEHIND_SECS
         for log, lines in self._reader.read_some(now):
             unacked.add(log, lines)
             for start in lines.too_long:
@@ -171,6 +178,8 @@ class FileSpout(ConfigurableSpout[FileOptions]):
                 )
         if unacked.ready:
             self._save()  # first, so that a later run gives these lines the same ids
+        elif self._reader.is_idle:
+            self._read_all_at = now
 
     def _save(self, forgotten: Sequence[Log] = ()) -> None:
         moved, stubborn = self._unacked.settle()

@@ -36,6 +36,9 @@ class Reader:
         self.lock = threading.RLock()  # over `uncommitted` and the consumer
         self.failure: Exception | None = None  # that has ended the thread
         self.given_up = 0
+        self.is_behind = True  # it has not yet read what there was at the report before the last
+        self._ends: Mapping[Partition, int] | None = None
+        self._has_several = True
         settings = options.consumer_settings(f"{spout.topology_name}.{spout.component_name}")
         self._group_id = settings["group.id"]
         self._consumer, self._asker = clients.consumer(settings), clients.consumer(settings)
@@ -132,6 +135,8 @@ class Reader:
             self._clients.report(each)
         if self._first_sizes is None:
             self._first_sizes = sizes
+        self._has_several = sum(sizes.values()) > 1  # one partition is in order
+        self.is_behind &= self._has_several
         spout, first_sizes = self._spout, self._first_sizes
         owners = spout.context["task->component"].items()
         tasks = sorted(int(task) for task, owner in owners if owner == spout.component_name)
@@ -172,6 +177,12 @@ class Reader:
 
     def _report(self, offsets: Mapping[Partition, int]) -> None:
         ends = self._group.ends(offsets)
+        before, self._ends = self._ends, ends
+        with self.lock:
+            positions = dict(self.uncommitted.positions)
+        self.is_behind = self._has_several and (
+            not before or any(at < before.get(key, inf) for key, at in positions.items())
+        )
         lags = {key: max(0, ends[key] - at) for key, at in offsets.items()}
         waiting = len(self.uncommitted.waiting)
         totals = {"lag": sum(lags.values()), "retrying": waiting, "given_up": self.given_up}

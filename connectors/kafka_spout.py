@@ -62,6 +62,7 @@ class KafkaSpout(ConfigurableSpout[KafkaSpoutOptions]):
         serials, records = self._reader.read()
         if not records:
             return False
+        self.is_behind = self._reader.is_behind
         try:
             self._serials, self._rows = serials, rows_of(records, self.options)
         except UNREADABLE:

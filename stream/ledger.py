@@ -17,11 +17,12 @@ from msgspec import Struct
 
 from squall.stream.batch import Roots
 
-# A root id is two marks, then a serial number, then the id of the spout task.
+# A root id is three marks, then a serial number, then the id of the spout task.
 TASK_BITS = 16
 TASK_MASK = (1 << TASK_BITS) - 1
 SUSPECT = 1 << 62  # a replay of what a child died with, which bolts are given on its own
 REPLAY = 1 << 61  # of any other failure; a bolt that joins trees keeps it apart
+BEHIND = 1 << 60  # of a spout's backlog, in which event times may be far out of order
 _MOST_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
 _MOST_UNHEEDED = 1000  # marks for overload, until a replay shows that the spout has use for them
 
@@ -85,7 +86,7 @@ class RootIds:
 
     def __init__(self, task: int) -> None:
         # A random start keeps updates for an earlier run's roots from meaning anything here.
-        self._last = getrandbits(44) << TASK_BITS | task
+        self._last = getrandbits(43) << TASK_BITS | task
         self.marks: dict[Hashable, int] = {}  # by message id; take one out when it is acked
         self._replays = False
 
@@ -95,6 +96,9 @@ class RootIds:
             self._replays = True
             return self._last | mark
         return self._last
+
+    def set_behind(self, is_behind: bool) -> None:
+        self._last = self._last | BEHIND if is_behind else self._last & ~BEHIND
 
     def note(self, message_id: Hashable, failure: Failure) -> None:
         is_overload = failure.cause in (Cause.TIMEOUT, Cause.DROPPED)

@@ -103,6 +103,7 @@ class SpoutTask(Outlet):
             self._warn("Its tuples are no longer tracked: it must return from `next_tuple`")
             return ()
         ids = self._root_ids
+        ids.set_behind(self.driver.component.is_behind)
         return (ids.new(repr(origin[0]) if ids.marks else None),)
 
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
@@ -116,6 +117,7 @@ class SpoutTask(Outlet):
             for start, tuple_id in zip(starts, origins, strict=True):
                 self._add_run(lane, start, (tuple_id,))
             return
+        self._root_ids.set_behind(self.driver.component.is_behind)
         roots, edges = list(map(self._root_ids.new, origins)), new_edges(len(origins))
         self._tuple_ids.update(zip(roots, origins, strict=True))
         self._opened[lane.stream].update(zip(roots, edges, strict=True))

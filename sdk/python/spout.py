@@ -20,6 +20,9 @@ class NotEmittedError(ValueError):
 class Spout(Component):
     """A source of tuples. Any hook may be `async def`."""
 
+    is_behind = False
+    """Set it while reading a backlog out of order, so that [windows](state.md#event-time) wait."""
+
     @classmethod
     def spec(
         cls, name: str | None = None, par: Parallelism | None = None, config: Config | None = None

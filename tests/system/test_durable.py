@@ -166,8 +166,5 @@ def test_an_extra_is_named_when_it_is_missing_and_installed_when_it_is_listed(tm
 
     assert "add squall[postgres] to the topology's requirements" in run("squall").stdout
     assert "The extras are: " in run("squall[postgers]").stderr
-    assert (
-        run("\ufeffSquall [ SQL ]  # which takes in squall[postgres], not squall[x]\r\n").returncode
-        == 0
-    )
+    assert run("\ufeffSquall [ SQL ]  # not squall[x]\r\n").returncode == 0
     assert database.execute("SELECT count(*) FROM squall_state")[0][0]

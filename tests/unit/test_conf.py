@@ -41,7 +41,8 @@ def test_what_a_conf_masks_is_masked_in_logs_too(conf):
 
 def test_a_log_keeps_what_is_no_secret_but_no_urls_password():
     scrubber = Scrubber({"tokenizer": "whitespace", "password": "a", "ssl.keystore.type": "PKCS12"})
-    text = b"a whitespace token=5 PKCS12 from me@host to http://host:80/@me"
+    scrubber.learn({"url": "postgresql://postgres@db/x"})
+    text = b"postgres: a whitespace token=5 PKCS12 from me@host to http://host:80/@me"
     assert scrubber.scrub(text) == text
     assert scrubber.scrub(b"redis://:hunter2@host") == b"redis://:*****@host"
 
