@@ -42,6 +42,13 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _ordered(value: Any) -> Any:
+    """As a key's first value, any other would stay for good."""
+    if isinstance(value, dict) or value != value:
+        raise TypeError(f"{value!r} is neither less nor more than other values")
+    return value
+
+
 class _Function(NamedTuple):
     first: Callable[[Any], Any]
     step: Callable[[Any, Any], Any]
@@ -52,8 +59,8 @@ class _Function(NamedTuple):
 _FUNCTIONS = {
     "count": _Function(lambda _: 1, lambda count, _: count + 1, empty=0),
     "sum": _Function(_number, lambda total, value: total + _number(value), empty=0),
-    "min": _Function(lambda value: value, min),
-    "max": _Function(lambda value: value, max),
+    "min": _Function(_ordered, min),
+    "max": _Function(_ordered, max),
     "first": _Function(lambda value: value, lambda first, _: first),
     "last": _Function(lambda value: value, lambda _, value: value),
     "mean": _Function(

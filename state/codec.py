@@ -4,10 +4,12 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import msgpack
 
+from squall.python.fields import Fields
 from squall.stream import python_values, values
 
 Key = bytes  # a list of values, as JSON
@@ -32,8 +34,17 @@ def values_of(key: Key) -> tuple[Any, ...]:
 
 
 def hash_of(key: Key) -> int:
-    """That by which a fields grouping picks the key's task."""
-    return values.stable_hash(values.decode(key))
+    """That by which a fields grouping picks the key's task. A global one picks the first."""
+    return values.stable_hash(values.decode(key)) if key != b"[]" else 0
+
+
+@lru_cache(maxsize=64)
+def fields_of(*names: str) -> Fields:
+    return Fields(list(names))
+
+
+class _Row:
+    """Stands for the types of inputs' `values`, of which each stream has its own."""
 
 
 # By MessagePack's extension code, which is part of the stored format: to plain data, and back.
@@ -48,13 +59,18 @@ _EXTENSIONS: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] 
     8: (timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda parts: timedelta(*parts)),
     9: (Counter, dict, Counter),
     10: (deque, lambda items: [list(items), items.maxlen], lambda parts: deque(*parts)),
+    11: (
+        _Row,
+        lambda row: [row._declared, list(row)],
+        lambda parts: fields_of(*parts[0]).name(parts[1]),
+    ),
 }
 _CODES = {kind: code for code, (kind, _, _) in _EXTENSIONS.items()}
 
 
 def _to_extension(value: Any) -> Any:
-    is_row = isinstance(value, tuple) and hasattr(value, "_declared")  # a tuple's `values`
-    code = _CODES.get(tuple if is_row else type(value))
+    is_row = isinstance(value, tuple) and hasattr(value, "_declared")
+    code = _CODES.get(_Row if is_row else type(value))
     if code is None:
         raise TypeError(f"State cannot hold a value of type {type(value).__qualname__}")
     return msgpack.ExtType(code, pack(_EXTENSIONS[code][1](value)))

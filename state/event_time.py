@@ -22,7 +22,10 @@ def micros(value: Any, unit: int) -> int:
             raise ValueError(f"{value} is not a time{hint}")
         return round(value * unit)
     if isinstance(value, str):
-        value = datetime.fromisoformat(value.strip().upper())
+        text = value.strip().upper()
+        if text.isdigit() and len(text) > len("YYYYMMDD"):  # some would pass for a date and time
+            raise ValueError(f"{value!r} is text, and not ISO 8601: send it as a number")
+        value = datetime.fromisoformat(text)
     if not isinstance(value, datetime):
         raise ValueError(f"A time is a number, a datetime or ISO 8601 text, not {value!r}")
     return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // _MICROSECOND
@@ -62,6 +65,10 @@ class Watermarks:
         return self.newest, self._reached, self.final
 
     def hear(self, source: int, time: int, now: float) -> None:
+        # A pause of all is no sign that those are gone which do not happen to end it.
+        pause = now - max(self._heard_at.values())
+        if (excused := pause - min(self._idle_secs, self._absent_secs / 2)) > 0:
+            self._heard_at = {each: at + excused for each, at in self._heard_at.items()}
         self._latest[source] = max(self._latest[source], time)
         self._heard_at[source] = now
         self.newest = max(self.newest, time)

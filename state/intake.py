@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from inspect import iscoroutinefunction
 from itertools import repeat
-from operator import add, itemgetter
+from operator import itemgetter
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from squall.python.bolt import Bolt
 from squall.python.driver import Stop
@@ -26,7 +28,7 @@ class DurableBolt(Bolt):
     """Its inputs are grouped by fields, which are the key, or globally. No hook is `async`."""
 
     record_id: Sequence[str] = ()
-    """Fields that tell one record of a key from another. Name them to drop duplicates."""
+    """Fields that tell the records of a key and stream apart. Name them to drop duplicates."""
     dedupe_secs: float = 3600
     """Record ids are kept for this much of the time that the topology runs."""
     exit_on_exception = False
@@ -43,13 +45,26 @@ class DurableBolt(Bolt):
         config: Config | None = None,
     ) -> Spec:
         spec = super().spec(name, inputs, par, config)
-        if overrides(cls, "process"):
-            raise mistake(f"{cls.__name__} must define {cls._squall_hooks[0]}(), and no process()")
+        _check_hooks(cls)
         if any(
             each.kind not in (Grouping.FIELDS, Grouping.GLOBAL) for each in spec.inputs.values()
         ):
             raise mistake(f"the inputs of {cls.__name__} {UNKEYED}")
         return spec
+
+
+def _check_hooks(kind: type[DurableBolt]) -> None:
+    name, main = kind.__name__, kind._squall_hooks[0]
+    if overrides(kind, "process"):
+        raise mistake(f"{name} must define {main}(), and no process()")
+    for hook in "process_all", "process_timer":
+        if not getattr(kind, hook).__module__.startswith(f"{__package__}."):
+            raise mistake(f"{name} cannot define {hook}(), which serves to commit its inputs")
+    if kind.auto_ack:
+        raise mistake(f"{name} cannot set auto_ack: an input is acked when it has been stored")
+    for hook in main, "initialize", "report", "process_late", "process_tick":
+        if iscoroutinefunction(getattr(kind, hook, None)):
+            raise mistake(f"{name}.{hook} cannot be `async def` in a bolt with state")
 
 
 def listed(names: str | Sequence[str]) -> Sequence[str]:
@@ -74,6 +89,8 @@ class _Reader:
         self.feed = feed
         self.key = _picker(feed.positions(feed.key or (), "the grouping"))
         self.record_id = _picker(feed.positions(record_id, "record_id")) if record_id else None
+        # The two sides of a join may well have the same ids.
+        self.mark = crc32(keys_of([[feed.component, feed.stream]])[0]).to_bytes(4)
 
     def problem(self, rows: Sequence[Any]) -> str | None:
         if min(map(len, rows), default=len(self.feed.fields)) < len(self.feed.fields):
@@ -112,7 +129,8 @@ class Intake:
         if not reader.record_id:
             return Admitted(tups, reader.feed, keys, list(repeat(None, len(keys))), set())
         # The id leads, so that ids which count up are stored side by side.
-        ids = names_of(list(map(add, keys_of(list(map(reader.record_id, tups.values))), keys)))
+        given = keys_of(list(map(reader.record_id, tups.values)))
+        ids = names_of(list(map(reader.mark.join, zip(given, keys, strict=True))))
         with self.or_stop():
             return Admitted(tups, reader.feed, keys, ids, self.scope.seen(ids))
 

@@ -7,11 +7,13 @@ from itertools import islice
 from typing import Any
 
 from squall.python.driver import check_returned
+from squall.python.port import Port
 from squall.python.tuples import Tuple, Tuples
 from squall.state import codec
 from squall.state.codec import Key
 from squall.state.intake import DurableBolt, Intake
 from squall.state.scope import Changes
+from squall.stream.python_values import decode, encode_lines
 
 State = dict[Any, Any]
 Visit = Callable[[tuple[Any, ...], State], object]
@@ -54,6 +56,31 @@ class StatefulBolt(DurableBolt):
         return _States(self)
 
 
+class _Originals:
+    """Inputs as they came. `update` may change one, or a list of its that the state has taken."""
+
+    def __init__(self, port: Port) -> None:
+        self._port = port
+        self._unread: list[tuple[Sequence[Any], bytes | list[bytes]]] = []
+        self._lines: dict[Any, bytes] = {}  # by id
+
+    def keep(self, tups: Tuples) -> None:
+        arrival = self._port.arrival or (tups.ids, encode_lines(tups.values))
+        if not self._unread or self._unread[-1] is not arrival:
+            self._unread.append(arrival)
+
+    def of(self, tup: Tuple) -> Tuple:
+        while self._unread:
+            ids, lines = self._unread.pop()
+            each = lines.splitlines() if isinstance(lines, bytes) else lines
+            self._lines.update(zip(ids, each, strict=True))
+        return tup._replace(values=tuple.__new__(type(tup.values), decode(self._lines[tup.id])))
+
+    def clear(self) -> None:
+        self._unread.clear()
+        self._lines.clear()
+
+
 class _States:
     def __init__(self, bolt: StatefulBolt) -> None:
         self._bolt = bolt
@@ -61,8 +88,11 @@ class _States:
         self._cache: dict[Key, State] = {}
         # Since the last commit: each changed key's inputs, with their record ids.
         self._updates: defaultdict[Key, list[tuple[Tuple, bytes | None]]] = defaultdict(list)
+        self._duplicates: defaultdict[Key, list[Tuple]] = defaultdict(list)  # of those inputs
+        self._originals = _Originals(bolt._squall_port)
 
     def take(self, given: Tuples) -> None:
+        self._originals.keep(given)
         tups, _, keys, ids, committed = self._intake.admit(given)
         self._load(keys)
         port, applied = self._bolt._squall_port, self._intake.applied
@@ -88,6 +118,8 @@ class _States:
                 if is_new:
                     updates[key].append((tup, record))
                     applied[record] = None
+                elif record not in committed:
+                    self._duplicates[key].append(tup)
         self._intake.hold(tups)
 
     def _load(self, keys: Sequence[Key]) -> None:
@@ -104,7 +136,7 @@ class _States:
         with self._intake.or_stop():
             for tup, _ in earlier:
                 self._bolt._squall_port.current = (tup,)
-                self._bolt.update(self._cache[key], tup)
+                self._bolt.update(self._cache[key], self._originals.of(tup))
         if len(earlier) <= _MOST_REDONE:
             return set()
         changes = self._changes()
@@ -120,6 +152,7 @@ class _States:
             except (TypeError, ValueError, RecursionError) as error:
                 self._give_up(key, inputs, error)
         self._updates.clear()
+        self._duplicates.clear()
         return changes
 
     def _give_up(self, key: Key, inputs: list[tuple[Tuple, Any]], error: Exception) -> None:
@@ -128,11 +161,13 @@ class _States:
         for tup, record in inputs:
             self._bolt.fail(tup)
             self._intake.applied.pop(record, None)
+        self._bolt.fail_all(self._duplicates[key])
         problem = TypeError(f"Cannot store the state of the key {key.decode()}: {error}")
         self._intake.report(problem, inputs[-1][0])
 
     def commit(self) -> None:
         self._intake.commit(self._changes())
+        self._originals.clear()
         if len(self._cache) > self._bolt.cached_keys:  # the longest there make way
             kept = list(islice(reversed(self._cache.items()), self._bolt.cached_keys // 2))
             self._cache = dict(reversed(kept))
@@ -140,19 +175,27 @@ class _States:
     def visit(self, visit: Visit) -> None:
         self.commit()
         pages, pack = self._intake.scope.scan(), codec.packer()
+        first_error = None  # which must not keep the keys after its own from their turn
         while True:
             with self._intake.or_stop():
                 page = next(pages, None)
             if page is None:
-                return
+                break
             changes = Changes()
             for key, stored in page.items():
-                if key.startswith(b"["):  # not left by a window bolt of this name
+                if not key.startswith(b"["):  # left by a window bolt of this name
+                    continue
+                try:
                     check_returned(visit(codec.values_of(key), state := codec.unpack(stored)))
                     if pack(state) != stored:
                         _add(changes, key, state, pack)
                         self._cache.pop(key, None)
+                except Exception as error:
+                    error.add_note(f"The key was {key.decode()}.")
+                    first_error = first_error or error
             self._intake.commit(changes)
+        if first_error:
+            raise first_error
 
 
 def _add(changes: Changes, key: Key, state: State, pack: Callable[[Any], bytes]) -> None:

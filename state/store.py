@@ -10,12 +10,17 @@ from squall.cluster.settings import TopologySettings, parse
 from squall.cluster.state_place import PLACE_VARIABLE, Place
 from squall.python.component import Component
 from squall.state import codec
-from squall.state.database import connect
+from squall.state.database import StateError, connect
 from squall.state.scope import Changes, Scope, Seat
 
 
 def open_scope(component: Component) -> Scope:
     port, name = component._squall_port, component.component_name
+    if port.has_state:  # the second would take the lease from the first
+        raise StateError(
+            f"[{name}] opens its state twice. A component may have one Store, "
+            "and a stateful or windowed bolt none."
+        )
     place = port.place or msgspec.json.decode(os.environ.get(PLACE_VARIABLE, "{}"), type=Place)
     settings = parse(TopologySettings, component.storm_conf)
     namespace = settings.state_namespace or component.topology_name
@@ -25,7 +30,9 @@ def open_scope(component: Component) -> Scope:
     database = connect(place.url(settings.state_url, namespace, name))
     port.closers.append(database.close)
     component.log(f"Keeping state in {database.place}")
-    return Scope(database, seat, port.clock)
+    scope = Scope(database, seat, port.clock)
+    port.has_state = True
+    return scope
 
 
 class Store:

@@ -5,12 +5,10 @@ has left with another shape keeps its own tuples.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from squall.python.fields import Fields
-from squall.state.codec import Key, hash_of, packer, unpack
+from squall.state.codec import Key, fields_of, hash_of, packer, unpack
 from squall.state.scope import EVERYONES, Changes, Scope
 from squall.state.shapes import Shape
 from squall.state.spans import Span, Spans
@@ -56,14 +54,9 @@ class WindowRows:
         timed: list[tuple[int, Any]] = []
         for chunk in self._scope.chunks(self._label + span.key, span.start, span.end):
             fields, times, lines = unpack(chunk)
-            timed += zip(times, _fields(*fields).read(as_array(lines)), strict=True)
+            timed += zip(times, fields_of(*fields).read(as_array(lines)), strict=True)
         timed.sort(key=itemgetter(0))
         return list(map(itemgetter(1), timed))
-
-
-@lru_cache(maxsize=64)
-def _fields(*names: str) -> Fields:
-    return Fields(list(names))
 
 
 def load(scope: Scope, own: Shape) -> tuple[list[Spans], Marks]:

@@ -46,7 +46,7 @@ class WindowedBolt(DurableBolt):
     """A sender that is silent this long holds no window back."""
     grace_secs: float | None = None
     """For this long on the clock, a window that has ended still takes tuples, and is emitted
-    again. Unset: two message timeouts with a `record_id`, and otherwise 0."""
+    again. Unset: two message timeouts, or 0 if a bolt takes `late` and there is no `record_id`."""
 
     _squall_hooks = ("process_window",)
 

@@ -27,6 +27,7 @@ _TURN_SECS = 0.05  # of emitting, after which acks get their turn
 _AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not end every window
 _FIRST_RETRY_SECS, _LONGEST_RETRY_SECS = 0.1, 30.0
 _QUIET_FAILURES = 3
+_COMPLAINT_SECS = 60
 
 
 def check_timing(timing: Any, shape: object, feeds: Sequence[Feed]) -> None:
@@ -52,6 +53,7 @@ class Windowing:
         self._bolt, self._port = bolt, port
         self._feeds = {(f.component, f.stream): f for f in feeds_of(bolt.context)}
         check_timing(bolt, getattr(bolt, "window", None), list(self._feeds.values()))
+        self._passes_late = bool(bolt.context["stream->target->grouping"].get(LATE_STREAM))
         self._intake = Intake(bolt)
         groups, self._stored_marks = window_rows.load(self._intake.scope, bolt.window)
         self._rows = {
@@ -64,13 +66,15 @@ class Windowing:
         self._chunks: dict[tuple[Key, Hashable, int], tuple[Feed, list[int], list[Any]]] = {}
         self._counted: dict[Key, int] = {}  # the counts before
         self._dropped = 0
+        self._complain_at = -_EVER
         self._retries: list[tuple[float, int, Spans, Span]] = []
 
     def _new_marks(self) -> Watermarks:
         bolt, seat = self._bolt, self._intake.scope.seat
         replay_secs = 2 * parse(TopologySettings, bolt.storm_conf).message_timeout
         senders = {component for component, _ in self._feeds}
-        usual_grace = replay_secs if bolt.record_id else 0
+        # Replays come out of order, and must not be dropped for that.
+        usual_grace = replay_secs if bolt.record_id or not self._passes_late else 0
         marks = Watermarks(
             [
                 int(task)
@@ -137,9 +141,25 @@ class Windowing:
                 self._intake.refuse(tups[len(times)], error)
                 times.append(None)
         limit = (time.time() + _AHEAD_SECS) * MICROS
-        latest = max([each for each in times if each is not None and each < limit], default=NEVER)
-        self._marks.hear(tups.task, latest, self._port.clock())
+        credible = [each for each in times if each is not None and each < limit]
+        if credible:  # a sender with no others is as good as silent
+            self._marks.hear(tups.task, max(credible), self._port.clock())
+        if len(credible) < len(times) and self._port.clock() >= self._complain_at:
+            self._complain_of_future(tups, times, position, limit)
         return times
+
+    def _complain_of_future(
+        self, tups: Tuples, times: Sequence[int | None], position: int, limit: float
+    ) -> None:
+        for row, at in zip(tups.values, times, strict=True):
+            if at is not None and at >= limit:
+                self._complain_at = self._port.clock() + _COMPLAINT_SECS
+                self._port.error(
+                    f"[{tups.component}] sends times over an hour in the future, such as "
+                    f"{row[position]}. They are stored, but end no window. "
+                    "A time without an offset is taken to be in UTC."
+                )
+                return
 
     def _now(self) -> int:
         """Processing time never goes back, though a clock may, or another host's be behind."""
@@ -156,7 +176,7 @@ class Windowing:
 
     def pass_on(self, tup: Tuple) -> None:
         bolt = self._bolt
-        if bolt.context["stream->target->grouping"].get(LATE_STREAM):
+        if self._passes_late:
             values = dict(
                 zip(self._feeds[tup.component, tup.stream].fields, tup.values, strict=False)
             )

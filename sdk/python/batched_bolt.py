@@ -70,6 +70,7 @@ class BoltTask(Outlet):
         receipt = Receipt(source, stream, self._clock())
         ids = range(self._taken, self._taken + batch.count)
         fields = self.driver.fields(source, stream)
+        self.arrival = ids, batch.packed or batch.payloads
         with self._lock:
             self._batches[receipt] = [ids.start, len(ids)]
             self._taken = ids.stop

@@ -39,6 +39,9 @@ class Port(ABC):
     clock: Callable[[], float] = staticmethod(time.monotonic)
     wall_clock: Callable[[], float] = staticmethod(time.time)
     place: Any = None  # of state
+    has_state = False
+    # The ids of the last batch of inputs, and their JSON: packed, or each by itself.
+    arrival: tuple[Sequence[Any], bytes | list[bytes]] | None = None
 
     def __init__(self) -> None:
         self._lock: Any = threading.RLock()

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from squall import Bolt, Grouping, Spout, Topology
-from squall.state import AggregateBolt, StatefulBolt, codec
+from squall.state import AggregateBolt, StatefulBolt, Store, codec
 from squall.stream.errors import SquallError
 from squall.testing import BoltTester, LocalCluster
 
@@ -60,6 +60,17 @@ def test_a_duplicate_is_reported_and_not_counted():
         assert len(tester.acked()) == 6
 
 
+def test_each_stream_of_a_join_has_its_own_record_ids():
+    class Join(Topology):
+        orders, payments = Source.spec(), Source.spec()
+        count = ExactCount.spec(inputs=dict.fromkeys([orders, payments], Grouping.fields("word")))
+
+    with LocalCluster(Join) as cluster:
+        for spout in ["orders", "payments"] * 2:
+            cluster.feed(spout, ["a", 1])
+        assert [count for _, count in cluster.emitted("count")] == [1, 2, 2, 2]
+
+
 def test_ids_expire_by_running_time():
     class Brief(ExactCount):
         dedupe_secs = 10
@@ -79,8 +90,7 @@ def test_ids_expire_by_running_time():
 @pytest.mark.parametrize("bolt", [Count, ExactCount])
 def test_an_exception_takes_back_only_its_own_input(bolt, before):
     with counting(bolt) as tester:
-        for number in range(10):  # until the bolt is given whole batches
-            tester.send(*[["warm", f"{number}-{each}"] for each in range(20)])
+        warm_up(tester)
         tester.send(*[["a", n] for n in range(before)], ["a", "poison"], ["a", 0], ["b", 0])
         tester.restart()
         tester.send(["a", "last"])
@@ -107,6 +117,103 @@ def test_a_mistake_in_update_fails_the_input_and_says_why(update, complaint):
         tester.send(["a", 1])  # no duplicate, as it has had no effect
         assert tester.failed() == [("a", 1)] * 2
         assert complaint in tester.cluster.errors("tested")[0]
+
+
+def warm_up(tester, *rest):
+    """Until the bolt is given whole batches."""
+    for number in range(10):
+        tester.send(*[["warm", f"{number}-{each}", *rest] for each in range(20)])
+
+
+def test_taking_back_an_input_is_exact_though_update_changes_its_inputs():
+    class Gathering(StatefulBolt):
+        outputs = ["items"]
+
+        def update(self, state, tup):
+            items = tup.values.order.pop("items")
+            if "items" in state:
+                state["items"] += items
+            else:
+                state["items"] = items
+            assert tup.values.id != "poison"
+
+        def report(self, state, tup):
+            self.emit([state["items"]])
+
+    with BoltTester(Gathering, ["word", "id", "order"], key=["word"]) as tester:
+        warm_up(tester, {"items": []})
+        tester.send(*[["a", n, {"items": [n]}] for n in (1, 2, "poison", 3, "poison", 4)])
+        assert [each[1] for each in tester.failed()] == ["poison"] * 2
+        assert tester.emitted()[-1] == ([1, 2, 3, 4],)
+
+
+def test_a_duplicate_is_not_acked_for_an_effect_that_is_given_up():
+    class Spoiling(ExactCount):
+        def update(self, state, tup):
+            state.update(n=1, extra=object() if tup.values.id == "spoil" else None)
+
+    with counting(Spoiling) as tester:
+        warm_up(tester)
+        tester.send(["a", 1], ["a", 1], ["a", "spoil"])
+        assert sorted(tester.failed(), key=str) == [("a", "spoil"), ("a", 1), ("a", 1)]
+
+
+def test_an_inputs_values_keep_their_names_in_state():
+    class Previous(Count):
+        def update(self, state, tup):
+            state["n"] = state["last"].id if state else None
+            state["last"] = tup.values
+
+    with counting(Previous) as tester:
+        tester.send(["a", 1], ["a", 2])
+        tester.restart()
+        tester.send(["a", 3])
+        assert tester.emitted() == [("a", None), ("a", 1), ("a", 2)]
+
+
+async def asynchronous(self, *_):
+    pass
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"process_timer": lambda self: None},
+        {"process_all": lambda self, tups: None},
+        {"auto_ack": True},
+        {"update": asynchronous},
+        {"process_tick": asynchronous},
+    ],
+)
+def test_what_would_undo_the_commits_is_refused_where_it_is_written(wrong):
+    with pytest.raises(SquallError, match=rf"test_state.py, line \d+: Wrong.*{next(iter(wrong))}"):
+        type("Wrong", (Count,), wrong).spec(inputs={Source.spec(): Grouping.GLOBAL})
+
+
+def test_a_store_beside_keyed_state_is_refused_at_the_start():
+    class Both(Count):
+        def initialize(self, conf, context):
+            self.store = Store(self)
+
+    with pytest.raises(SquallError, match="opens its state twice"):
+        counting(Both)
+
+
+@pytest.mark.parametrize("par", [2, 3, 4, 5])
+def test_the_global_key_is_visited_by_the_task_that_updates_it(par):
+    class Resetting(Count):
+        def process_tick(self, tup):
+            self.for_each_state(lambda key, state: state.clear())
+
+    class Global(Topology):
+        source = Source.spec()
+        count = Resetting.spec(inputs={source: Grouping.GLOBAL}, par=par)
+
+    with LocalCluster(Global, {"topology.tick.tuple.freq.secs": 5}) as cluster:
+        cluster.feed("source", ["a", 1])
+        cluster.advance(6)
+        cluster.feed("source", ["a", 2])
+        assert cluster.emitted("count") == [("a", 1), ("a", 1)]
 
 
 def test_a_null_id_or_a_short_tuple_fails_alone():
@@ -151,6 +258,23 @@ def test_a_tick_can_visit_and_expire_every_key():
         tester.advance(10)
         tester.send(["a", 4], ["b", 5])
         assert tester.emitted()[3:] == [("b", "expired"), ("a", 3), ("b", 1)]
+
+
+def test_a_visit_that_raises_holds_no_other_key_up():
+    class Expiring(Count):
+        def process_tick(self, tup):
+            self.for_each_state(self.expire)
+
+        def expire(self, key, state):
+            state.clear()
+            assert key != ("b",)
+
+    with counting(Expiring, {"topology.tick.tuple.freq.secs": 5}) as tester:
+        tester.send(*[[word, 1] for word in "abc"])
+        tester.advance(6)
+        tester.send(*[[word, 2] for word in "abc"])
+        assert tester.emitted()[3:] == [("a", 1), ("b", 2), ("c", 1)]
+        assert 'The key was ["b"]' in tester.cluster.errors("tested")[0]
 
 
 KEYS = st.one_of(st.text(), st.integers(), st.binary(), st.tuples(st.integers(), st.text()))
@@ -214,6 +338,14 @@ def test_the_stock_aggregates():
             ("a", 3, 2, 5, 1, 4, 2.5, 4, 1),
         ]
         assert cluster.failed("source") == [3]
+
+
+@pytest.mark.parametrize("first", [math.nan, {"cents": 1}])
+def test_a_first_value_with_no_order_does_not_spoil_its_key(first):
+    with aggregating(key="shop", compute={"low": "min(amount)"}) as cluster:
+        cluster.feed("source", ["a", 1, first], ["a", 2, 4], ["a", 3, 3])
+        assert cluster.emitted("totals") == [("a", 4), ("a", 3)]
+        assert cluster.failed("source") == [0]
 
 
 @pytest.mark.parametrize(

@@ -72,8 +72,19 @@ def test_event_time_windows_wait_for_the_watermark_and_pass_on_what_is_late():
 
 def test_late_tuples_that_nobody_takes_are_reported():
     with windowing(window=Tumbling(secs=10), time_field="time", late=False) as cluster:
-        send(cluster, 20, 3)
+        send(cluster, 20)
+        cluster.advance(61)
+        send(cluster, 3)
         assert "Dropped 1 late tuples" in cluster.errors("windows")[0]
+
+
+def test_a_replay_is_not_dropped_for_want_of_a_record_id():
+    with windowing(window=Tumbling(secs=10), time_field="time", late=False) as cluster:
+        send(cluster, 1, 12)
+        cluster.advance(31)  # until a tuple that was lost on its way has timed out
+        send(cluster, 2)
+        assert results(cluster)[0] == (0, 10, [1])
+        assert (0, 10, [1, 2]) in results(cluster)
 
 
 def test_a_replay_within_the_grace_completes_its_window():
@@ -108,6 +119,50 @@ def test_a_silent_sender_holds_windows_back_only_for_a_while():
         assert results(cluster) == [(0, 10, [1])]
 
 
+@pytest.mark.parametrize("idle_secs", [10, 120])
+def test_after_a_pause_the_first_sender_to_go_on_makes_no_other_late(idle_secs):
+    timing = {"time_field": "time", "idle_secs": idle_secs}
+    with windowing(window=Tumbling(secs=10), senders=2, **timing) as cluster:
+        cluster.advance(130)
+        send(cluster, 1, 25)
+        other = cluster.instances("source")[1]
+        other.next_tuple = lambda: other.emit(["k", 2, 2], tup_id="other")
+        cluster.next_tuple("source")
+        cluster.advance(idle_secs + 1)
+        assert cluster.emitted("windows", "late") == []
+        assert (0, 10, [1, 2]) in results(cluster)
+
+
+def test_a_sender_that_stays_silent_is_given_up_though_tuples_are_rare():
+    with windowing(window=Tumbling(secs=10), time_field="time", senders=2) as cluster:
+        for each in range(100, 108):
+            send(cluster, each)
+            cluster.advance(70)
+        send(cluster, 1)
+        assert [each[0] for each in cluster.emitted("windows", "late")] == [1]
+
+
+def test_a_sender_with_only_times_far_ahead_holds_no_window_back():
+    with windowing(window=Tumbling(secs=10), time_field="time", senders=2) as cluster:
+        other = cluster.instances("source")[1]
+        other.next_tuple = lambda: other.emit(["k", time.time() + 7200, 0])
+        for each in 1, 11, 12, 13:
+            cluster.advance(5)
+            cluster.next_tuple("source")
+            send(cluster, each)
+        assert results(cluster) == [(0, 10, [1])]
+
+
+def test_times_far_ahead_are_reported_once_a_minute():
+    with windowing(window=Tumbling(secs=10), time_field="time") as cluster:
+        for _ in range(3):
+            send(cluster, time.time() + 7200)  # as local time is, east of Greenwich
+            cluster.advance(31)
+        first, _ = cluster.errors("windows")
+        assert "over an hour in the future" in first
+        assert "UTC" in first
+
+
 def test_a_time_far_ahead_makes_nothing_late():
     with windowing(window=Tumbling(secs=10), time_field="time") as cluster:
         send(cluster, 1, time.time() + 86_400, 2, 11)
@@ -122,6 +177,21 @@ def test_times_as_people_write_them():
         assert results(cluster) == [(0, 10, [5, 6, 7])]
         assert cluster.failed("source") == [0, 1, 2, 3, 4]
         assert 'set time_unit to "ms"' in cluster.errors("windows")[3]
+
+
+def test_milliseconds_as_text_are_not_taken_for_a_date():
+    with windowing(window=Tumbling(secs=10), time_field="time") as cluster:
+        send(cluster, "1701011012345", "19700101")  # the first is also 10 January 1701, 23:45
+        assert cluster.failed("source") == [0]
+
+
+@pytest.mark.parametrize("par", [2, 3, 4, 5])
+def test_global_windows_come_back_to_the_task_that_gets_the_tuples(par):
+    with listing(count=3, select="id", par=par) as cluster:
+        send(cluster, 1, 2)
+        cluster.restart("windows")
+        send(cluster, 3)
+        assert cluster.emitted("windows") == [(0, 3, [1, 2, 3])]
 
 
 def test_a_window_longer_than_the_message_timeout():
