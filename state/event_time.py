@@ -55,6 +55,7 @@ class Watermarks:
         self._latest = dict.fromkeys(sources, NEVER)  # by the task that sends
         self._heard_at = dict.fromkeys(self._latest, now)
         self._reached = NEVER  # the watermark, as far as tuples have shown it
+        self._held_until = now
         self._history: deque[tuple[float, int]] = deque()
 
     def restore(self, newest: int, reached: int, final: int) -> None:
@@ -73,7 +74,11 @@ class Watermarks:
         self._heard_at[source] = now
         self.newest = max(self.newest, time)
 
-    def advance(self, now: float) -> None:
+    def hold(self, now: float) -> None:
+        """A backlog may yet bring any time, so nothing becomes final until it is well past."""
+        self._held_until = now + self._absent_secs
+
+    def advance(self, now: float, may_hold: bool = True) -> None:
         self._reached = self.watermark = max(self._reached, self._slowest(self._idle_secs))
         silence = now - max(self._heard_at.values(), default=now)
         if silence >= self._idle_secs and self.newest != NEVER:
@@ -81,6 +86,8 @@ class Watermarks:
         mark = self._slowest(self._absent_secs)
         if mark > (self._history[-1][1] if self._history else self.final):
             self._history.append((now + self._grace_secs, mark))
+        if may_hold and now < self._held_until:
+            return
         while self._history and self._history[0][0] <= now:
             self.final = self._history.popleft()[1]
 

@@ -12,6 +12,7 @@ from squall.state.tables import name_of
 
 EVERYONES = -1  # in place of a hash, for a row that each task reads
 _PAGE_ROWS = 5000
+_LONGEST_GAP_SECS = 60  # between commits, that counts as running
 _UPSERT = "ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value"
 
 
@@ -67,9 +68,13 @@ class Scope:
         with database.transaction(alone=True):
             tables.prepare(database)
             run_before = self._claim()
-        began = clock()
-        # It stands still while the topology is down, so that no id expires before its replay.
-        self._clock: Callable[[], int] = lambda: run_before + int(clock() - began)
+        self._clock, self._run_secs, self._committed_at = clock, float(run_before), clock()
+
+    def _running_time(self) -> int:
+        """It stands still while no input comes, so that no id expires before its replay."""
+        before, self._committed_at = self._committed_at, self._clock()
+        self._run_secs += min(self._committed_at - before, _LONGEST_GAP_SECS)
+        return int(self._run_secs)
 
     def _claim(self) -> int:
         """A change of the task count moves keys, so it ends every lease of the old count."""
@@ -122,7 +127,7 @@ class Scope:
         return [value for (value,) in rows]
 
     def commit(self, changes: Changes, keep_ids_secs: float = 0) -> None:
-        database, scope, now = self.database, self._id, self._clock()
+        database, scope, now = self.database, self._id, self._running_time()
         with database.transaction():
             # This also locks the lease, so that a successor reads only after the commit.
             if not database.run(

@@ -29,6 +29,7 @@ class Span(Struct, eq=False, gc=False):
     resting: bool = False  # in the heap of those not owed
     gone: bool = False
     failures: int = 0
+    deferrals: int = 0
 
 
 class Spans:
@@ -46,6 +47,11 @@ class Spans:
 
     def __bool__(self) -> bool:
         return bool(self._by_key)
+
+    @property
+    def resting(self) -> int:
+        """About how many have been emitted, and are not final."""
+        return len(self._resting)
 
     def restore(self, span: Span) -> None:
         """After `counts`."""
@@ -124,13 +130,12 @@ class Spans:
         return self._owed[0][0] if self._owed else float("inf")
 
     def due(self, watermark: float) -> Iterator[Span]:
-        """The caller emits each, and then calls `delivered` or `again`."""
+        """The caller clears each one's `grown` and emits it, then calls `delivered` or `again`."""
         while self._owed and self._owed[0][0] <= watermark:
             span = heappop(self._owed)[2]
             if span.end > watermark:  # a session that has gone on
                 self.again(span)
             elif not span.gone:
-                span.grown = False
                 yield span
 
     def again(self, span: Span) -> None:

@@ -27,6 +27,8 @@ _TURN_SECS = 0.05  # of emitting, after which acks get their turn
 _AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not end every window
 _FIRST_RETRY_SECS, _LONGEST_RETRY_SECS = 0.1, 30.0
 _QUIET_FAILURES = 3
+_MOST_RESTING = 1_000_000  # emitted windows that are kept for a backlog: about 400 MB
+_MOST_DEFERRALS = 30  # pulses, for which a revision waits for its stragglers to end
 _COMPLAINT_SECS = 60
 
 
@@ -66,6 +68,7 @@ class Windowing:
         self._chunks: dict[tuple[Key, Hashable, int], tuple[Feed, list[int], list[Any]]] = {}
         self._counted: dict[Key, int] = {}  # the counts before
         self._dropped = 0
+        self._has_input = False
         self._complain_at = -_EVER
         self._retries: list[tuple[float, int, Spans, Span]] = []
 
@@ -105,7 +108,7 @@ class Windowing:
         tups, feed, keys, ids, committed = self._intake.admit(given)
         applied, chunks, spans = self._intake.applied, self._chunks, self._spans
         shape, source = spans.shape, id(feed)
-        times = self._times(tups, feed)
+        times, self._has_input = self._times(tups, feed), True
         for index, (row, key, record, at) in enumerate(
             zip(tups.values, keys, ids, times, strict=True)
         ):
@@ -142,6 +145,8 @@ class Windowing:
                 times.append(None)
         limit = (time.time() + _AHEAD_SECS) * MICROS
         credible = [each for each in times if each is not None and each < limit]
+        if self._port.has_backlog:
+            self._marks.hold(self._port.clock())
         if credible:  # a sender with no others is as good as silent
             self._marks.hear(tups.task, max(credible), self._port.clock())
         if len(credible) < len(times) and self._port.clock() >= self._complain_at:
@@ -208,6 +213,8 @@ class Windowing:
 
     def _bounds(self, spans: Spans) -> tuple[float, float]:
         """The watermark, and the mark of what is final."""
+        if spans is not self._spans and not self._has_input:  # the update may yet be taken back
+            return NEVER, NEVER
         if spans is not self._spans or spans.shape.counted:
             return -NEVER, -NEVER
         if self._bolt.time_field:
@@ -217,7 +224,7 @@ class Windowing:
     def _commit(self) -> None:
         changes, own = Changes(), self._rows[self._spans]
         if self._bolt.time_field:
-            self._marks.advance(self._port.clock())
+            self._marks.advance(self._port.clock(), may_hold=self._spans.resting < _MOST_RESTING)
         else:
             self._now()
         for (key, _, _), (feed, times, rows) in self._chunks.items():
@@ -239,7 +246,13 @@ class Windowing:
         end = self._port.clock() + _TURN_SECS
         due = ((spans, span) for spans in self._rows for span in spans.due(self._bounds(spans)[0]))
         for spans, span in islice(due, room):
-            self._emit(spans, span)
+            has_grown, span.grown = span.grown, False
+            if span.revision and has_grown and span.deferrals < _MOST_DEFERRALS:
+                span.deferrals += 1
+                self._put_off(spans, span, _PULSE_SECS)
+            else:
+                span.deferrals = 0
+                self._emit(spans, span)
             if self._port.clock() > end:
                 break
         self._bolt.set_timer(0)
@@ -267,8 +280,11 @@ class Windowing:
         span.failures += 1
         if span.failures == _QUIET_FAILURES + 1:
             self._port.error(f"The window {_describe(spans, span)} keeps failing, and is kept")
-        heappush(self._retries, (self._port.clock() + wait, id(span), spans, span))
-        return self._bolt.set_timer(wait)
+        return self._put_off(spans, span, wait)
+
+    def _put_off(self, spans: Spans, span: Span, secs: float) -> None:
+        heappush(self._retries, (self._port.clock() + secs, id(span), spans, span))
+        self._bolt.set_timer(secs)
 
 
 def _seconds(position: int) -> Any:

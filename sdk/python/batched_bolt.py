@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
 from itertools import accumulate, chain, compress, pairwise, repeat
-from operator import ne, xor
+from operator import ne, or_, xor
 from typing import Any
 
 from squall.multilang.batched import BoltOrder, Results, Welcome
@@ -16,7 +17,7 @@ from squall.python.tuples import Tuple, Tuples, ids_of
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import REPLAY, Cause, Failure
+from squall.stream.ledger import BEHIND, REPLAY, Cause, Failure
 from squall.stream.values import as_array
 
 _QUICK_SECS = 0.005  # for which acks wait for the rest of their batch
@@ -41,6 +42,7 @@ class BoltTask(Outlet):
         self._group = _NO_GROUP  # the last origin of several inputs, while they are all held
         self._anchors: Sequence[Any] = []  # of the emit in progress
         self._distinct: tuple[Origin, Roots | None] = (), None  # what `_whole` has last found
+        self._arrived_roots: list[Roots] = []
         self.trees = OwnTrees(welcome.task)
         self._wants_room = False  # as far as the worker knows
 
@@ -70,7 +72,7 @@ class BoltTask(Outlet):
         receipt = Receipt(source, stream, self._clock())
         ids = range(self._taken, self._taken + batch.count)
         fields = self.driver.fields(source, stream)
-        self.arrival = ids, batch.packed or batch.payloads
+        self.arrival, self._arrived_roots = (ids, batch.packed or batch.payloads), batch.roots
         with self._lock:
             self._batches[receipt] = [ids.start, len(ids)]
             self._taken = ids.stop
@@ -86,6 +88,11 @@ class BoltTask(Outlet):
         with self._lock:
             self._consumed = ids.stop
             self._ack_if_all_done()
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether the batch in progress comes of a spout that is behind."""
+        return bool(reduce(or_, chain.from_iterable(self._arrived_roots), 0) & BEHIND)
 
     def _parts(self, batch: Batch, count: int) -> list[slice]:
         """Trees that may have failed together are replayed apart, so that the innocent pass."""

@@ -280,3 +280,14 @@ def test_a_wrong_password_and_a_wrong_property_are_named(broker, name, run):
     run(properties=properties, bootstrap_servers=broker.secure).says("uthentication")
     with pytest.raises(Exception, match='No such configuration property: "colour"'):
         run(properties={"colour": "red"})
+
+
+def test_it_is_behind_until_it_has_read_what_there_was(broker, name, run):
+    broker.write(broker.create(name, 2), numbered(*range(10)))
+    spout = run()
+    (instance,) = spout.instances("spout")
+    spout.ack(spout.take(10))
+    assert instance.is_behind
+    until(lambda: not instance._reader.is_behind)
+    broker.write(name, numbered(10))
+    spout.poll(lambda: not instance.is_behind or broker.write(name, numbered(11)))

@@ -13,9 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from squall import Bolt, Topology
+from squall import Bolt, Grouping, Topology
 from squall.connectors import FileSpout, file_finder
 from squall.connectors.file_lines import Cutter
+from squall.state import WindowBolt
 from squall.stream.errors import SquallError
 from squall.testing import LocalCluster
 
@@ -441,3 +442,34 @@ def test_any_mix_of_writes_rotations_and_restarts(run, seed):
     run.held = run.refused = set()
     run.start(glob).read(60)
     run.has_each_once(written)
+
+
+def test_a_backlog_of_several_logs_makes_no_line_late(tmp_path):
+    class Parse(Bolt):
+        outputs = ["time"]
+
+        def process(self, tup):
+            self.emit([int(tup.values.line.split()[1])])
+
+    class Hours(Topology):
+        lines = FileSpout.spec(path=f"{tmp_path}/*.log")
+        parse = Parse.spec(inputs=[lines])
+        hours = WindowBolt.spec(inputs={parse: Grouping.GLOBAL}, secs=3600, time_field="time")
+
+    def run(cluster, turns):
+        for _ in range(turns):
+            cluster.next_tuple("lines")
+            cluster.advance(10)
+
+    for name in "ab":
+        (tmp_path / f"{name}.log").write_text("".join(f"{name} {36 * n}\n" for n in range(1000)))
+    with LocalCluster(Hours) as cluster:
+        run(cluster, 40)
+        sizes = {start: len(values) for start, _, values in cluster.emitted("hours")}
+        assert sizes == {3600 * hour: 200 for hour in range(10)}
+        with (tmp_path / "a.log").open("a") as log:  # once it has caught up, late is late
+            log.write("a 5\n")
+        cluster.next_tuple("lines")
+        cluster.advance(0.5)
+        cluster.next_tuple("lines")
+        assert "Dropped 1 late" in cluster.errors("hours")[0]

@@ -129,3 +129,12 @@ def test_the_hash_of_a_key_is_that_of_its_route():
     for key in ["é"], [1.0, None], [{"b": [float("inf")], "a": b"x"}], [10**25], ["\ud800"]:
         routed = values.stable_hash(values.decode(python_values.encode_line(key)))
         assert codec.hash_of(codec.keys_of([key])[0]) == routed
+
+
+def test_nor_do_ids_expire_while_it_is_inactive(claim):
+    now = 0
+    scope = claim(clock=lambda: now)
+    scope.commit(Changes(seen=[b"a"]), keep_ids_secs=3600)
+    now = 1_000_000
+    scope.commit(Changes(seen=[b"b"]), keep_ids_secs=3600)
+    assert scope.seen([b"a"]) == {b"a"}

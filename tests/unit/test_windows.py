@@ -84,6 +84,7 @@ def test_a_replay_is_not_dropped_for_want_of_a_record_id():
         cluster.advance(31)  # until a tuple that was lost on its way has timed out
         send(cluster, 2)
         assert results(cluster)[0] == (0, 10, [1])
+        cluster.advance(1)
         assert (0, 10, [1, 2]) in results(cluster)
 
 
@@ -91,11 +92,12 @@ def test_a_replay_within_the_grace_completes_its_window():
     with windowing(window=Tumbling(secs=10), time_field="time", record_id="id") as cluster:
         send(cluster, 1, 12)
         cluster.restart("windows")
-        send(cluster, 1, 2, 13)
-        assert results(cluster) == [(0, 10, [1]), (0, 10, [1, 2])]
+        send(cluster, 1, 2, 3, 13)
+        cluster.advance(2)  # one revision for both
+        assert results(cluster) == [(0, 10, [1]), (0, 10, [1, 2, 3])]
         cluster.advance(61)
-        send(cluster, 3)
-        assert [each[0] for each in cluster.emitted("windows", "late")] == [3]
+        send(cluster, 4)
+        assert [each[0] for each in cluster.emitted("windows", "late")] == [4]
 
 
 def test_a_pause_emits_the_last_window_and_makes_nothing_late():
@@ -105,6 +107,7 @@ def test_a_pause_emits_the_last_window_and_makes_nothing_late():
         assert results(cluster) == []
         cluster.advance(600)
         send(cluster, 31, 61)
+        cluster.advance(1)
         assert results(cluster) == [(0, 60, [1, 30]), (0, 60, [1, 30, 31])]
 
 
@@ -256,6 +259,9 @@ def test_a_new_shape_ends_the_old_windows(tmp_path):
     conf = {"topology.state.url": f"sqlite:///{tmp_path}/state"}
     with windowing(conf, window=Tumbling(secs=60), time_field="time") as cluster:
         send(cluster, 1)
+    with windowing(conf, window=Tumbling(secs=5), time_field="time") as cluster:
+        cluster.advance(5)  # an update that is taken back before it has had input
+        assert results(cluster) == []
     with windowing(conf, window=Tumbling(secs=10), time_field="time") as cluster:
         send(cluster, 2, 11)
         assert results(cluster) == [(0, 60, [1]), (0, 10, [2])]
