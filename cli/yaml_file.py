@@ -82,6 +82,9 @@ class _Loader(yaml.SafeLoader):
             problem = "an escape gives half of a character"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
+    def construct_members(self, node: Any) -> list[str]:
+        return list(self.construct_mapping(node))
+
     def construct_written(self, node: yaml.Node) -> Written:
         if len(node.value) > _LONGEST_NUMBER:
             raise ValueError(f"a number is longer than {_LONGEST_NUMBER:,} characters")
@@ -109,9 +112,7 @@ for _tag in "str", "timestamp", "binary", "value":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_text)
 for _tag in "bool", "int", "float":
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_written)
-_Loader.add_constructor(
-    "tag:yaml.org,2002:set", lambda own, node: list(own.construct_mapping(node))
-)
+_Loader.add_constructor("tag:yaml.org,2002:set", _Loader.construct_members)
 
 
 def parse_written(text: str, source: str) -> Any:
