@@ -28,7 +28,7 @@ class Deferred:
     def __init__(self, message_timeout: float) -> None:
         self.step_secs = min(_LONGEST_STEP_SECS, message_timeout / _STEPS_IN_TIMEOUT)
         self.forgotten = 0  # the last position that has expired, though the bolt may still have it
-        self._horizon = message_timeout / 2
+        self._horizon, self._longest_horizon = message_timeout / 2, message_timeout * 0.8
         self._quickest = inf  # seconds for an input
         self._steps: deque[_Step] = deque()
         self._finished = 0  # in those steps
@@ -72,6 +72,7 @@ class Deferred:
 
     def _forget(self, now: float) -> None:
         """A bolt that is slow over every input, however few it has, must not be starved."""
-        horizon = max(self._horizon, 2 * self._quickest if self._quickest < inf else 0.0)
+        needed = 2 * self._quickest if self._quickest < inf else 0.0
+        horizon = max(self._horizon, min(needed, self._longest_horizon))
         while self._steps and now - self._steps[0].began_at > horizon:
             self._finished -= self._steps.popleft().finished

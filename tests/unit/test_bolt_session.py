@@ -178,11 +178,11 @@ def test_a_slow_asynchronous_bolt_is_kept_busy_and_gets_no_more_than_it_finishes
 
 def test_an_asynchronous_bolt_that_has_fallen_behind_the_timeout_is_let_catch_up():
     bolt = Eager((2,))
-    bolt.run(12, lambda _: 0)
+    bolt.run(18, lambda _: 0)
     assert len(bolt.waiting) > 1000
     assert bolt.run(70, lambda _: 1) < 1
-    bolt.run(90, lambda _: 1)
-    assert 0 < len(bolt.waiting) < 10 * TIMEOUT * 0.6
+    bolt.run(170, lambda _: 1)
+    assert bolt.waiting and max(bolt.latencies[-100:]) < TIMEOUT * 0.9
 
 
 def one_in_twenty(bolt):

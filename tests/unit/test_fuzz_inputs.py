@@ -16,6 +16,7 @@ from squall.cli.submit import checked
 from squall.cli.yaml_file import parse_yaml, read_mapping
 from squall.cluster.frames import frame
 from squall.cluster.log_files import Log, read_logs
+from squall.cluster.masking import Scrubber
 from squall.cluster.messages import LogReply
 from squall.cluster.settings import TopologySettings
 from squall.multilang import messagepack
@@ -60,7 +61,7 @@ MSGPACK_WORDS = [b"\x91", b"\x81", b"\xc1", b"\xd6\xff", b"\xdd\0\x10\0\0", b"\x
 
 def new_task(number, exchange):
     component, settings = TOPOLOGY.component(TASKS[number]), TopologySettings()
-    journal = TaskJournal(Mock(), component.id, settings)
+    journal = TaskJournal(Mock(scrubber=Scrubber()), component.id, settings)
     router = Router(number, component, settings.max_tuple_bytes, new_counters(), journal.warn)
     router.connect(TOPOLOGY, TASKS, TASKS)
     return Task(number, TASKS, settings, exchange, router, new_counters(), journal, active=True)
