@@ -1,7 +1,6 @@
 """One run of a bolt's child."""
 
 import re
-from collections import Counter
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
@@ -13,11 +12,12 @@ from squall.multilang.framing import END, Garbled, Message
 from squall.multilang.session import Session
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
-from squall.stream.batch import Batch
+from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause
 from squall.stream.timing import SYSTEM, SYSTEM_TASK, TICK_STREAM, next_tick, tick_values
+from squall.stream.topology import DEFAULT_STREAM
 from squall.stream.values import describe, encode, excerpt
 
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
@@ -43,7 +43,10 @@ class BoltSession(Session):
         self._inbox = task.exchange.queues[task.id]
         self._held = HeldInputs(task.exchange.updates, task.id)
         self._backlog = Backlog(task.counters, now)
-        self._acked: list[Receipt] = []
+        self._acked: dict[str, None] = {}  # ids, whose acks are applied together
+        # The last emit without its values, while another just like it would have the same fate.
+        self._last_emit: Message | None = None
+        self._last_route: tuple[str, list[str], Roots] = "", [], ()
         self._deferred = Deferred(task.settings.message_timeout)
         self._finished: list[str] = []  # the ids, in the output that is being read
         self._last_finished = "0"
@@ -61,11 +64,7 @@ class BoltSession(Session):
         backlog = self._backlog
         synced = backlog.synced
         super().receive(data, now)
-        counters = self.task.counters
-        for receipt, count in Counter(self._acked).items():
-            count_acks(counters, receipt.component, receipt.stream, count, now - receipt.time)
-            self._deferred.took(now - receipt.time)
-        self._acked.clear()
+        self._apply_acks()
         if finished := self._finished:
             self._deferred.finish(len(finished), int(min(finished)), synced, len(self._held), now)
             finished.clear()
@@ -79,24 +78,46 @@ class BoltSession(Session):
         return max(self._backlog.consumed, self._backlog.synced, int(self._last_finished))
 
     def _on_emit(self, message: Message) -> None:
-        anchors = message.get("anchors")
-        if not anchors:
-            self._emit(message, ())
-            return
-        if type(anchors) is not list or type(anchors[0]) is not str:
+        """One input often leads to many emits, and the later ones need no second look."""
+        if (last := self._last_emit) and type(values := message.get("tuple")) is list:
+            last["tuple"] = values
+            if message == last:
+                stream, anchors, roots = self._last_route
+                if edges := (self._route or self.task.emit)(stream, values, None, roots)[1]:
+                    self._held.anchor(anchors, edges)
+                return
+        anchors = message.get("anchors") or []
+        if type(anchors) is not list or (anchors and type(anchors[0]) is not str):
             anchors = _ids(anchors)
-        self._held.anchor(anchors, self._emit(message, self._held.roots(anchors)))
+        if self._acked and not self._acked.keys().isdisjoint(anchors):
+            self._apply_acks()
+        roots = self._held.roots(anchors) if anchors else ()
+        if edges := self._emit(message, roots):
+            self._held.anchor(anchors, edges)
+        if message.get("need_task_ids") is False and not message.get("task"):
+            stream = message.get("stream")
+            self._last_emit = message
+            self._last_route = DEFAULT_STREAM if stream is None else stream, anchors, roots
 
     def _on_ack(self, message: Message) -> None:
         tuple_id = message.get("id")
-        if type(tuple_id) is not str:
-            tuple_id = _id(tuple_id)
-        if receipt := self._held.ack(tuple_id):
-            self._acked.append(receipt)
-            self._finished.append(tuple_id)
-            self._last_finished = tuple_id
-        elif self._deferred.forgotten:
-            self._finish_late(tuple_id)
+        self._acked[tuple_id if type(tuple_id) is str else _id(tuple_id)] = self._last_emit = None
+
+    def _apply_acks(self) -> None:
+        self._last_emit = None
+        if not self._acked:
+            return
+        acked, self._acked, now = self._acked, {}, self._now
+        if held := self._held.among(acked):
+            self._finished += held
+            self._last_finished = held[-1]
+        if self._deferred.forgotten:
+            for tuple_id in acked.keys() - held:
+                self._finish_late(tuple_id)
+        for receipt, count in self._held.ack_all(held).items():
+            seconds = now - receipt.time
+            count_acks(self.task.counters, receipt.component, receipt.stream, count, seconds)
+            self._deferred.took(seconds)
 
     def _on_fail(self, message: Message) -> None:
         tuple_id = _id(message.get("id"))
@@ -112,6 +133,7 @@ class BoltSession(Session):
             self._finished.append(tuple_id)
 
     def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:
+        self._apply_acks()
         if receipt := self._held.fail(tuple_id, cause):
             self.task.counters["failed", receipt.component, receipt.stream] += 1
         return receipt is not None
@@ -134,6 +156,7 @@ class BoltSession(Session):
 
     def _fail_tuple_of(self, event: Message | Garbled) -> None:
         """Fail the inputs that the message names, or else all that it may be about."""
+        self._apply_acks()
         given = event.text if isinstance(event, Garbled) else event.get("anchors")
         if given == []:
             return

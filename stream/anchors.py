@@ -49,6 +49,9 @@ class HeldInputs:
     def __contains__(self, tuple_id: TupleId) -> bool:
         return tuple_id in self._held
 
+    def among(self, ids: Iterable[TupleId]) -> list[TupleId]:
+        return list(filter(self._held.__contains__, ids))
+
     def hold(self, ids: Iterable[TupleId], batch: Batch, receipt: Receipt) -> None:
         lengths = batch.runs or repeat(1)
         runs: Iterable[_Run] = map(_Run, batch.roots, batch.edges, repeat(receipt), lengths)

@@ -28,6 +28,7 @@ class _Output:
         self.emitted = 0
         self.ignores_values = True  # all its choosers do
         self.is_fixed = True  # they always pick the same tasks
+        self.fixed: Targets = ()  # those tasks
         self.choose: Chooser = self._ask_each
 
     def add(self, choose: Chooser) -> None:
@@ -85,6 +86,7 @@ class Router:
                 output.add(chooser(subscription, fields, targets))
                 output.ignores_values &= ignores_values(subscription.grouping, targets)
                 output.is_fixed &= len(targets) <= 1 or subscription.grouping is Grouping.ALL
+                output.fixed = output.fixed + targets if output.is_fixed else ()
 
     def add_direct_stream(self, stream: str, width: int, targets: Targets) -> None:
         """One of Squall's own, after `connect`."""
@@ -102,7 +104,10 @@ class Router:
         if output is None:
             declared = sorted(self._component.streams)
             raise BadMessageError(f"stream [{stream}] is not among the declared ones, {declared}")
-        targets = self._direct(stream, output, task) if task else output.choose(values)
+        if task:
+            targets = self._direct(stream, output, task)
+        else:
+            targets = output.fixed or output.choose(values)
         payload = payload or encode(values)
         size = len(payload) + ROOT_SIZE * len(roots)
         if size > self._max_tuple_bytes:
@@ -125,9 +130,10 @@ class Router:
                 batch = self._open[target] = Batch(self._task, target, stream)
                 self._batches.append(batch)
             batch.payloads.append(payload)
-            if len(roots) > 1 and batch.roots and batch.roots[-1] is roots:
-                batch.runs = batch.runs or [1] * len(batch.roots)
-                batch.runs[-1] += 1  # many emits with many anchors must not cost their product
+            if batch.roots and batch.roots[-1] is roots:  # they share an edge, and so one ack
+                if not batch.runs:
+                    batch.runs = [1] * len(batch.roots)
+                batch.runs[-1] += 1
                 continue
             if batch.runs:
                 batch.runs.append(1)
