@@ -22,9 +22,9 @@ test-all: test .venv/peers.installed
 		--systems storm squall squall-batches
 
 # A thousand faults, unless ARGS asks for others. It needs root.
-faults: .venv/peers.installed .venv/test.installed
+faults: .venv/tox.installed
 	sh tests/prerequisites.sh
-	PYTHONPATH=tests/support "$(BIN)/python" -P -m faults $(ARGS)
+	"$(BIN)/tox" -e faults -- $(ARGS)
 
 bench: .venv/peers.installed
 	sh tests/prerequisites.sh
