@@ -64,6 +64,8 @@ class BoltSession(Session):
         backlog = self._backlog
         synced = backlog.synced
         super().receive(data, now)
+        if self._replied and not (self._acked or self._finished or backlog.synced > synced):
+            return  # it is still at the same input
         self._apply_acks()
         if finished := self._finished:
             self._deferred.finish(len(finished), int(min(finished)), synced, len(self._held), now)
@@ -95,9 +97,9 @@ class BoltSession(Session):
         if edges := self._emit(message, roots):
             self._held.anchor(anchors, edges)
         if message.get("need_task_ids") is False and not message.get("task"):
-            stream = message.get("stream")
+            name = message.get("stream")
             self._last_emit = message
-            self._last_route = DEFAULT_STREAM if stream is None else stream, anchors, roots
+            self._last_route = DEFAULT_STREAM if name is None else name, anchors, roots
 
     def _on_ack(self, message: Message) -> None:
         tuple_id = message.get("id")

@@ -49,6 +49,7 @@ class Task:
     flowing: bool = False  # whether they may also be asked for tuples
     draining: bool = False
     has_crashed: bool = False
+    is_gathering: bool = False  # its emits wait for the next full turn, to make fewer batches
     dismissed: bool = False  # being stopped; its queue may by now serve a successor
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest that its child has reported
     tap: Tap | None = None
@@ -84,7 +85,8 @@ class Task:
 
     def flush(self) -> None:
         """Send on what has been emitted."""
-        self.exchange.deliver(self.router.flush())
+        if not self.is_gathering:
+            self.exchange.deliver(self.router.flush())
 
     def report(self, request: int, sent: Counter[int], roots: Roots) -> int:
         """Tell the coordinated tasks downstream what they were `sent`. Return the edges' XOR."""

@@ -19,18 +19,21 @@ def gather(runs: list[Run], loop: Loop) -> float:
     seconds = min(_LONGEST_SECS, longest * _PER_BACKLOG_SEC)
     if seconds < _SHORTEST_SECS:
         return NEVER
-    waiting = [run for run in runs if run.needs_turns]
+    waiting = {run.child.stdout: run for run in runs if run.needs_turns}
     if not waiting:
         time.sleep(seconds)
         return NEVER
     now = time.monotonic()
     end = now + seconds
-    descriptors = [run.child.stdout for run in waiting]
-    while now < end and (ready := loop.wait_for(descriptors, end - now)):
+    for run in waiting.values():
+        run.session.task.is_gathering = True
+    poll = loop.poll_for(waiting)
+    while now < end and (ready := poll.poll((end - now) * 1000)):
         now = time.monotonic()
-        loop.dispatch(ready, now)
-        for run in waiting:
-            run.pump(now)
-        if not all(run.needs_turns for run in waiting):
-            break
+        for descriptor, _ in ready:
+            if not waiting[descriptor].converse(now):
+                poll.unregister(descriptor)
+    for run in waiting.values():
+        run.session.task.is_gathering = False
+        run.session.task.flush()
     return now

@@ -8,7 +8,7 @@ import os
 import select
 import signal
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 READ, WRITE = select.EPOLLIN, select.EPOLLOUT
 Handler = Callable[[float], None]
@@ -52,13 +52,13 @@ class Loop:
         timeout = min(max(0.0, seconds), _LONGEST_WAIT_SECS)
         return [descriptor for descriptor, _ in self._epoll.poll(timeout)]
 
-    def wait_for(self, descriptors: list[int], seconds: float) -> list[int]:
-        """Wait for input on just these, for `seconds` rounded up to a millisecond."""
+    def poll_for(self, descriptors: Iterable[int]) -> "select.poll":
+        """For input on just these, as far as they are being watched."""
         poll = select.poll()
         for descriptor in descriptors:
             if descriptor in self._handlers:
                 poll.register(descriptor, select.POLLIN)
-        return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]
+        return poll
 
     def dispatch(self, ready: list[int], now: float) -> None:
         for descriptor in ready:

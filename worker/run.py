@@ -88,17 +88,30 @@ class Run:
                 session.check(self._has_read_all() and not self._held_back, now)
         session.pump(now, writable=not child.unwritten)
         if session.outgoing:
-            chunks = session.outgoing if child.in_packets else [b"".join(session.outgoing)]
-            try:
-                child.write(map(self._pack, chunks) if self._pack else chunks)
-            except BadMessageError as error:
-                self._kill(str(error))
-            session.outgoing.clear()
+            self._write()
         self._loop.watch(child.stdin, self._on_writable if child.unwritten else None, WRITE)
         if self._held_back:
             session.heard_at = now
             self._throttle()
         return session.wake_at
+
+    def converse(self, now: float) -> bool:
+        """Read and answer, between full turns. False once it is no longer to be read."""
+        self._on_stdout(now)
+        if self.session.outgoing and isinstance(self.session, BoltSession):
+            self._write()  # task ids, on which it goes on with the same input
+        else:
+            self.pump(now)
+        return self._stdout_open and not self._held_back
+
+    def _write(self) -> None:
+        outgoing, child = self.session.outgoing, self.child
+        chunks = outgoing if child.in_packets else [b"".join(outgoing)]
+        try:
+            child.write(map(self._pack, chunks) if self._pack else chunks)
+        except BadMessageError as error:
+            self._kill(str(error))
+        outgoing.clear()
 
     def _has_read_all(self) -> bool:
         child = self.child
