@@ -249,8 +249,18 @@ def test_the_wait_bounds_a_kill_that_cannot_drain(submit):
 
 
 def test_deactivate_stops_the_spouts_and_activate_resumes_them(submit):
+    class Telling(Spout):
+        emitted = 0
+
+        def send(self, value):
+            self.emitted += 1
+            super().send(value)
+
+        def deactivate(self):
+            self.note("emitted", self.emitted)
+
     topology = submit(
-        {"test.count": 10**9}, active=False, spout=spout(), sink=bolt(), clock=clock()
+        {"test.count": 10**9}, active=False, spout=spout(Telling), sink=bolt(), clock=clock()
     )
     topology.notes("spout", "start", 1)
     wait_ticks(topology, 3)
@@ -259,9 +269,8 @@ def test_deactivate_stops_the_spouts_and_activate_resumes_them(submit):
     topology.cluster.call("activate", topology.name)
     topology.acked(100)
     topology.cluster.call("deactivate", topology.name)
-    topology.notes("spout", "deactivate", 1)
-    until(lambda: topology.total("spout", "emitted") == len(topology.acked()))
-    stopped_at = len(topology.acked())
+    [stopped_at] = topology.notes("spout", "emitted", 1)  # Nimbus's counters are a second old
+    topology.acked(stopped_at)
     wait_ticks(topology, 3)
     assert len(topology.acked()) == stopped_at
 
