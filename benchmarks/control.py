@@ -26,7 +26,7 @@ def run_round(system: System, daemons: Daemons, seconds: float) -> Figures:
     port = system.start(daemons, 0).nimbus
     command = _list_command(system, daemons.folder, port)
     figures: Figures = {}
-    with topology.connect(daemons, port) as nimbus:
+    with topology.connect(daemons, port, slots=False) as nimbus:
         submitted = 0
         for count in 10, 100:
             for number in range(submitted, count):

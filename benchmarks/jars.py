@@ -39,6 +39,6 @@ def _scripts(language: Language) -> dict[str, bytes]:
 
 def classes(source: Path) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
-        options = ["-proc:none", "-cp", peers.storm_lib() / "*", "-d", folder]
+        options = ["-proc:none", "-nowarn", "-cp", peers.storm_lib() / "*", "-d", folder]
         subprocess.run([peers.require("javac"), *options, source], check=True)
         return {each.name: each.read_bytes() for each in Path(folder).iterdir()}

@@ -24,11 +24,14 @@ PROGRAMS = {"py": sys.executable, "js": "node", "rb": "ruby"}
 
 
 @contextmanager
-def connect(daemons: Daemons, port: int) -> Iterator[Any]:
-    """Give a client of Nimbus, once there is a supervisor to run a topology."""
+def connect(daemons: Daemons, port: int, slots: bool = True) -> Iterator[Any]:
+    """Give a client of Nimbus, once it leads, and has a supervisor if there are to be `slots`."""
     daemons.wait_for("Nimbus's port", lambda: is_listening(port))
     with closing(get_nimbus_client(host=LOOPBACK, port=port, timeout=NIMBUS_TIMEOUT_MS)) as nimbus:
-        daemons.wait_for("a supervisor", lambda: nimbus.getClusterInfo().supervisors)
+        daemons.wait_for(
+            "a leader", lambda: any(n.isLeader for n in nimbus.getClusterInfo().nimbuses)
+        )
+        daemons.wait_for("a supervisor", lambda: not slots or nimbus.getClusterInfo().supervisors)
         yield nimbus
 
 

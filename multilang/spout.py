@@ -48,6 +48,7 @@ class SpoutSession(Session):
         self._emits = 0  # since the last sync
         self._emits_per_next = 1
         self._pace = Pace()
+        self._next_pace = Pace()  # quick acks must not make a slow `next` look quick
         self._working_since = now
         self._busy_at = now  # when the spout last emitted, or got a verdict
         self._asked_at = now
@@ -72,10 +73,11 @@ class SpoutSession(Session):
         return self.is_pystorm or self.task.settings.pipelined is not None or bool(self.pack)
 
     def receive(self, data: bytes, now: float) -> None:
-        before = len(self._outstanding)
+        before, nexts = len(self._outstanding), self._nexts
         super().receive(data, now)
         if done := before - len(self._outstanding):
             self._pace.record(done, now - self._working_since)
+            self._next_pace.record(nexts - self._nexts, now - self._working_since)
             self._working_since = now
         if self._has_emitted and not self._manners.takes_activate:
             self._manners.on_emit_without_activate()
@@ -249,7 +251,7 @@ class SpoutSession(Session):
         if self.task.blocked:
             self._ahead = max(1, self._ahead // 2)
             return 0
-        wanted = min(self._ahead, self._pace.worth(_AHEAD_SECS, _MOST_AHEAD))
+        wanted = min(self._ahead, self._next_pace.worth(_AHEAD_SECS, _MOST_AHEAD))
         if limit := self.task.settings.max_pending:
             # A fail may turn into a replay.
             free = limit - self._ledger.pending - self._fails
