@@ -33,7 +33,7 @@ class Database(ABC):
 
     @abstractmethod
     def run_among(self, statement: str, *arguments: Any, names: Sequence[bytes]) -> Rows:
-        """The statement ends in a column, which must hold one of `names`."""
+        """The query ends in a column, which must hold one of `names`."""
 
     @abstractmethod
     def insert(self, table: str, columns: dict[str, str], rows: Rows, ending: str = "") -> None:
@@ -119,6 +119,7 @@ class Postgres(Database):
         self._connection = psycopg.connect(**(patience | given), autocommit=True)
         # A task that freezes in a transaction must not keep its successor waiting.
         self.run(f"SET idle_in_transaction_session_timeout = '{_WAIT_SECS}s'")
+        self.run("SET enable_seqscan = off")  # each statement has an index, and tables grow fast
         self.run("SET default_transaction_isolation = 'read committed'")
         if self.run("SHOW synchronous_commit") == [("off",)]:
             self.run("SET synchronous_commit = on")
@@ -129,7 +130,9 @@ class Postgres(Database):
         return cursor.fetchall() if cursor.description else []
 
     def run_among(self, statement: str, *arguments: Any, names: Sequence[bytes]) -> Rows:
-        return self.run(f"{statement} = ANY(?)", *arguments, list(names)) if names else []
+        # With `= ANY`, and statistics that lag behind a growing table, it reads the whole scope.
+        each = f"unnest(?) AS wanted(one), LATERAL ({statement} = wanted.one OFFSET 0) AS found"
+        return self.run(f"SELECT found.* FROM {each}", list(names), *arguments) if names else []
 
     def insert(self, table: str, columns: dict[str, str], rows: Rows, ending: str = "") -> None:
         if rows:

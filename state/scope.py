@@ -136,10 +136,9 @@ class Scope:
             ):
                 raise self._replaced()
             database.insert("squall_state", tables.STATE, self._rows(changes), _UPSERT)
-            database.run_among(
-                "DELETE FROM squall_state WHERE scope = ? AND name",
-                scope,
-                names=list(map(name_of, changes.deleted)),
+            database.run_each(
+                "DELETE FROM squall_state WHERE scope = ? AND name = ?",
+                [(scope, name_of(key)) for key in changes.deleted],
             )
             database.run_each(
                 "DELETE FROM squall_chunks WHERE scope = ? AND name = ? AND at >= ? AND at < ?",
@@ -170,10 +169,12 @@ class Scope:
         self.database.insert("squall_seen", tables.SEEN, [(scope, i, seat.task, now) for i in ids])
         self._sweep_due += len(ids)
         if now != self._swept_at:
-            self.database.run(
-                "DELETE FROM squall_seen WHERE scope = ? AND name IN (SELECT name FROM squall_seen "
-                "WHERE scope = ? AND clock < ? AND task % ? = ? ORDER BY clock LIMIT ?)",
-                *(scope, scope, int(expiry) - 1, seat.tasks, seat.task),
-                2 * self._sweep_due + _PAGE_ROWS,
+            own = "FROM squall_seen WHERE scope = ? AND task % ? = ? AND clock >= 0 AND clock <= ?"
+            share = scope, seat.tasks, seat.task
+            ((last,),) = self.database.run(
+                f"SELECT max(clock) FROM (SELECT clock {own} ORDER BY clock LIMIT ?) AS oldest",
+                *(*share, int(expiry) - 2, 2 * self._sweep_due + _PAGE_ROWS),
             )
+            if last is not None:
+                self.database.run(f"DELETE {own}", *share, last)
             self._swept_at, self._sweep_due = now, 0

@@ -67,7 +67,10 @@ def prepare(database: Database) -> None:
         for table, (columns, key) in _TABLES.items():
             listed = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
             database.create(f"{table} ({listed}, PRIMARY KEY ({key}))")
-        database.run("CREATE INDEX squall_seen_by_clock ON squall_seen (scope, clock)")
+        # Its condition keeps PostgreSQL from taking it to look up names, for want of statistics.
+        database.run(
+            "CREATE INDEX squall_seen_by_clock ON squall_seen (scope, clock) WHERE clock >= 0"
+        )
     ((version,),) = database.run("SELECT version FROM squall_format")
     if version != FORMAT:
         raise StateError(

@@ -138,3 +138,15 @@ def test_nor_do_ids_expire_while_it_is_inactive(claim):
     now = 1_000_000
     scope.commit(Changes(seen=[b"b"]), keep_ids_secs=3600)
     assert scope.seen([b"a"]) == {b"a"}
+
+
+def test_a_lookup_in_postgresql_reads_only_the_rows_that_it_names(database):
+    names = [b"%d" % number for number in range(20_000)]
+    with closing(connect(database.url)) as connection:
+        scope = Scope(connection, Seat("t", "c", 0, 1), lambda: 0)
+        scope.commit(Changes([(name, 0, b"") for name in names], seen=names))
+        counted = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+        with connection.transaction():
+            before = connection.run(counted)[0][0]
+            assert len(scope.seen(names[:1000])) == len(scope.get(names[:1000])) == 1000
+            assert connection.run(counted)[0][0] - before == 2000
