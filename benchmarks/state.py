@@ -54,7 +54,7 @@ def rate(daemons: Daemons, work: str, size: int, url: str | None) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=100_000, help="a multiple of 20,000 records")
+    parser.add_argument("--size", type=int, default=40_000, help="a multiple of 20,000 records")
     parser.add_argument("--works", default="", help="only those whose name starts like this")
     arguments = parser.parse_args()
     sys.path.append(str(SUPPORT))
