@@ -77,6 +77,13 @@ class Daemons:
             time.sleep(POLL_SECONDS)
         return value
 
+    def reap_orphans(self) -> None:
+        """As init would. Storm restarts a worker only once its children are gone."""
+        ours = {daemon.pid for daemon in self._started.values()}
+        for child in psutil.Process().children():
+            if child.pid not in ours and child.status() == psutil.STATUS_ZOMBIE:
+                child.wait()
+
     def _stop(self) -> None:
         known = _descendants()
         for daemon in reversed(self._started.values()):

@@ -159,6 +159,7 @@ def _recovery(watch: Watch, workers: set[psutil.Process]) -> float:
     enough = watch.board.read("sentences")["acked"] + 2 * MAX_SPOUT_PENDING
 
     def is_flowing() -> bool:  # Sentences fail here, as they should.
+        watch.daemons.reap_orphans()
         return bool(watch.board.read("sentences")["acked"] >= enough)
 
     watch.daemons.wait_for("acks to flow again", is_flowing, RECOVERY_SECONDS)

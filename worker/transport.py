@@ -12,11 +12,11 @@ from typing import Any
 import msgspec
 import pynng
 
-from squall.cluster.access import access_for, tell_of_refusal
+from squall.cluster.access import access_for, is_loopback, tell_of_refusal
 from squall.cluster.conf import parse_json_conf
 from squall.cluster.frames import UNDECODABLE
 from squall.cluster.messages import WorkerSpec
-from squall.cluster.settings import ClusterSettings, parse
+from squall.cluster.settings import LOOPBACK, ClusterSettings, parse
 from squall.cluster.state import Deployment, Slot
 from squall.stream.errors import SquallError
 from squall.stream.exchange import Exchange
@@ -75,7 +75,11 @@ def _open(kind: Any, max_bytes: int, tls: Path | None, peer: str | None = None) 
 
 
 def _url(address: object, tls: Path | None) -> str:
-    return f"{'tls+' if tls else ''}tcp4://{address}"
+    """On a host that is offline, nng cannot resolve even 127.0.0.1 if it is told to take IPv4."""
+    host, _, port = str(address).rpartition(":")
+    if is_loopback(host):
+        address = f"{host if host[0].isdigit() else LOOPBACK}:{port}"
+    return f"{'tls+' if tls else ''}tcp{'' if is_loopback(host) else 4}://{address}"
 
 
 class _Line:
