@@ -51,8 +51,6 @@ class Supervisor:
         # The newest first, so that a rush of searches delays no one who comes after it.
         self._log_requests: asyncio.LifoQueue[LogRequest] = asyncio.LifoQueue(_LOG_REQUESTS)
 
-    _has_failed = False
-
     def _on_order(self, order: Order) -> None:
         if isinstance(order, Desired):
             self._desired = {
@@ -84,9 +82,7 @@ class Supervisor:
         try:
             await self.uplink.run()
         except Exception:
-            self._has_failed = True  # for those that it adopts before it has ended
-            for keeper in self._keepers.values():
-                keeper.abandoned = True
+            self._host.abandoned = True
             raise
 
     async def run(self) -> None:
@@ -128,7 +124,6 @@ class Supervisor:
             del self._keepers[keeper.spec.slot.port]
             self._changed.set()
 
-        keeper.abandoned = self._has_failed
         self._keepers[keeper.spec.slot.port] = keeper
         self._group.create_task(keep())
 

@@ -27,7 +27,7 @@ _BLOB_RETRY_SECS = 30.0
 _LOG_TAIL_BYTES = 1500
 
 
-@dataclass(frozen=True)
+@dataclass
 class Host:
     """What every slot of a supervisor shares."""
 
@@ -35,12 +35,12 @@ class Host:
     code: CodeCache
     report: Callable[[Report], None]
     tethered: bool
+    abandoned: bool = False  # the workers are to run on, for the next supervisor
 
 
 class SlotKeeper:
     def __init__(self, host: Host, spec: WorkerSpec, adopted: WorkerProcess | None = None) -> None:
         self.spec = spec
-        self.abandoned = False  # its worker is to run on, for the next supervisor
         self._host = host
         self._process = adopted
         self._log_file = Path(spec.log_dir, "worker.log")
@@ -83,7 +83,7 @@ class SlotKeeper:
         finally:
             keeping.cancel()
             await asyncio.wait([keeping])
-            if self._process and not self.abandoned:
+            if self._process and not self._host.abandoned:
                 await self._shut_down(self._process)
         if not keeping.cancelled():
             keeping.result()

@@ -1,16 +1,20 @@
 """A cluster on ZooKeeper keeps running through the loss of any part."""
 
+import asyncio
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from thriftpy2.thrift import TApplicationException
 
 from daemons import as_options, squall
 from probes import Holder, Numbers, Relay
+from squall.cluster.background import running
 from squall.cluster.settings import ClusterSettings, parse
+from squall.supervisor.daemon import Supervisor
 from squall.ui.client import NimbusDownError, connect
 from topologies import Submitter, bolt, spout
 from waiting import until
@@ -151,6 +155,19 @@ def test_a_dead_hosts_executors_move_and_spread_out_again(host, tmp_path):
     topology.lost_nothing()
 
 
+async def fail_and_only_then_adopt(conf):
+    folder = parse(ClusterSettings, conf).local_path / "supervisor"
+    supervisor = Supervisor(conf, Mock(), asyncio.Event(), folder, tethered=False)
+    supervisor.uplink.run = AsyncMock(side_effect=PermissionError)
+    with pytest.raises(PermissionError):
+        await supervisor.stay_in_touch()
+    adopted = asyncio.Event()
+    supervisor.uplink.leader = AsyncMock(side_effect=adopted.set)
+    async with running(supervisor.run()):
+        await adopted.wait()
+        assert len(supervisor._keepers) == 3
+
+
 def test_a_slip_in_the_conf_costs_neither_code_nor_workers(host, zookeeper, tmp_path):
     only = host("only", slots=3, conf={"storm.zookeeper.auth.payload": "squall:right"})
     nimbus, supervisor = only.start("nimbus"), only.start("supervisor")
@@ -162,6 +179,7 @@ def test_a_slip_in_the_conf_costs_neither_code_nor_workers(host, zookeeper, tmp_
     only.start("nimbus", {"storm.zookeeper.root": "/strom"}).stop()
     wrong = only.conf | {"storm.zookeeper.auth.payload": "squall:wrong"}
     assert squall("supervisor", *as_options(wrong)).returncode == 1
+    asyncio.run(fail_and_only_then_adopt(wrong))
     only.start("nimbus")
     assert topology.info().replication_count == 1
     assert was_undisturbed(topology)
