@@ -94,8 +94,10 @@ class Broker:
     def _deal(self, function: _Function) -> None:
         subscribers = function.subscribers
         while function.queue:
-            subscriber = next((each for each in subscribers if each.pushed < each.granted), None)
-            if subscriber is None:
+            for subscriber in subscribers:
+                if subscriber.pushed < subscriber.granted:
+                    break
+            else:
                 return
             if len(subscribers) > 1:
                 subscribers.remove(subscriber)

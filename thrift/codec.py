@@ -4,7 +4,9 @@ import io
 from typing import Any
 
 from thriftpy2.protocol.binary import TBinaryProtocol
+from thriftpy2.protocol.cybin.cybin import TCyBinaryProtocol
 from thriftpy2.thrift import TApplicationException, TMessageType
+from thriftpy2.transport.memory.cymemory import TCyMemoryBuffer
 
 LENGTH_BYTES = 4
 # A type of TApplicationException, beyond Thrift's own: the same call may succeed later.
@@ -31,16 +33,17 @@ class _Frame(io.BytesIO):
 
 
 def reader(body: bytes) -> Any:
-    """A protocol over one frame's body."""
+    """A protocol over one frame's body. The compiled one would read past its end."""
     return TBinaryProtocol(_Frame(body), strict_read=False, strict_decode=True)
 
 
 def framed(name: str, kind: int, sequence: int, content: Any) -> bytes:
-    stream = io.BytesIO()
-    protocol = TBinaryProtocol(stream)
+    stream = TCyMemoryBuffer()
+    protocol = TCyBinaryProtocol(stream)
     protocol.write_message_begin(name, kind, sequence)
     protocol.write_struct(content)
-    return stream.tell().to_bytes(LENGTH_BYTES) + stream.getvalue()
+    body: bytes = stream.getvalue()
+    return len(body).to_bytes(LENGTH_BYTES) + body
 
 
 def reply(name: str, sequence: int, result: Any) -> bytes:

@@ -13,8 +13,6 @@ storm: Any = thriftpy2.load(Path(__file__).with_name("storm.thrift"))
 
 def missing_field(value: Any) -> str | None:
     """A required field that is unset anywhere in `value`. thriftpy2 itself never checks."""
-    if isinstance(value, str):  # by far the commonest
-        return None
     if isinstance(value, dict):
         parts = [*value, *value.values()]
     elif isinstance(value, list):
@@ -26,4 +24,7 @@ def missing_field(value: Any) -> str | None:
         parts = list(vars(value).values())
     else:
         return None
-    return next(filter(None, map(missing_field, parts)), None)
+    for part in parts:
+        if type(part) is not str and (missing := missing_field(part)):  # by far the commonest
+            return missing
+    return None

@@ -93,11 +93,11 @@ class ThriftServer:
         """What to send for a method's answer or exception."""
         if isinstance(outcome, TApplicationException):
             return outcome
-        result_type = getattr(self._service, f"{name}_result", None)
         if not isinstance(outcome, Exception):
             result = getattr(self._service, f"{name}_result")()
             result.success = outcome
             return result
+        result_type = getattr(self._service, f"{name}_result", None)
         declared = self._exceptions.get(type(outcome))
         error = declared(str(outcome)) if declared else outcome
         if result_type and isinstance(error, TException):
