@@ -28,7 +28,7 @@ _PARTS = (
     *("cluster", "components", "connectors", "drpc", "multilang"),
     *("python", "state", "stream", "thrift"),
 )
-_LIBRARIES = "msgpack", "msgspec", "orjson", "thriftpy2"
+_LIBRARIES = "fastrlock", "msgpack", "msgspec", "orjson", "thriftpy2"
 _SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -P -m squall.python "$@"\n'
 
 
@@ -41,7 +41,8 @@ def place_of(root: Path, name: str, cache: Path) -> Path:
     """Where the environment for the requirements file `name` in the folder `root` belongs."""
     if not (root / name).is_file():
         raise SquallError(f"The requirements file {name} is not in the topology's code")
-    basis = [sys.executable, sys.version, squall.__file__, requirements.digest(root, name)]
+    supplied = squall.__file__, _PARTS, _LIBRARIES  # an upgrade may change these
+    basis = [sys.executable, sys.version, supplied, requirements.digest(root, name)]
     return cache / hashlib.sha256(repr(basis).encode()).hexdigest()[:24]
 
 

@@ -38,15 +38,14 @@ class DRPCSpout(Stock):
             self._ledger.decide(None, message_id, DEFAULT_STREAM, now)
 
     def pump(self, now: float) -> float:
-        verdicts = self._ledger.verdicts
-        while verdicts:
-            verdict = verdicts.popleft()
-            self.task.count(verdict, now)
-            news = self._servers_of.pop(verdict.message_id).news
-            if verdict.failure:
-                news.failures.append((verdict.message_id.decode(), self._describe(verdict.failure)))
-            else:
-                news.completed.append(verdict.message_id.decode())
+        if self._ledger.verdicts:
+            for failure, ids in self.task.take_verdicts(self._ledger, now):
+                for request in ids:
+                    news = self._servers_of.pop(request).news
+                    if failure:
+                        news.failures.append((request.decode(), self._describe(failure)))
+                    else:
+                        news.completed.append(request.decode())
         room = self._room()
         for server in self.servers.connected.values():
             self._grant(server, room)

@@ -1,7 +1,6 @@
 """A spout that follows log files."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Annotated, Any
@@ -13,7 +12,7 @@ from squall.connectors.file_finder import Finder, Rules, history_of
 from squall.connectors.file_log import Log, Place
 from squall.connectors.file_reader import Reader
 from squall.connectors.file_unacked import Unacked
-from squall.python.options import ConfigurableSpout, Feed, OptionError, Options
+from squall.python.options import ConfigurableSpout, Feed, OptionError, Options, tasks_of
 from squall.state.store import Store
 from squall.stream.backoff import Retries
 
@@ -80,7 +79,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
         self._is_active = self._had_files = True
         self._scan_at = self._save_at = 0.0
         self._read_all_at = -inf
-        self._is_shared = Counter(context["task->component"].values())[self.component_name] > 1
+        self._is_shared = len(tasks_of(context, self.component_name)) > 1
         self._figures: dict[str, int] = {}
         self._store = Store(self)
         self._unacked = Unacked(Retries(*_REPLAY_SECS, self.options.max_replays))

@@ -18,6 +18,7 @@ from squall.connectors.kafka_offsets import Partition, Uncommitted, share_of
 from squall.connectors.kafka_options import KafkaSpoutOptions
 from squall.connectors.kafka_records import Record, column_of, place_of
 from squall.python.component import Component
+from squall.python.options import tasks_of
 from squall.stream.backoff import Retries
 
 _READ_RECORDS = 2000
@@ -138,8 +139,7 @@ class Reader:
         self._has_several = sum(sizes.values()) > 1  # one partition is in order
         self.is_behind &= self._has_several
         spout, first_sizes = self._spout, self._first_sizes
-        owners = spout.context["task->component"].items()
-        tasks = sorted(int(task) for task, owner in owners if owner == spout.component_name)
+        tasks = tasks_of(spout.context, spout.component_name)
         own = share_of(sizes, tasks.index(spout.task_id), len(tasks))
         held = set(self.uncommitted.positions)
         if lost := held - own:

@@ -51,9 +51,9 @@ class Backlog:
         """The tuples that the child must get through before a heartbeat makes it speak."""
         return max(1, (self._heartbeats[0] if self._heartbeats else self.sent) - self.consumed)
 
-    def window(self, most: int) -> int:
+    def window(self, most: int, turn_secs: float) -> int:
         """The tuples that the child should have before it."""
-        return self.pace.worth(_BACKLOG_SECS, most)
+        return self.pace.worth(_BACKLOG_SECS, most, turn_secs)
 
     @property
     def queue_limit(self) -> int:

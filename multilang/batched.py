@@ -90,6 +90,7 @@ class Results(Message, frozen=True, omit_defaults=True):
     # Of a spout, or of such a bolt.
     opened: dict[str, dict[int, int]] = {}  # by stream: roots and their edges
     dry: bool = False  # its last `next_tuple` emitted nothing
+    slow: bool = False  # it took long for each tuple, as one that waits for its source does
 
 
 def in_parts(results: Results) -> list[Results]:

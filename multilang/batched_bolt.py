@@ -90,10 +90,8 @@ class BatchedBolt(BatchedDialogue):
         self._resting = not (self._backlog or self._inbox.count)
 
     def _serve_own_trees(self, now: float) -> None:
-        verdicts = {}
-        while self._ledger and self._ledger.verdicts:
-            verdict = self._ledger.verdicts.popleft()
-            verdicts[verdict.message_id] = verdict.failure
+        taken = self._ledger.take() if self._ledger else ()
+        verdicts = {each.message_id: each.failure for each in taken}
         room = self._room() if self._wants_room else 0
         if verdicts or room:
             self._wants_room &= not room
@@ -105,7 +103,8 @@ class BatchedBolt(BatchedDialogue):
             return
         self._alone = self._is_risky()
         self._probation -= self._probation > 0
-        window = backlog.window(min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG))
+        allowed = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
+        window = backlog.window(allowed, self.task.exchange.turn_secs)
         batches: list[Batch] = []
         room = FULL_BYTES
         while inbox.count and room > 0 and len(backlog) < window:

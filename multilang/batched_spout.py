@@ -1,14 +1,15 @@
 """One run of a spout's child on the batched dialect."""
 
-from collections import Counter, deque
+from collections import deque
 
 from squall.multilang.batched import BatchedDialogue, Results, SpoutOrder, Welcome
 from squall.multilang.dialogue import NEVER
 from squall.multilang.task import Task
-from squall.stream.counters import count_acks
 from squall.stream.ledger import Failure
 
 _ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
+# All that may be pending, in one batch, would keep only one task busy at a time.
+_SHARES, _LEAST_SHARE = 4, 64
 
 
 class BatchedSpout(BatchedDialogue):
@@ -18,7 +19,7 @@ class BatchedSpout(BatchedDialogue):
         # For each unanswered order, the most tuples that it should lead to.
         self._promised = deque([0])
         self._activated = False
-        self._dry = True
+        self._is_busy = False
         self._busy_at = self._asked_at = now
         self._resume_at = 0.0
 
@@ -31,13 +32,13 @@ class BatchedSpout(BatchedDialogue):
         for _ in range(results.answered):
             self._promised.popleft()
         if results.answered:
-            self._dry = results.dry
+            self._is_busy = not (results.dry or results.slow)
         if results.dry:
             self._resume_at = self.task.next_poll(self._asked_at, now - self._busy_at)
 
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = NEVER
-        if not writable or self._unanswered >= (1 if self._dry else _ORDERS_AHEAD):
+        if not writable or self._unanswered >= (_ORDERS_AHEAD if self._is_busy else 1):
             return
         task, verdicts = self.task, self._ledger.verdicts
         if verdicts:  # they often give the spout something to emit
@@ -51,20 +52,14 @@ class BatchedSpout(BatchedDialogue):
             self._order(SpoutOrder(task.active, acked, failed, wanted), now)
 
     def _take_verdicts(self, now: float) -> tuple[list[int], dict[int, Failure]]:
-        verdicts = self._ledger.verdicts
-        if not verdicts:
-            return [], {}
-        acks = [each for each in verdicts if not each.failure]
-        origins = Counter([(each.stream, each.emitted_at) for each in acks])
-        for (stream, emitted_at), count in origins.items():
-            count_acks(self.task.counters, "", stream, count, now - emitted_at)
-        failed = {}
-        for verdict in verdicts if len(acks) < len(verdicts) else ():
-            if verdict.failure:
-                self.task.count(verdict, now)
-                failed[verdict.message_id] = verdict.failure
-        verdicts.clear()
-        return [each.message_id for each in acks], failed
+        acked: list[int] = []
+        failed: dict[int, Failure] = {}
+        for failure, roots in self.task.take_verdicts(self._ledger, now):
+            if failure:
+                failed |= dict.fromkeys(roots, failure)
+            else:
+                acked += roots
+        return acked, failed
 
     def _wanted(self, replays: int, now: float) -> int:
         task = self.task
@@ -73,7 +68,8 @@ class BatchedSpout(BatchedDialogue):
             return 0
         wanted = self._room()
         if limit := task.settings.max_pending:
-            wanted = min(wanted, limit - self._ledger.pending - sum(self._promised) - replays)
+            free = limit - self._ledger.pending - sum(self._promised) - replays
+            wanted = min(wanted, free, max(_LEAST_SHARE, limit // _SHARES))
         return max(0, wanted)
 
     def pulse(self, now: float) -> None:

@@ -46,7 +46,9 @@ class BoltSession(Session):
         self._acked: dict[str, None] = {}  # ids, whose acks are applied together
         # The last emit without its values, while another just like it would have the same fate.
         self._last_emit: Message | None = None
+        self._last_waits = False  # for task ids
         self._last_route: tuple[str, list[str], Roots] = "", [], ()
+        self._synced = self._backlog.synced  # when it last caught up
         self._deferred = Deferred(task.settings.message_timeout)
         self._finished: list[str] = []  # the ids, in the output that is being read
         self._last_finished = "0"
@@ -61,11 +63,13 @@ class BoltSession(Session):
         self._resting = True  # nothing was waiting for the child at the last pump
 
     def receive(self, data: bytes, now: float) -> None:
-        backlog = self._backlog
-        synced = backlog.synced
         super().receive(data, now)
-        if self._replied and not (self._acked or self._finished or backlog.synced > synced):
-            return  # it is still at the same input
+        if not (self.task.is_gathering and self.is_at_work):
+            self.catch_up(now)
+
+    def catch_up(self, now: float) -> None:
+        backlog = self._backlog
+        synced, self._synced = self._synced, backlog.synced
         self._apply_acks()
         if finished := self._finished:
             self._deferred.finish(len(finished), int(min(finished)), synced, len(self._held), now)
@@ -85,8 +89,11 @@ class BoltSession(Session):
             last["tuple"] = values
             if message == last:
                 stream, anchors, roots = self._last_route
-                if edges := (self._route or self.task.emit)(stream, values, None, roots)[1]:
+                targets, edges = (self._route or self.task.emit)(stream, values, None, roots)
+                if edges:
                     self._held.anchor(anchors, edges)
+                if self._last_waits:
+                    self._reply(targets)
                 return
         anchors = message.get("anchors") or []
         if type(anchors) is not list or (anchors and type(anchors[0]) is not str):
@@ -96,9 +103,9 @@ class BoltSession(Session):
         roots = self._held.roots(anchors) if anchors else ()
         if edges := self._emit(message, roots):
             self._held.anchor(anchors, edges)
-        if message.get("need_task_ids") is False and not message.get("task"):
+        if not message.get("task"):
             name = message.get("stream")
-            self._last_emit = message
+            self._last_emit, self._last_waits = message, message.get("need_task_ids") is not False
             self._last_route = DEFAULT_STREAM if name is None else name, anchors, roots
 
     def _on_ack(self, message: Message) -> None:
@@ -200,7 +207,7 @@ class BoltSession(Session):
                 self._heartbeat()
             return
         most = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
-        window = backlog.window(most)
+        window = backlog.window(most, self.task.exchange.turn_secs)
         room = _WRITE_BYTES
         while inbox.count and room > 0 and len(backlog) < window:
             alone = self._probation > 0 or inbox.batches[0].suspect
@@ -328,6 +335,12 @@ class BoltSession(Session):
     @property
     def needs_turns(self) -> bool:
         return self._replied or ((self._alone or self._may_be_dying) and self._backlog.awaits_sync)
+
+    @property
+    def is_at_work(self) -> bool:
+        backlog = self._backlog
+        left = backlog.sent - backlog.consumed - len(self._acked) - len(self._finished)
+        return left > 0 and backlog.synced == self._synced
 
 
 def _id(value: Any) -> str:

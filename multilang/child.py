@@ -9,11 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from squall.cluster.processes import kill_session, start_tethered
-
-# A busy child's pipes must outlast the worker's wait for a processor. Others keep the default,
-# because the kernel limits the total for each user.
-WIDE_PIPE_BYTES = 1 << 18
-PIPE_BYTES = 1 << 16
+from squall.multilang.pipes import PIPE_BYTES, WIDE_PIPE_BYTES, read_pipe
 
 
 class Child:
@@ -35,17 +31,18 @@ class Child:
         self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
         for descriptor in self.stdin, self.stdout, self.stderr:
             os.set_blocking(descriptor, False)
-        self.unwritten: deque[memoryview] = deque()
+        self.unwritten: deque[bytes | memoryview] = deque()
         self.in_packets = False
 
     def write(self, chunks: Iterable[bytes] = ()) -> None:
         """Write what the pipe takes now, and keep the rest in `unwritten`."""
-        self.unwritten += map(memoryview, filter(None, chunks))
+        unwritten = self.unwritten
+        unwritten += filter(None, chunks)
         try:
-            while self.unwritten:
-                written = os.write(self.stdin, self.unwritten[0])
-                if rest := self.unwritten.popleft()[written:]:
-                    self.unwritten.appendleft(rest)
+            while unwritten:
+                written = os.write(self.stdin, unwritten[0])
+                if written < len(chunk := unwritten.popleft()):
+                    unwritten.appendleft(memoryview(chunk)[written:])
         except BlockingIOError:
             _widen(self.stdin)
         except BrokenPipeError:
@@ -85,7 +82,7 @@ class Child:
     def read(descriptor: int) -> bytes | None:
         """Empty at the end of the stream; None if nothing is there yet."""
         try:
-            data = os.read(descriptor, WIDE_PIPE_BYTES)
+            data = read_pipe(descriptor)
         except BlockingIOError:
             return None
         if len(data) > PIPE_BYTES // 2:

@@ -64,6 +64,14 @@ class Dialogue(ABC):
         """Whether the child gets on only as fast as we answer it."""
         return False
 
+    @property
+    def is_at_work(self) -> bool:
+        """Whether the child has something to go on with, once it has what is `outgoing`."""
+        return False
+
+    def catch_up(self, now: float) -> None:  # noqa: B027
+        """Draw the conclusions that were put off while the task was gathering."""
+
     @abstractmethod
     def _awaited(self) -> str | None: ...
 

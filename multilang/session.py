@@ -4,6 +4,7 @@ import logging
 import re
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Protocol
 
 from squall.cluster.processes import TRACE
@@ -104,7 +105,7 @@ class Session(Dialogue):
         return edges
 
     def _reply(self, targets: tuple[int, ...]) -> None:
-        self.outgoing.append(encode(targets) + END)
+        self.outgoing.append(_task_ids(targets))
         self._asks_for_ids = self._replied = True
 
     def _on_log(self, message: Message) -> None:
@@ -151,6 +152,11 @@ class Session(Dialogue):
         self._fail_tuple_of(event)
         if waits:
             self._reply(())
+
+
+@lru_cache(maxsize=4096)
+def _task_ids(targets: tuple[int, ...]) -> bytes:
+    return encode(targets) + END
 
 
 def _text(value: Any) -> str:

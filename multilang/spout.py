@@ -131,7 +131,7 @@ class SpoutSession(Session):
                 self._resume_at = 0.0
             else:
                 self.overdrawn |= self._nexts > _NEXTS_PER_WRITE
-                self._ahead = 1
+                self._ahead, self._next_pace = 1, Pace()  # its next tuples may come far more slowly
                 self._resume_at = self.task.next_poll(self._asked_at, self._now - self._busy_at)
         else:
             if self._fails and command.startswith(b'{"command":"fail"'):
@@ -232,13 +232,10 @@ class SpoutSession(Session):
             self._fails = 0
 
     def _verdicts(self, room: int, now: float) -> list[bytes]:
-        verdicts = self._ledger.verdicts
-        commands = []
-        for _ in range(min(room, len(verdicts))):
-            verdict = verdicts.popleft()
-            self.task.count(verdict, now)
-            commands.append((_FAIL if verdict.failure else _ACK) % verdict.message_id)
-            self._fails += verdict.failure is not None
+        commands: list[bytes] = []
+        for failure, ids in self.task.take_verdicts(self._ledger, now, room):
+            commands += map((_FAIL if failure else _ACK).__mod__, ids)
+            self._fails += len(ids) if failure else 0
         # A verdict often gives the spout something to emit.
         self._busy_at, self._resume_at = now, 0.0
         return commands
@@ -251,7 +248,7 @@ class SpoutSession(Session):
         if self.task.blocked:
             self._ahead = max(1, self._ahead // 2)
             return 0
-        wanted = min(self._ahead, self._next_pace.worth(_AHEAD_SECS, _MOST_AHEAD))
+        wanted = self._next_pace.worth(_AHEAD_SECS, self._ahead, self.task.exchange.turn_secs)
         if limit := self.task.settings.max_pending:
             # A fail may turn into a replay.
             free = limit - self._ledger.pending - self._fails
@@ -302,6 +299,10 @@ class SpoutSession(Session):
     @property
     def needs_turns(self) -> bool:
         return self._replied or bool(self._outstanding and not self._pipelined)
+
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self._outstanding)
 
 
 def _name(command: bytes) -> bytes:

@@ -4,7 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
 from random import random
+from sys import maxsize
 from typing import Any, Protocol
 
 from squall.cluster.settings import TopologySettings
@@ -13,13 +16,14 @@ from squall.stream.coordination import REPORT_STREAM, Part
 from squall.stream.counters import Counters, count_acks
 from squall.stream.exchange import Exchange
 from squall.stream.groupings import Targets
-from squall.stream.ledger import Cause, Ledger, Verdict
+from squall.stream.ledger import Cause, Failure, Ledger
 from squall.stream.router import Router
 from squall.stream.tap import Tap
 from squall.stream.timing import next_poll
 from squall.stream.values import encode, excerpt
 
 Emit = Callable[[str, list[Any], int | None, Roots], tuple[Targets, int]]
+_OUTCOME, _MESSAGE_ID = attrgetter("failure", "stream", "emitted_at"), attrgetter("message_id")
 
 
 class Journal(Protocol):
@@ -95,11 +99,19 @@ class Task:
             edges ^= self.router.emit(REPORT_STREAM, [request, sent[target]], target, roots)[1]
         return edges
 
-    def count(self, verdict: Verdict, now: float) -> None:
-        if verdict.failure:
-            self.counters["failed", "", verdict.stream] += 1
-        else:
-            count_acks(self.counters, "", verdict.stream, 1, now - verdict.emitted_at)
+    def take_verdicts(
+        self, ledger: Ledger, now: float, most: int = maxsize
+    ) -> list[tuple[Failure | None, list[Any]]]:
+        """Count the oldest, and return their message ids in runs that share an outcome."""
+        runs = []
+        for (failure, stream, emitted_at), alike in groupby(ledger.take(most), _OUTCOME):
+            ids = list(map(_MESSAGE_ID, alike))
+            runs.append((failure, ids))
+            if failure:
+                self.counters["failed", "", stream] += len(ids)
+            else:
+                count_acks(self.counters, "", stream, len(ids), now - emitted_at)
+        return runs
 
     def next_poll(self, asked_at: float, idle_secs: float) -> float:
         shortest, longest = self.settings.empty_millis / 1000, self.settings.idle_millis / 1000

@@ -9,6 +9,7 @@ import msgspec
 from squall.cluster.settings import TopologySettings, parse
 from squall.cluster.state_place import PLACE_VARIABLE, Place
 from squall.python.component import Component
+from squall.python.options import tasks_of
 from squall.state import codec
 from squall.state.database import StateError, connect
 from squall.state.scope import Changes, Scope, Seat
@@ -24,8 +25,7 @@ def open_scope(component: Component) -> Scope:
     place = port.place or msgspec.json.decode(os.environ.get(PLACE_VARIABLE, "{}"), type=Place)
     settings = parse(TopologySettings, component.storm_conf)
     namespace = settings.state_namespace or component.topology_name
-    owners = component.context["task->component"]
-    tasks = sorted(int(task) for task, owner in owners.items() if owner == name)
+    tasks = tasks_of(component.context, name)
     seat = Seat(namespace, name, tasks.index(component.task_id), len(tasks), place.generation)
     database = connect(place.url(settings.state_url, namespace, name))
     port.closers.append(database.close)

@@ -10,7 +10,7 @@ from typing import Any
 from squall.cluster.settings import TopologySettings, parse
 from squall.python.batched_bolt import BoltTask
 from squall.python.driver import check_returned
-from squall.python.options import Feed, OptionError, feeds_of
+from squall.python.options import Feed, OptionError, feeds_of, tasks_of
 from squall.python.tuples import Tuple, Tuples
 from squall.state import codec, window_rows
 from squall.state.codec import Key
@@ -79,11 +79,7 @@ class Windowing:
         # Replays come out of order, and must not be dropped for that.
         usual_grace = replay_secs if bolt.record_id or not self._passes_late else 0
         marks = Watermarks(
-            [
-                int(task)
-                for task, name in bolt.context["task->component"].items()
-                if name in senders
-            ],
+            tasks_of(bolt.context, *senders),
             self._port.clock(),
             lag_secs=bolt.lag_secs,
             idle_secs=bolt.idle_secs,
@@ -266,7 +262,7 @@ class Windowing:
             start, end = _seconds(span.start), _seconds(span.end)
         window = Window(codec.values_of(span.key), start, end, values, span.revision)
         try:
-            with self._port.own_tree(span, partial(self._on_verdict, spans)):
+            with self._port.trees.begin(span, partial(self._on_verdict, spans)):
                 check_returned(self._bolt.process_window(window))  # type: ignore[func-returns-value]
         except Exception as error:
             error.add_note(f"The window was {_describe(spans, span)}.")

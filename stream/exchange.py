@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from random import getrandbits
 
 from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
-from squall.stream.ledger import TASK_MASK, Cause, Failure, Ledger, Updates
+from squall.stream.ledger import Cause, Failure, Ledger, Updates, by_task
 from squall.stream.link import Envelope, Link, Loss
 from squall.stream.topology import Topology
 
@@ -30,6 +30,7 @@ class Exchange:
         self.updates = Updates()
         self.delivered = 0  # batches so far
         self.unwatched_secs = 0.0  # for which what is read in this turn may have been waiting
+        self.turn_secs = 0.0  # for which the worker has lately been away from each task
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 
     def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
@@ -80,21 +81,19 @@ class Exchange:
     def settle(self) -> None:
         """Pass the updates made so far to the ledgers that own their roots."""
         acks, fails = self.updates.acks, self.updates.fails
-        for root, failure in fails.items():
-            if ledger := self.ledgers.get(root & TASK_MASK):
-                ledger.fail(root, failure)
-            elif link := self._link_to(root):
-                link.updates.fail([(root,)], failure)
-        for root, edges in acks.items():
-            if ledger := self.ledgers.get(root & TASK_MASK):
-                ledger.update(root, edges)
-            elif link := self._link_to(root):
-                link.updates.acks[root] = link.updates.acks.get(root, 0) ^ edges
+        for task, own_fails in by_task(fails).items() if fails else ():
+            if ledger := self.ledgers.get(task):
+                for root, failure in own_fails.items():
+                    ledger.fail(root, failure)
+            elif link := self.links.get(self._workers[task]):
+                link.updates.merge({}, own_fails)
+        for task, own_acks in by_task(acks).items() if acks else ():
+            if ledger := self.ledgers.get(task):
+                ledger.update(own_acks)
+            elif link := self.links.get(self._workers[task]):
+                link.updates.merge(own_acks, {})
         acks.clear()
         fails.clear()
-
-    def _link_to(self, root: int) -> Link | None:
-        return self.links.get(self._workers[root & TASK_MASK])
 
     def receive(self, worker: int, envelope: Envelope, now: float) -> None:
         link = self.links[worker]

@@ -9,9 +9,11 @@ update leaves it non-zero, so loss can delay a verdict but never make a false ac
 from collections import deque
 from collections.abc import Hashable, Iterable
 from enum import IntEnum
-from itertools import repeat, takewhile
+from itertools import repeat, starmap, takewhile
+from operator import and_
 from random import getrandbits
-from typing import Any, NamedTuple
+from sys import maxsize
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -25,6 +27,8 @@ REPLAY = 1 << 61  # of any other failure; a bolt that joins trees keeps it apart
 BEHIND = 1 << 60  # of a spout's backlog, in which event times may be far out of order
 _MOST_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
 _MOST_UNHEEDED = 1000  # marks for overload, until a replay shows that the spout has use for them
+
+T = TypeVar("T")
 
 
 class Cause(IntEnum):
@@ -45,6 +49,7 @@ class Verdict(Struct, gc=False):
     message_id: Any  # as JSON; or the root, for a spout that keeps its own ids
     stream: str
     emitted_at: float
+    edges: int = 0  # the XOR of those that have been heard of once, while the tree is open
 
 
 class Updates:
@@ -81,6 +86,17 @@ class Updates:
                     self.fails[root] = failure
 
 
+def by_task(updates: dict[int, T]) -> dict[int, dict[int, T]]:
+    """By the spout task that owns their roots."""
+    tasks = set(map(and_, updates, repeat(TASK_MASK)))
+    if len(tasks) <= 1:
+        return dict.fromkeys(tasks, updates)
+    shares: dict[int, dict[int, T]] = {task: {} for task in tasks}
+    for root, update in updates.items():
+        shares[root & TASK_MASK][root] = update
+    return shares
+
+
 class RootIds:
     """Numbers the roots of one run of one spout task."""
 
@@ -96,6 +112,11 @@ class RootIds:
             self._replays = True
             return self._last | mark
         return self._last
+
+    def new_unmarked(self, count: int) -> range:
+        step, first = 1 << TASK_BITS, self._last
+        self._last += count * step
+        return range(first + step, self._last + step, step)
 
     def set_behind(self, is_behind: bool) -> None:
         self._last = self._last | BEHIND if is_behind else self._last & ~BEHIND
@@ -116,51 +137,53 @@ class Ledger:
     def __init__(self, task: int) -> None:
         self._ids = RootIds(task)
         self.new_root = self._ids.new
-        self._values: dict[int, int] = {}
         self._unsaid: dict[int, Verdict] = {}
         self.verdicts: deque[Verdict] = deque()
 
     @property
     def pending(self) -> int:
         """Tuples of which the spout has not yet been told the outcome."""
-        return len(self._values) + len(self.verdicts)
+        return len(self._unsaid) + len(self.verdicts)
 
     def open(self, root: int, edges: int, message_id: bytes, stream: str, now: float) -> None:
-        self._values[root] = 0
-        self._unsaid[root] = Verdict(None, message_id, stream, now)
-        self.update(root, edges)
+        self._unsaid[root] = Verdict(None, message_id, stream, now, edges)
+        if not edges:  # no task gets the tuple
+            self.update({root: 0})
 
     def open_all(self, edges: dict[int, int], stream: str, now: float) -> None:
         """Roots that the spout has numbered itself, each with edges that are not zero."""
-        self._values |= edges
-        verdicts = map(Verdict, repeat(None), edges, repeat(stream), repeat(now))
+        verdicts = map(Verdict, repeat(None), edges, repeat(stream), repeat(now), edges.values())
         self._unsaid.update(zip(edges, verdicts, strict=True))
 
     def decide(self, failure: Failure | None, message_id: bytes, stream: str, now: float) -> None:
         """Give the verdict on a tuple that has no tree to wait for."""
         self.verdicts.append(Verdict(failure, message_id, stream, now))
 
-    def update(self, root: int, edges: int) -> None:
-        value = self._values.get(root)
-        if value == edges:
-            self._ids.marks.pop(self._close(root).message_id, None)
-        elif value is not None:
-            self._values[root] = value ^ edges
+    def update(self, acks: dict[int, int]) -> None:
+        unsaid, marks, acked = self._unsaid, self._ids.marks, []
+        for root, edges in acks.items():
+            if verdict := unsaid.get(root):
+                if verdict.edges == edges:
+                    del unsaid[root]
+                    acked.append(verdict)
+                else:
+                    verdict.edges ^= edges
+        self.verdicts += acked
+        for verdict in acked if marks else ():
+            marks.pop(verdict.message_id, None)
 
     def fail(self, root: int, failure: Failure) -> None:
-        if root in self._values:
-            verdict = self._close(root)
+        if verdict := self._unsaid.pop(root, None):
             verdict.failure = failure
+            self.verdicts.append(verdict)
             self._ids.note(verdict.message_id, failure)
+
+    def take(self, most: int = maxsize) -> list[Verdict]:
+        """Remove and return the oldest verdicts."""
+        return list(starmap(self.verdicts.popleft, repeat((), min(most, len(self.verdicts)))))
 
     def fail_older_than(self, time: float, cause: Cause) -> int:
         old = list(takewhile(lambda root: self._unsaid[root].emitted_at < time, self._unsaid))
         for root in old:
             self.fail(root, Failure(cause))
         return len(old)
-
-    def _close(self, root: int) -> Verdict:
-        del self._values[root]
-        verdict = self._unsaid.pop(root)
-        self.verdicts.append(verdict)
-        return verdict

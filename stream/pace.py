@@ -5,6 +5,7 @@ beyond the message timeout for another. So they are stated in seconds of measure
 """
 
 _MEMORY_SECS = 0.5  # roughly how long a measurement keeps its weight
+_TURNS, _LONGEST_TURNS_SECS = 4, 0.5
 
 
 class Pace:
@@ -24,7 +25,12 @@ class Pace:
         self._seconds = self._seconds * kept + seconds
         self._total += tuples
 
-    def worth(self, seconds: float, most: int) -> int:
-        """Tuples that take about `seconds`. It starts at one, and can double with each round."""
+    def worth(self, seconds: float, most: int, turn_secs: float = 0.0) -> int:
+        """Tuples that take about `seconds`. It starts at one, and can double with each round.
+
+        They outlast several of the worker's turns. With fewer, the task would stand idle, seem
+        slow for that, and get fewer still.
+        """
+        seconds = max(seconds, min(_TURNS * turn_secs, _LONGEST_TURNS_SECS))
         estimate = int(seconds * self._tuples / self._seconds) if self._seconds else most
         return max(1, min(estimate, most, self._total + 1))

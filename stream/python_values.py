@@ -30,10 +30,10 @@ _MARKED = re.compile(rb'(\t\t?)("[^"]*")')
 _MARK = os.urandom(8).hex()  # a key that no value has
 # orjson writes NaN and the infinities as null. MessagePack shows them: an exponent of all ones.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
-_PROBE = msgspec.msgpack.Encoder(enc_hook=lambda _: None)  # `_convert` loses nothing
+_PROBE = msgspec.msgpack.Encoder(enc_hook=lambda _: None)  # `convert` loses nothing
 
 
-def _convert(value: Any) -> Any:
+def convert(value: Any) -> Any:
     """For the types that orjson does not know."""
     if isinstance(value, tuple):
         return list(value)
@@ -64,7 +64,7 @@ def _exact(value: Any) -> Any:
     try:
         return Fragment(dumps(value, None, _OPTIONS))
     except TypeError:
-        return _convert(value)
+        return convert(value)
 
 
 def _key(key: Any) -> bytes:
@@ -83,7 +83,7 @@ def _may_have_lost_a_number(value: Any) -> bool:
 def encode_line(values: Sequence[Any]) -> bytes:
     """One tuple, with a newline. The result holds on to a large buffer: copy it to keep it."""
     try:
-        line = dumps(values, _convert, LINE_OPTIONS)
+        line = dumps(values, convert, LINE_OPTIONS)
         if line[0] == LIST and not (
             line.partition(b"null")[1] and _may_have_lost_a_number(values)  # `in` is slower
         ):
@@ -102,7 +102,7 @@ def encode_value(value: Any) -> bytes:
 def encode_lines(rows: Sequence[Sequence[Any]]) -> bytes:
     if rows and set(map(type, rows)) <= {list, tuple}:
         with suppress(TypeError):
-            text = dumps(rows, _convert, LINE_OPTIONS)
+            text = dumps(rows, convert, LINE_OPTIONS)
             # One call is three times as quick, and serves if only the rows' ends look like this.
             lines = text[1:-2].replace(b"],[", b"]\n[") + b"\n"
             is_exact = not (b"null" in lines and _may_have_lost_a_number(rows))

@@ -17,11 +17,12 @@ from squall.stream.errors import BadMessageError
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789-", b"0" * 10)
 _WIDEST_SAFE_INTEGER = 19  # characters, counting the sign
+_HUGE = b"0" * (_WIDEST_SAFE_INTEGER + 1)
 
 
 def may_hold_huge_integer(text: bytes) -> bool:
     """Whether orjson might misread `text`. A regular expression is ten times slower."""
-    return b"0" * (_WIDEST_SAFE_INTEGER + 1) in text.translate(_DIGITS_TO_ZERO)
+    return _HUGE in text.translate(_DIGITS_TO_ZERO)
 
 
 def _exact_integer(digits: str) -> Any:

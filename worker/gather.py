@@ -7,6 +7,8 @@ from squall.worker.loop import Loop
 from squall.worker.run import Run
 
 _LONGEST_SECS, _SHORTEST_SECS = 0.002, 0.0002
+_LONGEST_CONVERSATION_SECS = 0.005  # a full turn stalls the children that wait for us
+_FULL_PIPE_SECS = 0.0005  # a child gets through a pipeful of large tuples in a few times this
 _PER_BACKLOG_SEC = 0.25
 
 
@@ -15,25 +17,25 @@ def gather(runs: list[Run], loop: Loop) -> float:
 
     Returns when the next full turn is due because of that.
     """
-    longest = max([run.session.backlog_secs for run in runs] or [0.0])
-    seconds = min(_LONGEST_SECS, longest * _PER_BACKLOG_SEC)
+    seconds = max([run.session.backlog_secs for run in runs] or [0.0]) * _PER_BACKLOG_SEC
     if seconds < _SHORTEST_SECS:
         return NEVER
+    if any(run.has_full_pipe for run in runs):
+        seconds = min(seconds, _FULL_PIPE_SECS)
     waiting = {run.child.stdout: run for run in runs if run.needs_turns}
     if not waiting:
-        time.sleep(seconds)
+        time.sleep(min(seconds, _LONGEST_SECS))
         return NEVER
     now = time.monotonic()
-    end = now + seconds
+    end = now + min(seconds, _LONGEST_CONVERSATION_SECS)
     for run in waiting.values():
-        run.session.task.is_gathering = True
+        run.set_gathering(True, now)
     poll = loop.poll_for(waiting)
-    while now < end and (ready := poll.poll((end - now) * 1000)):
+    while now < end and (ready := loop.waiter.wait(poll, end - now)):
         now = time.monotonic()
         for descriptor, _ in ready:
             if not waiting[descriptor].converse(now):
                 poll.unregister(descriptor)
     for run in waiting.values():
-        run.session.task.is_gathering = False
-        run.session.task.flush()
+        run.set_gathering(False, now)
     return now

@@ -10,6 +10,8 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable
 
+from squall.worker.waiter import Waiter
+
 READ, WRITE = select.EPOLLIN, select.EPOLLOUT
 Handler = Callable[[float], None]
 _LONGEST_WAIT_SECS = 60.0
@@ -18,6 +20,7 @@ _LONGEST_WAIT_SECS = 60.0
 class Loop:
     def __init__(self) -> None:
         self._epoll = select.epoll()
+        self.waiter = Waiter()
         self._handlers: dict[int, Handler] = {}
         self._signal_handlers: dict[int, Handler] = {}
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -13,10 +13,11 @@ from squall.multilang.batched import DIALECT, Welcome
 from squall.multilang.batched_bolt import BatchedBolt
 from squall.multilang.batched_spout import BatchedSpout
 from squall.multilang.bolt import BoltSession
-from squall.multilang.child import PIPE_BYTES, WIDE_PIPE_BYTES, Child
+from squall.multilang.child import Child
 from squall.multilang.coordinated import CoordinatedSession
 from squall.multilang.dialogue import Dialogue
 from squall.multilang.manners import Manners
+from squall.multilang.pipes import PIPE_BYTES, WIDE_PIPE_BYTES
 from squall.multilang.pystorm import has_pystorm_log_open
 from squall.multilang.serializers import speaks_msgpack
 from squall.multilang.session import Session
@@ -77,7 +78,11 @@ class Run:
 
     @property
     def needs_turns(self) -> bool:
-        return self._pipe_was_full or self.session.needs_turns
+        return self.session.needs_turns
+
+    @property
+    def has_full_pipe(self) -> bool:
+        return self._pipe_was_full or bool(self.child.unwritten)
 
     def pump(self, now: float) -> float:
         session, child = self.session, self.child
@@ -95,14 +100,22 @@ class Run:
             self._throttle()
         return session.wake_at
 
+    def set_gathering(self, is_gathering: bool, now: float) -> None:
+        self.session.task.is_gathering = is_gathering
+        if not is_gathering:
+            self.session.task.flush()
+            self.session.catch_up(now)
+            self._throttle()
+
     def converse(self, now: float) -> bool:
         """Read and answer, between full turns. False once it is no longer to be read."""
-        self._on_stdout(now)
-        if self.session.outgoing and isinstance(self.session, BoltSession):
-            self._write()  # task ids, on which it goes on with the same input
-        else:
+        self._read(now)
+        session = self.session
+        if not session.is_at_work:
             self.pump(now)
-        return self._stdout_open and not self._held_back
+        elif session.outgoing:
+            self._write()
+        return self._stdout_open
 
     def _write(self) -> None:
         outgoing, child = self.session.outgoing, self.child
@@ -146,12 +159,15 @@ class Run:
         self.child.write()
 
     def _on_stdout(self, now: float) -> None:
+        self._read(now)
+        self._throttle()
+
+    def _read(self, now: float) -> None:
         data = self.child.read(self.child.stdout)
         self._stdout_open = data != b""
         self._pipe_was_full = len(data or b"") > WIDE_PIPE_BYTES * 3 // 4
         if data:
             self._receive(data, now)
-        self._throttle()
 
     def _receive(self, data: bytes, now: float) -> None:
         session = self.session
@@ -164,13 +180,15 @@ class Run:
         except Exception as error:  # a fault of ours, but it need not cost the other tasks
             log.exception("Cannot handle the output of task %d", session.task.id)
             self._kill(f"wrote something that Squall could not handle ({error!r})")
-        if not isinstance(session, Session):
-            return
+        if not self._identified and isinstance(session, Session):
+            self._identify(session, now)
+
+    def _identify(self, session: Session, now: float) -> None:
         if session.dialect == DIALECT and not self._hung_up:
             kind = BatchedSpout if isinstance(session, SpoutSession) else BatchedBolt
             self.session = kind(session.task, self._launch.welcome, now)
-            self.session.pid = session.pid
-        elif session.ready and session.pid and not self._identified:
+            self.session.pid, self._identified = session.pid, True
+        elif session.ready and session.pid:
             self._identified = True
             launch = self._launch
             session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)

@@ -1,26 +1,27 @@
 """The child's side of a bolt on the batched dialect, with no IO."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
-from itertools import accumulate, chain, compress, pairwise, repeat
-from operator import ne, or_, xor
+from itertools import accumulate, chain, compress, pairwise
+from operator import ne, or_
 from typing import Any
 
 from squall.multilang.batched import BoltOrder, Results, Welcome
 from squall.python.driver import BoltDriver
 from squall.python.fields import Fields
+from squall.python.fresh import FreshInputs
 from squall.python.outlet import Lane, Outlet, new_edges
-from squall.python.own_trees import OnVerdict, OwnTree, OwnTrees
-from squall.python.port import Origin
-from squall.python.tuples import Tuple, Tuples, ids_of
+from squall.python.own_trees import OwnTrees
+from squall.python.port import Origin, OwnTree
+from squall.python.tuples import Tuples, ids_of
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import BEHIND, REPLAY, Cause, Failure
+from squall.stream.ledger import BEHIND, REPLAY, Cause
 from squall.stream.values import as_array
 
-_QUICK_SECS = 0.005  # for which acks wait for the rest of their batch
+_HAND_ON_SECS = 0.0005  # of work, after which the next task need not wait for all of an order
 _NO_GROUP: tuple[Origin, Sequence[Any], Roots] = (), (), ()
 
 
@@ -37,27 +38,24 @@ class BoltTask(Outlet):
         self._batches: dict[Receipt, list[int]] = {}  # its first id, and inputs still held
         self._unfinished: dict[int, int] = {}
         self._expired = 0
-        self._unheld: tuple[range, Batch, Receipt] | None = None  # the batch in progress
-        self._done_before = 0  # the length of `done` when that batch began
+        self._fresh: FreshInputs | None = None
         self._group = _NO_GROUP  # the last origin of several inputs, while they are all held
         self._anchors: Sequence[Any] = []  # of the emit in progress
-        self._distinct: tuple[Origin, Roots | None] = (), None  # what `_whole` has last found
         self._arrived_roots: list[Roots] = []
-        self.trees = OwnTrees(welcome.task)
-        self._wants_room = False  # as far as the worker knows
+        self.trees = OwnTrees(welcome, self, self._updates)
 
     def _obey(self, order: BoltOrder) -> None:
         self.is_busy = True
         self.stirred.set()
-        began = self._clock()
+        began = flushed_at = self._clock()
         for batch in order.batches:
+            if self._clock() - flushed_at > _HAND_ON_SECS:
+                self.flush()
+                flushed_at = self._clock()
             self._execute(batch)
-        for root, failure in order.verdicts.items():
-            self.trees.end(root, failure)
+        self.trees.end(order.verdicts)
         if order.room:
-            on_room, self.trees.on_room, self._wants_room = self.trees.on_room, None, False
-            assert on_room
-            self.driver.call(on_room, order.room)
+            self.driver.call(self.trees.take_on_room(), order.room)
         if order.tick:
             self.driver.tick(self._welcome.tick_secs)
         if order.alone:
@@ -73,11 +71,10 @@ class BoltTask(Outlet):
         ids = range(self._taken, self._taken + batch.count)
         fields = self.driver.fields(source, stream)
         self.arrival, self._arrived_roots = (ids, batch.packed or batch.payloads), batch.roots
-        with self._lock:
+        with self.lock:
             self._batches[receipt] = [ids.start, len(ids)]
             self._taken = ids.stop
-            self._unheld = ids, batch, receipt
-            self._done_before = len(self.done)
+            self._fresh = FreshInputs(ids, batch, receipt)
         if batch.packed and self.driver.takes_all and not _has_replays(batch):
             self.driver.execute(Tuples(ids, source, stream, batch.source, (fields, batch.packed)))
         else:
@@ -85,9 +82,11 @@ class BoltTask(Outlet):
             for part in self._parts(batch, len(values)):
                 tuples = Tuples(readable[part], source, stream, batch.source, values[part])
                 self.driver.execute(tuples)
-        with self._lock:
+        with self.lock:
             self._consumed = ids.stop
-            self._ack_if_all_done()
+            self._join_open(*self._lanes.values())
+            self._apply_acks()
+            self._hold()
 
     @property
     def has_backlog(self) -> bool:
@@ -105,31 +104,16 @@ class BoltTask(Outlet):
                 cuts |= {min(start, count), min(end, count)}
         return [slice(start, end) for start, end in pairwise(sorted(cuts))]
 
-    def _ack_if_all_done(self) -> None:
-        """A last bolt usually just acks everything, and then no tuple need be held by itself."""
-        if not self._unheld:
-            return
-        ids = self._unheld[0]
-        own = slice(self._done_before, self._done_before + len(ids))
-        if self.done[own] == list(ids) and self._ack_whole(ids):
-            del self.done[own]
-        self._hold()
-
-    def _ack_whole(self, ids: range) -> bool:
-        """False unless these are just the batch in progress, of which none is held by itself."""
-        with self._lock:
-            self._join_open(*self._lanes.values())
-            if not self._unheld or self._unheld[0] != ids:
-                return False
-            (_, batch, receipt), self._unheld = self._unheld, None
-            self._updates.ack(batch.roots, batch.edges)
-            self._count_acks(receipt, len(ids), self._clock())
-            return True
-
     def _hold(self) -> None:
-        if self._unheld:
-            self._held.hold(*self._unheld)
-            self._unheld = None
+        if self._fresh:
+            self._fresh.hand_to(self._held)
+            self._fresh = None
+
+    def _holder(self, ids: Sequence[Any]) -> FreshInputs | HeldInputs:
+        if self._fresh and self._fresh.has_all(ids):
+            return self._fresh
+        self._hold()
+        return self._held
 
     def _read(self, ids: range, batch: Batch, fields: Fields) -> tuple[Sequence[int], list[Any]]:
         """A shell component can send a number too long, or a nest too deep, for Python."""
@@ -146,75 +130,63 @@ class BoltTask(Outlet):
                 self.fail([tuple_id])
         return list(values), list(values.values())
 
-    @contextmanager
-    def own_tree(self, name: Hashable, on_verdict: OnVerdict) -> Iterator[None]:
-        """The block's emits make a new tree, which an exception fails."""
-        with self._lock:
-            tree = self.trees.begin(name, on_verdict)
-        before, self.current = self.current, tree if self._welcome.tracking else ()
-        try:
-            yield
-        except BaseException:
-            with self._lock:
-                self._updates.fail([tree.roots], Failure(Cause.FAILED, self._welcome.task))
-            raise
-        finally:
-            self.current = before
-        with self._lock:
-            self._updates.ack([tree.roots], [tree.edges])
-
     def _roots(self, origin: Origin) -> Roots:
         if not origin:
             return origin.roots if type(origin) is OwnTree else ()
-        if self._whole(origin):
-            return self._distinct[1] or ()
+        if fresh := self._whole(origin):
+            return fresh.distinct_roots or ()
+        if len(origin) == 1:
+            self._anchors = ids_of(origin)
+            return self._holder(self._anchors).roots_of_each(self._anchors)[0]
         self._hold()
-        if len(origin) == 1 and type(origin[0]) is Tuple:
-            self._anchors = (origin[0].id,)
-            return self._held.roots(self._anchors)
         if origin is not self._group[0]:
             anchors = ids_of(origin)
             self._group = origin, anchors, self._held.roots(anchors)
         _, self._anchors, roots = self._group
         return roots
 
-    def _whole(self, origin: Origin) -> Batch | None:
-        """The batch in progress, if that is the origin and each of its runs has its own tree."""
-        if not (self._unheld and type(origin) is Tuples and origin.ids == self._unheld[0]):
-            return None
-        batch = self._unheld[1]
-        if origin is not self._distinct[0]:
-            roots = tuple(chain.from_iterable(batch.roots))
-            self._distinct = origin, roots if len(set(roots)) == len(roots) else None
-        return None if self._distinct[1] is None else batch
+    def _whole(self, origin: Origin) -> FreshInputs | None:
+        fresh = self._fresh
+        return fresh if fresh and type(origin) is Tuples and fresh.is_whole(origin.ids) else None
 
     def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
         if type(origin) is OwnTree:
             origin.edges ^= edges
-        elif batch := self._whole(origin):
-            batch.edges = list(map(xor, batch.edges, repeat(edges)))
+        elif fresh := self._whole(origin):
+            fresh.anchor_all(edges)
+        elif roots and self._fresh:  # so it has the only anchor
+            self._fresh.anchor_each(self._anchors, [edges])
         elif roots and edges:
             self._held.anchor(self._anchors, edges)
 
     def _join_each(self, lane: Lane, starts: list[int], origins: list[Any]) -> None:
-        self._hold()
         ids = ids_of(origins)
-        roots = self._held.roots_of_each(ids)
+        holder = self._holder(ids)
+        roots = holder.roots_of_each(ids)
         is_new = list(map(ne, roots, [lane.roots[-1], *roots]))  # or else the run goes on
         edges = new_edges(sum(is_new))
-        self._held.anchor_each(compress(ids, is_new), edges)
+        holder.anchor_each(compress(ids, is_new), edges)
         lane.starts += compress(starts, is_new)
         lane.roots += compress(roots, is_new)
         lane.edges += edges
 
     def ack(self, ids: Iterable[Any]) -> None:
-        if not (type(ids) is range and self._ack_whole(ids)):
+        if not (type(ids) is range and self._ack_rest(ids)):
             self.done += ids
         if not self.stirred.is_set():
             self.stirred.set()
 
+    def _ack_rest(self, ids: range) -> bool:
+        """False unless these are just what is left of the batch in progress."""
+        with self.lock:
+            self._join_open(*self._lanes.values())
+            if not self._fresh or self._fresh.ids != ids:
+                return False
+            self._ack_fresh(self._fresh, len(ids))
+            return True
+
     def fail(self, ids: Sequence[Any]) -> None:
-        with self._lock:
+        with self.lock:
             self._hold()
             self._join_open(*self._lanes.values())
             self._apply_acks()  # what has been acked stays so
@@ -231,10 +203,21 @@ class BoltTask(Outlet):
             self._finish(receipt, 1)
 
     def _apply_acks(self) -> None:
-        if self.done:
-            self._group = _NO_GROUP
-        for receipt, count in self._held.ack_all(self._take_done()).items():
+        """What has been emitted must have joined its trees."""
+        if not (done := self._take_done()):
+            return
+        self._group = _NO_GROUP
+        if self._fresh and done == list(self._fresh.ids[: len(done)]):
+            self._ack_fresh(self._fresh, len(done))
+            return
+        self._hold()
+        for receipt, count in self._held.ack_all(done).items():
             self._count_acks(receipt, count, self._clock())
+
+    def _ack_fresh(self, fresh: FreshInputs, count: int) -> None:
+        if count:
+            fresh.ack(count, self._updates)
+            self._count_acks(fresh.receipt, count, self._clock())
 
     def _count_acks(self, receipt: Receipt, count: int, now: float) -> None:
         count_acks(self._counters, receipt.component, receipt.stream, count, now - receipt.time)
@@ -248,7 +231,7 @@ class BoltTask(Outlet):
             del self._batches[receipt]
 
     def _expire(self, time: float, timeouts: bool) -> None:
-        with self._lock:
+        with self.lock:
             self.flush()
             old = self._held.overdue(time, timeouts)
             self._expired += sum(bool(self._held.roots([each])) for each in old)
@@ -257,7 +240,7 @@ class BoltTask(Outlet):
 
     def leave(self) -> None:
         """The worker gives the next run what this one has not touched."""
-        with self._lock:
+        with self.lock:
             self._hold()
             self.flush()
             begun = [each + 1 for each in ids_of(self.driver.current)]
@@ -268,17 +251,10 @@ class BoltTask(Outlet):
             self.flush(leaving=True)
 
     def _news(self) -> dict[str, Any]:
-        now = self._clock()
-        if self._unheld and self.done and now - self._unheld[2].time > _QUICK_SECS:
-            self._hold()
-        if not self._unheld:
-            self._apply_acks()
+        self._apply_acks()
         news: dict[str, Any] = {"unfinished": self._unfinished, "expired": self._expired}
         self._unfinished, self._expired = {}, 0
-        if self.trees.opened:
-            news["opened"], self.trees.opened = {"": self.trees.opened}, {}
-        if self.trees.on_room and not self._wants_room:
-            news["wants_room"] = self._wants_room = True
+        news |= self.trees.news()
         current = self.driver.current
         consumed = max(self._consumed, current[0].id if current else 0)
         if consumed > self._reported:

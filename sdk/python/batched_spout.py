@@ -14,6 +14,7 @@ from squall.stream.ledger import RootIds
 from squall.stream.topology import DEFAULT_STREAM
 
 _TURN_SECS = 0.01  # after which acks and a deactivation get their turn
+_SLOW_SECS = 0.002  # after a call that took this long, its tuples do not wait for the next call
 _MOST_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
 
 
@@ -42,10 +43,11 @@ class SpoutTask(Outlet):
         self._opened: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self._untracked: list[Any] = []  # the ids of tuples that are acked as they are emitted
         self._active = False
+        self._is_slow = False  # in the last order
 
     def _obey(self, order: SpoutOrder) -> None:
         driver, spout, marks = self.driver, self.driver.component, self._root_ids.marks
-        self._emits = 0
+        self._emits, self._is_slow = 0, False
         if order.active != self._active:
             self._active = order.active
             driver.call(spout.activate if order.active else spout.deactivate)
@@ -58,7 +60,7 @@ class SpoutTask(Outlet):
                 self._root_ids.note(repr(tuple_id), failure)
                 driver.call(spout.fail, tuple_id)
         dry = self.ask(order.wanted)
-        self.flush(answered=1, dry=dry)
+        self.flush(answered=1, dry=dry, slow=self._is_slow)
 
     def ask(self, wanted: int) -> bool:
         """Call `next_tuple` for that many tuples. True if it has run dry."""
@@ -66,18 +68,22 @@ class SpoutTask(Outlet):
 
         def turns() -> Iterator[Any]:
             nonlocal dry
-            clock, enough = self._clock, self._emits + wanted
-            end = clock() + _TURN_SECS
-            while not dry and (before := self._emits) < enough and clock() < end:
-                yield self.driver.component
-                dry = self._emits == before
+            clock, spout, enough = self._clock, self.driver.component, self._emits + wanted
+            now = clock()
+            end = now + _TURN_SECS
+            while not dry and (before := self._emits) < enough and now < end:
+                yield spout
+                dry, began, now = self._emits == before, now, clock()
+                if now - began > _SLOW_SECS:
+                    self._is_slow = now - began > _SLOW_SECS * (self._emits - before)
+                    return
 
         if wanted:
             self.driver.call_each(_next_tuple, turns())
-        with self._lock:
+        with self.lock:
             self._join_open(*self._lanes.values())
         if self._untracked:
-            with self._lock:
+            with self.lock:
                 acked, self._untracked = _each_of(self._untracked), []
                 count_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
             self.driver.call_each(self.driver.component.ack, acked)
@@ -118,7 +124,7 @@ class SpoutTask(Outlet):
                 self._add_run(lane, start, (tuple_id,))
             return
         self._root_ids.set_behind(self.driver.component.is_behind)
-        roots, edges = list(map(self._root_ids.new, origins)), new_edges(len(origins))
+        roots, edges = list(self._root_ids.new_unmarked(len(origins))), new_edges(len(origins))
         self._tuple_ids.update(zip(roots, origins, strict=True))
         self._opened[lane.stream].update(zip(roots, edges, strict=True))
         lane.starts += starts

@@ -14,9 +14,12 @@ PACKAGES = "squall.connectors", "squall.state"
 
 
 def classes(package: str) -> dict[str, type[Configurable[Any]]]:
-    module = import_module(package)
-    found = {name: getattr(module, name, None) for name in module.__all__}
-    return {k: v for k, v in found.items() if isinstance(v, type) and issubclass(v, Configurable)}
+    return {n: kind for n in import_module(package).__all__ if (kind := _class(package, n))}
+
+
+def _class(package: str, name: str) -> type[Configurable[Any]] | None:
+    kind = getattr(import_module(package), name, None)
+    return kind if isinstance(kind, type) and issubclass(kind, Configurable) else None
 
 
 def find(module: str, name: str, role: Role) -> type[Configurable[Any]] | None:
@@ -24,8 +27,7 @@ def find(module: str, name: str, role: Role) -> type[Configurable[Any]] | None:
     package = ".".join(module.split(".")[:2])
     if package not in PACKAGES:
         return None
-    kind = getattr(import_module(package), name, None)
-    if not (isinstance(kind, type) and issubclass(kind, Configurable)):
+    if not (kind := _class(package, name)):
         known = ", ".join(classes(package))
         raise InvalidTopologyError(f"is {package}.{name}, and that package has only {known}")
     if issubclass(kind, Spout) != (role == "spout"):

@@ -49,6 +49,12 @@ def feeds_of(context: Mapping[str, Any]) -> list[Feed]:
     ]
 
 
+def tasks_of(context: Mapping[str, Any], *components: str) -> list[int]:
+    """In order, from a task's handshake."""
+    owners = context["task->component"].items()
+    return sorted(int(task) for task, owner in owners if owner in components)
+
+
 class Options(Struct, frozen=True, kw_only=True):
     """Every field has a default, because the topology's conf may yet supply it."""
 

@@ -20,6 +20,7 @@ from squall.stream.python_values import (
     LINE_OPTIONS,
     LIST,
     U,
+    convert,
     encode_line,
     encode_lines,
     encode_value,
@@ -123,7 +124,7 @@ class Outlet(Port):
             self.flush(tick_secs=self._clock() - now)
 
     def adapt(self, surroundings: Surroundings) -> None:
-        with self._lock:
+        with self.lock:
             self._close_all()
             welcome = self._welcome
             self._router.connect(welcome.topology, welcome.components, surroundings.local)
@@ -143,12 +144,12 @@ class Outlet(Port):
         else:
             origin = anchors if type(anchors) is tuple else self.origin_of(anchors)
         try:  # now, because the caller may go on to change its values
-            line = dumps(tup, None, LINE_OPTIONS)
+            line = dumps(tup, convert, LINE_OPTIONS)
             if line[0] != LIST or (U in line and line.partition(b"null")[1]):
                 line = encode_line(tup)
         except TypeError:
             line = encode_line(tup)
-        lock = self._lock
+        lock = self.lock
         lock.acquire()  # `with` takes twice as long
         try:
             lane = self._lanes.get(stream) or self._open_lane(stream)
@@ -183,7 +184,7 @@ class Outlet(Port):
         need_task_ids: bool,
     ) -> list[int] | None:
         line = encode_line(tup)
-        with self._lock:
+        with self.lock:
             return self._route(line, stream, origin, tasks, need_task_ids)
 
     def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
@@ -198,7 +199,7 @@ class Outlet(Port):
     def _emit_run(self, rows: Sequence[Sequence[Any]], stream: str | None, origin: Origin) -> bool:
         """All at once; or none, if they must be routed one by one."""
         lines = encode_lines(rows)
-        with self._lock:
+        with self.lock:
             lane = self._lanes.get(stream) or self._open_lane(stream)
             all_small = len(lines) <= min(_FLUSH_BYTES, self._welcome.max_tuple_bytes // 2)
             if lane is None or not all_small or set(map(len, rows)) != {lane.width}:
@@ -309,23 +310,23 @@ class Outlet(Port):
 
     def log(self, level: int, text: str) -> None:
         """At once, so that the line outlives a crash."""
-        with self._lock:
+        with self.lock:
             self._send(Results(logs=[(level, _clip(text))]))
 
     def error(self, text: str) -> None:
-        with self._lock:
+        with self.lock:
             self._send(Results(errors=[_clip(text)]))
 
     def metric(self, name: str, value: Any) -> None:
         payload = encode_value(value)
-        with self._lock:
+        with self.lock:
             self._metrics[str(name)] = payload
         if not self.stirred.is_set():
             self.stirred.set()
 
     def flush(self, **fields: Any) -> None:
         """Send all that there is, with those `fields` of `Results`."""
-        with self._lock:
+        with self.lock:
             self._close_all()
             batches, self._large_bytes = self._router.flush(), 0
             news, updates = self._news(), self._updates

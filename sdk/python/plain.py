@@ -72,7 +72,7 @@ class PlainTask(Port):
 
     def _say(self, command: str, **fields: Any) -> None:
         message = as_message({"command": command, **fields})
-        with self._lock:
+        with self.lock:
             self._write(message)
 
     def _emit_each(
@@ -86,7 +86,7 @@ class PlainTask(Port):
         encode_line(tup)  # refuses what is not a tuple
         reached = [task for task in tasks if task is not None]
         fields |= {"tuple": tup} | ({} if stream is None else {"stream": stream})
-        with self._lock:
+        with self.lock:
             for task in reached[:]:
                 self._say("emit", task=task, need_task_ids=False, **fields)
             if None in tasks:
@@ -146,7 +146,7 @@ class PlainBolt(PlainTask):
         need_task_ids: bool,
     ) -> list[int] | None:
         self._check_refusal()
-        with self._lock:
+        with self.lock:
             anchors = [each for each in ids_of(origin) if each in self._held]
             return self._emit_each(tup, stream, tasks, need_task_ids, anchors=anchors)
 
@@ -157,7 +157,7 @@ class PlainBolt(PlainTask):
         self._finish("fail", ids)
 
     def _finish(self, command: str, ids: Iterable[Any]) -> None:
-        with self._lock:
+        with self.lock:
             for tuple_id in filter(self._held.__contains__, ids):
                 self._held.remove(tuple_id)
                 self._say(command, id=tuple_id)

@@ -1,20 +1,30 @@
 """What a component needs of the dialect that its task speaks."""
 
 import sys
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from random import getrandbits
 from typing import Any
 
-from squall.python.own_trees import OwnTree
+from fastrlock.rlock import FastRLock
+
 from squall.python.tuples import Tuple, Tuples
+from squall.stream.batch import Roots
 
 # What an emit comes of: a bolt's anchors, or a spout's id or None, alone in a new tuple. It never
 # changes, so emits with the same object have the same origin.
 Origin = Sequence[Any]
 Anchors = Iterable[Any] | None  # None: the current inputs, if the bolt anchors automatically
 Emit = Callable[[Sequence[Any], str | None, Anchors, int | None, bool], list[int] | None]
+
+
+class OwnTree(list[Any]):
+    """An origin with no inputs."""
+
+    def __init__(self, root: int) -> None:
+        self.roots: Roots = (root,)
+        self.edges = getrandbits(64) or 1  # holds it open, as an input's would
 
 
 class Ended(BaseException):
@@ -44,7 +54,7 @@ class Port(ABC):
     arrival: tuple[Sequence[Any], bytes | list[bytes]] | None = None
 
     def __init__(self) -> None:
-        self._lock: Any = threading.RLock()
+        self.lock: Any = FastRLock()  # each emit takes it, at a quarter of an `RLock`'s cost
         self.current: Sequence[Tuple] = ()  # the inputs that the bolt is processing
         self.refusal: object = None  # why the bolt may not emit just now, if it may not
         self.done: list[Any] = []  # the ids of inputs to ack at the next `flush`
@@ -110,7 +120,7 @@ class Port(ABC):
 
     def disown(self) -> None:
         """In a forked process, whose writes would mix with the task's own."""
-        self._lock = _Forbidden()
+        self.lock = _Forbidden()
         vars(self)["log"] = lambda _, text: print(text, file=sys.stderr)
         vars(self)["error"] = lambda text: print(text, file=sys.stderr)
 

@@ -17,6 +17,7 @@ from typing import IO, Any, NoReturn
 from squall.cluster.frames import Frames, frame
 from squall.multilang.batched import DIALECT, DIALECT_VARIABLE, Order, Results, in_parts
 from squall.multilang.dialogue import NEVER
+from squall.multilang.pipes import read_pipe
 from squall.python.batched_bolt import BoltTask
 from squall.python.batched_spout import SpoutTask
 from squall.python.component import LEVELS, Component
@@ -26,7 +27,6 @@ from squall.python.port import Ended, Port
 from squall.python.project import locate
 from squall.python.spout import Spout
 
-_READ_BYTES = 1 << 18
 _FLUSH_SECS = 0.01  # the longest that an emit waits while its hook goes on
 _GC_THRESHOLD = 50_000  # tuples are many small containers without cycles
 
@@ -82,7 +82,7 @@ def _serve_batched(
             wait = due_at - time.monotonic()
             if due_at != NEVER and not select.select([descriptor], [], [], max(0, wait))[0]:
                 return None
-            data = os.read(descriptor, _READ_BYTES)
+            data = read_pipe(descriptor)
             if not data:
                 raise Ended
             orders.extend(frames.feed(data))

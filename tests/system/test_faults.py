@@ -14,7 +14,7 @@ import sys
 if "squall.worker" in sys.orig_argv:
     from squall.stream.ledger import Ledger
 
-    Ledger.fail = lambda self, root, failure: root in self._values and {}
+    Ledger.fail = lambda self, root, failure: root in self._unsaid and {}
 """
 
 
@@ -48,10 +48,12 @@ def test_a_hundred_faults_lose_nothing(run):
 @pytest.mark.parametrize(
     ("instead", "findings"),
     [
-        pytest.param("self._close(root)", {"acked unprocessed", "lost"}, id="acks-it"),
         pytest.param(
-            "(self._close(root), self.verdicts.pop())", {"lost", "not recovered"}, id="forgets-it"
+            "self.verdicts.append(self._unsaid.pop(root))",
+            {"acked unprocessed", "lost"},
+            id="acks-it",
         ),
+        pytest.param("self._unsaid.pop(root)", {"lost", "not recovered"}, id="forgets-it"),
     ],
 )
 def test_the_suite_catches_a_ledger_that_mistreats_a_failed_tree(run, tmp_path, instead, findings):

@@ -219,3 +219,18 @@ def test_inputs_that_a_bolt_has_passed_over_do_not_count_against_it():
 def test_a_limit_on_pending_tuples_takes_the_place_of_that_bound():
     assert Eager((2,), max_pending=10**6).run(5, lambda _: 1) > 80
     assert Eager((), max_pending=10**6).run(5, lambda _: 1) < 30
+
+
+def test_acks_that_come_while_the_worker_gathers_count_when_it_has_done():
+    bench = Bench(roots=(2,))
+    bench.work(3000, 1e-6, acks=True)
+    session, task = bench.session, bench.session.task
+    while bench.read()["stream"] != "__heartbeat":
+        pass
+    task.is_gathering = True
+    before = task.counters["acked", "spout", "default"]
+    for _ in range(3):
+        bench.say({"command": "ack", "id": json.loads(bench.unread.pop(0))["id"]})
+    assert session.is_at_work and task.counters["acked", "spout", "default"] == before
+    session.catch_up(bench.now)
+    assert task.counters["acked", "spout", "default"] == before + 3

@@ -62,7 +62,7 @@ class Forest:
         if edges is None:
             self.ledger.fail(root, Failure(Cause.FAILED))
         else:
-            self.ledger.update(root, edges)
+            self.ledger.update({root: edges})
         unfinished = {
             name
             for each, names in self.trees.items()
@@ -123,7 +123,7 @@ def test_a_replay_is_suspect_from_a_crash_until_its_ack():
     plain = emit()
     ledger.fail(plain, Failure(Cause.CRASHED))
     replay = emit()
-    ledger.update(replay, 5)
+    ledger.update({replay: 5})
     assert [bool(root & SUSPECT) for root in (plain, replay, emit())] == [False, True, False]
 
 

@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from squall.cli.project import Choices, find_project
+from squall.cluster import environments
 from squall.cluster.requirements import digest, requirements_in, sources
 from squall.stream.errors import SquallError
 
@@ -106,3 +107,10 @@ def test_only_its_dependencies_make_a_pyproject_name_files(tmp_path):
     write(tmp_path, {"pyproject.toml": text + "[tool.uv.sources]\nb = {path = 'lib'}"})
     write(tmp_path, ["src/a.py", "lib/b.py"])
     assert list(map(str, sources(tmp_path, "pyproject.toml"))) == ["pyproject.toml", "lib/b.py"]
+
+
+def test_an_environment_is_built_again_when_tasks_need_another_library(tmp_path, monkeypatch):
+    (tmp_path / "requirements.txt").write_text("pystorm")
+    before = environments.place_of(tmp_path, "requirements.txt", tmp_path)
+    monkeypatch.setattr(environments, "_LIBRARIES", ("orjson",))
+    assert environments.place_of(tmp_path, "requirements.txt", tmp_path) != before

@@ -136,3 +136,20 @@ def test_a_spout_that_is_slow_to_die_of_activate_leaves_the_space_unread(killed)
     session = Bench({}).run(0.6).session
     session.check(False, 1.0)
     assert session.note_death(has_read_all=False, killed=killed) != killed
+
+
+class Sequential(Bench):
+    def take(self, command):
+        before = max([self.now, *self.syncs])
+        super().take(command)
+        self.syncs[-1] += before - self.now
+
+
+def test_a_pipelined_spout_that_was_quick_before_a_pause_may_be_slow_after_it():
+    bench = Sequential({"activate": 0, "ack": 0, "next": 0}, pipelined=True).run(1)
+    bench.session._next_pace.record(100_000, 0.1)
+    bench.emits = False
+    bench.run(0.1)
+    bench.emits, bench.delays["next"] = True, 0.05
+    for _ in range(50):
+        assert max(bench.run(STEP).syncs, default=0) - bench.now < 0.11  # an ack's wait

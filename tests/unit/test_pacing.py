@@ -1,0 +1,80 @@
+"""How much work is put before a task, with a clock that the test moves."""
+
+from unittest.mock import Mock
+
+import pytest
+
+from chains import Holder, Source, chain
+from squall.stream.pace import Pace
+from squall.worker import waiter
+
+
+@pytest.mark.parametrize(("cost", "expected"), [(1e-6, 256), (0.02, 10), (3, 1)])
+def test_long_turns_do_not_starve_a_quick_task_or_flood_a_slow_one(cost, expected):
+    pace, turn_secs = Pace(), 0.05
+    for _ in range(100):
+        tuples = pace.worth(0.01, 256, turn_secs)
+        pace.record(tuples, max(turn_secs, tuples * cost))
+    assert tuples == pytest.approx(expected, abs=1)
+
+
+def turns_of(cost, conf):
+    """The tuples that a spout sends in each order, and the most orders that it has before it."""
+    sizes = []
+
+    class Steady(Source):
+        def next_tuple(self):
+            cluster.now += cost
+            self.emit([0], tup_id=0)
+            sizes[-1] += 1
+
+    cluster = chain(Steady, Holder, conf=conf)
+    (run,) = cluster._runs_of("c0")
+    ask, run.child.ask = run.child.ask, lambda wanted: sizes.append(0) or ask(wanted)
+    cluster._tasks[run._dialogue.task.id].flowing = True
+    ahead = []
+    for _ in range(200):
+        for _ in range(3):
+            run._dialogue.pump(cluster.now, True)
+        ahead.append(run._dialogue._unanswered)
+        for each in cluster._runs.values():
+            each.turn()
+    return [each for each in sizes if each], max(ahead[1:])
+
+
+def test_a_quick_spout_fills_its_window_in_several_batches():
+    sizes, most_ahead = turns_of(0, {"topology.max.spout.pending": 800})
+    assert (max(sizes), sum(sizes), most_ahead) == (200, 800, 2)
+
+
+def test_a_spout_that_waits_for_its_source_sends_each_tuple_at_once_and_hears_between():
+    sizes, most_ahead = turns_of(0.004, {})
+    assert (set(sizes), most_ahead) == ({1}, 1)
+
+
+@pytest.mark.parametrize(("delay", "least", "most"), [(0.00005, 0.99, 1), (0.001, 0, 0)])
+def test_a_worker_stays_awake_only_for_quick_answers(monkeypatch, delay, least, most):
+    assert least <= awake_share(monkeypatch, delay, needs_our_processor=False) <= most
+
+
+def test_a_worker_seldom_stays_awake_if_that_holds_the_child_up(monkeypatch):
+    assert awake_share(monkeypatch, 0.00005, needs_our_processor=True) < 0.1
+
+
+def awake_share(monkeypatch, delay, needs_our_processor):
+    clock, awake = Mock(now=0.0), set()
+
+    def poll(millis):
+        if millis:
+            clock.now += delay
+            return ["answer"]
+        awake.add(number)
+        clock.now += 0.00001
+        return [] if needs_our_processor or clock.now < began + delay else ["answer"]
+
+    monkeypatch.setattr(waiter, "monotonic", lambda: clock.now)
+    own = waiter.Waiter()
+    for number in range(1000):  # noqa: B007
+        began = clock.now
+        assert own.wait(Mock(poll=poll), 1) == ["answer"]
+    return len(awake) / 1000
