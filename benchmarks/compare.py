@@ -35,6 +35,7 @@ NOT_ISOLATED = (
     "here to contain it."
 )
 RATE = "sentences a second"
+_PYTHON_API = "squall-tuples squall-batches squall-all-batches"
 
 
 class Work(NamedTuple):
@@ -47,7 +48,7 @@ def works(cases: list[str]) -> dict[str, Work]:
         "pystorm": Work(WordCount(latency=True), "storm squall"),
         "two-workers": Work(WordCount(workers=2, kill=True), "storm squall"),
         "storm.py": Work(WordCount(), "storm-storm.py squall-storm.py"),
-        "python": Work(WordCount(), "storm-java bytewax squall-tuples squall-batches"),
+        "python": Work(WordCount(), f"storm-java bytewax {_PYTHON_API}"),
         "drpc": Work(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
         "wide": Work(wide.Wide(cases), "storm squall squall-tuples"),
         "control": Work(control.run_round, "storm squall"),

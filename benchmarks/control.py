@@ -13,7 +13,7 @@ from typing import Any
 
 import peers
 import topology
-from daemons import Daemons, RoundError
+from daemons import Daemons, RoundError, environment
 from jars import classes
 from summary import Figures
 from systems import SQUALL, STORM_FILES, System, start_squall
@@ -68,7 +68,8 @@ def _list_command(system: System, folder: Path, port: int) -> list[str | Path]:
 
 
 def _list(command: list[str | Path], expected: str) -> None:
-    if expected not in subprocess.run(command, capture_output=True, text=True).stdout:
+    listing = subprocess.run(command, capture_output=True, text=True, env=environment()).stdout
+    if expected not in listing:
         raise RoundError(f"wrong result: {command[0]} does not list {expected}")
 
 

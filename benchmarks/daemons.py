@@ -1,6 +1,7 @@
 """Start one round's daemons, wait on them with deadlines, and leave no process behind."""
 
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -32,6 +33,12 @@ def free_ports(count: int) -> list[int]:
         return [listener.getsockname()[1] for listener in listeners]
 
 
+def environment() -> dict[str, str]:
+    """Without the switches that many images set, and that make any Python program slower."""
+    switches = "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"
+    return {name: value for name, value in os.environ.items() if name not in switches}
+
+
 class Daemons:
     """Owns every process that descends from this one while the `with` block runs."""
 
@@ -59,6 +66,7 @@ class Daemons:
             self._started[name] = subprocess.Popen(
                 command,
                 cwd=self.folder,
+                env=environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

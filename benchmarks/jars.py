@@ -10,8 +10,9 @@ from typing import Literal
 
 import peers
 
-# `squall` is the pystorm code with its import changed; `batch` has bolts that take whole batches.
-Language = Literal["pystorm", "squall", "batch", "storm.py", "java", "bytewax"]
+# `squall` is the pystorm code with its import changed; `batch` has bolts that take whole batches,
+# and `all-batch` a spout that emits them too.
+Language = Literal["pystorm", "squall", "batch", "all-batch", "storm.py", "java", "bytewax"]
 
 RESOURCES = Path(__file__).with_name("resources")
 JAVA_SOURCE = Path(__file__).with_name("storm") / "WordCount.java"

@@ -122,6 +122,7 @@ SYSTEMS = {
     "squall-storm.py": System(start_squall, 3, {}, "storm.py"),
     "squall-tuples": System(start_squall, 3, _DEEP, "squall"),
     "squall-batches": System(start_squall, 3, _DEEP, "batch"),
+    "squall-all-batches": System(start_squall, 3, _DEEP, "all-batch"),
     "storm": System(start_storm, _JIT_SECONDS, _TUNED),
     "storm-storm.py": System(start_storm, _JIT_SECONDS, _TUNED, "storm.py"),
     "storm-java": System(start_storm, _JIT_SECONDS, _JAVA_CONF | _NO_SPINNING, "java"),

@@ -72,7 +72,8 @@ def wordcount(language: Language) -> Any:
     def code(name: str) -> Any:
         if language == "java":
             return _java(f"WordCount${name.title()}")
-        return _shell(name + ("_all.py" if language == "batch" and name != "sentences" else ".py"))
+        is_batch = language == "all-batch" or (language == "batch" and name != "sentences")
+        return _shell(name + ("_all.py" if is_batch else ".py"))
 
     shuffle = thrift.Grouping(shuffle=thrift.NullStruct())
     by_word = thrift.Grouping(fields=["word"])

@@ -27,8 +27,9 @@ class Payloads(Sentences):
         self.payload = _KINDS[conf["benchmark.payload"]]
         self.is_tracked = conf.get("topology.acker.executors") != 0
 
-    def send(self) -> None:
+    def send(self) -> int:
         self.emit([self.payload], tup_id=str(self.emitted) if self.is_tracked else None)
+        return 1
 
 
 class Check(Bolt):

@@ -24,11 +24,11 @@ class Sentences(Spout):
         if time.monotonic() >= self.next_report:
             self.report()
         if not self.paused or (self.pace and self.pace.admits(self.emitted)):
-            self.send()
-            self.emitted += 1
+            self.emitted += self.send()
 
-    def send(self) -> None:
+    def send(self) -> int:
         self.emit([sentence(self.emitted)], tup_id=str(self.emitted))
+        return 1
 
     def ack(self, tup_id: str) -> None:
         if self.first_ack is None:

@@ -1,0 +1,51 @@
+"""For benchmarks that time one topology on a cluster of its own, at one and ten times a size."""
+
+import argparse
+import json
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from daemons import Daemons, free_ports
+from jars import RESOURCES
+from resources.board import CONF_KEY, Board
+from systems import SQUALL, is_listening, start_squall
+
+SUPPORT = Path(__file__).parents[1] / "tests" / "support"
+Work = Callable[[Daemons, int], float]  # takes a number of records, and returns the seconds
+
+
+def submit(daemons: Daemons, script: str, work: str, size: int, conf: dict[str, Any]) -> Board:
+    port = start_squall(daemons, slots=1).nimbus
+    daemons.wait_for("Nimbus's port", lambda: is_listening(port))
+    own = {"nimbus.thrift.port": port, "benchmark.size": size, CONF_KEY: str(daemons.folder)}
+    options = [word for k, v in (conf | own).items() for word in ("-c", f"{k}={json.dumps(v)}")]
+    command = [SQUALL, "submit", RESOURCES / script, *options]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"WORK": work})
+    return Board(daemons.folder)
+
+
+def main(description: str, size: int, works_on: Callable[[Any], dict[str, Work]]) -> None:
+    """`works_on` takes a PostgreSQL server."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--size", type=int, default=size, help="records")
+    parser.add_argument("--works", default="", help="only those whose name starts like this")
+    arguments = parser.parse_args()
+    sys.path.append(str(SUPPORT))
+    sizes = arguments.size, 10 * arguments.size
+    print(f"{'records a second':42}", *(f"{each:>10,}" for each in sizes))
+    with runpy.run_path(str(SUPPORT / "postgres.py"))["Postgres"](*free_ports(1), True) as server:
+        server.start()
+        for name, work in works_on(server).items():
+            if name.startswith(arguments.works):
+                print(f"{name:42}", *(f"{_rate(work, each):10,.0f}" for each in sizes), flush=True)
+
+
+def _rate(work: Work, size: int) -> float:
+    with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
+        return size / work(daemons, size)
