@@ -135,7 +135,11 @@ def _supply_squall(environment: Path) -> None:
     shutil.copy(squall.__file__, own)
     for part in _PARTS:
         (own / part).symlink_to(_folder_of(f"squall.{part}"))
-    for path in {path for library in _LIBRARIES for path in _installed(library)}:
+    try:
+        paths = {path for library in _LIBRARIES for path in _installed(library)}
+    except PackageNotFoundError as error:
+        raise SquallError(f"Squall is installed without {error.name}. Install it again.") from None
+    for path in paths:
         (own.parent / path.name).symlink_to(path)
     (packages / "squall.pth").write_text("supplied\n")
     script = environment / "bin" / "squall-component"
@@ -145,12 +149,12 @@ def _supply_squall(environment: Path) -> None:
 
 def _installed(library: str) -> Iterator[Path]:
     """Its folders and files, and those of the libraries that it needs."""
-    with suppress(PackageNotFoundError):  # needed only on another platform
-        found = distribution(library)
-        names = {each.parts[0] for each in found.files or []} - {"..", "__pycache__"}
-        yield from (Path(str(found.locate_file(name))) for name in names)
-        for needed in found.requires or []:
-            if "extra" not in needed.partition(";")[2]:
+    found = distribution(library)
+    names = {each.parts[0] for each in found.files or []} - {"..", "__pycache__"}
+    yield from (Path(str(found.locate_file(name))) for name in names)
+    for needed in found.requires or []:
+        if "extra" not in needed.partition(";")[2]:
+            with suppress(PackageNotFoundError):  # needed only on another platform
                 yield from _installed(re.split(r"[^\w.-]", needed)[0])
 
 

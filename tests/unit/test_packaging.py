@@ -1,5 +1,6 @@
 """Which files go with a topology."""
 
+import asyncio
 import json
 import zipfile
 
@@ -114,3 +115,12 @@ def test_an_environment_is_built_again_when_tasks_need_another_library(tmp_path,
     before = environments.place_of(tmp_path, "requirements.txt", tmp_path)
     monkeypatch.setattr(environments, "_LIBRARIES", ("orjson",))
     assert environments.place_of(tmp_path, "requirements.txt", tmp_path) != before
+
+
+def test_no_environment_is_kept_that_lacks_a_library_of_squall(tmp_path, monkeypatch):
+    (tmp_path / "requirements.txt").write_text("")
+    monkeypatch.setattr(environments, "_LIBRARIES", ("orjson", "absent-library"))
+    place = tmp_path / "cache" / "one"
+    with pytest.raises(SquallError, match="without absent-library"):
+        asyncio.run(environments.provide(tmp_path, "requirements.txt", place))
+    assert not place.exists()
