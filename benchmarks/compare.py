@@ -185,7 +185,7 @@ def main() -> None:
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
     )
     tables = [summary.table(name, each) for name, each in results.items() if each]
-    Console(width=200).print(*tables, against_targets(results))
+    Console(width=260).print(*tables, against_targets(results))
     sys.exit("\n".join(failures) or 0)
 
 

@@ -1,6 +1,6 @@
 """One run of a spout's child on the batched dialect."""
 
-from collections import deque
+from collections import Counter, deque
 
 from squall.multilang.batched import BatchedDialogue, Results, SpoutOrder, Welcome
 from squall.multilang.dialogue import NEVER
@@ -8,8 +8,9 @@ from squall.multilang.task import Task
 from squall.stream.ledger import Failure
 
 _ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
-# All that may be pending, in one batch, would keep only one task busy at a time.
-_SHARES, _LEAST_SHARE = 4, 64
+# All that may be pending, in one batch, would keep only one task of a chain busy at a time.
+# But a share that is dealt to many tasks must still be worth waking each.
+_SHARES, _LEAST_FOR_A_TASK = 4, 64
 
 
 class BatchedSpout(BatchedDialogue):
@@ -18,6 +19,7 @@ class BatchedSpout(BatchedDialogue):
         self._ledger = task.exchange.open_ledger(task.id)
         # For each unanswered order, the most tuples that it should lead to.
         self._promised = deque([0])
+        self._least_share = _LEAST_FOR_A_TASK * max(Counter(task.components.values()).values())
         self._activated = False
         self._is_busy = False
         self._busy_at = self._asked_at = now
@@ -69,7 +71,7 @@ class BatchedSpout(BatchedDialogue):
         wanted = self._room()
         if limit := task.settings.max_pending:
             free = limit - self._ledger.pending - sum(self._promised) - replays
-            wanted = min(wanted, free, max(_LEAST_SHARE, limit // _SHARES))
+            wanted = min(wanted, free, max(self._least_share, limit // _SHARES))
         return max(0, wanted)
 
     def pulse(self, now: float) -> None:

@@ -148,6 +148,9 @@ class Router:
         output = self._outputs.get(stream)
         return None if output is None or (output.direct and not output.choosers) else output.width
 
+    def looks_at_values(self, stream: str) -> bool:
+        return stream in self._outputs and not self._outputs[stream].ignores_values
+
     def targets(self, stream: str) -> set[int]:
         return self._outputs[stream].targets if stream in self._outputs else set()
 

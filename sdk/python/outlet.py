@@ -160,7 +160,7 @@ class Outlet(Port):
                 or len(tup) != lane.width
                 or len(line) > self._small
             ):
-                return self._route(line, stream, origin, [direct_task], need_task_ids)
+                return self._route(line, len(tup), stream, origin, [direct_task], need_task_ids)
             if lane.origin is not origin:
                 if lane.count and len(origin) == 1 and not self.refusal:
                     lane.origin = origin
@@ -185,7 +185,7 @@ class Outlet(Port):
     ) -> list[int] | None:
         line = encode_line(tup)
         with self.lock:
-            return self._route(line, stream, origin, tasks, need_task_ids)
+            return self._route(line, len(tup), stream, origin, tasks, need_task_ids)
 
     def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
         origin = self.origin_of(anchors)
@@ -276,7 +276,13 @@ class Outlet(Port):
             self._updates.ack(batch.roots, batch.edges)  # they lead nowhere
 
     def _route(
-        self, line: bytes, given: str | None, origin: Origin, tasks: list[int | None], tell: bool
+        self,
+        line: bytes,
+        width: int,
+        given: str | None,
+        origin: Origin,
+        tasks: list[int | None],
+        tell: bool,
     ) -> list[int] | None:
         self._check_refusal()
         stream, payload = DEFAULT_STREAM if given is None else given, line[:-1]
@@ -284,7 +290,9 @@ class Outlet(Port):
         if not self.stirred.is_set():
             self.stirred.set()
         self._emits += 1
-        roots, row = self._roots(origin), values.decode(payload)  # as a shell bolt would hash it
+        roots = self._roots(origin)
+        # Read back, so that it is hashed as a shell bolt's would be.
+        row = values.decode(payload) if self._router.looks_at_values(stream) else [None] * width
         reached: list[int] = []
         edges = 0
         try:

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from chains import Holder, Source, chain
+from chains import Sink, Source, chain
 from squall.stream.pace import Pace
 from squall.worker import waiter
 
@@ -18,7 +18,7 @@ def test_long_turns_do_not_starve_a_quick_task_or_flood_a_slow_one(cost, expecte
     assert tuples == pytest.approx(expected, abs=1)
 
 
-def turns_of(cost, conf):
+def turns_of(cost, conf, par=1):
     """The tuples that a spout sends in each order, and the most orders that it has before it."""
     sizes = []
 
@@ -28,23 +28,25 @@ def turns_of(cost, conf):
             self.emit([0], tup_id=0)
             sizes[-1] += 1
 
-    cluster = chain(Steady, Holder, conf=conf)
+    cluster = chain(Steady, Sink, par=par, conf=conf)
     (run,) = cluster._runs_of("c0")
     ask, run.child.ask = run.child.ask, lambda wanted: sizes.append(0) or ask(wanted)
     cluster._tasks[run._dialogue.task.id].flowing = True
     ahead = []
-    for _ in range(200):
+    for _ in range(80):
         for _ in range(3):
             run._dialogue.pump(cluster.now, True)
         ahead.append(run._dialogue._unanswered)
+        cluster._exchange.settle()
         for each in cluster._runs.values():
             each.turn()
     return [each for each in sizes if each], max(ahead[1:])
 
 
-def test_a_quick_spout_fills_its_window_in_several_batches():
-    sizes, most_ahead = turns_of(0, {"topology.max.spout.pending": 800})
-    assert (max(sizes), sum(sizes), most_ahead) == (200, 800, 2)
+@pytest.mark.parametrize(("tasks", "largest"), [(1, 200), (8, 512)])
+def test_a_quick_spout_fills_its_window_in_batches_that_suit_its_bolts(tasks, largest):
+    sizes, most_ahead = turns_of(0, {"topology.max.spout.pending": 800}, tasks)
+    assert (max(sizes), most_ahead) == (largest, 2)
 
 
 def test_a_spout_that_waits_for_its_source_sends_each_tuple_at_once_and_hears_between():
