@@ -22,7 +22,7 @@ import drpc
 import peers
 import summary
 import wide
-from daemons import STOP_SIGNALS, Daemons, RoundError
+from daemons import Daemons, RoundError, unwind_when_ended
 from isolation import isolate
 from jars import jar
 from summary import Figures, Results
@@ -190,8 +190,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    for each in STOP_SIGNALS:  # However the run is ended, it unwinds and stops its daemons.
-        signal.signal(each, signal.default_int_handler)
+    unwind_when_ended()
     try:
         main()
     except peers.PeerError as problem:

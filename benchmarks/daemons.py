@@ -27,6 +27,12 @@ class RoundError(Exception):
     """A round could not be completed, or gave a wrong result."""
 
 
+def unwind_when_ended() -> None:
+    """However the run is ended, it then stops its daemons."""
+    for each in STOP_SIGNALS:
+        signal.signal(each, signal.default_int_handler)
+
+
 def free_ports(count: int) -> list[int]:
     with ExitStack() as held:  # All at once, or the kernel could hand out one port twice.
         listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from daemons import Daemons, free_ports
+from daemons import Daemons, free_ports, unwind_when_ended
 from jars import RESOURCES
 from resources.board import CONF_KEY, Board
 from systems import SQUALL, is_listening, start_squall
@@ -36,6 +36,7 @@ def main(description: str, size: int, works_on: Callable[[Any], dict[str, Work]]
     parser.add_argument("--size", type=int, default=size, help="records")
     parser.add_argument("--works", default="", help="only those whose name starts like this")
     arguments = parser.parse_args()
+    unwind_when_ended()
     sys.path.append(str(SUPPORT))
     sizes = arguments.size, 10 * arguments.size
     print(f"{'records a second':42}", *(f"{each:>10,}" for each in sizes))
