@@ -14,12 +14,12 @@ from zipfile import ZipFile
 import psutil
 
 from daemons import LOOPBACK, Daemons, free_ports
-from squall.cluster.background import running
-from squall.cluster.messages import Desired, Report, SupervisorHello
-from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.state import Deployment
-from squall.cluster.stores import open_store
-from squall.cluster.uplink import Order, Uplink
+from squall.cluster.host.background import running
+from squall.cluster.protocol.messages import Desired, Report, SupervisorHello
+from squall.cluster.protocol.uplink import Order, Uplink
+from squall.cluster.settings.keys import ClusterSettings, Conf, parse
+from squall.cluster.store.factory import open_store
+from squall.cluster.store.records import Deployment
 from squall.stream.counters import Counters, count_acks, new_counters
 from squall.stream.topology import Component, Input, Stream, Topology
 from squall.thrift.client import open_nimbus, upload

@@ -4,10 +4,10 @@ import time
 from collections import defaultdict
 from statistics import median
 
-from squall.cluster.settings import ClusterSettings
-from squall.cluster.state import Deployment, Program, Slot, Status
+from squall.cluster.settings.keys import ClusterSettings
+from squall.cluster.store.records import Deployment, Program, Slot, Status
 from squall.nimbus.reconcile import Observed, reconcile
-from squall.nimbus.stats import TopologyStats
+from squall.nimbus.stats.topology import TopologyStats
 from squall.stream.layout import lay_out
 from squall.stream.topology import Topology
 

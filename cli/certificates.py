@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from squall.cluster.files import private_dir
-from squall.cluster.settings import LOOPBACK
-from squall.cluster.tls import AUTHORITY, CERTIFICATE, KEY
+from squall.cluster.host.files import private_dir
+from squall.cluster.net.tls import AUTHORITY, CERTIFICATE, KEY
+from squall.cluster.settings.keys import LOOPBACK
 from squall.stream.errors import SquallError
 
 AUTHORITY_KEY = "ca-key.pem"

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from squall.cli.commands import MOST, nimbus
+from squall.cli.app import MOST, nimbus
 from squall.cli.terminal import note, say
 from squall.stream.errors import SquallError
 

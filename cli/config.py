@@ -7,9 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from squall.cli.terminal import warn
-from squall.cli.yaml_file import parse_yaml, read_mapping
-from squall.cluster.foreign import ASKING_FOR_TLS, near_misses, refuse_downgrade
-from squall.cluster.settings import (
+from squall.cluster.settings.keys import (
     ClusterSettings,
     Conf,
     SettingError,
@@ -17,6 +15,8 @@ from squall.cluster.settings import (
     check_json,
     parse,
 )
+from squall.cluster.settings.unused_keys import ASKING_FOR_TLS, near_misses, refuse_downgrade
+from squall.projects.yaml_file import parse_yaml, read_mapping
 from squall.stream.errors import SquallError
 
 # The keys that say which cluster to be part of.

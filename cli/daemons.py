@@ -9,10 +9,10 @@ from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from typing import TypeVar
 
-from squall.cluster.access import Access, access_for, is_loopback
-from squall.cluster.files import OLD_LOGS, ROTATE_BYTES, private_dir, private_opener
-from squall.cluster.processes import LOG_FORMAT, allow_many_files
-from squall.cluster.settings import ClusterSettings, Conf, parse, state_home
+from squall.cluster.host.files import OLD_LOGS, ROTATE_BYTES, private_dir, private_opener
+from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
+from squall.cluster.net.access import Access, access_for
+from squall.cluster.settings.keys import ClusterSettings, Conf, is_loopback, parse, state_home
 from squall.drpc.daemon import Ports, open_drpc
 from squall.nimbus.daemon import open_nimbus
 from squall.nimbus.election import Candidate

@@ -6,14 +6,14 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NoReturn
 
-from squall.cli.commands import nimbus_for
+from squall.cli.app import nimbus_for
 from squall.cli.config import Options
-from squall.cli.flux import Definition, read_flux_among
-from squall.cli.flux_file import Filters
-from squall.cli.run import run_packaged
+from squall.cli.run.runner import run_packaged
 from squall.cli.submit import checked, submit
 from squall.cli.terminal import say
-from squall.cluster.archive import UNREADABLE
+from squall.cluster.host.archive import UNREADABLE
+from squall.projects.flux.file import Filters
+from squall.projects.flux.reader import Definition, read_flux_among
 from squall.stream.errors import SquallError
 
 FLUX = "org.apache.storm.flux.Flux"

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from squall.cli.terminal import printable
-from squall.cluster.messages import LogLine
+from squall.cluster.host.log_query import LogLine
 from squall.ui.formats import log_line
 
 _COLOURS = {"ERROR": "red", "WARNING": "yellow"}

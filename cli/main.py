@@ -1,42 +1,44 @@
 """The entry point. Commands import what they need when they run, so that all start quickly."""
 
 import io
+import logging
 import sys
 
-from squall.cli import (
-    blob_commands,
-    certs_command,
-    cluster_commands,
-    drpc_commands,
-    inspect_commands,
-    jar_commands,
-    project_commands,
-    state_commands,
-    topology_commands,
-    ui_commands,
+from squall.cli.app import app
+from squall.cli.commands import (
+    blobs,
+    certs,
+    cluster,
+    drpc,
+    info,
+    projects,
+    state,
+    storm,
+    topologies,
+    ui,
 )
-from squall.cli.commands import app
 from squall.cli.config import extract_options
-from squall.cli.terminal import printable
+from squall.cli.terminal import print_log, printable
 from squall.stream.errors import SquallError
 
 _REGISTERED_BY_IMPORT = (
-    project_commands,
-    cluster_commands,
-    certs_command,
-    topology_commands,
-    inspect_commands,
-    jar_commands,
-    blob_commands,
-    state_commands,
-    drpc_commands,
-    ui_commands,
+    projects,
+    cluster,
+    certs,
+    topologies,
+    info,
+    storm,
+    blobs,
+    state,
+    drpc,
+    ui,
 )
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that cannot show a name
         sys.stdout.reconfigure(errors="backslashreplace")
+    print_log(logging.getLogger("squall.projects"))
     try:
         options, arguments = extract_options(sys.argv[1:])
         app(arguments, prog_name="squall", obj=options)

@@ -6,9 +6,10 @@ import sys
 from typing import IO, Any, BinaryIO, cast
 
 from squall.cli.config import check_conf
-from squall.cli.flux import Definition
 from squall.cli.terminal import warn
-from squall.cluster.settings import Conf
+from squall.cluster.settings.keys import Conf
+from squall.projects.flux.reader import Definition
+from squall.projects.project import Project
 from squall.thrift.client import upload
 from squall.thrift.idl import storm
 from squall.thrift.topology import to_thrift
@@ -21,6 +22,10 @@ def checked(definition: Definition, source: str, overrides: Conf) -> Definition:
     for component in definition.topology.components:
         check_conf(json.loads(component.json_conf), f"{source}, {component}")
     return definition._replace(conf=definition.conf | overrides)
+
+
+def load_checked(project: Project, overrides: Conf) -> Definition:
+    return checked(project.load(), str(project.choices.file or project.file), overrides)
 
 
 def _upload(nimbus: Any, archive: IO[bytes]) -> str:

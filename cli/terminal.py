@@ -1,5 +1,6 @@
 """Users' text, made safe to print."""
 
+import logging
 import re
 import sys
 
@@ -22,3 +23,14 @@ def note(text: str) -> None:
 
 def warn(text: str) -> None:
     note(f"squall: warning: {text}")
+
+
+class _Printer(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        (warn if record.levelno >= logging.WARNING else note)(record.getMessage())
+
+
+def print_log(logger: logging.Logger) -> None:
+    """Show that logger's notes and warnings in the terminal, and nowhere else."""
+    logger.handlers, logger.propagate = [_Printer()], False
+    logger.setLevel(logging.INFO)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from squall.cli.log_lines import plain_console
 from squall.cli.terminal import printable
-from squall.cluster.questions import Figures, TaskState, TopologyState
+from squall.cluster.protocol.questions import Figures, TaskState, TopologyState
 from squall.ui import findings, formats
 
 Topologies = list[TopologyState]

@@ -1,13 +1,9 @@
 """Spouts and bolts for Kafka, files and SQL."""
 
-from squall.python.options import lazy_exports
+from squall.connectors.files.json_lines import JsonLinesBolt
+from squall.connectors.files.spout import FileSpout
+from squall.connectors.kafka.bolt import KafkaBolt
+from squall.connectors.kafka.spout import KafkaSpout
+from squall.connectors.sql.bolt import SqlBolt
 
-_MODULES = {
-    "FileSpout": "file_spout",
-    "JsonLinesBolt": "json_lines",
-    "KafkaBolt": "kafka_bolt",
-    "KafkaSpout": "kafka_spout",
-    "SqlBolt": "sql",
-}
-__all__ = list(_MODULES)
-__getattr__ = lazy_exports(__name__, _MODULES)
+__all__ = ["FileSpout", "JsonLinesBolt", "KafkaBolt", "KafkaSpout", "SqlBolt"]

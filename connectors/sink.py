@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from squall.python.options import ConfigurableBolt, Feed, T
-from squall.python.tuples import Tuples
+from squall.runtime.tuples import Tuples
+from squall.sdk.options import ConfigurableBolt, Feed, T
 
 Row = Sequence[Any]
 _SHOWN_CHARACTERS = 500

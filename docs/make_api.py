@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import squall.state
 import squall.testing
-from squall.python.component import Component
-from squall.python.specs import Declared
-from squall.state.intake import DurableBolt
+from squall.sdk.component import Component
+from squall.sdk.specs import Declared
+from squall.state.durable import DurableBolt
 from squall.testing.testers import Tester
 
 SECTIONS = {

@@ -4,7 +4,7 @@ import json
 
 from msgspec.structs import fields
 
-from squall.python import catalog
+from squall.connectors import catalog
 
 INTRODUCTION = """\
 # Ready-made components
@@ -28,8 +28,8 @@ topology's [requirements](python.md#dependencies)."""
 
 def main() -> None:
     print(INTRODUCTION)
-    for package in catalog.PACKAGES:
-        for name, kind in catalog.classes(package).items():
+    for package, classes in catalog.CLASSES.items():
+        for name, kind in classes.items():
             summary = " ".join((kind.__doc__ or "").partition("\n\n")[0].split())
             print(f"\n## {name}\n\nIn `{package}`. {summary}\n")
             print("| option | key | default | meaning |\n|---|---|---|---|")

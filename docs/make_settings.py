@@ -4,8 +4,8 @@ import json
 
 from msgspec.structs import fields
 
-from squall.cluster.foreign import WITHOUT_MEANING
-from squall.cluster.settings import ClusterSettings, TopologySettings
+from squall.cluster.settings.keys import ClusterSettings, TopologySettings
+from squall.cluster.settings.unused_keys import WITHOUT_MEANING
 
 SECTIONS = {
     "Cluster": (ClusterSettings, "Read by the daemons and commands."),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from random import randrange
 
-from squall.cluster.settings import ClusterSettings
+from squall.cluster.settings.keys import ClusterSettings
 from squall.drpc.errors import DRPCError, ErrorType
 
 _LONGEST_NAME = 1000

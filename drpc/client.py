@@ -14,8 +14,8 @@ from typing import Self, TypeVar
 
 from thriftpy2.thrift import TApplicationException, TMessageType
 
-from squall.cluster.sockets import CONNECT_SECS, tune
-from squall.cluster.tls import client_context, reason
+from squall.cluster.net.sockets import CONNECT_SECS, tune
+from squall.cluster.net.tls import client_context, reason
 from squall.drpc.errors import DRPCError, ErrorType
 from squall.thrift import codec
 from squall.thrift.codec import LENGTH_BYTES, TURNED_AWAY

@@ -7,17 +7,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
-from squall.cluster.access import access_for
-from squall.cluster.background import running
-from squall.cluster.conf import resolved
-from squall.cluster.gunicorn_process import keep_gunicorn
-from squall.cluster.messages import DrpcHello
-from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.state import Endpoint
-from squall.cluster.stores import open_store
-from squall.cluster.tcp import bind, listen
-from squall.cluster.tls import dialling
-from squall.cluster.uplink import Uplink
+from squall.cluster.host.background import running
+from squall.cluster.host.gunicorn_process import keep_gunicorn
+from squall.cluster.net.access import access_for, resolved
+from squall.cluster.net.tcp import bind, listen
+from squall.cluster.net.tls import dialling
+from squall.cluster.protocol.messages import DrpcHello
+from squall.cluster.protocol.uplink import Uplink
+from squall.cluster.settings.keys import ClusterSettings, Conf, parse
+from squall.cluster.store.factory import open_store
+from squall.cluster.store.records import Endpoint
 from squall.drpc.broker import Broker
 from squall.drpc.calls import DistributedRPC, DistributedRPCInvocations
 from squall.drpc.workers import Invocations

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from squall.cluster.access import access_for
-from squall.cluster.gunicorn_process import served_settings
-from squall.cluster.http_gate import carries_token
+from squall.cluster.host.gunicorn_process import served_settings
+from squall.cluster.net.access import access_for
+from squall.cluster.net.http_gate import carries_token
 from squall.drpc.client import AsyncDRPCClient, framed_call
 from squall.drpc.errors import DRPCError, ErrorType
 from squall.thrift.codec import LENGTH_BYTES

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-from squall.cluster.frames import Frames, frame
-from squall.cluster.gate import hand_over
-from squall.cluster.messages import DRPC_GREETING, DrpcNews, DrpcRequests
-from squall.cluster.sockets import tune
+from squall.cluster.net.frames import Frames, frame
+from squall.cluster.net.gate import hand_over
+from squall.cluster.net.sockets import tune
+from squall.cluster.protocol.messages import DRPC_GREETING, DrpcNews, DrpcRequests
 from squall.drpc.broker import Broker, Subscriber
 
 _REQUESTS_A_FRAME = 64  # each may take a megabyte

@@ -10,7 +10,7 @@ from random import random
 from sys import maxsize
 from typing import Any, Protocol
 
-from squall.cluster.settings import TopologySettings
+from squall.cluster.settings.keys import TopologySettings
 from squall.stream.batch import Roots
 from squall.stream.coordination import REPORT_STREAM, Part
 from squall.stream.counters import Counters, count_acks

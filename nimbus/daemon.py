@@ -5,25 +5,25 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from squall.cluster.access import access_for
-from squall.cluster.background import running
-from squall.cluster.conf import resolved
-from squall.cluster.files import claim, private_dir
-from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.state import NimbusAddress
-from squall.cluster.stores import open_store
-from squall.cluster.tcp import bind, listen, listen_to_streams
-from squall.cluster.tls import dialling
-from squall.nimbus import blob_calls, topology_calls
-from squall.nimbus.control_calls import ControlCalls
+from squall.cluster.host.background import running
+from squall.cluster.host.files import claim, private_dir
+from squall.cluster.net.access import access_for, resolved
+from squall.cluster.net.tcp import bind, listen, listen_to_streams
+from squall.cluster.net.tls import dialling
+from squall.cluster.settings.keys import ClusterSettings, Conf, parse
+from squall.cluster.store.factory import open_store
+from squall.cluster.store.records import NimbusAddress
+from squall.nimbus.calls import blobs as blob_calls
+from squall.nimbus.calls import topologies as topology_calls
+from squall.nimbus.calls.control import ControlCalls
+from squall.nimbus.calls.forwarding import forward
+from squall.nimbus.calls.info import InfoCalls
+from squall.nimbus.calls.questions import QuestionCalls
 from squall.nimbus.election import Candidate
-from squall.nimbus.forwarding import forward
-from squall.nimbus.inbox import Inbox
-from squall.nimbus.info_calls import InfoCalls
+from squall.nimbus.files.blob_files import Vault
+from squall.nimbus.files.uploads import Inbox
 from squall.nimbus.master import Seat
 from squall.nimbus.peers import serve_peer
-from squall.nimbus.question_calls import QuestionCalls
-from squall.nimbus.vault import Vault
 from squall.thrift.idl import storm
 from squall.thrift.server import ThriftServer
 

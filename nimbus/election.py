@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from squall.cluster.background import running, wait_for_event
-from squall.cluster.state import NimbusAddress
-from squall.cluster.store import StoreUnavailableError
+from squall.cluster.host.background import running, wait_for_event
+from squall.cluster.store.base import StoreUnavailableError
+from squall.cluster.store.records import NimbusAddress
 from squall.nimbus.master import Master, Seat
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from squall.cluster.state import Change, Deployment, Program, Status
+from squall.cluster.store.records import Change, Deployment, Program, Status
 from squall.stream.errors import SquallError
 
 

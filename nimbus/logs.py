@@ -6,11 +6,12 @@ from contextlib import closing
 from itertools import count
 from ssl import SSLContext
 
-from squall.cluster.background import within
-from squall.cluster.channel import Channel
-from squall.cluster.messages import LogPage, LogQuery, LogReply, LogRequest, Positions
-from squall.cluster.questions import Logs
-from squall.cluster.state import NimbusAddress
+from squall.cluster.host.background import within
+from squall.cluster.host.log_query import LogPage, LogQuery, Positions
+from squall.cluster.protocol.channel import Channel
+from squall.cluster.protocol.messages import LogReply, LogRequest
+from squall.cluster.protocol.questions import Logs
+from squall.cluster.store.records import NimbusAddress
 from squall.nimbus.supervisors import Member
 
 _PATIENCE_SECS = 5.0

@@ -12,17 +12,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from squall.cluster.background import wait_for_event
-from squall.cluster.messages import Desired, DrpcHello, Report, WorkerAction
-from squall.cluster.settings import ClusterSettings, Conf, TopologySettings
-from squall.cluster.state import Blob, Deployment, NimbusAddress, PastTopology, Slot
-from squall.cluster.store import Store, StoreUnavailableError
+from squall.cluster.host.background import wait_for_event
+from squall.cluster.protocol.messages import Desired, DrpcHello, Report, WorkerAction
+from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings
+from squall.cluster.store.base import Store, StoreUnavailableError
+from squall.cluster.store.records import Blob, Deployment, NimbusAddress, PastTopology, Slot
+from squall.nimbus.files.blob_files import Vault, digest_of, storing
+from squall.nimbus.files.replicas import Replicas
 from squall.nimbus.logs import LogRelay
 from squall.nimbus.reconcile import Observed, Remove, reconcile
-from squall.nimbus.replicas import Replicas
-from squall.nimbus.stats import TopologyStats
+from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
-from squall.nimbus.vault import Vault, digest_of, storing
 from squall.stream.errors import SquallError
 from squall.stream.layout import components_by_task
 

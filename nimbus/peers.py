@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from squall.cluster import log_files
-from squall.cluster.background import running, within
-from squall.cluster.channel import Channel
-from squall.cluster.messages import (
+from squall.cluster.host.background import running, within
+from squall.cluster.protocol.channel import Channel
+from squall.cluster.protocol.logs import read_reply
+from squall.cluster.protocol.messages import (
     Desired,
     DrpcHello,
     FileChunk,
@@ -52,7 +52,7 @@ async def serve_peer(
                 channel.send(await _keep(nimbus, message))
             elif isinstance(message, LogRequest):
                 own = nimbus.seat.settings.log_path, nimbus.seat.address.host
-                channel.send(await asyncio.to_thread(log_files.answer, message, *own))
+                channel.send(await asyncio.to_thread(read_reply, message, *own))
 
 
 async def _take_office(nimbus: Candidate) -> Master:

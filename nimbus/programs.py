@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from squall.cluster.conf import parse_json_conf
-from squall.cluster.settings import Conf
-from squall.cluster.state import Program
+from squall.cluster.settings.conf import parse_json_conf
+from squall.cluster.settings.keys import Conf
+from squall.cluster.store.records import Program
 from squall.nimbus import submission
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import components_by_task, lay_out

@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from squall.cluster.settings import ClusterSettings
-from squall.cluster.state import Assignment, Blob, Deployment, Placement, Slot, Status, Trial
+from squall.cluster.settings.keys import ClusterSettings
+from squall.cluster.store.records import (
+    Assignment,
+    Blob,
+    Deployment,
+    Placement,
+    Slot,
+    Status,
+    Trial,
+)
 from squall.nimbus import lifecycle
 from squall.nimbus.scheduler import FreeSlots, place
-from squall.nimbus.stats import TopologyStats
+from squall.nimbus.stats.topology import TopologyStats
 
 _TRIAL_MARGIN_SECS = 60.0  # beyond a child's time to start: for stopping workers and fetching code
 _GATHERING_SECS = 10.0  # for supervisors and their reports to reach a new leader

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from statistics import mode
 
-from squall.cluster.state import Placement, Slot
+from squall.cluster.store.records import Placement, Slot
 from squall.stream.layout import Executor, even_shares
 
 

@@ -5,9 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from zipfile import ZipFile
 
-from squall.cluster.archive_readers import open_zip
-from squall.cluster.conf import parse_json_conf
-from squall.cluster.settings import Conf, TopologySettings, parse
+from squall.cluster.host.archive_readers import open_zip
+from squall.cluster.settings.conf import parse_json_conf
+from squall.cluster.settings.keys import Conf, TopologySettings, parse
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.topology import Component, Role
 from squall.thrift.class_file import ClassFile, read_class

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection
 from pathlib import PurePosixPath
 
-from squall.cluster.archive import confined
-from squall.cluster.conf import drpc_part, gathering, parse_json_conf
-from squall.cluster.settings import (
+from squall.cluster.host.archive import confined
+from squall.cluster.settings.conf import drpc_part, gathering, parse_json_conf
+from squall.cluster.settings.keys import (
     SERIALIZERS,
     ClusterSettings,
     Conf,
@@ -16,12 +16,11 @@ from squall.cluster.settings import (
     check_json,
     parse,
 )
-from squall.cluster.state import Program
-from squall.python import catalog
+from squall.cluster.store.records import Program
 from squall.stream.coordination import coordinated
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import Executor, lay_out
-from squall.stream.topology import Component, Topology
+from squall.stream.topology import PYTHON_COMMAND, Component, Topology
 from squall.stream.validation import validate
 
 MOST_TASKS = 10_000  # each is a process; root ids have room for 65,535
@@ -83,7 +82,10 @@ def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
         )
     coordinated(topology, gathering(topology))
     for each in topology.components:
-        catalog.check(each, topology, conf | parse_json_conf(each.json_conf))
+        if not each.stock and each.argv[0] == PYTHON_COMMAND:
+            from squall.connectors import catalog  # spares other clusters the import
+
+            catalog.check(each, topology, conf | parse_json_conf(each.json_conf))
     spouts = [each for each in topology.components if each.role == "spout"]
     if not any(tasks[each.id] for each in spouts):
         raise InvalidTopologyError(f"{spouts[0]} has no tasks, so nothing would ever run")

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from squall.cluster.frames import Message
-from squall.cluster.messages import Desired, SupervisorHello
-from squall.cluster.state import Slot
+from squall.cluster.net.frames import Message
+from squall.cluster.protocol.messages import Desired, SupervisorHello
+from squall.cluster.store.records import Slot
 
 
 @dataclass(eq=False)

@@ -1,17 +1,20 @@
 """Keyed state and windows that outlast crashes, updates and rebalances."""
 
-from squall.python.options import lazy_exports
+from squall.state.keyed.aggregate import AggregateBolt
+from squall.state.keyed.bolt import StatefulBolt
+from squall.state.store.named import Store
+from squall.state.windows.bolt import Window, WindowedBolt
+from squall.state.windows.lists import WindowBolt
+from squall.state.windows.shapes import Session, Sliding, Tumbling
 
-_MODULES = {
-    "AggregateBolt": "aggregate",
-    "Session": "shapes",
-    "Sliding": "shapes",
-    "StatefulBolt": "stateful",
-    "Store": "store",
-    "Tumbling": "shapes",
-    "Window": "windowed",
-    "WindowBolt": "window_lists",
-    "WindowedBolt": "windowed",
-}
-__all__ = list(_MODULES)
-__getattr__ = lazy_exports(__name__, _MODULES)
+__all__ = [
+    "AggregateBolt",
+    "Session",
+    "Sliding",
+    "StatefulBolt",
+    "Store",
+    "Tumbling",
+    "Window",
+    "WindowBolt",
+    "WindowedBolt",
+]

@@ -1,5 +1,6 @@
 """When bolts get ticks, and when a spout that had nothing is asked again."""
 
+NEVER = float("inf")  # a time that never comes
 SYSTEM, SYSTEM_TASK, TICK_STREAM = "__system", -1, "__tick"
 _WAIT_PER_IDLE_SEC = 0.1  # so polling adds at most a tenth to the gap between tuples
 

@@ -11,6 +11,8 @@ from squall.stream.stock import SIGNATURES
 DEFAULT_STREAM = "default"
 OWN_ENVIRONMENT = "topology.shell.environment"  # the key, in a component's conf
 PYTHON_COMMAND = "squall-component"  # runs a class of Squall's Python API, given as module:name
+# The packages that export Squall's own Python components.
+BUILTIN_PACKAGES = "squall.connectors", "squall.state"
 Role = Literal["spout", "bolt"]
 
 
@@ -106,3 +108,13 @@ class Topology(Struct, frozen=True):
                 else:
                     path[target] = None
         return loops, list(finished)
+
+
+def public_module(module: str) -> str:
+    """The module by which to name and import a class that is defined in `module`.
+
+    For Squall's own components this is the package that exports them. Stored topologies may name
+    any module inside that package, so they keep working when a class moves within it.
+    """
+    package = ".".join(module.split(".")[:2])
+    return package if package in BUILTIN_PACKAGES else module

@@ -11,12 +11,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from squall.cluster import archive, environments
-from squall.cluster.files import environment_link, file_name, private_dir
-from squall.cluster.settings import ClusterSettings
-from squall.cluster.state import Deployment, Program
-from squall.cluster.transfer import download
-from squall.cluster.uplink import Uplink
+from squall.cluster.host import archive, environments
+from squall.cluster.host.files import environment_link, file_name, private_dir
+from squall.cluster.protocol.transfer import download
+from squall.cluster.protocol.uplink import Uplink
+from squall.cluster.settings.keys import ClusterSettings
+from squall.cluster.store.records import Deployment, Program
 from squall.stream.errors import SquallError
 
 _RETRY_SECS = 0.5

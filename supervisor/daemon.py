@@ -9,18 +9,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from squall.cluster import log_files
-from squall.cluster.access import access_for
-from squall.cluster.background import running
-from squall.cluster.conf import resolved
-from squall.cluster.files import claim, private_dir, worker_log_dir
-from squall.cluster.messages import Desired, LogRequest, SupervisorHello, WorkerSpec
-from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.state import Deployment, Slot
-from squall.cluster.store import Store
-from squall.cluster.stores import open_store
-from squall.cluster.tls import dialling
-from squall.cluster.uplink import Order, Uplink
+from squall.cluster.host.background import running
+from squall.cluster.host.files import claim, private_dir, worker_log_dir
+from squall.cluster.net.access import access_for, resolved
+from squall.cluster.net.tls import dialling
+from squall.cluster.protocol.logs import read_reply
+from squall.cluster.protocol.messages import Desired, LogRequest, SupervisorHello, WorkerSpec
+from squall.cluster.protocol.uplink import Order, Uplink
+from squall.cluster.settings.keys import ClusterSettings, Conf, parse
+from squall.cluster.store.base import Store
+from squall.cluster.store.factory import open_store
+from squall.cluster.store.records import Deployment, Slot
 from squall.supervisor.code import CodeCache
 from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
@@ -133,7 +132,7 @@ class Supervisor:
         while True:
             request = await self._log_requests.get()
             try:
-                self.uplink.reply(await asyncio.to_thread(log_files.answer, request, *own))
+                self.uplink.reply(await asyncio.to_thread(read_reply, request, *own))
             except Exception as error:  # whatever it is, it must not stop the workers
                 log.warning("Cannot read the logs: %s", error)
 

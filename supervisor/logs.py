@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from squall.cluster.files import artifacts_dir, file_name
+from squall.cluster.host.files import artifacts_dir, file_name
 
 
 def remove_old_logs(log_path: Path, running_ids: Iterable[str], older_than: float) -> None:

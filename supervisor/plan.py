@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from squall.cluster.messages import WorkerSpec
+from squall.cluster.protocol.messages import WorkerSpec
 
 
 class Launch(NamedTuple):

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import psutil
 
-from squall.cluster.background import within
-from squall.cluster.channel import Channel
-from squall.cluster.files import ROTATE_BYTES, private_dir, rotate
-from squall.cluster.messages import Replaced, Report, WorkerHello, WorkerSpec
-from squall.cluster.processes import describe_exit, kill_session
-from squall.cluster.settings import ClusterSettings
+from squall.cluster.host.background import within
+from squall.cluster.host.files import ROTATE_BYTES, private_dir, rotate
+from squall.cluster.host.processes import describe_exit, kill_session
+from squall.cluster.protocol.channel import Channel
+from squall.cluster.protocol.messages import Replaced, Report, WorkerHello, WorkerSpec
+from squall.cluster.settings.keys import ClusterSettings
 
 FromWorker = WorkerHello | Report | Replaced
 _GREETING_SECS = 10.0

@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from squall.cluster.background import running, wait_for_event
-from squall.cluster.conf import layered
-from squall.cluster.files import private_dir
-from squall.cluster.masking import Scrubber
-from squall.cluster.messages import ComponentError, Replaced, Report, WorkerSpec
-from squall.cluster.settings import TopologySettings, parse
+from squall.cluster.host.background import running, wait_for_event
+from squall.cluster.host.files import private_dir
+from squall.cluster.protocol.messages import ComponentError, Replaced, Report, WorkerSpec
+from squall.cluster.settings.conf import layered
+from squall.cluster.settings.keys import TopologySettings, parse
+from squall.cluster.settings.masking import Scrubber
 from squall.stream.backoff import Backoff
 from squall.supervisor.code import CodeCache
 from squall.supervisor.process import WorkerProcess, receive_from_worker

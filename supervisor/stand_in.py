@@ -14,15 +14,15 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from squall.cluster.background import running
-from squall.cluster.channel import Channel
-from squall.cluster.conf import layered, parse_json_conf
-from squall.cluster.messages import Desired, Report, SupervisorHello, WorkerHello
-from squall.cluster.processes import LOG_FORMAT
-from squall.cluster.settings import ClusterSettings, TopologySettings, parse
-from squall.cluster.stores import open_store
-from squall.cluster.tls import dialling
-from squall.cluster.uplink import Order, Uplink
+from squall.cluster.host.background import running
+from squall.cluster.host.processes import LOG_FORMAT
+from squall.cluster.net.tls import dialling
+from squall.cluster.protocol.channel import Channel
+from squall.cluster.protocol.messages import Desired, Report, SupervisorHello, WorkerHello
+from squall.cluster.protocol.uplink import Order, Uplink
+from squall.cluster.settings.conf import layered, parse_json_conf
+from squall.cluster.settings.keys import ClusterSettings, TopologySettings, parse
+from squall.cluster.store.factory import open_store
 from squall.supervisor.plan import Update, plan
 from squall.supervisor.process import FromWorker, receive_from_worker
 

@@ -9,20 +9,17 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
-from squall.cluster.conf import parse_json_conf, with_defaults
-from squall.cluster.messages import DrpcNews, DrpcRequests
-from squall.cluster.settings import TopologySettings, parse
-from squall.cluster.state import Endpoint
-from squall.cluster.state_place import Place
-from squall.components.base import Stock
-from squall.components.catalog import CATALOG
-from squall.components.servers import Server, Servers
+from squall.cluster.host.state_location import Place
+from squall.cluster.protocol.messages import DrpcNews, DrpcRequests
+from squall.cluster.settings.conf import parse_json_conf, with_defaults
+from squall.cluster.settings.keys import TopologySettings, parse
+from squall.cluster.store.records import Endpoint
 from squall.drpc.errors import DRPCError, ErrorType
-from squall.multilang.handshake import handshake
+from squall.multilang.shell.handshake import handshake
 from squall.multilang.task import Task
 from squall.nimbus.submission import program_of
-from squall.python.batched_spout import SpoutTask
-from squall.python.topology import Topology, model_of
+from squall.runtime.python.batched.spout import SpoutTask
+from squall.sdk.topology import Topology, model_of
 from squall.stream import python_values
 from squall.stream.counters import new_counters
 from squall.stream.errors import SquallError
@@ -33,7 +30,10 @@ from squall.stream.tap import Tap
 from squall.stream.topology import DEFAULT_STREAM
 from squall.testing.journal import Journal
 from squall.testing.local_task import LocalTask, Verdicts
-from squall.testing.stand_ins import with_stand_ins
+from squall.testing.replacements import with_stand_ins
+from squall.worker.stock.base import Stock
+from squall.worker.stock.catalog import CATALOG
+from squall.worker.stock.drpc_servers import Server, Servers
 
 _STATE_URL = "topology.state.url"
 _MOST_TURNS = 100_000  # in which the tuples of one step must come to rest

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from squall.cluster.frames import Frames, frame
-from squall.cluster.state_place import Place
-from squall.multilang.batched import Order, Results, Welcome
-from squall.multilang.batched_bolt import BatchedBolt
-from squall.multilang.batched_spout import BatchedSpout
-from squall.multilang.framing import END
+from squall.cluster.host.state_location import Place
+from squall.cluster.net.frames import Frames, frame
+from squall.multilang.batched.bolt import BatchedBolt
+from squall.multilang.batched.messages import Order, Results
+from squall.multilang.batched.session import welcome_for
+from squall.multilang.batched.spout import BatchedSpout
+from squall.multilang.shell.framing import END
 from squall.multilang.task import Task
-from squall.python.batched_bolt import BoltTask
-from squall.python.batched_spout import SpoutTask
-from squall.python.driver import Stop, driver_for
-from squall.python.spout import Spout
+from squall.runtime.python.batched.bolt import BoltTask
+from squall.runtime.python.batched.spout import SpoutTask
+from squall.sdk.driver import Stop, driver_for
+from squall.sdk.spout import Spout
 from squall.stream.topology import Topology
 
 
@@ -48,7 +49,7 @@ class LocalTask:
         self._orders: Frames[Any] = Frames(Order)
         self.instance = resolve(topology.component(task.components[task.id]).argv[1])()
         is_spout = isinstance(self.instance, Spout)
-        welcome = Welcome.of(task, topology)
+        welcome = welcome_for(task, topology)
         self._dialogue = (BatchedSpout if is_spout else BatchedBolt)(task, welcome, clock())
         _, surroundings = self._read()
         self.child = (SpoutTask if is_spout else BoltTask)(welcome, self._write, clock)

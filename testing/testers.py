@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from squall.python.bolt import Bolt
-from squall.python.specs import Grouping, Spec, Stream
-from squall.python.spout import Spout
-from squall.python.topology import Topology
-from squall.python.tuples import Tuple
+from squall.runtime.tuples import Tuple
+from squall.sdk.bolt import Bolt
+from squall.sdk.specs import Grouping, Spec, Stream
+from squall.sdk.spout import Spout
+from squall.sdk.topology import Topology
 from squall.stream.topology import DEFAULT_STREAM
 from squall.testing.cluster import LocalCluster
 

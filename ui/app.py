@@ -10,7 +10,7 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from squall.cluster.gunicorn_process import served_settings
+from squall.cluster.host.gunicorn_process import served_settings
 from squall.stream.errors import SquallError
 from squall.ui import actions, live, monitoring, pages, rest
 from squall.ui.client import NimbusDownError, NotFoundError

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from squall.cluster.settings import ClusterSettings
+from squall.cluster.settings.keys import ClusterSettings
 from squall.ui.client import Nimbus, connect
 
 _MOST_BODY_BYTES = 1 << 20

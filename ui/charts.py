@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pygal
 from markupsafe import Markup
 
-from squall.cluster.questions import Figures, Points
+from squall.cluster.protocol.questions import Figures, Points
 from squall.ui import formats
 
 _SPANS = 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400

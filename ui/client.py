@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import msgspec
 from thriftpy2.thrift import TApplicationException
 
-from squall.cluster import questions
-from squall.cluster.messages import LogQuery, Positions
-from squall.cluster.questions import ClusterState, Logs, Points, Samples, TopologyState
-from squall.cluster.settings import ClusterSettings
-from squall.cluster.tls import dialling
+from squall.cluster.host.log_query import LogQuery, Positions
+from squall.cluster.net.tls import dialling
+from squall.cluster.protocol import questions
+from squall.cluster.protocol.questions import ClusterState, Logs, Points, Samples, TopologyState
+from squall.cluster.settings.keys import ClusterSettings
 from squall.stream.errors import SquallError
 from squall.thrift.client import LOST, open_nimbus
 from squall.thrift.codec import TURNED_AWAY, UNAVAILABLE

@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from squall.cluster.access import access_for
-from squall.cluster.background import running
-from squall.cluster.conf import resolved
-from squall.cluster.gunicorn_process import keep_gunicorn
-from squall.cluster.settings import ClusterSettings, Conf, parse
-from squall.cluster.tcp import bind
+from squall.cluster.host.background import running
+from squall.cluster.host.gunicorn_process import keep_gunicorn
+from squall.cluster.net.access import access_for, resolved
+from squall.cluster.net.tcp import bind
+from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 
 
 @asynccontextmanager

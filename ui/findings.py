@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from squall.cluster.questions import ComponentState, TopologyState
+from squall.cluster.protocol.questions import ComponentState, TopologyState
 from squall.ui import formats
 
 _SATURATED = 0.8  # Storm's UI turns red at a capacity of 0.9, over ten minutes

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from squall.cluster.messages import LogLine
+from squall.cluster.host.log_query import LogLine
 
 NOTHING = "\N{EN DASH}"
 

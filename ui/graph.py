@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import graphlay
 
-from squall.cluster.questions import ComponentState, Edge, TopologyState
+from squall.cluster.protocol.questions import ComponentState, Edge, TopologyState
 
 WIDTH, HEIGHT = 176, 78
 _LABEL_WIDTH, _LABEL_HEIGHT = 72, 32

@@ -10,7 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from squall.cluster.http_gate import carries_token
+from squall.cluster.net.http_gate import carries_token
 
 # A browser keeps a Basic password for this origin alone. A cookie would go to every port.
 _CHALLENGE = {"www-authenticate": 'Basic realm="Squall", charset="UTF-8"'}

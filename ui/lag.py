@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from squall.cluster.questions import TopologyState
+from squall.cluster.protocol.questions import TopologyState
 from squall.ui.replies import Json
 
 _LAG = re.compile(r"kafka\.partition\.(.+)/(\d+)/lag")

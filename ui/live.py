@@ -17,7 +17,7 @@ from starlette.responses import (
 )
 from starlette.routing import Route
 
-from squall.cluster.messages import MOST_LOG_LINES, LogQuery
+from squall.cluster.host.log_query import MOST_LOG_LINES, LogQuery
 from squall.drpc import AsyncDRPCClient, DRPCError
 from squall.stream.errors import SquallError
 from squall.ui import formats, links

@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 import squall
-from squall.cluster.messages import LogQuery
-from squall.cluster.processes import LOG_LEVELS
-from squall.cluster.questions import ComponentState, TopologyState
+from squall.cluster.host.log_query import LogQuery
+from squall.cluster.host.processes import LOG_LEVELS
+from squall.cluster.protocol.questions import ComponentState, TopologyState
 from squall.ui import findings, formats, graph, links, replies, rest, rows, tables
 from squall.ui.calls import Call, Routes, parameters
 from squall.ui.charts import Chart, charts

@@ -12,7 +12,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
-from squall.cluster.questions import ComponentState, TopologyState
+from squall.cluster.protocol.questions import ComponentState, TopologyState
 from squall.stream import counters
 
 _OUTPUTS: dict[counters.Metric, str] = {

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 import squall
-from squall.cluster.settings import TopologySettings
+from squall.cluster.settings.keys import TopologySettings
 from squall.thrift.idl import STORM_VERSION, storm
 from squall.ui.formats import uptime
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
-from squall.cluster.questions import ComponentState, Figures, TopologyState
+from squall.cluster.protocol.questions import ComponentState, Figures, TopologyState
 from squall.ui import findings, links
 from squall.ui.replies import Json
 

@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 
-from squall.cluster.processes import LOG_FORMAT, allow_many_files
+from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
 from squall.stream.errors import SquallError
 from squall.worker.worker import serve
 

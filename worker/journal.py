@@ -8,11 +8,11 @@ from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
-from squall.cluster.files import ROTATE_BYTES, rotate
-from squall.cluster.masking import Scrubber
-from squall.cluster.messages import ERRORS_KEPT, ComponentError
-from squall.cluster.processes import TRACE
-from squall.cluster.settings import TopologySettings
+from squall.cluster.host.files import ROTATE_BYTES, rotate
+from squall.cluster.host.processes import TRACE
+from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError
+from squall.cluster.settings.keys import TopologySettings
+from squall.cluster.settings.masking import Scrubber
 
 # Ten of these for each of many components must fit the 1 MiB that Java clients read.
 _ERROR_CHARACTERS = 4000

@@ -9,16 +9,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from squall.cluster.conf import drpc_part, gathering, layered, with_defaults
-from squall.cluster.files import environment_link, file_name, private_dir
-from squall.cluster.messages import WorkerSpec
-from squall.cluster.settings import ClusterSettings, Conf, TopologySettings, parse
-from squall.cluster.state import Endpoint
-from squall.cluster.state_place import PLACE_VARIABLE, place_in
-from squall.components.catalog import CATALOG
-from squall.components.servers import Servers
-from squall.multilang.batched import DIALECT, DIALECT_VARIABLE, Welcome
-from squall.multilang.handshake import handshake
+from squall.cluster.host.files import environment_link, file_name, private_dir
+from squall.cluster.host.state_location import PLACE_VARIABLE, place_in
+from squall.cluster.protocol.messages import WorkerSpec
+from squall.cluster.settings.conf import drpc_part, gathering, layered, with_defaults
+from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings, parse
+from squall.cluster.store.records import Endpoint
+from squall.multilang.batched.messages import DIALECT, DIALECT_VARIABLE
+from squall.multilang.batched.session import welcome_for
+from squall.multilang.shell.handshake import handshake
 from squall.multilang.task import Task
 from squall.stream.coordination import coordinated, part_of
 from squall.stream.counters import new_counters
@@ -26,11 +25,13 @@ from squall.stream.exchange import Exchange
 from squall.stream.router import Router
 from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
 from squall.stream.topology import PYTHON_COMMAND, Component
+from squall.worker.child.run import Launch
+from squall.worker.child.runner import Runner
 from squall.worker.journal import LogFile, TaskJournal
 from squall.worker.loop import Loop
-from squall.worker.run import Launch
-from squall.worker.runner import Runner
-from squall.worker.stock_runner import StockRunner
+from squall.worker.stock.catalog import CATALOG
+from squall.worker.stock.drpc_servers import Servers
+from squall.worker.stock.runner import StockRunner
 
 _DAEMONS_OWN = "storm.zookeeper.auth.payload", "ui.token", "drpc.http.token"
 _CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
@@ -90,7 +91,7 @@ def new_runner(
     built = _python_environment(spec)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
-        python = sys.executable, "-P", "-m", "squall.python"
+        python = sys.executable, "-P", "-m", "squall.runtime.python"
         component = replace(component, argv=(*python, *component.argv[1:]))
     launch = Launch(
         component=component,
@@ -99,7 +100,7 @@ def new_runner(
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
-        welcome=Welcome.of(task, topology),
+        welcome=welcome_for(task, topology),
     )
     return Runner(task, launch, journal, loop)
 

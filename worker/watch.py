@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from squall.cluster.messages import Sample, Taps
+from squall.cluster.protocol.messages import Sample, Taps
 from squall.multilang.task import Task
 from squall.stream.tap import Tap
 

@@ -7,17 +7,17 @@ import socket
 import time
 from itertools import count
 
-from squall.cluster.conf import parse_json_conf
-from squall.cluster.messages import Replaced, Report, WorkerSpec
-from squall.cluster.settings import ClusterSettings, parse
-from squall.multilang.dialogue import NEVER
+from squall.cluster.protocol.messages import Replaced, Report, WorkerSpec
+from squall.cluster.settings.conf import parse_json_conf
+from squall.cluster.settings.keys import ClusterSettings, parse
 from squall.multilang.task import Task
+from squall.stream.timing import NEVER
 from squall.worker import watch
-from squall.worker.control import Control
-from squall.worker.crew import Crew
-from squall.worker.gather import gather
+from squall.worker.child.coalesce import gather
+from squall.worker.child.work_time import WorkTime, runnable_secs
 from squall.worker.loop import Loop
-from squall.worker.work_time import WorkTime, runnable_secs
+from squall.worker.net.control import Control
+from squall.worker.task_set import Crew
 
 log = logging.getLogger(__name__)
 

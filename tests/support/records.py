@@ -1,6 +1,6 @@
 """Cluster state for tests that need no process."""
 
-from squall.cluster.state import Deployment, Program, Slot, Status
+from squall.cluster.store.records import Deployment, Program, Slot, Status
 from squall.stream.layout import lay_out
 from squall.stream.topology import Component, Topology
 

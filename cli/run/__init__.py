@@ -1,0 +1,1 @@
+"""`squall run`: one topology on a cluster of its own, shown in the terminal."""

@@ -1,0 +1,104 @@
+"""What `squall run` shows: logs and errors as they come, above a table of counts."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from squall.cli.log_lines import plain_console, print_logs
+from squall.cli.terminal import printable
+from squall.cluster.host.log_files import logs_for, read_logs
+from squall.cluster.host.log_query import LogQuery, Positions
+from squall.cluster.store.records import Deployment
+from squall.nimbus.stats.topology import ALL_TIME, TopologyStats, tasks_by_component
+from squall.stream.counters import is_system
+
+_COLUMNS = "emitted", "executed", "acked", "failed"
+_MOST_LINES = 20_000  # at a time. A terminal cannot keep up with more, and the counts would freeze.
+_PLAIN_TABLE_SECS = 5.0  # where the output is a file or a pipe, and cannot be redrawn
+
+
+class Display:
+    def __init__(
+        self, deployment: Deployment, stats: TopologyStats, log_path: Path, live: bool
+    ) -> None:
+        """Unless it may be `live`, the table is printed now and then, and not redrawn."""
+        self._deployment = deployment
+        self._stats = stats
+        self._tasks = {k: set(each) for k, each in tasks_by_component(deployment.program).items()}
+        self._started: set[int] = set()
+        self._log_path = log_path
+        self._positions: Positions = {}
+        self._console = plain_console()
+        self._redraws = live and self._console.is_terminal
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
+        self._hint_due_at = self._table_due_at
+
+    def __enter__(self) -> None:
+        if self._redraws:
+            self._live.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._show_logs()
+        self._live.stop()
+        self._console.print(self._table())
+
+    @property
+    def _waiting_for(self) -> list[str]:
+        self._started |= self._stats.ready_tasks(self._deployment.assignment)
+        return [name for name, tasks in self._tasks.items() if tasks - self._started]
+
+    @property
+    def never_started(self) -> list[str]:
+        """The components that have tried to start, and only failed."""
+        return [name for name in self._waiting_for if self._stats.errors(name)]
+
+    @property
+    def all_started_or_failing(self) -> bool:
+        return not self._waiting_for or bool(self.never_started)
+
+    def say(self, text: str) -> None:
+        self._show_logs()
+        self._console.print(printable(text), style="bold", soft_wrap=True)
+
+    def refresh(self) -> None:
+        self._show_logs()
+        if time.monotonic() >= self._hint_due_at and (waiting := self._waiting_for):
+            self._hint_due_at = float("inf")
+            self.say(
+                f"Still starting: {', '.join(waiting)}. A component has started once it has "
+                "answered the handshake, and sent `sync` for a heartbeat or for `activate`."
+            )
+        if self._redraws:
+            self._live.update(self._table(), refresh=True)
+        elif time.monotonic() >= self._table_due_at:
+            self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
+            self._console.print(self._table())
+
+    def _show_logs(self) -> None:
+        query = LogQuery(topology=self._deployment.id)
+        logs = logs_for(query, self._log_path, "", [each.port for each in self._deployment.slots])
+        of_tasks = [each for each in logs if each.path.name != "worker.log"]
+        page = read_logs(of_tasks, "", _MOST_LINES, self._positions)
+        self._positions = page.positions
+        for note in page.notes:
+            self._console.print(note, style="yellow")
+        print_logs(self._console, page.lines, in_full=False)
+
+    def _table(self) -> Table:
+        table = Table("component", box=None, pad_edge=False)
+        for column in "tasks", *_COLUMNS:
+            table.add_column(column, justify="right")
+        ready = self._stats.ready_tasks(self._deployment.assignment)
+        for name, tasks in self._tasks.items():
+            totals: Counter[str] = Counter()
+            counters = self._stats.counters(tasks, ALL_TIME, time.time())
+            for key, value in counters.items():
+                totals[key[0]] += 0 if is_system(key) else int(value)
+            cells = [f"{totals[column]:,}" for column in _COLUMNS]
+            table.add_row(Text(printable(name)), f"{len(tasks & ready)}/{len(tasks)}", *cells)
+        return table

@@ -1,0 +1,33 @@
+"""The conf of a cluster that lives as long as one command, on ports that nothing else has."""
+
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from squall.cluster.host.environments import user_cache
+from squall.cluster.settings.keys import LOOPBACK, Conf
+from squall.drpc.daemon import PORT_KEYS
+
+
+@contextmanager
+def private_conf(slots: int) -> Iterator[Conf]:
+    with ExitStack() as stack:
+        yield {
+            "storm.local.dir": stack.enter_context(tempfile.TemporaryDirectory(prefix="squall-")),
+            "storm.local.hostname": LOOPBACK,
+            "storm.zookeeper.servers": None,
+            "drpc.servers": None,
+            **{key: _reserve_port(stack) for key in ("nimbus.thrift.port", "ui.port", *PORT_KEYS)},
+            "supervisor.slots.ports": [_reserve_port(stack) for _ in range(slots)],
+            "supervisor.environments.dir": str(user_cache()),
+        }
+
+
+def _reserve_port(stack: ExitStack) -> int:
+    """While a socket that does not listen is bound to it, only a listener can take it."""
+    holder = stack.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((LOOPBACK, 0))
+    port: int = holder.getsockname()[1]
+    return port

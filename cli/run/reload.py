@@ -1,0 +1,31 @@
+"""`squall run --reload`: notices when a project's files change."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+
+from watchfiles import awatch
+
+from squall.projects.project import Project
+from squall.stream.errors import SquallError
+
+_QUIET_MILLIS = 50  # an editor saves in several steps
+
+
+async def watch(project: Project, changed: asyncio.Event) -> None:
+    """Only files that go with the topology count, and not one that our output is going to."""
+    ours = {Path(f"/proc/self/fd/{descriptor}").resolve() for descriptor in (1, 2)}
+    before = _files(project)
+    folders = {project.root, project.file.parent}
+    async for changes in awatch(*folders, step=_QUIET_MILLIS):
+        now = await asyncio.to_thread(_files, project)
+        if {Path(path).resolve() for _, path in changes} & ((before | now) - ours):
+            changed.set()
+        before = now
+
+
+def _files(project: Project) -> set[Path]:
+    paths = [project.file]
+    with suppress(OSError, SquallError):  # the reload will tell of it
+        paths += project.contents().values()
+    return {each.resolve() for each in paths if not each.is_dir()}

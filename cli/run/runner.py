@@ -1,0 +1,196 @@
+"""`squall run`: one topology on a cluster of its own."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, nullcontext
+from pathlib import Path, PurePosixPath
+from typing import IO
+from urllib.parse import quote
+
+from squall.cli.daemons import open_cluster, stop_requests
+from squall.cli.run.debug_console import PATIENT_CONF, DebugConsole
+from squall.cli.run.display import Display
+from squall.cli.run.private_cluster import private_conf
+from squall.cli.submit import load_checked, submit
+from squall.cli.terminal import note
+from squall.cluster.host.background import running
+from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
+from squall.cluster.net.access import access_for
+from squall.cluster.net.tls import dialling
+from squall.cluster.settings.keys import LOOPBACK, Conf
+from squall.drpc.daemon import Ports
+from squall.nimbus import lifecycle
+from squall.nimbus.master import Master
+from squall.nimbus.submission import check_blobs, check_files, check_name, program_of, topology_conf
+from squall.projects.flux.reader import Definition
+from squall.projects.project import Choices, Project, find_project
+from squall.stream.errors import SquallError
+from squall.stream.stock import DRPC_SPOUT
+from squall.thrift.client import open_nimbus
+from squall.ui import links
+from squall.ui.daemon import open_ui
+
+_REFRESH_SECS = 0.1
+_SPARE_SLOTS = 16  # for a reload that asks for more workers
+_RELOAD_WAIT_SECS = 1  # for the old version to drain
+
+
+def run(
+    choices: Choices, conf: Conf, overrides: Conf, seconds: float | None, reload: bool, debug: bool
+) -> None:
+    project = find_project(choices, overrides)
+    overrides = (PATIENT_CONF if debug else {}) | overrides
+    definition = load_checked(project, overrides)
+    with project.packaged(conf) as archive:
+        run_packaged(
+            definition, archive, conf, overrides, seconds, project if reload else None, debug
+        )
+
+
+def run_packaged(
+    definition: Definition,
+    archive: IO[bytes],
+    conf: Conf,
+    overrides: Conf,
+    seconds: float | None,
+    watched: Project | None = None,
+    debug: bool = False,
+) -> None:
+    logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
+    allow_many_files()
+    own_conf = topology_conf(conf, None) | definition.conf
+    workers = program_of(definition.topology, own_conf, code="").workers_usable
+    with private_conf(workers + (_SPARE_SLOTS if watched else 0)) as private:
+        console = DebugConsole(Path(private["storm.local.dir"], "console")) if debug else None
+        session = _Run(conf | private | overrides, overrides, seconds, console)
+        asyncio.run(session.run(definition, archive, watched))
+
+
+class _Run:
+    _master: Master
+    _drpc: Ports
+    _display: Display
+    _name: str
+
+    def __init__(
+        self, conf: Conf, overrides: Conf, seconds: float | None, console: DebugConsole | None
+    ) -> None:
+        self._conf = conf
+        self._overrides = overrides
+        self._seconds = float("inf") if seconds is None else seconds
+        self._console = console
+        self._changed = asyncio.Event()
+        self._shown = ExitStack()  # closed after the cluster, so that the last logs are in
+
+    async def run(
+        self, definition: Definition, archive: IO[bytes], watched: Project | None
+    ) -> None:
+        self._stop = stop_requests()
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._shown)
+            nimbus, self._drpc = await stack.enter_async_context(open_cluster(self._conf))
+            self._ui = await stack.enter_async_context(open_ui(self._conf, embedded=True))
+            self._master = nimbus.master
+            if watched:
+                from squall.cli.run.reload import watch
+
+                await stack.enter_async_context(running(watch(watched, self._changed)))
+            await self._start(definition, archive)
+            # The time does not count while a slow machine is still starting the components.
+            await self._show_until(lambda: self._display.all_started_or_failing)
+            end = time.monotonic() + self._seconds
+            while await self._show_until(lambda: time.monotonic() >= end or self._changed.is_set()):
+                if not (watched and self._changed.is_set()):
+                    break
+                await self._reload(watched.choices)
+            await self._finish()
+        if never := self._display.never_started:
+            raise SquallError(f"Never started: {', '.join(never)}. See the errors above.")
+
+    async def _start(self, definition: Definition, archive: IO[bytes]) -> None:
+        master, drpc, settings = self._master, self._drpc, self._master.seat.settings
+
+        definition = definition._replace(conf=definition.conf | self._own_state(definition.name))
+
+        def send() -> None:
+            with open_nimbus([(LOOPBACK, settings.nimbus_port)], tls=dialling(settings)) as nimbus:
+                submit(nimbus, definition, archive)
+
+        await asyncio.to_thread(send)
+        self._name = definition.name
+        deployment = master.by_name(definition.name)
+        if not deployment.slots:
+            raise SquallError("There is no slot to run in: see supervisor.slots.ports")
+        stats, live = master.stats[deployment.id], self._console is None
+        display = self._display = Display(deployment, stats, settings.log_path, live)
+        self._shown.enter_context(display)
+        display.say(
+            f"Running {deployment.name} on {len(deployment.assignment.workers)} worker(s). "
+            f"Nimbus is on {LOOPBACK}:{settings.nimbus_port}. Ctrl-C stops it."
+        )
+        display.say(f"UI: {self._ui}{links.topology(deployment.id)}")
+        for spout in definition.topology.components:
+            if spout.stock == DRPC_SPOUT:
+                path = f"/drpc/{quote(spout.argv[0], safe='')}/ARGUMENTS"
+                scheme = access_for(settings).scheme
+                curl = f", or: curl {scheme}://{LOOPBACK}:{drpc.http}{path}" if drpc.http else ""
+                display.say(f"DRPC on port {drpc.thrift}{curl}")
+
+    def _own_state(self, name: str) -> Conf:
+        """A trial must not take over a live topology's state or offsets, and starts afresh."""
+        trial = f"trial-{os.urandom(4).hex()}"
+        if "topology.state.url" in self._overrides:
+            return {}
+        conf: Conf = {} if "kafka.group.id" in self._overrides else {"kafka.group.suffix": trial}
+        return conf | {"topology.state.url": None, "topology.state.namespace": f"{name}.{trial}"}
+
+    async def _show_until(self, done: Callable[[], bool]) -> bool:
+        """False if it ends early, because the user or a kill has ended the topology."""
+        while not self._stop.is_set() and self._master.find(self._name):
+            with self._console.claimed() if self._console else nullcontext(True) as is_ours:
+                if is_ours and done():
+                    return True
+                if is_ours:
+                    self._display.refresh()
+            await asyncio.sleep(_REFRESH_SECS)
+        return False
+
+    async def _kill(self, wait_secs: int | None) -> None:
+        await self._master.change(
+            self._name, lambda each: lifecycle.kill(each, wait_secs, time.time())
+        )
+
+    async def _reload(self, choices: Choices) -> None:
+        """A version with a mistake leaves the one before it running."""
+        self._changed.clear()
+        with ExitStack() as stack:
+            try:
+                project = find_project(choices, self._overrides)
+                definition = await asyncio.to_thread(load_checked, project, self._overrides)
+                check_name(definition.name)
+                program = program_of(
+                    definition.topology, topology_conf({}, json.dumps(definition.conf)), ""
+                )
+                check_blobs(program, self._master.blobs)
+                check_files(program, set(map(PurePosixPath, project.contents())))
+                archive = await asyncio.to_thread(stack.enter_context, project.packaged(self._conf))
+            except (SquallError, OSError) as error:
+                self._display.say(f"Not reloading. {error}")
+                return
+            await self._kill(_RELOAD_WAIT_SECS)
+            await self._show_until(lambda: False)
+            if not self._stop.is_set():
+                self._shown.close()
+                note("Reloading.")
+                await self._start(definition, archive)
+
+    async def _finish(self) -> None:
+        if self._master.find(self._name):
+            self._stop.clear()
+            self._display.say("Stopping the spouts, and finishing their tuples. Ctrl-C skips that.")
+            await self._kill(None)
+            await self._show_until(lambda: bool(self._display.never_started))

@@ -1,0 +1,1 @@
+"""This host's files, processes, logs, archives and Python environments."""

@@ -1,0 +1,181 @@
+"""Reads the newest lines of this host's logs, and later the lines that have come since."""
+
+import heapq
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, NamedTuple
+from urllib.parse import unquote
+
+from squall.cluster.host.files import OLD_LOGS, file_name, worker_log_dir
+from squall.cluster.host.log_query import MOST_LOG_LINES, LogLine, LogPage, LogQuery, Positions
+
+_SEARCHED_BYTES = 256 << 20  # for one query, shared among its logs: about a second's work
+_FIRST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 20
+_LONGEST_LINE = 10_000
+_MOST_CHARACTERS = 4_000_000  # in one answer, which holds up the supervisor's reports
+_STAMPED = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.,](\d{3}) (\S+) ?(.*)", re.S)
+
+
+class Log(NamedTuple):
+    path: Path
+    place: str  # its host, and a worker's port
+
+
+def logs_for(query: LogQuery, log_path: Path, host: str, ports: Iterable[int]) -> list[Log]:
+    """No part of a path comes from the query unescaped, and no link may lead out of the folder."""
+    log_path = log_path.resolve()
+    if query.daemon:
+        logs = [Log(log_path / f"{name}.log", host) for name in (query.daemon, "dev")]
+    else:
+        logs = [
+            Log(path, f"{host}:{port}")
+            for port in ports
+            if query.port in (None, port)
+            for path in sorted(worker_log_dir(log_path, query.topology, port).glob("*.log"))
+            if _is_wanted(path, query)
+        ]
+    return [each for each in logs if each.path.resolve().is_relative_to(log_path)]
+
+
+def _is_wanted(path: Path, query: LogQuery) -> bool:
+    component, _, task = path.stem.rpartition("-")
+    return (query.component is None or component == file_name(query.component)) and (
+        query.task is None or task == str(query.task)
+    )
+
+
+def read_logs(logs: list[Log], search: str, most: int, positions: Positions | None) -> LogPage:
+    """The newest `most` lines that hold `search`, in any case, and came after `positions`."""
+    budget, needle = _SEARCHED_BYTES // (len(logs) or 1), search.casefold()
+    readers = [_Reader(log, (positions or {}).get(_key(log)), budget) for log in logs]
+    newest = heapq.merge(*(each.lines(needle) for each in readers), key=_time, reverse=True)
+    lines: list[LogLine] = []
+    notes, room = [], _MOST_CHARACTERS
+    for line in newest:
+        room -= len(line.text)
+        if len(lines) == most or room < 0:
+            # Someone who has asked for the newest few knows that there are more.
+            if positions is not None or len(lines) < most or most == MOST_LOG_LINES:
+                notes.append(f"Too much to show: skipped all but the newest {len(lines):,} lines")
+            break
+        lines.append(line)
+    if any(each.gave_up for each in readers):
+        notes.append(f"Searched only the newest {budget:,} bytes of each log")
+    ends = {_key(each.log): each.end for each in readers if each.end}
+    return LogPage(lines[::-1], (positions or {}) | ends, notes)
+
+
+def _key(log: Log) -> str:
+    return f"{log.path.parent.name}/{log.path.name}"
+
+
+def _time(line: LogLine) -> float:
+    return line.time
+
+
+class _Reader:
+    """Goes backwards through one log, and on into its rotated files."""
+
+    def __init__(self, log: Log, position: tuple[int, int] | None, budget: int) -> None:
+        self.log = log
+        self.end: tuple[int, int] | None = None
+        self.gave_up = False
+        self._position = position or (None, 0)
+        self._budget = budget
+        self._source = unquote(log.path.stem)
+        self._time = 0.0  # for a line that has no stamp, and none before it in its block
+
+    def lines(self, needle: str) -> Iterator[LogLine]:
+        for block in self._blocks():
+            text = block.decode(errors="replace")
+            if needle and needle not in text.casefold():
+                continue
+            unstamped: list[str] = []  # such as a traceback's: they go with the stamp before them
+            for line in reversed(text.split("\n")[:-1]):
+                is_wanted = not needle or needle in line.casefold()
+                if not (is_wanted or unstamped):
+                    continue
+                if parsed := _parse(line[:_LONGEST_LINE]):
+                    self._time, label, message = parsed
+                    yield from (self._line("", each) for each in unstamped)
+                    unstamped = []
+                    if is_wanted:
+                        yield self._line(label, message)
+                elif is_wanted:
+                    unstamped.append(line[:_LONGEST_LINE])
+            yield from (self._line("", each) for each in unstamped)
+
+    def _line(self, label: str, text: str) -> LogLine:
+        return LogLine(self._time, self.log.place, self._source, label, text)
+
+    def _blocks(self) -> Iterator[bytes]:
+        inode, offset = self._position
+        seen = set()  # a rotation may overtake us
+        for suffix in "", *(f".{number}" for number in range(1, OLD_LOGS + 1)):
+            with suppress(OSError), open(f"{self.log.path}{suffix}", "rb", opener=_open) as file:
+                status = os.fstat(file.fileno())
+                if status.st_ino in seen:
+                    continue
+                seen.add(status.st_ino)
+                start = offset if status.st_ino == inode and offset <= status.st_size else 0
+                end = _last_line_end(file, start, status.st_size)
+                self.end = self.end or (status.st_ino, end)
+                self._time = self._time or status.st_mtime
+                yield from self._backwards(file, start, end)
+                if status.st_ino == inode or self.gave_up:
+                    return
+
+    def _backwards(self, file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
+        """Blocks of whole lines. They start small, because most queries want only a few."""
+        size = _FIRST_BLOCK
+        while end > start:
+            if self._budget <= 0:
+                self.gave_up = True
+                return
+            begin = max(start, end - size)
+            block = os.pread(file.fileno(), end - begin, begin)
+            self._budget -= end - begin
+            cut = 0 if begin == start else block.find(b"\n", 0, -1) + 1
+            if cut or begin == start:
+                yield block[cut:]
+                end, size = begin + cut, min(2 * size, _LARGEST_BLOCK)
+            elif size < _LARGEST_BLOCK:  # all within one line
+                size *= 2
+            else:  # only its start would be shown
+                begin = _last_line_end(file, max(start, begin - self._budget), begin)
+                yield os.pread(file.fileno(), 4 * _LONGEST_LINE, begin) + b"\n"
+                self._budget -= end - begin - size
+                end = begin
+
+
+def _parse(line: str) -> tuple[float, str, str] | None:
+    """Its time, label and message."""
+    if stamped := _STAMPED.match(line):
+        with suppress(ValueError):
+            return _epoch(stamped[1]) + int(stamped[2]) / 1000, stamped[3], stamped[4]
+    return None
+
+
+def _open(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)  # or a pipe would hold us for ever
+
+
+def _last_line_end(file: IO[bytes], start: int, end: int) -> int:
+    """What follows it is still being written."""
+    while end > start:
+        begin = max(start, end - 8 * _FIRST_BLOCK)
+        if found := os.pread(file.fileno(), end - begin, begin).rfind(b"\n") + 1:
+            return begin + found
+        end = begin
+    return start
+
+
+@lru_cache(maxsize=1024)
+def _epoch(stamp: str) -> float:
+    """Stamps are in each host's local time."""
+    return datetime.fromisoformat(stamp).timestamp()

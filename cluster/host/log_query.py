@@ -1,0 +1,39 @@
+"""A request for log lines, and its answer."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from squall.cluster.settings.keys import Port, Positive
+
+MOST_LOG_LINES = 10_000  # in one answer
+
+
+class LogQuery(Struct, frozen=True, kw_only=True):
+    """A topology's logs, or those of a kind of daemon. None stands for any."""
+
+    topology: str = ""
+    daemon: Literal["nimbus", "supervisor"] | None = None
+    host: str | None = None
+    port: Port | None = None
+    component: str | None = None
+    task: Positive | None = None
+    search: str = ""
+    most: Annotated[int, Meta(ge=0, le=MOST_LOG_LINES)] = 200
+
+
+class LogLine(Struct, frozen=True, array_like=True):
+    time: float
+    place: str  # the host, and a worker's port
+    source: str  # COMPONENT-TASK, worker, or a daemon
+    label: str  # a level, stdout or stderr
+    text: str
+
+
+Positions = dict[str, tuple[int, int]]  # how far each log has been read: an inode and an offset
+
+
+class LogPage(Struct, frozen=True):
+    lines: list[LogLine]
+    positions: Positions
+    notes: list[str]  # what is missing, and why

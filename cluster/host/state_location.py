@@ -1,0 +1,37 @@
+"""Where components may keep their state, as a worker tells its children."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from squall.cluster.host.files import file_name
+from squall.cluster.settings.keys import LOOPBACK, ClusterSettings, SettingError, is_loopback
+
+PLACE_VARIABLE = "SQUALL_STATE"
+
+
+class Place(Struct, frozen=True):
+    folder: str | None = None  # one that every worker of the cluster has
+    one_host: bool = False
+    generation: tuple[int, int] | None = None  # greater for each later assignment of a task
+
+    def url(self, given: str | None, namespace: str, component: str) -> str:
+        """A file would stay behind when its task moves to another host."""
+        if not given and self.folder:
+            return f"sqlite:///{self.folder_of(namespace) / file_name(component)}.sqlite"
+        if not given or (given.strip().lower().startswith("sqlite") and not self.one_host):
+            raise SettingError(
+                f"[{component}] keeps state, and on this cluster it may move to another host. "
+                "Name a database that all hosts reach, in storm.yaml or the topology's conf:\n\n"
+                "    topology.state.url: postgresql://USER@HOST/DATABASE"
+            )
+        return given
+
+    def folder_of(self, namespace: str) -> Path:
+        return Path(self.folder or "", file_name(namespace))
+
+
+def place_in(settings: ClusterSettings, generation: tuple[int, int] | None = None) -> Place:
+    if settings.zookeeper_servers:  # each supervisor then has a folder of its own
+        return Place(None, is_loopback(settings.hostname or LOOPBACK), generation)
+    return Place(str(settings.local_path / "state"), True, generation)

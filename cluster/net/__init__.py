@@ -1,0 +1,1 @@
+"""Listeners, access control, TLS and framing."""

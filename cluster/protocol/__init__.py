@@ -1,0 +1,1 @@
+"""The messages between Squall's daemons, and the connections that carry them."""

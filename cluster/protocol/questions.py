@@ -1,0 +1,141 @@
+"""What the UI and the CLI ask Nimbus beyond Storm's calls, and its answers.
+
+A topology is given by its id or its name.
+"""
+
+from msgspec import Struct
+
+from squall.cluster.host.log_query import LogLine, LogQuery, Positions
+from squall.cluster.net.frames import Message
+from squall.cluster.protocol.messages import ComponentError, DrpcHello, Sample
+from squall.cluster.store.records import Slot
+from squall.stream.counters import Key, Metric
+from squall.stream.topology import Input, Role
+
+
+class Figures(Struct, frozen=True, array_like=True):
+    """How some tasks do over a stretch of time. A topology's are its spouts', but for `busy`."""
+
+    emitted: float = 0.0  # these four are per second
+    executed: float = 0.0
+    acked: float = 0.0
+    failed: float = 0.0
+    busy: float = 0.0  # the share of the time for which the busiest child was working
+    blocked: float = 0.0  # and for which, on average, a full queue held a task back
+    p50: float | None = None  # seconds until the ack
+    p95: float | None = None
+    p99: float | None = None
+
+
+class TaskState(Struct, frozen=True, array_like=True):
+    id: int
+    slot: Slot | None
+    running: bool
+    stalled: bool  # it has had input waiting, and has got through none
+    queued: int
+    restarts: int
+    figures: Figures
+    metrics: dict[str, float]  # its component's own
+
+
+class Edge(Struct, frozen=True):
+    input: Input
+    rate: float
+
+
+class ComponentState(Struct, frozen=True, kw_only=True):
+    id: str
+    role: Role
+    command: str
+    function: str | None  # of a DRPC spout
+    streams: dict[str, tuple[str, ...]]  # each with its fields
+    edges: list[Edge]
+    executors: int
+    tasks: list[TaskState]
+    figures: Figures
+    totals: dict[Key, float]
+    error: ComponentError | None  # the latest
+
+    def total(self, metric: Metric) -> float:
+        return sum(value for key, value in self.totals.items() if key[0] == metric)
+
+    @property
+    def running(self) -> int:
+        return sum(task.running for task in self.tasks)
+
+    @property
+    def queued(self) -> int:
+        return sum(task.queued for task in self.tasks)
+
+    @property
+    def restarts(self) -> int:
+        return sum(task.restarts for task in self.tasks)
+
+
+class TopologyState(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    owner: str
+    status: str
+    uptime: int
+    workers: int
+    workers_wanted: int
+    message_timeout: float
+    shortage: str | None
+    setback: str | None
+    figures: Figures
+    components: list[ComponentState]  # each after those that send to it
+    now: float  # by Nimbus's clock
+
+
+class Look(Message, frozen=True):
+    """Answered with a `ClusterState`."""
+
+    topology: str | None = None  # None for all
+
+
+class ClusterState(Struct, frozen=True):
+    topologies: list[TopologyState]
+    drpc_servers: list[DrpcHello]
+
+
+class AskHistory(Message, frozen=True):
+    """Answered with `Points`."""
+
+    topology: str
+    component: str | None
+    seconds: float
+
+
+Points = list[tuple[float, Figures]]  # by time
+
+
+class AskTap(Message, frozen=True):
+    """Answered with `Samples`. The tap stays on for a few seconds after each of these."""
+
+    topology: str
+    component: str
+    stream: str | None  # None for all
+    after: float | None
+
+
+class Samples(Struct, frozen=True):
+    samples: list[Sample]
+    fields: dict[str, tuple[str, ...]]  # by stream
+    until: float  # the next question's `after`
+
+
+class AskLogs(Message, frozen=True):
+    """Answered with `Logs`."""
+
+    query: LogQuery
+    positions: dict[str, Positions]  # from the answer before, to get only what is new
+
+
+class Logs(Struct, frozen=True):
+    lines: list[LogLine]
+    positions: dict[str, Positions]  # by daemon
+    notes: list[str]  # what is missing, and why
+
+
+Question = Look | AskHistory | AskTap | AskLogs

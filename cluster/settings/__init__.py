@@ -1,0 +1,1 @@
+"""The conf: every key, its parsing, and the masking of secrets."""

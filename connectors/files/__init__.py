@@ -1,0 +1,1 @@
+"""A spout that follows log files, and a bolt that writes JSON Lines."""

@@ -1,0 +1,161 @@
+"""Where JSON Lines go. A file under its finished name is whole, and is never written again."""
+
+import fcntl
+import mmap
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from squall.cluster.host.files import sync_to_disk
+from squall.sdk.options import import_extra
+from squall.stream.errors import SquallError
+
+# Spark, Hive and Arrow pass over names that start like this, and `*.jsonl` does not match.
+_UNFINISHED = "_{}.open"
+# These show an object only when all of it has arrived. They have no folders, and rename by copying.
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss", "oci"}
+
+
+class Files(ABC):
+    syncs: bool  # whether lines can be durable before their file is finished
+
+    def __init__(self, new_name: Callable[[], str]) -> None:
+        self.size = 0  # of the file in progress
+        self._new_name = new_name
+
+    @abstractmethod
+    def write(self, lines: bytes) -> None: ...
+
+    @abstractmethod
+    def commit(self, finish: bool) -> None:
+        """Make all that was written durable."""
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """After an error. What was committed stays."""
+
+
+class LocalFiles(Files):
+    """A task locks the file that it writes, so any other can tell when it has died."""
+
+    syncs = True
+
+    def __init__(self, folder: Path, new_name: Callable[[], str]) -> None:
+        super().__init__(new_name)
+        self._folder = folder
+        self._file: BinaryIO | None = None
+        self._prepare()
+
+    def _prepare(self) -> None:
+        missing = [each for each in (self._folder, *self._folder.parents) if not each.exists()]
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for each in missing:
+            sync_to_disk(each.parent)
+        for path in self._folder.glob(_UNFINISHED.format("*.jsonl")):
+            # In turn: its writer lives, another task has been quicker, it is another user's.
+            with (
+                suppress(BlockingIOError, FileNotFoundError, PermissionError),
+                path.open("r+b") as f,
+            ):
+                fcntl.flock(f, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                f.truncate(_whole_lines(f))
+                self._finish(f)
+
+    def _open(self) -> BinaryIO:
+        self._prepare()
+        while True:
+            file = (self._folder / _UNFINISHED.format(self._new_name())).open("xb")
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink:  # or another task took it for a dead one's
+                sync_to_disk(self._folder)
+                return file
+            file.close()
+
+    def write(self, lines: bytes) -> None:
+        self._file = self._file or self._open()
+        self._file.write(lines)
+        self.size += len(lines)
+
+    def commit(self, finish: bool) -> None:
+        if not self._file:
+            return
+        self._file.flush()
+        if finish:
+            self._finish(self._file)
+            self.abandon()
+            return
+        os.fsync(self._file.fileno())
+        if not os.fstat(self._file.fileno()).st_nlink:
+            raise FileNotFoundError(f"{self._file.name} has been deleted")
+
+    def _finish(self, file: BinaryIO) -> None:
+        path = Path(file.name)
+        if not os.fstat(file.fileno()).st_size:
+            return path.unlink()
+        os.fsync(file.fileno())
+        finished = path.with_name(path.stem.removeprefix("_"))
+        if finished.exists():
+            finished = finished.with_name(self._new_name())
+        path.rename(finished)
+        return sync_to_disk(self._folder)
+
+    def abandon(self) -> None:
+        file, self._file, self.size = self._file, None, 0
+        if file:
+            with suppress(OSError):
+                file.close()
+
+
+def _whole_lines(file: BinaryIO) -> int:
+    """Their length. After a power cut, what was not synced may have become zeros."""
+    if not os.fstat(file.fileno()).st_size:
+        return 0
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        hole = data.find(b"\0")
+        return data.rfind(b"\n", 0, len(data) if hole < 0 else hole) + 1
+
+
+class RemoteFiles(Files):
+    """A file is kept in memory until it is finished."""
+
+    syncs = False
+
+    def __init__(self, url: str, storage: Mapping[str, Any], new_name: Callable[[], str]) -> None:
+        super().__init__(new_name)
+        self._parts: list[bytes] = []
+        self._is_object_store = url.partition("://")[0] in _OBJECT_STORES
+        try:
+            self._system, folder = import_extra("fsspec", "files").url_to_fs(url, **storage)
+        except ImportError as error:
+            raise SquallError(
+                f"fsspec lacks a package for {url.partition(':')[0]}: {error}"
+            ) from None
+        self._folder = folder.rstrip("/")
+
+    def write(self, lines: bytes) -> None:
+        self._parts.append(lines)
+        self.size += len(lines)
+
+    def commit(self, finish: bool) -> None:
+        if not self.size:
+            return
+        system, name, data = self._system, self._new_name(), b"".join(self._parts)
+        self.abandon()
+        finished = f"{self._folder}/{name}"
+        if self._is_object_store:
+            system.pipe_file(finished, data, mode="create")
+            return
+        unfinished = f"{self._folder}/{_UNFINISHED.format(name)}"
+        system.makedirs(self._folder, exist_ok=True)
+        system.pipe_file(unfinished, data)
+        if system.exists(finished):
+            raise FileExistsError(finished)
+        system.mv(unfinished, finished)
+        if system.size(finished) != len(data):  # WebHDFS raises nothing when it refuses a rename
+            raise OSError(f"{finished} is not complete")
+
+    def abandon(self) -> None:
+        self._parts, self.size = [], 0

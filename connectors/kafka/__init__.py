@@ -1,0 +1,1 @@
+"""A Kafka spout and bolt, on librdkafka."""

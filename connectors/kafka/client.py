@@ -1,0 +1,49 @@
+"""Clients of librdkafka, whose troubles become their component's errors."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from squall.connectors.kafka.options import Settings
+from squall.sdk.component import Component
+from squall.sdk.options import OptionError, import_extra
+from squall.stream.errors import SquallError
+
+_REPEAT_SECS = 10  # before the same trouble is reported again
+
+
+class KafkaProblem(SquallError):
+    pass
+
+
+class Clients:
+    def __init__(self, component: Component) -> None:
+        self.kafka: Any = import_extra("confluent_kafka", "kafka")
+        self._component = component
+        self._said_at: dict[object, float] = {}
+
+    def consumer(self, settings: Settings) -> Any:
+        return self._open(self.kafka.Consumer, settings)
+
+    def producer(self, settings: Settings) -> Any:
+        return self._open(self.kafka.Producer, settings)
+
+    def _open(self, kind: Callable[[Settings], Any], settings: Settings) -> Any:
+        try:
+            return kind({**settings, "error_cb": self.on_error})
+        except self.kafka.KafkaException as error:
+            raise OptionError(f"the client refuses its properties: {error.args[0].str()}") from None
+
+    def on_error(self, error: Any) -> None:
+        """The client gets over all but a fatal one by itself."""
+        if error.fatal():
+            raise KafkaProblem(f"The client cannot go on: {error.str()}")
+        self.report(error.str(), kind=error.code())
+
+    def report(self, text: str, kind: object = None) -> None:
+        """Once in a while for each `kind`, which by default is the text."""
+        now, kind = time.monotonic(), kind or text
+        if now >= self._said_at.get(kind, -_REPEAT_SECS) + _REPEAT_SECS:
+            recent = {k: at for k, at in self._said_at.items() if now - at < _REPEAT_SECS}
+            self._said_at = recent | {kind: now}
+            self._component._squall_port.error(f"Kafka: {text}")

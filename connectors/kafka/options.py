@@ -1,0 +1,199 @@
+"""The options of the Kafka spout and bolt, and the clients' settings that follow from them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from squall.sdk.options import Feed, OptionError, Options
+
+Format = Literal["text", "bytes", "json"]
+Field = Literal["topic", "partition", "offset", "key", "value", "timestamp", "headers"]
+Start = Literal[
+    "uncommitted_earliest",
+    "uncommitted_latest",
+    "uncommitted_timestamp",
+    "earliest",
+    "latest",
+    "timestamp",
+]
+Names = str | tuple[str, ...]
+Secs = Annotated[float, Meta(gt=0, le=86_400)]
+Settings = dict[str, Any]
+
+TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+# Either would let the client commit a record that is not acked, or hide where a partition ends.
+_RESERVED = "enable.auto.commit", "enable.partition.eof"
+_DELIVERY_SECS = 20  # within the default timeouts of a tuple and of a silent task
+_PRODUCER = {
+    "partitioner": "murmur2_random",  # a key goes where Java clients send it
+    "message.max.bytes": 1_000_000_000,  # the topic's own limit decides
+}
+
+
+def _split(names: Names) -> list[str]:
+    parts = names.split(",") if isinstance(names, str) else names
+    return list(dict.fromkeys(filter(None, map(str.strip, parts))))
+
+
+def _check_topics(*names: str | None) -> None:
+    for name in names:
+        if name is not None and not TOPIC.fullmatch(name):
+            raise OptionError(
+                f"{name!r} cannot be a topic, whose name is up to 249 letters, digits, dots, "
+                "hyphens and underscores"
+            )
+
+
+class KafkaOptions(Options, frozen=True, kw_only=True):
+    prefix = "kafka"
+
+    bootstrap_servers: Annotated[Names, "Brokers as `HOST:PORT`, in a list or between commas."] = ()
+    properties: Annotated[
+        dict[str, str | bool | int | float], "Further settings of librdkafka, such as SASL and TLS."
+    ] = {}
+
+    def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
+        if not self.properties.get("bootstrap.servers"):
+            self.need("bootstrap_servers")
+
+    def _settings(self, defaults: Settings) -> Settings:
+        servers = ",".join(_split(self.bootstrap_servers))
+        own = {"bootstrap.servers": servers} if servers else {}
+        return {"client.id": "squall", **defaults, **self.properties, **own}
+
+    def producer_settings(self, conf: Mapping[str, Any]) -> Settings:
+        given, defaults = self.properties, dict(_PRODUCER)
+        acks = given.get("acks", given.get("request.required.acks", "all"))
+        in_flight = given.get("max.in.flight.requests.per.connection", given.get("max.in.flight"))
+        # It keeps the order through retries, but the client refuses it with these.
+        defaults["enable.idempotence"] = (
+            str(acks) in ("all", "-1") and str(given.get("retries")) != "0" and not in_flight
+        )
+        if "delivery.timeout.ms" not in given:  # or replays would queue up behind their originals
+            secs = min(_DELIVERY_SECS, 0.8 * (conf.get("topology.message.timeout.secs") or 30))
+            defaults["message.timeout.ms"] = int(secs * 1000)
+        return self._settings(defaults)
+
+
+class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
+    topics: Annotated[Names, "The topics to read, in a list or between commas."] = ()
+    topic_pattern: Annotated[
+        str | None, "In place of `topics`: a regular expression that matches their whole names."
+    ] = None
+    group_id: Annotated[
+        str | None, "The group that offsets are committed for. By default `TOPOLOGY.COMPONENT`."
+    ] = None
+    group_suffix: Annotated[str | None, "Added to that after a dot. `squall run` sets it."] = None
+    start: Annotated[Start, "Where a newly submitted topology starts."] = "uncommitted_earliest"
+    start_timestamp: Annotated[
+        Annotated[int, Meta(ge=0, le=1 << 62)], "For `start`, in milliseconds since 1970."
+    ] = 0
+    fields: Annotated[
+        tuple[Field, ...], "What it emits. There are also `timestamp` and `headers`."
+    ] = ("topic", "partition", "offset", "key", "value")
+    json_fields: Annotated[
+        tuple[str, ...], "Members of the value, a JSON object, to emit after `fields`."
+    ] = ()
+    key_format: Annotated[Format, "How keys are read."] = "text"
+    value_format: Annotated[Format, "How values are read."] = "text"
+    batch_size: Annotated[
+        Annotated[int, Meta(ge=1, le=10_000)],
+        "Records that share a tuple tree. More is quicker, but a failure repeats them all.",
+    ] = 1
+    retry_secs: Annotated[
+        Annotated[float, Meta(ge=0, le=86_400)], "The wait before a first retry. It then doubles."
+    ] = 0.1
+    max_retry_secs: Annotated[Annotated[float, Meta(ge=0, le=86_400)], "The longest wait."] = 10
+    max_retries: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        "Then a record is given up. By default 10 with a dead-letter topic, and else no limit.",
+    ] = None
+    dead_letter_topic: Annotated[str | None, "Where records go that are given up."] = None
+    max_uncommitted: Annotated[
+        Annotated[int, Meta(ge=1)], "How far a task reads past its oldest record that is not done."
+    ] = 1_000_000
+    commit_secs: Annotated[Secs, "The time between commits, and between reports of lag."] = 1
+    refresh_secs: Annotated[Secs, "The time between looks for new topics and partitions."] = 5
+
+    @property
+    def topic_names(self) -> list[str]:
+        return _split(self.topics)
+
+    @property
+    def retry_limit(self) -> int | None:
+        return 10 if self.max_retries is None and self.dead_letter_topic else self.max_retries
+
+    def outputs(self) -> Sequence[str]:
+        return [*self.fields, *self.json_fields]
+
+    def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
+        super().check(feeds, conf)
+        if bool(self.topic_names) == bool(self.topic_pattern):
+            raise OptionError("one of the options topics and topic_pattern must be set, not both")
+        _check_topics(*self.topic_names, self.dead_letter_topic)
+        if self.dead_letter_topic in self.topic_names:
+            raise OptionError("the dead_letter_topic cannot be one of the topics that it reads")
+        try:
+            re.compile(self.topic_pattern or "")
+        except re.error as error:
+            raise OptionError(f"topic_pattern is not a regular expression: {error}") from None
+        if not self.outputs():
+            raise OptionError("fields and json_fields are both empty")
+        for name in _RESERVED:
+            if str(self.properties.get(name, False)).lower() != "false":
+                raise OptionError(f"the property {name} cannot be set: the spout sees to that")
+
+    def consumer_settings(self, default_group: str) -> Settings:
+        defaults = {
+            "auto.offset.reset": "earliest",
+            "fetch.queue.backoff.ms": 10,  # the default idles for a second whenever it is ahead
+        }
+        group = self.group_id or self.properties.get("group.id") or default_group
+        return self._settings(defaults) | {
+            "group.id": f"{group}.{self.group_suffix}" if self.group_suffix else group,
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+        }
+
+
+class KafkaBoltOptions(KafkaOptions, frozen=True, kw_only=True):
+    topic: Annotated[str | None, "The topic to write to."] = None
+    topic_field: Annotated[
+        str | Annotated[int, Meta(ge=0)] | None,
+        "A field, by name or position, that names the topic. Without it, or if null, `topic` does.",
+    ] = None
+    key_field: Annotated[
+        str | None, "The field that is the key. By default `key`, if there is one."
+    ] = None
+    value_field: Annotated[
+        str | None, "The field that is the value. By default the whole tuple is, as a JSON object."
+    ] = None
+    quote_text: Annotated[bool, "Write a value that is text as a JSON string."] = False
+
+    def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
+        super().check(feeds, conf)
+        if self.topic_field is None:
+            self.need("topic")
+        _check_topics(self.topic)
+        if "transactional.id" in self.properties:
+            raise OptionError("the property transactional.id cannot be set: it has no transactions")
+        for feed in feeds:
+            self.positions(feed)
+
+    def positions(self, feed: Feed) -> tuple[int | None, int | None, int | None]:
+        """Of the topic, the key and the value."""
+        fields, topic = feed.fields, self.topic_field
+        if isinstance(topic, int):
+            topic = fields[topic] if topic < len(fields) else str(topic)
+        names = {
+            "topic_field": None if self.topic and topic not in fields else topic,
+            "key_field": self.key_field or ("key" if "key" in fields else None),
+            "value_field": self.value_field,
+        }
+        first, second, third = (
+            None if name is None else feed.positions([name], what)[0]
+            for what, name in names.items()
+        )
+        return first, second, third

@@ -1,0 +1,120 @@
+"""Kafka's records to tuples' values, and back. Whole columns are converted where they can be."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any
+
+import msgspec
+
+from squall.connectors.kafka.offsets import Partition
+from squall.connectors.kafka.options import Format, KafkaSpoutOptions
+from squall.stream.python_values import encode_value
+
+Record = Any  # confluent_kafka.Message
+Row = tuple[Any, ...]
+UNREADABLE = ValueError, RecursionError
+_PARSE, _WRITE = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+
+
+def place_of(record: Record) -> tuple[Partition, int]:
+    return (record.topic(), record.partition()), record.offset()
+
+
+def name_of(record: Record) -> str:
+    return f"offset {record.offset()} of partition {record.partition()} of {record.topic()}"
+
+
+def _text(data: bytes) -> str:
+    """What is not UTF-8 becomes lone surrogates, which `_bytes_of` turns back."""
+    return data.decode(errors="surrogateescape")
+
+
+def _read(column: list[Any], how: Format) -> list[Any]:
+    if how == "bytes":
+        return column
+    # The second of each pair takes more: for JSON, a byte order mark and NaN.
+    quick, careful = (bytes.decode, _text) if how == "text" else (_PARSE, json.loads)
+    try:
+        return list(map(quick, column))
+    except (TypeError, *UNREADABLE):
+        return [None if each is None else careful(each) for each in column]
+
+
+def _members(objects: list[Any], names: Sequence[str]) -> list[Iterable[Any]]:
+    if set(map(type, objects)) != {dict}:
+        objects = [{} if each is None else each for each in objects]
+        if not set(map(type, objects)) <= {dict}:
+            raise ValueError("its value is not a JSON object")
+    return [map(dict.get, objects, repeat(name)) for name in names]
+
+
+def _timestamp(record: Record) -> int | None:
+    kind, millis = record.timestamp()
+    return millis if kind and millis >= 0 else None
+
+
+def _headers(record: Record) -> list[list[str | None]]:
+    try:
+        headers = record.headers() or ()
+    except SystemError as error:  # how the client says that a name is not UTF-8
+        raise ValueError(f"it has a header whose name is not text: {error.__cause__}") from None
+    return [[name, None if value is None else _text(value)] for name, value in headers]
+
+
+def column_of(records: Sequence[Record], part: str) -> list[Any]:
+    return list(map(getattr(type(records[0]), part), records)) if records else []
+
+
+def rows_of(records: Sequence[Record], options: KafkaSpoutOptions) -> list[Row]:
+    """Raises one of `UNREADABLE` if any of them is."""
+    columns: list[Iterable[Any]] = []
+    formats = {"key": options.key_format, "value": options.value_format}
+    for field in options.fields:
+        if field in ("timestamp", "headers"):
+            columns.append(map(_timestamp if field == "timestamp" else _headers, records))
+        else:
+            columns.append(_read(column_of(records, field), formats.get(field, "bytes")))
+    if options.json_fields:
+        columns += _members(_read(column_of(records, "value"), "json"), options.json_fields)
+    return list(zip(*columns, strict=True))
+
+
+def dead_letter_headers(record: Record, reason: str) -> list[tuple[str, Any]]:
+    """Its own, and then where it came from."""
+    headers: list[tuple[str, Any]] = []
+    with suppress(SystemError):
+        headers += record.headers() or ()
+    origin = {part: getattr(record, part)() for part in ("topic", "partition", "offset")}
+    notes = origin | {"reason": reason}
+    return [*headers, *((f"squall.{name}", _bytes_of(str(note))) for name, note in notes.items())]
+
+
+def json_of(column: list[Any]) -> list[bytes]:
+    try:
+        return list(map(_WRITE, column))
+    except UnicodeError:  # a lone surrogate has to be escaped
+        return [encode_value(each).replace(b"\t", b"") for each in column]
+
+
+def _bytes_of(value: Any) -> bytes | None:
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape")
+    return value if isinstance(value, bytes | None) else json_of([value])[0]
+
+
+def written(column: list[Any], quote_text: bool = False) -> list[Any]:
+    """Text in UTF-8, bytes and nulls as they are, and all else as JSON."""
+    kinds = set(map(type, column))
+    if kinds.isdisjoint((bytes, type(None))) and (quote_text or str not in kinds):
+        return json_of(column)
+    if kinds == {str}:
+        with suppress(UnicodeError):
+            return list(map(str.encode, column))
+    write: Callable[[Any], Any] = _quoted if quote_text else _bytes_of
+    return list(map(write, column))
+
+
+def _quoted(value: Any) -> bytes | None:
+    return json_of([value])[0] if isinstance(value, str) else _bytes_of(value)

@@ -1,0 +1,1 @@
+"""A bolt that writes to SQL tables, on SQLAlchemy."""

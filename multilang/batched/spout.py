@@ -1,0 +1,93 @@
+"""One run of a spout's child on the batched dialect."""
+
+from collections import Counter, deque
+
+from squall.multilang.batched.messages import Results, SpoutOrder, Welcome
+from squall.multilang.batched.session import BatchedDialogue
+from squall.multilang.task import Task
+from squall.stream.ledger import Failure
+from squall.stream.timing import NEVER
+
+_ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
+# All that may be pending, in one batch, would keep only one task of a chain busy at a time.
+# But a share that is dealt to many tasks must still be worth waking each.
+_SHARES, _LEAST_FOR_A_TASK = 4, 64
+
+
+class BatchedSpout(BatchedDialogue):
+    def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
+        super().__init__(task, welcome, now)
+        self._ledger = task.exchange.open_ledger(task.id)
+        # For each unanswered order, the most tuples that it should lead to.
+        self._promised = deque([0])
+        self._least_share = _LEAST_FOR_A_TASK * max(Counter(task.components.values()).values())
+        self._activated = False
+        self._is_busy = False
+        self._busy_at = self._asked_at = now
+        self._resume_at = 0.0
+
+    def _take(self, results: Results, now: float) -> None:
+        for stream, edges in results.opened.items():
+            self._ledger.open_all(edges, stream, now)
+        super()._take(results, now)
+        if results.counters:
+            self._busy_at = now
+        for _ in range(results.answered):
+            self._promised.popleft()
+        if results.answered:
+            self._is_busy = not (results.dry or results.slow)
+        if results.dry:
+            self._resume_at = self.task.next_poll(self._asked_at, now - self._busy_at)
+
+    def pump(self, now: float, writable: bool) -> None:
+        self.wake_at = NEVER
+        if not writable or self._unanswered >= (_ORDERS_AHEAD if self._is_busy else 1):
+            return
+        task, verdicts = self.task, self._ledger.verdicts
+        if verdicts:  # they often give the spout something to emit
+            self._busy_at, self._resume_at = now, 0.0
+        acked, failed = self._take_verdicts(now)
+        wanted = self._wanted(len(failed), now) if task.active and task.flowing else 0
+        if wanted or acked or failed or self._activated != task.active:
+            self._activated = task.active
+            self._asked_at = now
+            self._promised.append(wanted + len(failed))  # a fail may turn into a replay
+            self._order(SpoutOrder(task.active, acked, failed, wanted), now)
+
+    def _take_verdicts(self, now: float) -> tuple[list[int], dict[int, Failure]]:
+        acked: list[int] = []
+        failed: dict[int, Failure] = {}
+        for failure, roots in self.task.take_verdicts(self._ledger, now):
+            if failure:
+                failed |= dict.fromkeys(roots, failure)
+            else:
+                acked += roots
+        return acked, failed
+
+    def _wanted(self, replays: int, now: float) -> int:
+        task = self.task
+        if now < self._resume_at:
+            self.wake_at = self._resume_at
+            return 0
+        wanted = self._room()
+        if limit := task.settings.max_pending:
+            free = limit - self._ledger.pending - sum(self._promised) - replays
+            wanted = min(wanted, free, max(self._least_share, limit // _SHARES))
+        return max(0, wanted)
+
+    def pulse(self, now: float) -> None:
+        super().pulse(now)
+        self.task.time_out(self._ledger, now)
+
+    def _awaited(self) -> str | None:
+        if not self._unanswered:
+            return None
+        return "`next_tuple`, `ack` or `fail`" if self.ready else "its start, in `initialize`"
+
+    def close(self) -> None:
+        super().close()
+        self.task.exchange.close_ledger(self.task.id, self._ledger)
+
+    @property
+    def drained(self) -> bool:
+        return not (self._activated or self._unanswered or self._ledger.pending)

@@ -1,0 +1,352 @@
+"""One run of a bolt's child."""
+
+import re
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+from squall.multilang.backlog import PROBATION_TUPLES, Backlog
+from squall.multilang.shell.deferred import Deferred
+from squall.multilang.shell.framing import END, Garbled, Message
+from squall.multilang.shell.session import Session
+from squall.multilang.task import Task
+from squall.stream.anchors import HeldInputs, Receipt
+from squall.stream.batch import Batch, Roots
+from squall.stream.counters import count_acks
+from squall.stream.errors import BadMessageError
+from squall.stream.ledger import Cause
+from squall.stream.timing import NEVER, SYSTEM, SYSTEM_TASK, TICK_STREAM, next_tick, tick_values
+from squall.stream.topology import DEFAULT_STREAM
+from squall.stream.values import describe, encode, excerpt
+
+_HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
+_MOST_BACKLOG = 2048
+_WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
+_RAISED = re.compile(r"Python \w+ raised")
+_ID = re.compile(r"[1-9][0-9]{14}")  # as `Backlog` gives them out
+_LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
+# Of the message timeout: how long a run of suspects may be slowed by waiting for each one's ack.
+_PATIENCE, _LONGEST_PATIENCE_SECS = 1 / 6, 5.0
+
+
+@lru_cache(maxsize=4096)
+def _template(component: str, stream: str, task: int) -> bytes:
+    source = b'"comp":%b,"stream":%b,"task":%d' % (encode(component), encode(stream), task)
+    return b'{"id":"%d",' + source.replace(b"%", b"%%") + b',"tuple":%b}' + END
+
+
+class BoltSession(Session):
+    def __init__(self, task: Task, handshake: bytes, now: float) -> None:
+        super().__init__(task, handshake, now)
+        self._commands |= {"ack": self._on_ack, "fail": self._on_fail}
+        self._inbox = task.exchange.queues[task.id]
+        self._held = HeldInputs(task.exchange.updates, task.id)
+        self._backlog = Backlog(task.counters, now)
+        self._acked: dict[str, None] = {}  # ids, whose acks are applied together
+        # The last emit without its values, while another just like it would have the same fate.
+        self._last_emit: Message | None = None
+        self._last_waits = False  # for task ids
+        self._last_route: tuple[str, list[str], Roots] = "", [], ()
+        self._synced = self._backlog.synced  # when it last caught up
+        self._deferred = Deferred(task.settings.message_timeout)
+        self._finished: list[str] = []  # the ids, in the output that is being read
+        self._last_finished = "0"
+        self._tick_at = NEVER
+        self._probation = PROBATION_TUPLES if task.has_crashed else 0
+        self._alone = False  # the last tuple sent must be confirmed before any other follows
+        self._quiet = False  # the child has been seen to consume a tuple without acking it
+        self._patient_until = -NEVER
+        self._sync_is_surplus = False
+        self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
+        self._last_tick = 0  # its position
+        self._resting = True  # nothing was waiting for the child at the last pump
+
+    def receive(self, data: bytes, now: float) -> None:
+        super().receive(data, now)
+        if not (self.task.is_gathering and self.is_at_work):
+            self.catch_up(now)
+
+    def catch_up(self, now: float) -> None:
+        backlog = self._backlog
+        synced, self._synced = self._synced, backlog.synced
+        self._apply_acks()
+        if finished := self._finished:
+            self._deferred.finish(len(finished), int(min(finished)), synced, len(self._held), now)
+            finished.clear()
+        self.has_worked |= backlog.synced > synced
+        backlog.advance(self._position(), now, self.task.exchange.unwatched_secs)
+        self._quiet |= len(self._held) > len(backlog)
+        if self.ready and not self.task.dismissed:
+            self._inbox.limit = backlog.queue_limit
+
+    def _position(self) -> int:
+        return max(self._backlog.consumed, self._backlog.synced, int(self._last_finished))
+
+    def _on_emit(self, message: Message) -> None:
+        """One input often leads to many emits, and the later ones need no second look."""
+        if (last := self._last_emit) and type(values := message.get("tuple")) is list:
+            last["tuple"] = values
+            if message == last:
+                stream, anchors, roots = self._last_route
+                targets, edges = (self._route or self.task.emit)(stream, values, None, roots)
+                if edges:
+                    self._held.anchor(anchors, edges)
+                if self._last_waits:
+                    self._reply(targets)
+                return
+        anchors = message.get("anchors") or []
+        if type(anchors) is not list or (anchors and type(anchors[0]) is not str):
+            anchors = _ids(anchors)
+        if self._acked and not self._acked.keys().isdisjoint(anchors):
+            self._apply_acks()
+        roots = self._held.roots(anchors) if anchors else ()
+        if edges := self._emit(message, roots):
+            self._held.anchor(anchors, edges)
+        if not message.get("task"):
+            name = message.get("stream")
+            self._last_emit, self._last_waits = message, message.get("need_task_ids") is not False
+            self._last_route = DEFAULT_STREAM if name is None else name, anchors, roots
+
+    def _on_ack(self, message: Message) -> None:
+        tuple_id = message.get("id")
+        self._acked[tuple_id if type(tuple_id) is str else _id(tuple_id)] = self._last_emit = None
+
+    def _apply_acks(self) -> None:
+        self._last_emit = None
+        if not self._acked:
+            return
+        acked, self._acked, now = self._acked, {}, self._now
+        if held := self._held.among(acked):
+            self._finished += held
+            self._last_finished = held[-1]
+        if self._deferred.forgotten:
+            for tuple_id in acked.keys() - held:
+                self._finish_late(tuple_id)
+        for receipt, count in self._held.ack_all(held).items():
+            seconds = now - receipt.time
+            count_acks(self.task.counters, receipt.component, receipt.stream, count, seconds)
+            self._deferred.took(seconds)
+
+    def _on_fail(self, message: Message) -> None:
+        tuple_id = _id(message.get("id"))
+        if self._fail(tuple_id):
+            self._finished.append(tuple_id)
+            self._last_finished = tuple_id
+        else:
+            self._finish_late(tuple_id)
+
+    def _finish_late(self, tuple_id: str) -> None:
+        """It is too late for the tuple's tree, but shows how far behind the child is."""
+        if _ID.fullmatch(tuple_id) and int(tuple_id) <= self._deferred.forgotten:
+            self._finished.append(tuple_id)
+
+    def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:
+        self._apply_acks()
+        if receipt := self._held.fail(tuple_id, cause):
+            self.task.counters["failed", receipt.component, receipt.stream] += 1
+        return receipt is not None
+
+    def _on_error(self, message: Message) -> None:
+        super()._on_error(message)
+        # pystorm follows each exception with a sync of its own, often just before it exits.
+        self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(str(message.get("msg"))))
+        self._may_be_dying |= self._sync_is_surplus
+
+    def _on_sync(self, message: Message) -> None:
+        if self._sync_is_surplus:
+            self._sync_is_surplus = False
+            return
+        self._may_be_dying = False
+        self._backlog.sync()
+        if not self.ready and self.pid is not None:
+            self.ready = True
+            self.wake_at = self._tick_at = self._now + (self.task.settings.tick_secs or NEVER)
+
+    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+        """Fail the inputs that the message names, or else all that it may be about."""
+        self._apply_acks()
+        given = event.text if isinstance(event, Garbled) else event.get("anchors")
+        if given == []:
+            return
+        text = (
+            given.decode(errors="replace") if isinstance(given, bytes) else describe(given, 1 << 24)
+        )
+        named = [each for each in re.findall(r"\d+", text) if each in self._held]
+        parsed = isinstance(event, dict) and given is not None
+        if not (parsed or (named and isinstance(event, Garbled) and event.whole)):
+            last = self._position() + self._silent_stretch
+            named += takewhile(lambda each: int(each) <= last, self._held.older_than(NEVER))
+        for tuple_id in named:
+            self._fail(tuple_id)
+
+    def pump(self, now: float, writable: bool) -> None:
+        if self.pid is None:
+            return
+        self._now = now
+        backlog = self._backlog
+        if self._resting:
+            backlog.rest(now)
+        if not self.ready:
+            if not backlog.awaits_sync:
+                self._heartbeat()
+            return
+        if now >= self._tick_at:
+            self._tick(now)
+        self.wake_at = self._tick_at
+        if writable and self._inbox.count and not self.task.blocked:
+            self._feed(now)
+        if self.task.draining and backlog.marked < backlog.sent:
+            self._heartbeat()
+        self._resting = not (backlog or self._inbox.count)
+
+    def _feed(self, now: float) -> None:
+        backlog, inbox = self._backlog, self._inbox
+        if self._may_be_dying:
+            if not backlog.awaits_sync:
+                self._heartbeat()
+            return
+        most = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
+        window = backlog.window(most, self.task.exchange.turn_secs)
+        room = _WRITE_BYTES
+        while inbox.count and room > 0 and len(backlog) < window:
+            alone = self._probation > 0 or inbox.batches[0].suspect
+            if (alone or self._alone) and backlog.synced < backlog.sent:
+                # Only a sync will do: a child may well ack or fail a tuple and then die of it.
+                if backlog.marked < backlog.sent:
+                    self._heartbeat()
+                return
+            if inbox.batches[0].suspect and self._held and self._has_patience(now):
+                return  # an asynchronous child syncs at once, and dies of a tuple later
+            count = min(window - len(backlog), self._room_to_defer(now))
+            if count <= 0:
+                self.wake_at = min(self.wake_at, now + self._deferred.step_secs / 4)
+                return
+            self._alone = alone
+            self._probation -= self._probation > 0
+            batch = inbox.take(1 if alone else count, room)
+            room -= batch.size
+            self._write(batch, self._stride(window), now)
+        if len(backlog) >= window and not backlog.awaits_sync:  # the window has shrunk
+            self._heartbeat()
+
+    def _room_to_defer(self, now: float) -> int:
+        is_bounded = self.task.settings.max_pending and any(self._inbox.batches[0].roots)
+        if is_bounded or not self._quiet:
+            return _MOST_BACKLOG
+        return self._deferred.room(self._backlog.sent, len(self._held), now)
+
+    def _has_patience(self, now: float) -> bool:
+        """It runs out, because a batching bolt acks nothing until it has more."""
+        timeout = self.task.settings.message_timeout
+        if now > self._patient_until + timeout:
+            self._patient_until = now + min(_PATIENCE * timeout, _LONGEST_PATIENCE_SECS)
+        return now < self._patient_until
+
+    def _stride(self, window: int) -> int:
+        """Tuples between heartbeats. For a quiet child they are the only sign of life."""
+        if self._alone:
+            return 1
+        if self._quiet:
+            return max(1, _LONGEST_QUIET_STRIDE * window // _MOST_BACKLOG)
+        return max(1, min(_LONGEST_STRIDE, window // 2))
+
+    def _write(self, batch: Batch, stride: int, now: float) -> None:
+        self._expect_answer()
+        receipt = Receipt(self.task.components.get(batch.source, SYSTEM), batch.stream, now)
+        ids = self._backlog.add(batch.payloads, receipt)
+        self._held.hold([f"{each}" for each in ids], batch, receipt)
+        template = _template(receipt.component, batch.stream, batch.source)
+        messages = list(map(template.__mod__, zip(ids, batch.payloads, strict=True)))
+        for position in range(max(self._backlog.marked + stride, ids[0]), ids.stop, stride):
+            messages[position - ids[0]] += _HEARTBEAT
+            self._backlog.mark(position)
+        self.outgoing += messages
+
+    def _tick(self, now: float) -> None:
+        period = self.task.settings.tick_secs or NEVER
+        self._tick_at = next_tick(self._tick_at, period, now)
+        if self._last_tick > self._backlog.consumed:
+            return  # the one before is still waiting
+        self._expect_answer()
+        payload = encode(tick_values(period))
+        (self._last_tick,) = self._backlog.add([payload], Receipt(SYSTEM, TICK_STREAM, now))
+        self.outgoing.append(
+            _template(SYSTEM, TICK_STREAM, SYSTEM_TASK) % (self._last_tick, payload)
+        )
+        self._heartbeat()
+
+    def _heartbeat(self) -> None:
+        self._expect_answer()
+        self.outgoing.append(_HEARTBEAT)
+        self._backlog.mark(self._backlog.sent)
+
+    def _expect_answer(self) -> None:
+        """The hang clock starts when the child is first owed an answer."""
+        if not self._backlog and not self._backlog.awaits_sync:
+            self.heard_at = self._now
+
+    def pulse(self, now: float) -> None:
+        super().pulse(now)
+        self._now = now
+        backlog = self._backlog
+        if self.ready and (backlog.marked < backlog.sent or not backlog.awaits_sync):
+            self._heartbeat()
+        self._expire(now - self.task.settings.message_timeout)
+
+    def _expire(self, time: float) -> None:
+        """Forget inputs that were consumed and never acked. Their trees have timed out by now."""
+        overdue = self._held.overdue(time, self.task.settings.timeouts)
+        old = [each for each in overdue if int(each) <= self._backlog.consumed]
+        self.task.warn_of_unacked(sum(bool(self._held.roots([each])) for each in old))
+        for tuple_id in old:
+            self._held.fail(tuple_id, Cause.TIMEOUT)
+        self._deferred.forgotten = max([self._deferred.forgotten, *map(int, old)])
+
+    @property
+    def _silent_stretch(self) -> int:
+        """The tuples that the child may get through without a word."""
+        return min(_LONGEST_QUIET_STRIDE, self._backlog.quiet_stretch) if self._quiet else 1
+
+    def _silence_allowed(self) -> float:
+        return super()._silence_allowed() * self._silent_stretch
+
+    def _awaited(self) -> str | None:
+        if oldest := self._backlog.oldest():
+            payload, receipt = oldest
+            return f"the tuple {excerpt(payload)} from [{receipt.component}]"
+        return "a heartbeat" if self._backlog.awaits_sync else None
+
+    def close(self) -> None:
+        super().close()
+        if not self.task.dismissed:
+            self._inbox.limit = 0
+        for tuple_id in self._held.older_than(NEVER):
+            self._fail(tuple_id, Cause.CRASHED)
+
+    @property
+    def drained(self) -> bool:
+        return not self._held and self._backlog.synced == self._backlog.sent
+
+    @property
+    def backlog_secs(self) -> float:
+        return len(self._backlog) * self._backlog.own_pace.cost
+
+    @property
+    def needs_turns(self) -> bool:
+        return self._replied or ((self._alone or self._may_be_dying) and self._backlog.awaits_sync)
+
+    @property
+    def is_at_work(self) -> bool:
+        backlog = self._backlog
+        left = backlog.sent - backlog.consumed - len(self._acked) - len(self._finished)
+        return left > 0 and backlog.synced == self._synced
+
+
+def _id(value: Any) -> str:
+    if type(value) not in (str, int):
+        raise BadMessageError("a tuple's id must be a string")
+    return str(value)
+
+
+def _ids(anchors: Any) -> list[str]:
+    return [_id(each) for each in (anchors if isinstance(anchors, list) else [anchors])]

@@ -1,0 +1,50 @@
+"""Passes a follower's Thrift calls to the leader, because most clients never ask who leads."""
+
+import asyncio
+from contextlib import closing, suppress
+
+from squall.cluster.host.background import running
+from squall.cluster.net.tcp import dial
+from squall.cluster.net.tls import dialling
+from squall.nimbus.election import Candidate
+from squall.stream.errors import UnavailableError
+
+_PATIENCE_SECS = 10.0  # for an election
+_RETRY_SECS = 0.2
+
+
+async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
+    """The leader's framed reply, or None if this Nimbus is to answer."""
+    problem = None
+    try:
+        async with asyncio.timeout(_PATIENCE_SECS):
+            while True:
+                await nimbus.until(lambda: nimbus.knows_leader)
+                leader = nimbus.leader
+                if nimbus.leads or name == "getLeader":
+                    return None
+                assert leader
+                tls = dialling(nimbus.seat.settings)
+                with suppress(OSError):
+                    reader, writer = await dial(leader.host, leader.thrift_port, tls)
+                    break
+                problem = f"{leader} does not answer, and has not yet been replaced"
+                await asyncio.sleep(_RETRY_SECS)
+    except TimeoutError:
+        raise UnavailableError(f"No Nimbus leads: {problem or nimbus.problem}") from None
+
+    async def exchange() -> bytes:
+        writer.write(len(request).to_bytes(4) + request)
+        size = await reader.readexactly(4)
+        return size + await reader.readexactly(int.from_bytes(size))
+
+    async def watch() -> None:
+        await nimbus.until(lambda: nimbus.leader != leader)
+        writer.transport.abort()
+
+    try:
+        with closing(writer):
+            async with running(watch()):
+                return await exchange()
+    except (OSError, EOFError):  # not sent again, because it may have been carried out
+        raise UnavailableError(f"Lost the leader {leader} in the middle of {name}") from None

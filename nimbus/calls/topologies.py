@@ -1,0 +1,171 @@
+"""The Thrift calls that submit, change and kill topologies, named as they are in the IDL."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from itertools import count
+from typing import Any
+
+import psutil
+from msgspec.structs import replace
+
+from squall.cluster.host import archive
+from squall.cluster.settings.conf import parse_json_conf
+from squall.cluster.settings.keys import Conf, SettingError
+from squall.cluster.store.records import Controls, Deployment, Program, Status
+from squall.nimbus import lifecycle, programs, submission
+from squall.nimbus.election import Candidate
+from squall.nimbus.files.uploads import Inbox
+from squall.nimbus.master import Master, NotAliveError
+from squall.nimbus.subclasses import Subclasses
+from squall.stream.errors import InvalidTopologyError, SquallError
+from squall.thrift.idl import storm
+from squall.thrift.topology import from_thrift
+
+
+class AlreadyAliveError(SquallError):
+    pass
+
+
+EXCEPTIONS: dict[type[Exception], Any] = {
+    NotAliveError: storm.NotAliveException,
+    AlreadyAliveError: storm.AlreadyAliveException,
+    InvalidTopologyError: storm.InvalidTopologyException,
+    SettingError: storm.InvalidTopologyException,
+}
+
+
+class TopologyCalls:
+    def __init__(self, nimbus: Candidate, inbox: Inbox) -> None:
+        self._nimbus = nimbus
+        self._inbox = inbox
+        self._counter = count(1)
+        self._owner = psutil.Process().username()  # as on a Storm without authentication
+
+    def beginFileUpload(self) -> str:
+        return self._inbox.begin(time.monotonic())
+
+    def uploadChunk(self, location: str, chunk: bytes) -> None:
+        self._inbox.append(location, chunk, time.monotonic())
+
+    def finishFileUpload(self, location: str) -> None:
+        self._inbox.finish(location, time.monotonic())
+
+    def isTopologyNameAllowed(self, name: str) -> bool:
+        return submission.is_valid_name(name) and not self._nimbus.master.find(name)
+
+    async def submitTopology(self, name: str, location: str, conf: str, topology: Any) -> None:
+        await self.submitTopologyWithOpts(name, location, conf, topology, None)
+
+    async def submitTopologyWithOpts(
+        self, name: str, location: str, conf: str, topology: Any, options: Any
+    ) -> None:
+        master = self._nimbus.master
+        submission.check_name(name)
+        _check_free(master, name)
+        topology_id = self._new_id(master, name)
+        inactive = options and options.initial_status == storm.TopologyInitialStatus.INACTIVE
+        labels = submission.labels(topology_id, name, self._owner)
+        async with self._accepted(master, location, conf, labels, topology) as program:
+            _check_free(master, name)
+            await master.save(
+                Deployment(
+                    id=topology_id,
+                    name=name,
+                    owner=self._owner,
+                    submitted_at=time.time(),
+                    secret=secrets.token_hex(16),
+                    program=program,
+                    status=Status.INACTIVE if inactive else Status.ACTIVE,
+                    controls=Controls(
+                        credentials=options.creds.creds if options and options.creds else {}
+                    ),
+                )
+            )
+
+    def _new_id(self, master: Master, name: str) -> str:
+        """The counter starts again in each Nimbus, maybe within the same second."""
+        ids = (f"{name}-{number}-{int(time.time())}" for number in self._counter)
+        used = {each.id for each in master.history}
+        return next(each for each in ids if each not in used)
+
+    @asynccontextmanager
+    async def _accepted(
+        self, master: Master, location: str, json_conf: str, labels: Conf, topology: Any
+    ) -> AsyncIterator[Program]:
+        """Check a submission and copy its code. The block may write, and must save the program."""
+        conf = submission.topology_conf(master.seat.conf, json_conf) | labels
+        upload = self._inbox.finished(location)
+        with Subclasses(upload, conf) as subclasses:
+            model = await asyncio.to_thread(from_thrift, topology, subclasses.check)
+        program = submission.program_of(model, conf, code="")
+        limit = master.seat.settings.max_code_bytes
+        resources = await asyncio.to_thread(archive.check, upload, limit)
+        submission.check_files(program, resources)
+        async with master.keeping(upload, program.settings) as code, master.writing():
+            submission.check_blobs(program, master.blobs)
+            yield replace(program, code=code)
+
+    async def updateTopology(
+        self, name: str, location: str, conf: str, topology: Any, wait_secs: int | None
+    ) -> None:
+        master = self._nimbus.master
+        old = master.by_name(name)
+        lifecycle.check_can_change(old)
+        labels = submission.labels(old.id, name, old.owner)
+        async with self._accepted(master, location, conf, labels, topology) as program:
+            await master.save(
+                lifecycle.restart(master.by_id(old.id), program, wait_secs, time.time())
+            )
+
+    async def restartTopology(
+        self, name: str, overrides: str | None, wait_secs: int | None
+    ) -> None:
+        options = storm.RebalanceOptions(wait_secs, topology_conf_overrides=overrides)
+        await self._rebalance(name, options, {}, lifecycle.restart)
+
+    async def rebalance(self, name: str, options: Any) -> None:
+        await self.rebalanceTasks(name, options, {})
+
+    async def rebalanceTasks(self, name: str, options: Any, tasks: dict[str, int] | None) -> None:
+        await self._rebalance(
+            name, options or storm.RebalanceOptions(), tasks or {}, lifecycle.change
+        )
+
+    async def _rebalance(
+        self, name: str, options: Any, tasks: dict[str, int], begin: Callable[..., Deployment]
+    ) -> None:
+        master = self._nimbus.master
+
+        def step(deployment: Deployment) -> Deployment:
+            program = programs.rebalanced(
+                deployment.program,
+                options.num_workers,
+                options.num_executors or {},
+                tasks,
+                parse_json_conf(options.topology_conf_overrides),
+            )
+            submission.check_blobs(program, master.blobs)
+            return begin(deployment, program, options.wait_secs, time.time())
+
+        await master.change(name, step)
+
+    async def killTopology(self, name: str) -> None:
+        await self.killTopologyWithOpts(name, None)
+
+    async def killTopologyWithOpts(self, name: str, options: Any) -> None:
+        wait = options.wait_secs if options else None
+        await self._nimbus.master.change(name, lambda each: lifecycle.kill(each, wait, time.time()))
+
+    async def activate(self, name: str) -> None:
+        await self._nimbus.master.change(name, lambda each: lifecycle.set_active(each, True))
+
+    async def deactivate(self, name: str) -> None:
+        await self._nimbus.master.change(name, lambda each: lifecycle.set_active(each, False))
+
+
+def _check_free(master: Master, name: str) -> None:
+    if master.find(name):
+        raise AlreadyAliveError(f"{name} is already alive")

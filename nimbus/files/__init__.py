@@ -1,0 +1,1 @@
+"""Code and blobs: uploads, downloads, storage and replication."""

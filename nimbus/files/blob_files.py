@@ -1,0 +1,80 @@
+"""Code and blobs on this Nimbus's disk, each named by its SHA-256."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from ssl import SSLContext
+
+from squall.cluster.host.files import private_dir, sync_to_disk
+from squall.cluster.protocol.transfer import download
+from squall.cluster.store.records import NimbusAddress
+from squall.stream.errors import SquallError
+
+_UNCLAIMED_SECS = 7 * 86_400
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def storing() -> Iterator[None]:
+    """A full disk is for the client to hear of, and no fault of Squall's."""
+    try:
+        yield
+    except OSError as error:
+        raise SquallError(f"Nimbus cannot store the upload: {error.strerror}") from None
+
+
+class Vault:
+    def __init__(self, folder: Path, tls: SSLContext | None = None) -> None:
+        self.tls = tls  # for other Nimbuses
+        self._folder = private_dir(folder / "vault")
+        shutil.rmtree(folder / "tmp", ignore_errors=True)
+        self._unclaimed = private_dir(folder / "unclaimed")  # each file's age is how long
+        self._known: set[str] = set()
+        self._scratch = private_dir(folder / "tmp")
+
+    def digests(self) -> frozenset[str]:
+        return frozenset(path.name for path in self._folder.iterdir())
+
+    def path(self, digest: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]{64}", digest):
+            raise SquallError(f"{digest} is not a digest")
+        return self._folder / digest
+
+    def add(self, source: Path, digest: str) -> None:
+        """Durable when it returns."""
+        sync_to_disk(source)
+        with suppress(FileExistsError):
+            os.link(source, self.path(digest))
+        sync_to_disk(self._folder)
+
+    async def copy_from(self, source: NimbusAddress, digest: str) -> None:
+        with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
+            await download(source, digest, Path(file.name), self.tls)
+            await asyncio.to_thread(self.add, Path(file.name), digest)
+
+    def keep_only(self, digests: Collection[str], now: float) -> None:
+        """A file that no record has named since this Nimbus started is kept for a while.
+
+        It may be the store that is wrong, as after a slip in storm.zookeeper.root.
+        """
+        self._known.update(digests)
+        for digest in self.digests():
+            mark = self._unclaimed / digest
+            if digest not in self._known and not mark.exists():
+                with suppress(OSError):  # on a full disk its week begins later
+                    mark.touch()
+            elif digest in self._known or now - mark.stat().st_mtime > _UNCLAIMED_SECS:
+                mark.unlink(missing_ok=True)
+                if digest not in digests:
+                    (self._folder / digest).unlink()
+        self._known.intersection_update(digests)

@@ -1,0 +1,1 @@
+"""What workers have reported: counters, rates, errors and tapped tuples."""

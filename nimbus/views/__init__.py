@@ -1,0 +1,1 @@
+"""Nimbus's state in the shapes that clients ask for."""

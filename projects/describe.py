@@ -1,0 +1,98 @@
+"""Imports a topology's file, and writes what it defines.
+
+It is a process of its own, in the topology's environment:
+`python -m squall.projects.describe FILE ROOT ENVIRONMENT OUTPUT`.
+"""
+
+import io
+import json
+import sys
+import traceback
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from squall.runtime.imports import import_from
+from squall.sdk.specs import checked_config
+from squall.sdk.topology import Topology, model_of, specs_of
+from squall.stream import topology as model
+from squall.stream.errors import SquallError
+
+
+class Description(msgspec.Struct):
+    json_conf: str
+    topology: model.Topology | None = None
+    thrift: bytes = b""  # in its place, for a class of streamparse's
+
+
+def _load(file: Path) -> ModuleType:
+    """Under the name by which tasks import it, unless a library already has that name."""
+    is_taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names or "." in file.stem
+    name = f"<{file.stem}>" if is_taken else file.stem
+    spec = spec_from_file_location(name, file)
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    if not is_taken and any(Path(each, file.name) == file for each in sys.path):
+        sys.modules[name] = module
+    spec.loader.exec_module(module)
+    return module
+
+
+def _the_class(module: ModuleType, file: Path) -> Any:
+    classes = {each: None for each in vars(module).values() if isinstance(each, type)}
+    found = [
+        each
+        for each in classes
+        if (specs_of(each) if issubclass(each, Topology) else getattr(each, "thrift_spouts", None))
+    ]
+    found = [each for each in found if each.__module__ == module.__name__] or found
+    found = [each for each in found if not any(each in other.__mro__[1:] for other in found)]
+    if len(found) != 1:
+        names = ", ".join(each.__name__ for each in found) or "none"
+        raise SquallError(f"{file.name} must define one Topology class. It has: {names}")
+    return found[0]
+
+
+def describe(file: Path, environment: str | None) -> Description:
+    kind = _the_class(_load(file), file)
+    conf = json.dumps(checked_config(kind.config, file.name))
+    if issubclass(kind, Topology):
+        return Description(conf, model_of(kind, environment))
+    for each in [*kind.thrift_spouts.values(), *kind.thrift_bolts.values()]:
+        if isinstance(hint := each.common.parallelism_hint, dict):
+            each.common.parallelism_hint = hint.get(environment, 1)
+    kind.write(encoded := io.BytesIO())
+    return Description(conf, thrift=encoded.getvalue())
+
+
+def _users_part(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    ours = __file__, "<frozen importlib"
+    report.stack[:] = [each for each in report.stack if not each.filename.startswith(ours)]
+    return "".join(report.format()).rstrip()
+
+
+def main() -> None:
+    file, root, environment, output = sys.argv[1:]
+    sys.argv[:] = [file]
+    import_from(root)
+    try:
+        result: Description | str = describe(Path(file), environment or None)
+    except SquallError as error:
+        result = str(error)
+    except Exception as error:
+        result = f"Cannot import {Path(file).name}:\n{_users_part(error)}"
+    if isinstance(result, str):
+        if {"streamparse", "squall.sdk.api"} <= sys.modules.keys():
+            result += (
+                "\nSquall's classes and streamparse's do not mix: change the import in every file."
+            )
+        result = result.encode(errors="backslashreplace").decode()
+    Path(output).write_bytes(msgspec.msgpack.encode(result))
+
+
+if __name__ == "__main__":
+    main()

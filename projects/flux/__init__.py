@@ -1,0 +1,1 @@
+"""Reads Storm's Flux files."""

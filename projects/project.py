@@ -1,0 +1,141 @@
+"""A topology's file, and the code and requirements that go with it."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO
+
+from squall.cluster.host.archive import RESOURCES, confined
+from squall.cluster.host.requirements import requirements_in, sources
+from squall.cluster.settings.keys import ClusterSettings, Conf, parse
+from squall.projects import streamparse as sparse_project
+from squall.projects.flux.reader import Definition, read_flux
+from squall.projects.package import Contents, folder_contents, write_zip
+from squall.stream.errors import SquallError
+
+_USUAL_FILES = "topology.py", "topology.yaml", "topology.yml"
+_REQUIREMENTS_KEY = "topology.python.requirements"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line says about reading it."""
+
+    file: Path | None
+    name: str | None = None
+    environment: str | None = None
+    filter_file: Path | None = None
+    env_filter: bool = False
+
+
+@dataclass(frozen=True)
+class Project:
+    choices: Choices
+    file: Path
+    name: str  # unless the file has one
+    root: Path  # holds the requirements
+    code: Path  # becomes the tasks' working directory
+    requirements: str | None  # below `root`, and at the same place in the packed code
+    conf: Conf = field(default_factory=dict)  # beneath the topology's own
+    client_conf: Conf = field(default_factory=dict)  # where its Nimbus is
+    environment: str | None = None
+    serializer: str | None = None
+
+    def load(self) -> Definition:
+        definition = self._read_python() if self.file.suffix == ".py" else self._read_flux()
+        needs = {_REQUIREMENTS_KEY: self.requirements} if self.requirements else {}
+        return definition._replace(
+            name=self.choices.name or definition.name, conf=needs | self.conf | definition.conf
+        )
+
+    def _read_flux(self) -> Definition:
+        choices = self.choices
+        return read_flux(choices.file or self.file, choices.filter_file, choices.env_filter)
+
+    def _read_python(self) -> Definition:
+        from squall.projects.python_file import python_for, read_python
+
+        python = (
+            python_for(self.contents(), self.requirements) if self.requirements else sys.executable
+        )
+        conf, topology = read_python(self.file, self.code, python, self.environment)
+        topology = sparse_project.with_serializer(topology, self.serializer)
+        return Definition(conf.pop("topology.name", self.name), conf, topology, [])
+
+    def contents(self) -> Contents:
+        """A `resources` folder was made for this, so all of it goes."""
+        whole = self.code == self.file.parent / RESOURCES
+        contents = folder_contents(self.code, whole, self.root)
+        if self.file.suffix == ".py" and self.file.is_relative_to(self.code):
+            contents[self.file.relative_to(self.code)] = self.file  # even if git ignores it
+        if self.requirements and (self.root / self.requirements).is_file():
+            contents[Path(self.requirements)] = self.root / self.requirements
+            if self.root != self.code:
+                others = folder_contents(self.root, everything=False)
+                named = sources(self.root, self.requirements)
+                contents |= {name: others[name] for name in named if name in others}
+        return contents
+
+    @contextmanager
+    def packaged(self, conf: Conf) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as archive:
+            limit = parse(ClusterSettings, conf).max_code_bytes
+            write_zip(self.contents(), RESOURCES, archive, limit)
+            archive.seek(0)
+            yield archive
+
+
+def find_project(choices: Choices, overrides: Conf) -> Project:
+    project = _find(choices)
+    name = (project.conf | overrides).get(_REQUIREMENTS_KEY, project.requirements)
+    return replace(project, requirements=str(confined(name)) if name else None)
+
+
+def _find(choices: Choices) -> Project:
+    if choices.file and choices.file.is_dir():
+        choices = replace(choices, file=_only_file(choices.file))
+    file = (choices.file or _only_file()).absolute()
+    file.stat()
+    folder = file.parent
+    if file.suffix == ".py":
+        for root in file.parents:
+            config = sparse_project.read_config(root)
+            if config and (root / config.topology_specs).resolve() == folder.resolve():
+                return _of_streamparse(choices, file, root, config)
+    code = folder / RESOURCES if file.suffix != ".py" and (folder / RESOURCES).is_dir() else folder
+    name = folder.resolve().name if file.name in _USUAL_FILES else file.stem
+    return Project(
+        *(choices, file, name.replace(".", "-"), code, code, requirements_in(code)),
+        environment=choices.environment,
+    )
+
+
+def _only_file(folder: Path = Path()) -> Path:
+    config = sparse_project.read_config(folder)
+    if config:
+        found = sorted((folder / config.topology_specs).glob("[!_]*.py"))
+    else:
+        found = [folder / each for each in _USUAL_FILES if (folder / each).is_file()]
+    if len(found) != 1:
+        these = ", ".join(map(str, found)) or f"there is no {' or '.join(_USUAL_FILES[:2])} here"
+        raise SquallError(f"Name the topology's file: {these}")
+    return found[0]
+
+
+def _of_streamparse(
+    choices: Choices, file: Path, root: Path, config: sparse_project.Config
+) -> Project:
+    name, environment = config.environment(choices.environment)
+    listed = Path(config.virtualenv_specs, f"{environment.virtualenv_name or file.stem}.txt")
+    is_built = environment.use_virtualenv and (root / listed).is_file()
+    return Project(
+        *(choices, file, file.stem, root, root / sparse_project.CODE),
+        requirements=str(listed) if is_built else None,
+        conf=environment.conf,
+        client_conf={"nimbus.host": environment.nimbus} if environment.nimbus else {},
+        environment=name,
+        serializer=environment.serializer or config.serializer,
+    )

@@ -1,0 +1,67 @@
+"""A Python file with a `Topology` class, of Squall's or of streamparse's, read into a topology."""
+
+import asyncio
+import json
+import logging
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+from thriftpy2.utils import deserialize
+
+from squall.cluster.host import environments
+from squall.cluster.host.processes import describe_exit
+from squall.cluster.settings.keys import Conf
+from squall.projects.describe import Description
+from squall.projects.package import Contents
+from squall.stream.errors import InvalidTopologyError
+from squall.stream.topology import Topology
+from squall.thrift.idl import storm
+from squall.thrift.topology import from_thrift
+
+log = logging.getLogger(__name__)
+
+
+def python_for(contents: Contents, requirements: str) -> str:
+    """The file is imported with the libraries that its tasks will have, and no others.
+
+    They are built from a copy of what is packed, as on a supervisor. A build may write there.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        copy = Path(name)
+        for inside, path in contents.items():
+            (copy / inside).parent.mkdir(parents=True, exist_ok=True)
+            if path.is_dir():
+                (copy / inside).mkdir(exist_ok=True)
+            else:
+                shutil.copy(path, copy / inside)
+        place = environments.place_of(copy, requirements, environments.user_cache())
+        if not place.exists():
+            log.info("Installing what %s asks for.", requirements)
+        asyncio.run(environments.provide(copy, requirements, place))
+    return str(place / "bin" / "python")
+
+
+def read_python(
+    file: Path, code: Path, python: str, environment: str | None
+) -> tuple[Conf, Topology]:
+    """`code` is the folder that its imports are found in."""
+    with tempfile.NamedTemporaryFile() as output:
+        arguments = [file, code, environment or "", output.name]
+        status = subprocess.call(
+            [python, "-P", "-B", "-m", "squall.projects.describe", *map(str, arguments)],
+            cwd=code,
+            stdout=sys.stderr,
+        )
+        written = output.read()
+    if not written:
+        raise InvalidTopologyError(f"While it imported {file.name}, Python {describe_exit(status)}")
+    result = msgspec.msgpack.decode(written, type=Description | str)
+    if isinstance(result, str):
+        lacks = python != sys.executable and "\nModuleNotFoundError" in result
+        raise InvalidTopologyError(result + ("\nIs it in the requirements file?" if lacks else ""))
+    topology = result.topology or from_thrift(deserialize(storm.StormTopology(), result.thrift))
+    return json.loads(result.json_conf), topology

@@ -1,0 +1,73 @@
+"""The layout and `config.json` of a streamparse project."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from squall.cluster.settings.keys import Conf
+from squall.stream.errors import SquallError
+from squall.stream.topology import Topology
+
+CONFIG = "config.json"
+CODE = "src"
+
+
+class Environment(Struct):
+    nimbus: str | None = None
+    workers: list[str] | None = None
+    options: dict[str, Any] = {}
+    log: dict[str, Any] = {}
+    use_virtualenv: bool = True
+    virtualenv_name: str | None = None
+    serializer: str | None = None
+
+    @property
+    def conf(self) -> Conf:
+        """Logs go to Squall's task logs, and not to `log.path` on each host."""
+        level = self.log.get("level")
+        return {
+            **({"topology.workers": len(self.workers)} if self.workers else {}),
+            **({"pystorm.log.level": level.lower()} if isinstance(level, str) else {}),
+            **self.options,
+        }
+
+
+class Config(Struct):
+    topology_specs: str
+    virtualenv_specs: str = "virtualenvs"
+    serializer: str | None = None
+    envs: dict[str, Environment] = {}
+
+    def environment(self, name: str | None) -> tuple[str | None, Environment]:
+        if name is None and len(self.envs) <= 1:
+            return next(iter(self.envs.items()), (None, Environment()))
+        if name not in self.envs:
+            raise SquallError(f"Choose with --env among those of {CONFIG}: {', '.join(self.envs)}")
+        return name, self.envs[name]
+
+
+def read_config(folder: Path) -> Config | None:
+    """None unless the folder is a streamparse project."""
+    path = folder / CONFIG
+    if not (path.is_file() and (folder / CODE).is_dir()):
+        return None
+    text = path.read_bytes().decode("utf-8-sig", errors="replace")
+    try:
+        return msgspec.json.decode(text, type=Config) if '"topology_specs"' in text else None
+    except msgspec.DecodeError as error:
+        raise SquallError(f"{path}: {error}") from None
+
+
+def with_serializer(topology: Topology, serializer: str | None) -> Topology:
+    """streamparse's launcher takes its options in the same word as the class."""
+    return Topology(
+        tuple(
+            replace(each, argv=(each.argv[0], f"-s {serializer} {each.argv[1]}"))
+            if serializer and each.argv[:1] == ("streamparse_run",)
+            else each
+            for each in topology.components
+        )
+    )

@@ -1,0 +1,1 @@
+"""What runs inside a task's process, and the interface between it and an operator."""

@@ -1,0 +1,1 @@
+"""The task's side of the batched protocol, with no IO."""

@@ -1,0 +1,129 @@
+"""Spouts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from squall.sdk.component import Component, TaskIds
+from squall.sdk.specs import Config, Parallelism, Spec
+
+UNSENDABLE = TypeError, ValueError, RecursionError  # what an emit raises for its values
+
+
+class NotEmittedError(ValueError):
+    def __init__(self, errors: Sequence[tuple[Any, Exception]]) -> None:
+        super().__init__(f"Could not emit {len(errors):,} of the rows: {errors[0][1]}")
+        self.errors = errors
+
+
+class Spout(Component):
+    """A source of tuples. Any hook may be `async def`."""
+
+    is_behind = False
+    """Set it while reading a backlog out of order, so that [windows](state.md#event-time) wait."""
+
+    @classmethod
+    def spec(
+        cls, name: str | None = None, par: Parallelism | None = None, config: Config | None = None
+    ) -> Spec:
+        """This spout, as a part of a `Topology`."""
+        return Spec(cls, "spout", name, par=par, config=config, hooks=["next_tuple"])
+
+    def next_tuple(self) -> Any:
+        """Emit whatever is ready. If that is nothing, return: you are asked again soon."""
+        raise NotImplementedError
+
+    next_tuple.is_placeholder = True  # type: ignore[attr-defined]
+
+    def ack(self, tup_id: Any) -> Any:
+        """All that came of the tuple with this id has been processed."""
+
+    def fail(self, tup_id: Any) -> Any:
+        """Something that came of it has failed or timed out. Emit it again to replay it."""
+
+    def activate(self) -> Any:
+        """Called before `next_tuple` calls start or resume."""
+
+    def deactivate(self) -> Any:
+        """Called when they pause or end. Acks and fails still come."""
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        tup_id: Any = None,
+        stream: str | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> TaskIds:
+        """Send a list of values. Only a tuple with a `tup_id` is tracked."""
+        return self._squall_emit(tup, stream, (tup_id,), direct_task, need_task_ids)
+
+    def emit_all(
+        self, rows: Sequence[Sequence[Any]], tup_ids: Sequence[Any], stream: str | None = None
+    ) -> None:
+        """Send many, each with its id. For speed they may share one tree, and so fail together.
+
+        If some cannot be sent, it sends the rest and raises a `ValueError`, whose `errors` are
+        pairs of an id and what `emit` raised.
+        """
+        if len(rows) != len(tup_ids):
+            raise ValueError(f"There are {len(rows):,} rows, and {len(tup_ids):,} ids")
+        port, errors = self._squall_port, []
+        if type(self).emit is Spout.emit and self._squall_emit == port.emit:
+            with suppress(*UNSENDABLE):
+                if port.emit_together(rows, stream, tup_ids):
+                    return
+        for row, tup_id in zip(rows, tup_ids, strict=True):
+            try:
+                self.emit(row, tup_id, stream)
+            except UNSENDABLE as error:
+                errors.append((tup_id, error))
+        if errors:
+            raise NotEmittedError(errors) from errors[0][1]
+
+
+class ReliableSpout(Spout):
+    """Replays each tuple that fails. If you override `ack` or `fail`, call this class's too."""
+
+    max_fails = 3
+    """Replays of one tuple. When they too have failed, it is dropped, and an error says so."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.unacked_tuples: dict[Any, tuple[Sequence[Any], str | None, int | None, bool]] = {}
+        self.failed_tuples: Counter[Any] = Counter()
+
+    def emit(
+        self,
+        tup: Sequence[Any],
+        tup_id: Any = None,
+        stream: str | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> TaskIds:
+        """Send a list of values, and keep it for replay. It needs a `tup_id`."""
+        if tup_id is None:
+            raise ValueError("A ReliableSpout's tuple needs a tup_id, by which to replay it")
+        kept = tup[:] if type(tup) is list else tup  # the caller may reuse its list
+        self.unacked_tuples[tup_id] = kept, stream, direct_task, need_task_ids
+        return super().emit(tup, tup_id, stream, direct_task, need_task_ids)
+
+    def ack(self, tup_id: Any) -> Any:
+        self.unacked_tuples.pop(tup_id, None)
+        self.failed_tuples.pop(tup_id, None)
+
+    def fail(self, tup_id: Any) -> Any:
+        if tup_id not in self.unacked_tuples:
+            return None
+        tup, stream, direct_task, need_task_ids = self.unacked_tuples[tup_id]
+        if self.failed_tuples[tup_id] >= self.max_fails:
+            self._squall_port.error(
+                f"Dropped tuple {tup_id!r} after {self.max_fails} replays: {tup!r}"
+            )
+            return self.ack(tup_id)  # which may have to be awaited
+        self.failed_tuples[tup_id] += 1
+        self.emit(
+            tup, tup_id=tup_id, stream=stream, direct_task=direct_task, need_task_ids=need_task_ids
+        )
+        return None

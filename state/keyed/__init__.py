@@ -1,0 +1,1 @@
+"""Bolts that keep state for each key."""

@@ -1,0 +1,1 @@
+"""Where components' state is stored: the tables, in SQLite or PostgreSQL."""

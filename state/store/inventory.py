@@ -1,0 +1,39 @@
+"""What is stored under a namespace, seen from outside its tasks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from squall.state.store import codec, tables
+from squall.state.store.database import Database
+from squall.state.store.scope import pages
+
+
+def components(database: Database, namespace: str) -> list[str]:
+    if not database.has("squall_format"):
+        return []
+    tables.prepare(database)
+    statement = "SELECT DISTINCT component FROM squall_leases WHERE namespace = ?"
+    return sorted(tables.shown(name) for (name,) in database.run(statement, tables.text(namespace)))
+
+
+def sizes(database: Database, namespace: str, component: str) -> list[int]:
+    """Its rows of state, record ids and batches of windowed tuples."""
+    scope = tables.scope_of(namespace, component)
+    return [
+        database.run(f"SELECT count(*) FROM {table} WHERE scope = ?", scope)[0][0]
+        for table in tables.NAMES[1:]
+    ]
+
+
+def states(database: Database, namespace: str, component: str) -> Iterator[tuple[str, Any]]:
+    for page in pages(database, tables.scope_of(namespace, component)):
+        for key, value in page.items():
+            yield key.decode().replace("\t", ""), codec.unpack(value)
+
+
+def clear(database: Database, namespace: str, component: str) -> None:
+    """The leases go first, so a task that runs can add nothing, and restarts."""
+    with database.transaction(alone=True):
+        for table in tables.NAMES:
+            scope = tables.scope_of(namespace, component)
+            database.run(f"DELETE FROM {table} WHERE scope = ?", scope)

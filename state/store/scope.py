@@ -1,0 +1,180 @@
+"""One task's share of a component's stored state, which only its latest run can change."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from random import getrandbits
+from time import time_ns
+from typing import Any, NamedTuple
+
+from squall.state.store import tables
+from squall.state.store.database import Database, StateError
+from squall.state.store.tables import name_of
+
+EVERYONES = -1  # in place of a hash, for a row that each task reads
+_PAGE_ROWS = 5000
+_LONGEST_GAP_SECS = 60  # between commits, that counts as running
+_UPSERT = "ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value"
+
+
+class ReplacedError(StateError):
+    pass
+
+
+class Seat(NamedTuple):
+    namespace: str
+    component: str
+    task: int  # from 0, among the component's
+    tasks: int
+    generation: tuple[int, int] | None = None
+
+
+@dataclass
+class Changes:
+    """What one transaction does, in this order."""
+
+    put: list[tuple[bytes, int, bytes]] = field(default_factory=list)  # key, hash and value
+    deleted: list[bytes] = field(default_factory=list)
+    cleared: list[tuple[bytes, int, int]] = field(default_factory=list)  # a key's chunks in a range
+    chunks: list[tuple[bytes, int, bytes]] = field(default_factory=list)  # key, position and value
+    seen: Sequence[bytes] = ()  # record ids
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+def pages(
+    database: Database, scope: int, tasks: int = 1, task: int = 0
+) -> Iterator[dict[bytes, bytes]]:
+    last = b""
+    while rows := database.run(
+        "SELECT name, key, value FROM squall_state WHERE scope = ? AND name > ? "
+        "AND (hash < 0 OR hash % ? = ?) ORDER BY name LIMIT ?",
+        *(scope, last, tasks, task, _PAGE_ROWS),
+    ):
+        last = rows[-1][0]
+        yield {key or name: value for name, key, value in rows}
+
+
+class Scope:
+    def __init__(self, database: Database, seat: Seat, clock: Callable[[], float]) -> None:
+        """Take the seat from whichever run has it."""
+        self.seat = seat
+        self.database = database
+        self._id = tables.scope_of(seat.namespace, seat.component)
+        self._token = getrandbits(63)
+        self._serial = 0
+        self._sweep_due = 0  # ids that have been added since the last sweep
+        self._swept_at = -1
+        with database.transaction(alone=True):
+            tables.prepare(database)
+            run_before = self._claim()
+        self._clock, self._run_secs, self._committed_at = clock, float(run_before), clock()
+
+    def _running_time(self) -> int:
+        """It stands still while no input comes, so that no id expires before its replay."""
+        before, self._committed_at = self._committed_at, self._clock()
+        self._run_secs += min(self._committed_at - before, _LONGEST_GAP_SECS)
+        return int(self._run_secs)
+
+    def _claim(self) -> int:
+        """A change of the task count moves keys, so it ends every lease of the old count."""
+        seat, run = self.seat, self.database.run
+        ((clock,),) = run("SELECT max(clock) FROM squall_leases WHERE scope = ?", self._id)
+        ousted = run(
+            "DELETE FROM squall_leases WHERE scope = ? AND (task = ? OR tasks != ?) "
+            "RETURNING submitted, revision",
+            *(self._id, seat.task, seat.tasks),
+        )
+        if seat.generation and any(tuple(each) > seat.generation for each in ousted):
+            raise self._replaced()
+        names = map(tables.text, [seat.namespace, seat.component])
+        lease = self._id, seat.task, seat.tasks, *names, *(seat.generation or (0, 0)), self._token
+        self.database.insert("squall_leases", tables.LEASES, [(*lease, clock or 0)])
+        return int(clock or 0)
+
+    def _replaced(self) -> ReplacedError:
+        return ReplacedError(
+            f"A later task has taken over the state of [{self.seat.component}] in the namespace "
+            f"{self.seat.namespace}. If it is another topology's, set topology.state.namespace "
+            "for one of the two, and submit this one again."
+        )
+
+    def owns(self, hashed: int) -> bool:
+        return hashed % self.seat.tasks == self.seat.task
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        statement = "SELECT name, key, value FROM squall_state WHERE scope = ? AND name"
+        rows = self.database.run_among(statement, self._id, names=list(map(name_of, keys)))
+        return {key or name: value for name, key, value in rows}
+
+    def scan(self, all_tasks: bool = False) -> Iterator[dict[bytes, bytes]]:
+        """A page at a time. The caller may commit in between."""
+        share = () if all_tasks else (self.seat.tasks, self.seat.task)
+        return pages(self.database, self._id, *share)
+
+    def seen(self, ids: Sequence[bytes]) -> set[bytes]:
+        """Those among `ids`, as `name_of` gives them, that have been committed."""
+        statement = "SELECT name FROM squall_seen WHERE scope = ? AND name"
+        return {name for (name,) in self.database.run_among(statement, self._id, names=ids)}
+
+    def chunks(self, key: bytes, start: int, end: int) -> list[bytes]:
+        """In the order in which they were added."""
+        rows = self.database.run(
+            "SELECT value FROM squall_chunks WHERE scope = ? AND name = ? AND at >= ? AND at < ? "
+            "ORDER BY serial",
+            *(self._id, name_of(key), start, end),
+        )
+        return [value for (value,) in rows]
+
+    def commit(self, changes: Changes, keep_ids_secs: float = 0) -> None:
+        database, scope, now = self.database, self._id, self._running_time()
+        with database.transaction():
+            # This also locks the lease, so that a successor reads only after the commit.
+            if not database.run(
+                "UPDATE squall_leases SET clock = ? WHERE scope = ? AND token = ? RETURNING 1",
+                *(now, scope, self._token),
+            ):
+                raise self._replaced()
+            database.insert("squall_state", tables.STATE, self._rows(changes), _UPSERT)
+            database.run_each(
+                "DELETE FROM squall_state WHERE scope = ? AND name = ?",
+                [(scope, name_of(key)) for key in changes.deleted],
+            )
+            database.run_each(
+                "DELETE FROM squall_chunks WHERE scope = ? AND name = ? AND at >= ? AND at < ?",
+                [(scope, name_of(key), start, end) for key, start, end in changes.cleared],
+            )
+            database.insert("squall_chunks", tables.CHUNKS, self._chunk_rows(changes))
+            if changes.seen:
+                self._note(changes.seen, now, now - keep_ids_secs)
+
+    def _rows(self, changes: Changes) -> list[tuple[Any, ...]]:
+        return [
+            (self._id, name, hashed, b"" if name is key else key, value)
+            for key, hashed, value in changes.put
+            for name in [name_of(key)]
+        ]
+
+    def _chunk_rows(self, changes: Changes) -> list[tuple[Any, ...]]:
+        first = max(self._serial, time_ns())
+        self._serial = first + len(changes.chunks)
+        return [
+            (self._id, name_of(key), at, serial, value)
+            for serial, (key, at, value) in enumerate(changes.chunks, start=first)
+        ]
+
+    def _note(self, ids: Sequence[bytes], now: int, expiry: float) -> None:
+        """Once a second, old ids go: faster than new ones come, but never in one long pause."""
+        scope, seat = self._id, self.seat
+        self.database.insert("squall_seen", tables.SEEN, [(scope, i, seat.task, now) for i in ids])
+        self._sweep_due += len(ids)
+        if now != self._swept_at:
+            own = "FROM squall_seen WHERE scope = ? AND task % ? = ? AND clock >= 0 AND clock <= ?"
+            share = scope, seat.tasks, seat.task
+            ((last,),) = self.database.run(
+                f"SELECT max(clock) FROM (SELECT clock {own} ORDER BY clock LIMIT ?) AS oldest",
+                *(*share, int(expiry) - 2, 2 * self._sweep_due + _PAGE_ROWS),
+            )
+            if last is not None:
+                self.database.run(f"DELETE {own}", *share, last)
+            self._swept_at, self._sweep_due = now, 0

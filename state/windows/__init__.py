@@ -1,0 +1,1 @@
+"""Bolts that gather their inputs into stored windows."""

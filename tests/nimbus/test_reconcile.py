@@ -1,0 +1,146 @@
+"""What Nimbus and the supervisor decide to do, with time passed in."""
+
+from collections import defaultdict
+
+import pytest
+from msgspec.structs import replace
+
+from records import deployment, program, slots
+from squall.cluster.protocol.messages import Report, SupervisorHello, WorkerSpec
+from squall.cluster.settings.keys import ClusterSettings
+from squall.cluster.store.records import Assignment, Status
+from squall.nimbus import lifecycle
+from squall.nimbus.reconcile import Observed, Remove, reconcile
+from squall.nimbus.stats.topology import TopologyStats
+from squall.nimbus.supervisors import Member, Supervisors
+from squall.stream.errors import SquallError
+from squall.supervisor.plan import Launch, Stop, Update, plan
+
+A, B, C = slots(3, 1)
+
+
+class World:
+    def __init__(self, offered=(A, B), **settings):
+        self.offered, self.lost = set(offered), set()
+        self.settings = ClusterSettings(**settings)
+        self.stats = defaultdict(TopologyStats)
+        self.topology = deployment()
+        self.step()
+
+    def step(self, now=0, leading_secs=1000):
+        seen = Observed(
+            self.offered, self.lost.__contains__, self.stats, {}, self.settings, now, leading_secs
+        )
+        for action in reconcile([self.topology], seen):
+            self.topology = None if isinstance(action, Remove) else action.deployment
+        return self.topology
+
+    def report(self, now=0, only=None, **fields):
+        for slot in [only] if only else self.topology.slots:
+            epoch = self.topology.assignment.epoch
+            report = Report(topology_id="", epoch=epoch, slot=slot, started_at=0, **fields)
+            self.stats[self.topology.id].record(report, now)
+
+
+@pytest.mark.parametrize("drained", [True, False])
+def test_a_killed_topology_goes_when_drained_or_at_its_deadline(drained):
+    world = World()
+    world.topology = lifecycle.kill(world.topology, None, now=100)
+    assert world.step(129)
+    world.report(drained={} if drained else None)
+    assert world.step(129 if drained else 130) is None
+
+
+def test_executors_leave_a_lost_host_unless_reassignment_is_off():
+    for reassign, expected in (True, [A, C]), (False, [A, B]):
+        world = World(reassign=reassign)
+        world.offered, world.lost = {A, C}, {B}
+        assert world.step().slots == expected
+
+
+@pytest.mark.parametrize(("had_run", "allowed"), [(True, 30), (False, 120)])
+def test_a_slot_whose_worker_cannot_start_is_left_for_a_free_one(had_run, allowed):
+    world = World()
+    if had_run:
+        world.report()
+    for now in 1000, 1010:
+        world.report(now, only=B, alive=False)
+    assert world.step(5000).slots == [A, B]
+    world.offered.add(C)
+    assert world.step(1000 + allowed - 1).slots == [A, B]
+    assert world.step(1000 + allowed).slots == [A, C]
+
+
+def test_a_short_topology_drains_before_it_spreads():
+    world = World(offered=[A])
+    world.offered.add(B)
+    assert world.step().draining and world.step().slots == [A]
+    world.report(drained={})
+    assert not world.step().changing and world.topology.slots == [A, B]
+
+
+@pytest.mark.parametrize(
+    ("report", "now", "code", "setback"),
+    [
+        ({"ready": frozenset([1, 2])}, 1, "new", None),
+        ({"crash": "boom"}, 1, "00", "boom"),
+        ({"ready": frozenset([1])}, 999, "00", "Its tasks did not all start in time."),
+    ],
+)
+def test_an_update_is_on_trial_until_its_tasks_have_started(report, now, code, setback):
+    world = World()
+    world.report(crash="of the old version")
+    world.topology = lifecycle.restart(world.topology, program(code="new"), 0, now=0)
+    assert world.step().trial and world.step().program.code == "new"
+    with pytest.raises(SquallError, match="already being"):
+        lifecycle.change(world.topology, program(), 0, now=0)
+    world.report(**report)
+    after = world.step(now)
+    assert (after.changing, after.program.code, after.setback) == (False, code, setback)
+
+
+def test_a_new_leader_hears_the_workers_before_it_judges_a_trial():
+    world = World()
+    world.topology = lifecycle.restart(world.topology, program(code="new"), 0, now=0)
+    world.step()
+    assert world.step(now=999, leading_secs=1).trial
+    world.report(ready=frozenset([1, 2]))
+    assert (world.step(now=999).program.code, world.topology.changing) == ("new", False)
+
+
+def test_workers_are_not_stopped_for_an_update_that_nobody_can_start():
+    world = World()
+    before = world.topology.assignment
+    world.topology = lifecycle.restart(world.topology, program(code="new"), 0, now=0)
+    world.offered = set()
+    assert world.step(leading_secs=1).change
+    after = world.step()
+    assert (after.assignment, after.program.code, after.changing) == (before, "00", False)
+    assert "No supervisor" in after.setback
+
+
+def test_a_slot_is_lost_only_when_its_supervisor_and_its_worker_are_silent():
+    supervisors = Supervisors(timeout=60, now=0)
+    assert [supervisors.is_lost(A, now) for now in (59, 60)] == [False, True]
+    hello = SupervisorHello(A.supervisor, A.host, (A.port,), 0)
+    supervisors.join(Member(hello, 100, None))
+    supervisors.join(Member(replace(hello, standing_in=True), 130, None))
+    assert [supervisors.is_lost(A, now) for now in (189, 190)] == [False, True]
+    supervisors.start_afresh(500)
+    assert [supervisors.is_lost(A, now) for now in (559, 560)] == [False, True]
+
+
+def test_a_worker_is_restarted_only_for_another_program():
+    old = WorkerSpec(deployment(), A, "{}", "", "")
+    wider = program(workers_wanted=5)
+    told = replace(
+        old, deployment=deployment(status=Status.INACTIVE, assignment=Assignment(5), program=wider)
+    )
+    other = replace(old, deployment=deployment(program=program(restarts=1)))
+    assert plan({1: old}, {}) == [Launch(old)]
+    assert plan({1: old}, {1: old}) == plan({1: other}, {1: None}) == []
+    assert list(map(type, plan({1: told, 2: other}, {1: old, 2: old, 3: old}))) == [
+        Update,
+        Stop,
+        Stop,
+    ]

@@ -1,0 +1,160 @@
+"""Log files through windows to PostgreSQL and JSON Lines, while workers are killed."""
+
+import json
+import os
+import re
+import runpy
+import signal
+import sqlite3
+from collections import Counter
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from daemons import Daemon, as_options
+from projects import write
+from topologies import Running
+from waiting import until
+
+EXAMPLE = Path(__file__).parents[3] / "examples/access-log"
+make_log = runpy.run_path(str(EXAMPLE / "make_log.py"))["lines"]
+TOPOLOGY = """
+    from example import Parse, PerMinute, table
+    from squall import Grouping, Topology
+    from squall.connectors import FileSpout, JsonLinesBolt, SqlBolt
+
+    class Minutes(PerMinute):
+        idle_secs = 1
+
+    class Job(Topology):
+        lines = FileSpout.spec(par=2)
+        parse = Parse.spec(inputs=[lines])
+        per_minute = Minutes.spec(inputs={parse: Grouping.fields("page")}, par=2)
+        minutes = table("minutes", per_minute)
+        requests = SqlBolt.spec(inputs=[parse], table="requests")
+        archive = JsonLinesBolt.spec(inputs=[lines], roll_bytes=100_000)
+"""
+
+
+def per_minute(lines):
+    return Counter((line.split(":")[2], line.split()[6]) for line in lines)
+
+
+def test_the_example_runs_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run = Daemon(["run", EXAMPLE / "topology.py"], tmp_path / "output")
+    try:
+        until(lambda: "ALERT 12:02 /checkout" in run.output, 120)
+        with closing(sqlite3.connect(tmp_path / "access-log.sqlite")) as database:
+
+            def rows(table):
+                with suppress(sqlite3.OperationalError):  # not created yet
+                    query = f"SELECT strftime('%M', minute), page, requests FROM {table}"
+                    return {(minute, page): n for minute, page, n in database.execute(query)}
+
+            expected = per_minute((EXAMPLE / "sample.log").read_text().splitlines())
+            until(lambda: rows("minutes") == expected and rows("alerts"), 60)
+            assert list(rows("alerts")) == [("02", "/checkout")]
+    finally:
+        run.stop()
+
+
+@pytest.mark.timeout(360)
+def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, database, tmp_path):
+    cluster, log, archive = own_cluster, tmp_path / "access.log", tmp_path / "archive"
+    write(tmp_path / "job", {"topology.py": TOPOLOGY})
+    (tmp_path / "job/example.py").write_text((EXAMPLE / "topology.py").read_text())
+    database.execute(
+        "CREATE TABLE requests "
+        "(id text PRIMARY KEY, time timestamptz, page text, status smallint, bytes integer)"
+    )
+    conf = {"file.path": str(log), "sql.url": database.url, "jsonl.folder": str(archive)}
+    conf |= {"topology.state.url": database.url, "topology.workers": 2, "alert.errors": 5}
+    cluster.start("dev")
+    result = cluster.squall("submit", tmp_path / "job/topology.py", *as_options(conf))
+    assert result.returncode == 0, result.stdout + result.stderr
+
+    def stored():
+        return database.execute("SELECT count(*) FROM requests")[0][0]
+
+    def is_archived(line):
+        with suppress(FileNotFoundError):  # finished just now
+            return any(json.dumps(line[:-1]) in each.read_text() for each in archive.iterdir())
+
+    lines, part = list(make_log(6000)), 2000
+    for turn, victims in enumerate([1, 2, 0]):
+        # So that whatever the other bolts have taken is not acked when the blow comes.
+        with closing(psycopg.connect(database.url)) as connection:
+            connection.execute("LOCK requests")
+            with log.open("a") as file:
+                file.writelines(lines[turn * part :][:part])
+            until(partial(is_archived, lines[turn * part + 20]), 90)
+            started = re.findall(r"Started worker (\S+) .* pid (\d+)", cluster.daemons[0].output)
+            for pid in list(dict(started).values())[:victims]:
+                os.kill(int(pid), signal.SIGKILL)
+            if not victims:
+                database.server.stop()
+                database.server.start()
+        log.rename(f"{log}.{9 - turn}")
+        until(lambda turn=turn: stored() >= (turn + 1) * part, 90)
+    # A line from later on ends the last minute.
+    log.write_text(lines[-1].replace("2025:12:04", "2025:13:00"))
+
+    def counted():
+        query = "SELECT to_char(minute, 'MI'), page, requests FROM minutes WHERE minute < %s"
+        rows = database.execute(query, ["2025-03-01 13:00"])
+        return {(minute, page): requests for minute, page, requests in rows}
+
+    until(lambda: stored() > len(lines) and sum(counted().values()) >= len(lines), 90)
+    assert cluster.squall("kill", "job", "-w", 60).returncode == 0
+    until(lambda: not cluster.summary("job") and not list(archive.glob("_*")), 60)
+    assert counted() == per_minute(lines) and stored() == len(lines) + 1
+    written = [json.loads(x) for each in archive.iterdir() for x in each.read_text().splitlines()]
+    by_id = {each["id"]: each["line"] + "\n" for each in written}
+    assert len(written) > len(by_id)  # there have been replays
+    assert Counter(by_id.values()) == Counter([*lines, log.read_text()])
+
+
+# Twelve tries take 15 seconds, for which a silent task would be killed.
+@pytest.mark.parametrize(
+    ("secs", "tries"), [(30, 2), pytest.param(10, 12, marks=pytest.mark.heavy)]
+)
+def test_flux_names_them_and_a_task_outwaits_its_database(cluster, database, tmp_path, secs, tries):
+    log = tmp_path / "in.log"
+    log.write_text("a\n")
+    flux = f"""
+        name: flux-{tries}
+        config: {{topology.subprocess.timeout.secs: {secs}}}
+        spouts:
+          - id: lines
+            className: squall.connectors.FileSpout
+            properties: [{{name: path, value: "{log}"}}]
+        bolts:
+          - id: rows
+            className: squall.connectors.SqlBolt
+            properties:
+              - {{name: url, value: "{database.url}"}}
+              - {{name: table, value: t}}
+              - {{name: columns, value: {{text: line}}}}
+        streams:
+          - {{from: lines, to: rows, grouping: {{type: SHUFFLE}}}}
+    """
+    database.execute("CREATE TABLE t (text text)")
+    result = cluster.squall("submit", write(tmp_path, {"flux.yaml": flux}) / "flux.yaml")
+    assert result.returncode == 0, result.stdout + result.stderr
+    topology = Running(cluster, f"flux-{tries}", tmp_path)
+    try:
+        until(lambda: topology.total("lines", "acked"), 60)
+        database.server.stop()
+        with log.open("a") as file:
+            file.write("b\n")
+        until(lambda: topology.log("rows").count("Waiting for") >= tries)
+        database.server.start()
+        until(lambda: topology.total("lines", "acked") == 2)
+        assert database.execute("TABLE t") == [("a",), ("b",)]
+        assert len(topology.errors("rows")) == 1 and topology.total("lines", "failed") == 0
+    finally:
+        topology.kill(0)

@@ -1,0 +1,152 @@
+"""The store under keyed state, on SQLite and on a real PostgreSQL."""
+
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from squall.cluster.host.state_location import place_in
+from squall.cluster.settings.keys import ClusterSettings, SettingError
+from squall.state.store import codec
+from squall.state.store.database import StateError, connect
+from squall.state.store.scope import Changes, ReplacedError, Scope, Seat
+from squall.stream import python_values, values
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/a folder/state"
+    return request.getfixturevalue("database").url
+
+
+@pytest.fixture
+def claim(url):
+    with ExitStack() as stack:
+
+        def make(task=0, tasks=1, generation=None, namespace="t'", clock=lambda: 0):
+            database = stack.enter_context(closing(connect(url)))
+            return Scope(database, Seat(namespace, "c\0", task, tasks, generation), clock)
+
+        yield make
+
+
+def put(key, value, hashed=0):
+    return Changes([(key, hashed, value)])
+
+
+def test_a_replaced_run_cannot_write(claim):
+    old = claim(generation=(1, 1))
+    old.commit(put(b"k", b"1"))
+    new = claim(generation=(1, 2))
+    new.commit(put(b"k", b"2"))
+    with pytest.raises(ReplacedError):
+        old.commit(put(b"k", b"stale"))
+    with pytest.raises(ReplacedError):
+        claim(generation=(1, 1))  # as its worker restarts it
+    new.commit(put(b"other", b"3"))
+    assert new.get([b"k", b"absent"]) == {b"k": b"2"}
+
+
+def test_a_new_task_count_ends_every_old_lease_and_deals_the_keys_anew(claim):
+    old = [claim(task, 2, (1, 1)) for task in range(2)]
+    for number in range(6):
+        old[number % 2].commit(put(b"%d" % number, b"v", number))
+    new = claim(2, 3, (1, 2))
+    for each in old:
+        with pytest.raises(ReplacedError):
+            each.commit(put(b"2", b"stale"))
+    with pytest.raises(ReplacedError):
+        claim(0, 2, (1, 1))
+    assert list(new.scan()) == [{b"2": b"v", b"5": b"v"}]
+    assert list(claim(namespace="other").scan()) == []
+
+
+def test_tasks_that_start_together_all_get_their_lease(url):
+    done, start = [], threading.Barrier(6)
+
+    def run(task):
+        start.wait()
+        with closing(connect(url)) as database:
+            Scope(database, Seat("t", "c", task, 6), lambda: 0).commit(put(b"%d" % task, b""))
+        done.append(task)
+
+    threads = [threading.Thread(target=run, args=[task]) for task in range(6)]
+    for step in threading.Thread.start, threading.Thread.join:
+        list(map(step, threads))
+    assert sorted(done) == list(range(6))
+
+
+def test_ids_do_not_expire_while_the_topology_is_down(claim):
+    now = 0
+    claim(clock=lambda: now).commit(Changes(seen=[b"a"]), keep_ids_secs=10)
+    now = 1_000_000
+    scope = claim(clock=lambda: now)
+    scope.commit(Changes(seen=[b"b"]), keep_ids_secs=10)
+    assert scope.seen([b"a", b"c"]) == {b"a"}
+    now += 12
+    scope.commit(Changes(seen=[b"c"]), keep_ids_secs=10)
+    assert scope.seen([b"a", b"b", b"c"]) == {b"c"}
+
+
+def test_many_and_long_keys_chunks_and_deletes(claim):
+    scope, long = claim(), bytes(range(256)) * 100
+    keys = [long, *(b"%d" % number for number in range(12_000))]
+    scope.commit(
+        Changes([(key, 0, key) for key in keys], chunks=[(long, t, b"%d" % t) for t in (3, 1, 9)])
+    )
+    scope.commit(Changes(deleted=keys[2:11_000], cleared=[(long, 9, 10)]))
+    kept = {key: key for key in keys[:2] + keys[11_000:]}
+    assert scope.get(keys) == kept == {k: v for page in scope.scan() for k, v in page.items()}
+    assert scope.chunks(long, 0, 10) == [b"3", b"1"]
+
+
+def test_a_later_format_is_refused(claim):
+    claim().database.run("UPDATE squall_format SET version = 2")
+    with pytest.raises(StateError, match="has format 2, and this Squall reads 1"):
+        claim()
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://me:hunter2@127.0.0.1/x", "postgresql://me:hunter2@[/x", "sqlite:///relative"]
+)
+def test_a_wrong_url_is_named_without_its_password(url):
+    with pytest.raises(StateError, match=url[:6]) as caught:
+        connect(url)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("host", "given"), [("127.0.0.1", None), ("10.0.0.1", None), ("10.0.0.1", "SQLite:////s")]
+)
+def test_a_cluster_does_not_keep_state_on_one_of_its_hosts(host, given):
+    place = place_in(ClusterSettings(zookeeper_servers=("zk",), hostname=host))
+    with pytest.raises(SettingError, match=r"topology\.state\.url: postgresql://"):
+        place.url(given, "t", "c")
+
+
+def test_the_hash_of_a_key_is_that_of_its_route():
+    for key in ["é"], [1.0, None], [{"b": [float("inf")], "a": b"x"}], [10**25], ["\ud800"]:
+        routed = values.stable_hash(values.decode(python_values.encode_line(key)))
+        assert codec.hash_of(codec.keys_of([key])[0]) == routed
+
+
+def test_nor_do_ids_expire_while_it_is_inactive(claim):
+    now = 0
+    scope = claim(clock=lambda: now)
+    scope.commit(Changes(seen=[b"a"]), keep_ids_secs=3600)
+    now = 1_000_000
+    scope.commit(Changes(seen=[b"b"]), keep_ids_secs=3600)
+    assert scope.seen([b"a"]) == {b"a"}
+
+
+def test_a_lookup_in_postgresql_reads_only_the_rows_that_it_names(database):
+    names = [b"%d" % number for number in range(20_000)]
+    with closing(connect(database.url)) as connection:
+        scope = Scope(connection, Seat("t", "c", 0, 1), lambda: 0)
+        scope.commit(Changes([(name, 0, b"") for name in names], seen=names))
+        counted = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+        with connection.transaction():
+            before = connection.run(counted)[0][0]
+            assert len(scope.seen(names[:1000])) == len(scope.get(names[:1000])) == 1000
+            assert connection.run(counted)[0][0] - before == 2000

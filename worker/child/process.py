@@ -1,0 +1,116 @@
+"""A component's process, with pipes that never block."""
+
+import fcntl
+import os
+import signal
+import subprocess
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+
+from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES, read_pipe
+from squall.cluster.host.processes import kill_session, start_tethered
+
+
+class Child:
+    def __init__(self, argv: Sequence[str], cwd: str, environment: Mapping[str, str]) -> None:
+        self._token = os.urandom(8).hex()  # whatever it starts inherits this
+        self._process, self._lifeline = start_tethered(
+            argv,
+            cwd=cwd,
+            env={**environment, "SQUALL_RUN": self._token},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            bufsize=0,
+        )
+        stdin, stdout, stderr = self._process.stdin, self._process.stdout, self._process.stderr
+        assert stdin and stdout and stderr
+        self._pipes = stdin, stdout, stderr
+        self.pid = self._process.pid
+        self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
+        for descriptor in self.stdin, self.stdout, self.stderr:
+            os.set_blocking(descriptor, False)
+        self.unwritten: deque[bytes | memoryview] = deque()
+        self.in_packets = False
+
+    def write(self, chunks: Iterable[bytes] = ()) -> None:
+        """Write what the pipe takes now, and keep the rest in `unwritten`."""
+        unwritten = self.unwritten
+        unwritten += filter(None, chunks)
+        try:
+            while unwritten:
+                written = os.write(self.stdin, unwritten[0])
+                if written < len(chunk := unwritten.popleft()):
+                    unwritten.appendleft(memoryview(chunk)[written:])
+        except BlockingIOError:
+            _widen(self.stdin)
+        except BrokenPipeError:
+            self.unwritten.clear()  # its exit, or its silence, will tell the owner
+
+    def use_packets(self) -> None:
+        """Let each of the child's reads return one chunk at most, so that more can be recalled.
+
+        Only for a child that reads at least a page at a time: the rest of a packet would be lost.
+        """
+        self.in_packets = True
+        fcntl.fcntl(self.stdin, fcntl.F_SETFL, os.O_NONBLOCK | os.O_DIRECT)
+
+    def recall(self) -> bytes:
+        """Take back all that was written and that the child has not read, if that can be done."""
+        with ExitStack() as stack:
+
+            def own(descriptor: int) -> int:
+                stack.callback(os.close, descriptor)
+                return descriptor
+
+            try:
+                pipe = own(os.open(f"/proc/self/fd/{self.stdin}", os.O_RDONLY | os.O_NONBLOCK))
+                output, intake = map(own, os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+                size = fcntl.fcntl(
+                    intake, fcntl.F_SETPIPE_SZ, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
+                )
+                # In one step: between two reads of ours, the child could take a later part.
+                os.splice(pipe, intake, size, flags=os.SPLICE_F_NONBLOCK)
+            except OSError:
+                return b""
+            data = b"".join([*iter(lambda: self.read(output) or b"", b""), *self.unwritten])
+        self.unwritten.clear()
+        return data
+
+    @staticmethod
+    def read(descriptor: int) -> bytes | None:
+        """Empty at the end of the stream; None if nothing is there yet."""
+        try:
+            data = read_pipe(descriptor)
+        except BlockingIOError:
+            return None
+        if len(data) > PIPE_BYTES // 2:
+            _widen(descriptor)
+        return data
+
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def close_stdin(self) -> None:
+        self.unwritten.clear()
+        self._pipes[0].close()
+
+    def signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def kill_leftovers(self) -> None:
+        """All that it has started, even in another process group, as `timeout` makes."""
+        self.signal(signal.SIGKILL)
+        kill_session(os.getsid(0), self._token.encode())
+
+    def close(self) -> None:
+        for pipe in self._pipes:
+            pipe.close()
+        os.close(self._lifeline)
+
+
+def _widen(pipe: int) -> None:
+    with suppress(OSError):  # the user's allowance is spent, or the child has made it wider still
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE_PIPE_BYTES)

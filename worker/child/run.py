@@ -1,0 +1,244 @@
+"""One run of a task's child: carries bytes between the process and its session."""
+
+import fcntl
+import logging
+import signal
+import termios
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES
+from squall.cluster.settings.keys import Conf
+from squall.multilang.batched.bolt import BatchedBolt
+from squall.multilang.batched.messages import DIALECT, Welcome
+from squall.multilang.batched.spout import BatchedSpout
+from squall.multilang.session import Dialogue
+from squall.multilang.shell.bolt import BoltSession
+from squall.multilang.shell.coordinated import CoordinatedSession
+from squall.multilang.shell.serializers import speaks_msgpack
+from squall.multilang.shell.session import Session
+from squall.multilang.shell.spout import SpoutSession
+from squall.multilang.shell.spout_quirks import Manners
+from squall.multilang.task import Task
+from squall.stream.errors import BadMessageError
+from squall.stream.topology import Component
+from squall.worker.child.memory import Census
+from squall.worker.child.process import Child
+from squall.worker.child.pystorm import has_pystorm_log_open
+from squall.worker.loop import WRITE, Loop
+
+log = logging.getLogger(__name__)
+
+_MB = 1 << 20
+_STDERR_TAIL_BYTES = 2000
+_LAST_READS = 16  # what a dead child can have left in a pipe, even one that it enlarged
+
+
+@dataclass(frozen=True)
+class Launch:
+    component: Component
+    cwd: str
+    environment: Mapping[str, str]
+    conf: Conf
+    handshake: bytes
+    pid_dir: Path
+    welcome: Welcome
+
+
+class Run:
+    def __init__(
+        self, task: Task, launch: Launch, manners: Manners, loop: Loop, now: float
+    ) -> None:
+        self.child = Child(launch.component.argv, launch.cwd, launch.environment)
+        bolt_kind = CoordinatedSession if task.part else BoltSession
+        session = (
+            SpoutSession(task, launch.handshake, now, manners)
+            if launch.component.role == "spout"
+            else bolt_kind(task, launch.handshake, now)
+        )
+        if speaks_msgpack(launch.component.argv, task.settings.serializer):
+            session.use_msgpack()
+        self.session: Dialogue = session
+        self._pack = session.pack
+        self.died_of_activate = False
+        self.started_at = now
+        self.stderr_tail = b""
+        self.killed_for: str | None = None
+        self._launch = launch
+        self._loop = loop
+        self._stderr_line = self._stderr_line_at_pulse = b""  # not yet ended
+        self._stdout_open = True
+        self._held_back = False
+        self._pipe_was_full = False
+        self._identified = False
+        self._hung_up = False
+        loop.watch(self.child.stdout, self._on_stdout)
+        loop.watch(self.child.stderr, self._on_stderr)
+
+    @property
+    def needs_turns(self) -> bool:
+        return self.session.needs_turns
+
+    @property
+    def has_full_pipe(self) -> bool:
+        return self._pipe_was_full or bool(self.child.unwritten)
+
+    def pump(self, now: float) -> float:
+        session, child = self.session, self.child
+        if isinstance(session, SpoutSession):
+            if session.overdrawn:
+                child.write([session.take_back(child.recall())])
+            if now >= session.check_at:
+                session.check(self._has_read_all() and not self._held_back, now)
+        session.pump(now, writable=not child.unwritten)
+        if session.outgoing:
+            self._write()
+        self._loop.watch(child.stdin, self._on_writable if child.unwritten else None, WRITE)
+        if self._held_back:
+            session.heard_at = now
+            self._throttle()
+        return session.wake_at
+
+    def set_gathering(self, is_gathering: bool, now: float) -> None:
+        self.session.task.is_gathering = is_gathering
+        if not is_gathering:
+            self.session.task.flush()
+            self.session.catch_up(now)
+            self._throttle()
+
+    def converse(self, now: float) -> bool:
+        """Read and answer, between full turns. False once it is no longer to be read."""
+        self._read(now)
+        session = self.session
+        if not session.is_at_work:
+            self.pump(now)
+        elif session.outgoing:
+            self._write()
+        return self._stdout_open
+
+    def _write(self) -> None:
+        outgoing, child = self.session.outgoing, self.child
+        chunks = outgoing if child.in_packets else [b"".join(outgoing)]
+        try:
+            child.write(map(self._pack, chunks) if self._pack else chunks)
+        except BadMessageError as error:
+            self._kill(str(error))
+        outgoing.clear()
+
+    def _has_read_all(self) -> bool:
+        child = self.child
+        return not (child.unwritten or any(fcntl.ioctl(child.stdin, termios.FIONREAD, bytes(4))))
+
+    def _throttle(self) -> None:
+        self._held_back = self.session.task.overflowing
+        reading = self._stdout_open and not self._held_back
+        self._loop.watch(self.child.stdout, self._on_stdout if reading else None)
+
+    def pulse(self, now: float) -> None:
+        if self._stderr_line == self._stderr_line_at_pulse:  # its end is not about to come
+            self._flush_stderr()
+        self._stderr_line_at_pulse = self._stderr_line
+        self.session.pulse(now)
+        if not self._held_back and not self.killed_for and (hang := self.session.hang(now)):
+            self._kill(hang)
+
+    def limit_memory(self, megabytes: float, census: Census) -> None:
+        if not self.killed_for and (used := census.excess(self.child.pid, int(megabytes * _MB))):
+            self._kill(
+                f"took {used / _MB:,.0f} MB of memory, which is over its limit "
+                f"of {megabytes:,g} MB (topology.task.max.memory.mb)"
+            )
+            census.kill(self.child.pid)
+
+    def _kill(self, reason: str) -> None:
+        self.killed_for = reason
+        self.child.signal(signal.SIGKILL)
+
+    def _on_writable(self, now: float) -> None:
+        self.child.write()
+
+    def _on_stdout(self, now: float) -> None:
+        self._read(now)
+        self._throttle()
+
+    def _read(self, now: float) -> None:
+        data = self.child.read(self.child.stdout)
+        self._stdout_open = data != b""
+        self._pipe_was_full = len(data or b"") > WIDE_PIPE_BYTES * 3 // 4
+        if data:
+            self._receive(data, now)
+
+    def _receive(self, data: bytes, now: float) -> None:
+        session = self.session
+        if self._hung_up:
+            session.outgoing.clear()
+        try:
+            session.receive(data, now)
+        except BadMessageError as error:
+            self._kill(str(error))
+        except Exception as error:  # a fault of ours, but it need not cost the other tasks
+            log.exception("Cannot handle the output of task %d", session.task.id)
+            self._kill(f"wrote something that Squall could not handle ({error!r})")
+        if not self._identified and isinstance(session, Session):
+            self._identify(session, now)
+
+    def _identify(self, session: Session, now: float) -> None:
+        if session.dialect == DIALECT and not self._hung_up:
+            kind = BatchedSpout if isinstance(session, SpoutSession) else BatchedBolt
+            self.session = kind(session.task, self._launch.welcome, now)
+            self.session.pid, self._identified = session.pid, True
+        elif session.ready and session.pid:
+            self._identified = True
+            launch = self._launch
+            session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)
+            if session.is_pystorm and isinstance(session, SpoutSession) and not self._hung_up:
+                self.child.use_packets()
+
+    def _on_stderr(self, now: float) -> None:
+        data = self.child.read(self.child.stderr)
+        if data:
+            self.session.heard_at = now
+            self._log_stderr(data)
+        elif data is not None:
+            self._loop.watch(self.child.stderr, None)
+
+    def _log_stderr(self, data: bytes) -> None:
+        self.stderr_tail = (self.stderr_tail + data)[-_STDERR_TAIL_BYTES:]
+        lines, _, self._stderr_line = (self._stderr_line + data).rpartition(b"\n")
+        if lines:
+            self.session.task.journal.printed("stderr", lines)
+        if len(self._stderr_line) >= PIPE_BYTES:
+            self._flush_stderr()
+
+    def _flush_stderr(self) -> None:
+        if self._stderr_line:
+            self.session.task.journal.printed("stderr", self._stderr_line)
+            self._stderr_line = b""
+
+    def hang_up(self) -> None:
+        self._hung_up = True
+        self._loop.watch(self.child.stdin, None)
+        self.child.close_stdin()
+
+    def finish(self, now: float) -> None:
+        """The child has exited. What it said before that still counts."""
+        child = self.child
+        child.kill_leftovers()
+        for _ in range(_LAST_READS):
+            stdout, stderr = child.read(child.stdout), child.read(child.stderr)
+            if stdout:
+                self._receive(stdout, now)
+            if stderr:
+                self._log_stderr(stderr)
+        self._flush_stderr()
+        self.session.close()
+        if not self._hung_up:
+            if isinstance(self.session, SpoutSession):
+                killed = bool(self.killed_for)
+                self.died_of_activate = self.session.note_death(self._has_read_all(), killed)
+            self.hang_up()
+        self._loop.watch(child.stdout, None)
+        self._loop.watch(child.stderr, None)
+        child.close()
+        (self._launch.pid_dir / str(self.session.pid)).unlink(missing_ok=True)

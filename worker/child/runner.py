@@ -1,0 +1,132 @@
+"""Keeps one task's child running, until it is told to stop."""
+
+import logging
+import signal
+
+from squall.cluster.host.processes import describe_exit
+from squall.cluster.settings.masking import shown_command
+from squall.multilang.shell.spout_quirks import Manners
+from squall.multilang.task import Task
+from squall.stream.backoff import Backoff
+from squall.stream.timing import NEVER
+from squall.worker.child.run import Launch, Run
+from squall.worker.journal import TaskJournal
+from squall.worker.loop import Loop
+
+_EOF_GRACE_SECS = 0.5  # most libraries exit by themselves when stdin closes
+# A child that starts well and then dies has met a bad tuple, and the good ones are waiting.
+_LONGEST_BACKOFF_AFTER_START_SECS = 1.0
+
+
+class Runner:
+    def __init__(self, task: Task, launch: Launch, journal: TaskJournal, loop: Loop) -> None:
+        self.task = task
+        self.journal = journal
+        self._launch = launch
+        self._loop = loop
+        self._backoff = Backoff()
+        self._manners = Manners()
+        self.run: Run | None = None
+        self._start_at = 0.0
+        self._stop_steps: list[tuple[float, signal.Signals]] = []
+
+    @property
+    def ready(self) -> bool:
+        return self.run is not None and self.run.session.ready
+
+    @property
+    def drained(self) -> bool:
+        return self.task.draining and (self.run is None or self.run.session.drained)
+
+    def describe(self) -> str:
+        if self.run is None:
+            return "waiting to restart"
+        blocked = ", held back by a full queue" if self.task.blocked else ""
+        owed = self.run.session.owed() or "nothing"
+        return f"pid {self.run.child.pid}, has yet to answer {owed}{blocked}"
+
+    def pump(self, now: float) -> float:
+        """Do what is due, and return when to call again if nothing else happens."""
+        if self.task.dismissed:
+            wake_at = self._keep_stopping(now)
+        else:
+            if self.run is None and now >= self._start_at:
+                self._start(now)
+            wake_at = self.run.pump(now) if self.run else self._start_at
+        self.journal.file.flush()
+        return wake_at
+
+    def pulse(self, now: float) -> None:
+        self.journal.pulse()
+        if self.run and not self.task.dismissed:
+            self.run.pulse(now)
+
+    def _start(self, now: float) -> None:
+        try:
+            self.run = Run(self.task, self._launch, self._manners, self._loop, now)
+        except (OSError, ValueError) as error:
+            self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
+        else:
+            command = shown_command(self._launch.component.argv)
+            self.journal.log(logging.INFO, f"Started `{command}` as pid {self.run.child.pid}")
+
+    def reap(self, now: float) -> None:
+        """Call when some child of this process has exited."""
+        run = self.run
+        if run is None or (status := run.child.exit_status()) is None:
+            return
+        self.run = None
+        run.finish(now)
+        if self.task.dismissed:
+            return
+        if run.session.has_worked:
+            self._backoff.reset()
+        lived = now - run.started_at
+        if run.session.ready:
+            wait = self._backoff.after_death(lived, _LONGEST_BACKOFF_AFTER_START_SECS)
+        else:
+            wait = self._backoff.after_death(lived)
+        cause = f"{run.killed_for}, and was killed" if run.killed_for else describe_exit(status)
+        if run.died_of_activate:
+            cause += " on `activate`"
+            cause += "" if self._manners.takes_activate else ", which its next run will not get"
+        self._died(cause, run.stderr_tail, wait, now, excused=run.died_of_activate)
+
+    def _died(
+        self, cause: str, stderr: bytes, wait: float, now: float, excused: bool = False
+    ) -> None:
+        """An `excused` death is an error, but no reason to take back an update."""
+        self.task.has_crashed = True
+        self.task.counters["restarts", "", ""] += 1
+        self._start_at = now + wait
+        launch = self._launch
+        lines = [
+            f"Task {self.task.id} of {launch.component} {cause}. "
+            + (f"Restarting it in {wait:g} s." if wait else "Restarting it."),
+            f"Command: {shown_command(launch.component.argv)}",
+            f"Directory: {launch.cwd}",
+        ]
+        if stderr.strip():
+            lines += ["End of stderr:", stderr.decode(errors="replace").rstrip()]
+        (self.journal.error if excused else self.journal.crashed)("\n".join(lines))
+
+    def stop(self, now: float) -> None:
+        """End the child for good: close its stdin, then SIGTERM, then SIGKILL."""
+        self.task.dismissed = True
+        self._stop_steps = [
+            (now + _EOF_GRACE_SECS, signal.SIGTERM),
+            (now + _EOF_GRACE_SECS + self.task.settings.shutdown_secs, signal.SIGKILL),
+        ]
+        if self.run:
+            self.run.hang_up()
+
+    def close_if_stopped(self) -> bool:
+        if self.run is None:
+            self.journal.file.close()
+        return self.run is None
+
+    def _keep_stopping(self, now: float) -> float:
+        steps = self._stop_steps
+        while self.run and steps and now >= steps[0][0]:
+            self.run.child.signal(steps.pop(0)[1])
+        return steps[0][0] if self.run and steps else NEVER

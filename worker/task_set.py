@@ -1,0 +1,192 @@
+"""The tasks that this worker runs, and what their children and peers exchange."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from squall.cluster.host.processes import LOG_LEVELS
+from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError, WorkerSpec
+from squall.cluster.settings.conf import layered
+from squall.cluster.settings.keys import ClusterSettings, parse
+from squall.cluster.store.records import ROOT_LOGGER, Status
+from squall.stream.coordination import REPORT_STREAM
+from squall.stream.exchange import Exchange
+from squall.stream.layout import components_by_task
+from squall.stream.timing import NEVER
+from squall.worker.child.memory import Census
+from squall.worker.child.runner import Runner
+from squall.worker.loop import Loop
+from squall.worker.net.drpc_connections import DrpcLines
+from squall.worker.stock.runner import StockRunner
+from squall.worker.tasks import drpc_servers, largest_tuple, new_runner, write_credentials
+
+if TYPE_CHECKING:
+    from squall.worker.net.transport import Transport
+
+log = logging.getLogger(__name__)
+
+
+class Crew:
+    def __init__(self, spec: WorkerSpec, loop: Loop, on_replaced: Callable[[float], None]) -> None:
+        self.spec = spec
+        self.runners: dict[int, Runner | StockRunner] = {}
+        self.leaving: list[Runner | StockRunner] = []  # being stopped
+        self._loop = loop
+        self._on_replaced = on_replaced
+        self._topology = spec.deployment.program.topology
+        self._components = components_by_task(spec.deployment.program.executors)
+        self._exchange = Exchange(self._topology, self._components, self._warn)
+        self._transport: Transport | None = None
+        self._credentials: dict[str, str] = {}  # as written
+        self._drpc = DrpcLines(loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path)
+
+    def follow(self, spec: WorkerSpec, now: float) -> None:
+        """Take up the first spec, or a later one for the same program."""
+        before, after = self.spec.deployment, spec.deployment
+        first = not self.runners
+        self.spec = spec
+        if first:
+            self._write_credentials()
+        else:
+            self._renew_credentials()
+        if first or before.assignment != after.assignment:
+            self._assign(now)
+        self._drpc.use(drpc_servers(spec))
+        sampling = after.controls.sampling
+        for task_id, runner in self.runners.items():
+            runner.journal.file.scrubber.learn({"credentials": after.controls.credentials})
+            task = runner.task
+            task.draining = after.draining
+            task.active = after.status is Status.ACTIVE and not after.draining
+            task.flowing = task.active and after.trial is None
+            task.sample(sampling.get(self._components[task_id], sampling.get("", 0)) / 100)
+        self._set_log_levels()
+
+    def _write_credentials(self) -> None:
+        credentials = self.spec.deployment.controls.credentials
+        write_credentials(credentials)
+        self._credentials = credentials
+
+    def _renew_credentials(self) -> None:
+        """On a full disk the old ones stay, until a later pulse finds room."""
+        if self._credentials != self.spec.deployment.controls.credentials:
+            try:
+                self._write_credentials()
+            except OSError as error:
+                for task in self.runners:
+                    self._warn(task, f"Cannot write the new credentials: {error.strerror}")
+
+    def _set_log_levels(self) -> None:
+        levels = self.spec.deployment.controls.current_log_levels(time.time())
+        for task, runner in self.runners.items():
+            chosen = levels.get(self._components[task]) or levels.get(ROOT_LOGGER)
+            runner.journal.threshold = LOG_LEVELS[chosen.level if chosen else "ALL"]
+
+    def _assign(self, now: float) -> None:
+        """Tasks that stay keep their child."""
+        deployment = self.spec.deployment
+        me = deployment.slots.index(self.spec.slot)
+        workers = {
+            task: index
+            for index, placement in enumerate(deployment.assignment.workers)
+            for task in components_by_task(placement.executors)
+        }
+        local = {task for task, index in workers.items() if index == me}
+        log.info("Running tasks %s of %s", sorted(local), deployment.id)
+        self.dismiss(self.runners.keys() - local, now)
+        self._exchange.assign(workers, me, now)
+        rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
+        self.runners = {
+            task: self.runners.get(task)
+            or new_runner(
+                self.spec, task, self._components, self._exchange, self._loop, self._drpc.servers
+            )
+            for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
+        }
+        for runner in self.runners.values():
+            runner.task.router.connect(self._topology, self._components, local)
+            if part := runner.task.part:
+                runner.task.router.add_direct_stream(REPORT_STREAM, 2, part.targets)
+        if len(deployment.slots) > 1 and self._transport is None:
+            from squall.worker.net.transport import (
+                Transport,  # a lone worker is spared nng's threads
+            )
+
+            self._transport = Transport(
+                self.spec, self._exchange, largest_tuple(self.spec), self._loop, self._on_replaced
+            )
+        if self._transport:
+            self._transport.connect(deployment)
+
+    def dismiss(self, tasks: set[int], now: float) -> None:
+        for task in tasks:
+            self.leaving.append(self.runners.pop(task))
+            self.leaving[-1].stop(now)
+
+    def pump(self, now: float) -> float:
+        """Do what is due, and return when to call again if nothing else happens."""
+        exchange = self._exchange
+        exchange.settle()
+        delivered = exchange.delivered
+        wake_at = self._pump_runners(now)
+        if self._transport and self._transport.flush():
+            wake_at = self._pump_runners(now)
+        wake_at = min(wake_at, self._drpc.flush(now))
+        for runner in self.runners.values():
+            runner.task.time_blocking(now)
+        # Tasks without a child emit and ack in their turn, and no input will tell us of that.
+        return now if exchange.updates or exchange.delivered != delivered else wake_at
+
+    def _pump_runners(self, now: float) -> float:
+        """Downstream first, because feeding a bolt may unblock the tasks that send to it."""
+        if self.leaving:
+            self.leaving = [runner for runner in self.leaving if not runner.close_if_stopped()]
+        return min([each.pump(now) for each in [*self.runners.values(), *self.leaving]] or [NEVER])
+
+    def pulse(self, now: float) -> None:
+        """Call once a second."""
+        for runner in self.runners.values():
+            runner.pulse(now)
+        self._limit_memory()
+        self._exchange.pulse(now)
+        self._renew_credentials()
+        self._set_log_levels()
+        if self._transport:
+            self._transport.pulse()
+
+    def _limit_memory(self) -> None:
+        census = None
+        for runner in self.runners.values():
+            if runner.run and (megabytes := runner.task.settings.max_memory_mb):
+                census = census or Census()
+                runner.run.limit_memory(megabytes, census)
+
+    def reap(self, now: float) -> None:
+        for runner in [*self.runners.values(), *self.leaving]:
+            runner.reap(now)
+
+    def drained(self) -> dict[int, tuple[int, int]] | None:
+        if not all(runner.drained for runner in self.runners.values()) or self._exchange.queued:
+            return None
+        return {index: (link.sent, link.received) for index, link in self._exchange.links.items()}
+
+    def errors(self) -> tuple[ComponentError, ...]:
+        by_component: dict[str, list[ComponentError]] = {}
+        for task, runner in self.runners.items():
+            by_component.setdefault(self._components[task], []).extend(runner.journal.errors)
+        return tuple(
+            error for errors in by_component.values() for error in sorted(errors)[-ERRORS_KEPT:]
+        )
+
+    def describe(self) -> str:
+        """What each task is doing, for a dump."""
+        return "\n".join(
+            f"Task {task} of [{self._components[task]}]: {runner.describe()}; "
+            f"{self._exchange.queues[task].count} tuples queued"
+            for task, runner in sorted(self.runners.items())
+        )
+
+    def _warn(self, task: int, text: str) -> None:
+        if runner := self.runners.get(task):
+            runner.journal.warn(text)
