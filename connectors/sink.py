@@ -36,6 +36,6 @@ class Sink(ConfigurableBolt[T]):
         first = min(bad)
         others = f" and {len(bad) - 1:,} more" if len(bad) > 1 else ""
         shown = repr(list(rows[first]))[:_SHOWN_CHARACTERS]
-        self._squall_port.error(f"Failed {shown}{others}: {bad[first][:_SHOWN_CHARACTERS]}")
+        self.runtime_context.error(f"Failed {shown}{others}: {bad[first][:_SHOWN_CHARACTERS]}")
         self.fail_all([ids[each] for each in bad])
         return [each for position, each in enumerate(ids) if position not in bad]

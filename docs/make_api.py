@@ -9,6 +9,7 @@ import squall.testing
 from squall.sdk.component import Component
 from squall.sdk.specs import Declared
 from squall.state.durable import DurableBolt
+from squall.state.windows.window import WindowHooks
 from squall.testing.testers import Tester
 
 SECTIONS = {
@@ -73,7 +74,7 @@ def main() -> None:
     print("\n## squall.state\n\n[State and windows](state.md) explains these.")
     show("Every durable bolt", DurableBolt)
     for name in STATE.split():
-        show(name, getattr(squall.state, name))
+        show(name, *([WindowHooks] if name == "WindowedBolt" else []), getattr(squall.state, name))
     print("\n## squall.testing")
     for name in squall.testing.__all__:
         kind = getattr(squall.testing, name)

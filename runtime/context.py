@@ -1,72 +1,83 @@
-"""What a component needs of the dialect that its task speaks."""
+"""All that an operator can ask of its task: emit, ack, fail, timers, clocks, log and metrics."""
 
-import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from random import getrandbits
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
 
-from fastrlock.rlock import FastRLock
+from squall.runtime.tuples import Tuple
 
-from squall.runtime.tuples import Tuple, Tuples
-from squall.stream.batch import Roots
+if TYPE_CHECKING:  # most tasks have no state, and start sooner without the settings
+    from squall.cluster.host.state_location import StateLocation
 
-# What an emit comes of: a bolt's anchors, or a spout's id or None, alone in a new tuple. It never
-# changes, so emits with the same object have the same origin.
-Origin = Sequence[Any]
-Anchors = Iterable[Any] | None  # None: the current inputs, if the bolt anchors automatically
-Emit = Callable[[Sequence[Any], str | None, Anchors, int | None, bool], list[int] | None]
+Anchors = Iterable[Any] | None  # inputs, each as a `Tuple` or its id; None for the default ones
+EncodedBatch = tuple[Sequence[Any], bytes | list[bytes]]  # ids, and lines of JSON: joined or not
 
 
-class OwnTree(list[Any]):
-    """An origin with no inputs."""
-
-    def __init__(self, root: int) -> None:
-        self.roots: Roots = (root,)
-        self.edges = getrandbits(64) or 1  # holds it open, as an input's would
+class RestartTask(BaseException):
+    """The task cannot go on. Whoever raises this has already reported its `__cause__`."""
 
 
-class Ended(BaseException):
-    """The worker has closed the pipe."""
+class Anchoring(Protocol):
+    @property
+    def auto_anchor(self) -> bool: ...
 
 
-class _Forbidden:
-    def acquire(self) -> None:
-        raise RuntimeError("Only the task's own process can emit or fail, not one that it forks")
-
-    __enter__ = acquire
-
-    def __exit__(self, *_: object) -> None:
-        pass
+class NoAutoAnchor:
+    auto_anchor = False
 
 
-class Port(ABC):
-    """Any thread may call these."""
+class OwnTrees(Protocol):
+    """Lets a processor begin tuple trees, as a source does, for results whose inputs are acked."""
 
-    bolt: Any
-    # A test gives its own of these three.
-    clock: Callable[[], float] = staticmethod(time.monotonic)
-    wall_clock: Callable[[], float] = staticmethod(time.time)
-    place: Any = None  # of state
-    has_state = False
-    # The ids of the last batch of inputs, and their JSON: packed, or each by itself.
-    arrival: tuple[Sequence[Any], bytes | list[bytes]] | None = None
+    # Set it to ask for room. It is called once, with the number of trees that may then be begun.
+    on_room: Callable[[int], None] | None
+
+    def begin(
+        self, name: Hashable, on_verdict: Callable[[Any, bool], None]
+    ) -> AbstractContextManager[None]:
+        """The block's emits make one tree. `on_verdict` gets its name, and whether it was acked."""
+
+
+class TaskContext(ABC):
+    """Any thread may emit, ack, fail and log. Only the operator's calls may set timers."""
+
+    conf: dict[str, Any]
+    handshake: dict[str, Any]  # the task's place in the topology: Storm's multilang `context`
+    own_trees: OwnTrees | None = None  # None on plain multilang, which has no words for them
 
     def __init__(self) -> None:
-        self.lock: Any = FastRLock()  # each emit takes it, at a quarter of an `RLock`'s cost
-        self.current: Sequence[Tuple] = ()  # the inputs that the bolt is processing
-        self.refusal: object = None  # why the bolt may not emit just now, if it may not
-        self.done: list[Any] = []  # the ids of inputs to ack at the next `flush`
-        self.closers: list[Callable[[], None]] = []  # for a run that ends before its process
+        # `squall.testing` replaces these three.
+        self.clock: Callable[[], float] = time.monotonic
+        self.wall_clock: Callable[[], float] = time.time
+        self.state_location: StateLocation | None = None  # None: where the worker says
 
-    def origin_of(self, anchors: Anchors) -> Origin:
-        if anchors is None:
-            return self.current if self.bolt.auto_anchor else ()
-        if type(anchors) is Tuples or type(anchors) is OwnTree:
-            return anchors
-        return (anchors,) if type(anchors) is Tuple else tuple(anchors)
+        self.has_store = False  # a task may open its stored state only once
+        # The inputs that the operator began last. It sets this, and after a crash the worker
+        # learns from it which inputs were never touched.
+        self.current: Sequence[Tuple] = ()
+        # An emit that names no anchors is anchored to `current` if `anchoring.auto_anchor` is
+        # true at that moment, and otherwise to what `find_anchors` returns.
+        self.anchoring: Anchoring = NoAutoAnchor()
+        self.find_anchors: Callable[[], Iterable[Any]] = tuple
+        self.no_emit_reason: object = None  # while this is set, an emit raises it as its message
+        self.encoded_batch: EncodedBatch | None = None  # the last batch as it arrived, if known
 
+    @property
+    def task_id(self) -> int:
+        return int(self.handshake["taskid"])
+
+    @property
+    def component_id(self) -> str:
+        return str(self.handshake["task->component"][str(self.task_id)])
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether the batch in progress comes from a source that is behind."""
+        return False
+
+    @abstractmethod
     def emit(
         self,
         tup: Sequence[Any],
@@ -74,62 +85,58 @@ class Port(ABC):
         anchors: Anchors = None,
         direct_task: int | None = None,
         need_task_ids: bool = False,
-    ) -> list[int] | None:
-        return self.emit_to(tup, stream, self.origin_of(anchors), [direct_task], need_task_ids)
+    ) -> list[int] | None: ...
 
     @abstractmethod
-    def emit_to(
-        self,
-        tup: Sequence[Any],
-        stream: str | None,
-        origin: Origin,
-        tasks: list[int | None],
-        need_task_ids: bool,
-    ) -> list[int] | None:
-        """One emit, directly to each of `tasks`. None stands for those that groupings pick."""
-
     def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
-        origin = self.origin_of(anchors)
-        for row in rows:
-            self.emit(row, stream, origin, None, False)
+        """Emit each row with the same anchors."""
 
     def emit_together(
         self, rows: Sequence[Sequence[Any]], stream: str | None, ids: Sequence[Any]
     ) -> bool:
-        """A spout's tuples, as one tree. False, with none of them sent, if that cannot be."""
+        """Emit a source's rows as one tree. If that cannot be, emit none and return False."""
         return False
 
-    def ack(self, ids: Iterable[Any]) -> None:  # noqa: B027
-        """Only a bolt has inputs."""
+    @abstractmethod
+    def ack(self, ids: Iterable[Any]) -> None: ...
 
-    def fail(self, ids: Sequence[Any]) -> None:  # noqa: B027
-        """Likewise."""
+    # The quickest way to ack, for a loop over a batch. The ack leaves when the call returns.
+    ack_one: Callable[[Any], None]
+
+    @abstractmethod
+    def fail(self, ids: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Send the emits and acks that are waiting. The runtime does so after each call."""
+
+    @abstractmethod
+    def set_timer(self, secs: float, key: Hashable = None) -> None:
+        """Call the operator's `on_timer(key)` once in `secs`, unless that is already due sooner."""
+
+    @abstractmethod
+    def set_periodic_timer(self, secs: float, key: Hashable) -> None:
+        """Call `on_timer(key)` every `secs`. A task has one such timer."""
+
+    @abstractmethod
+    def save_within(self, secs: float) -> None:
+        """Call the operator's `save` in `secs`, unless that is already due sooner."""
 
     @abstractmethod
     def log(self, level: int, text: str) -> None:
-        """With one of `logging`'s levels."""
+        """The level is one of `logging`'s."""
 
     @abstractmethod
-    def error(self, text: str) -> None: ...
+    def error(self, text: str) -> None:
+        """Report an error of this component, which the UI and `squall errors` show."""
 
     @abstractmethod
     def metric(self, name: str, value: Any) -> None: ...
 
     @abstractmethod
-    def flush(self) -> None: ...
+    def on_close(self, close: Callable[[], None]) -> None:
+        """Call this after the operator's `close`."""
 
-    def disown(self) -> None:
-        """In a forked process, whose writes would mix with the task's own."""
-        self.lock = _Forbidden()
-        vars(self)["log"] = lambda _, text: print(text, file=sys.stderr)
-        vars(self)["error"] = lambda text: print(text, file=sys.stderr)
-
-    def _check_refusal(self) -> None:
-        if self.refusal:
-            raise RuntimeError(self.refusal)
-
-    def _take_done(self) -> list[Any]:
-        """Safe while other threads append."""
-        ids = self.done[:]
-        del self.done[: len(ids)]
-        return ids
+    @abstractmethod
+    def restart(self, cause: RestartTask) -> None:
+        """End the task from a thread of the operator's own, where raising would not."""

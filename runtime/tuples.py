@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from squall.runtime.fields import Fields
 from squall.stream.python_values import decode
+from squall.stream.timing import SYSTEM, SYSTEM_TASK, TICK_STREAM, tick_values
 from squall.stream.values import as_array
 
 
@@ -22,7 +23,7 @@ class Tuple(Struct, frozen=True, gc=False):
     task: int
     values: Any
 
-    # pystorm's is a named tuple, which takes three times as long to make.
+    # These methods make it act like pystorm's, a named tuple that takes thrice as long to create.
 
     def __iter__(self) -> Iterator[Any]:
         return iter(structs.astuple(self))
@@ -64,7 +65,7 @@ class Tuples(Sequence[Tuple]):
 
     @cached_property
     def _flat(self) -> list[Any]:
-        """All values in a row. The packed tuples of a batch are equally long."""
+        """All the values in one list. The tuples of a packed batch have equally many."""
         assert self._packed
         flat: list[Any] = decode(self._packed[1].replace(b"]\n[", b","))
         return flat
@@ -100,8 +101,12 @@ class Tuples(Sequence[Tuple]):
         return map(Tuple, ids, *origin, values)
 
 
+def tick_tuple(period: float, tuple_id: Any = None) -> Tuple:
+    return Tuple(tuple_id, SYSTEM, TICK_STREAM, SYSTEM_TASK, tuple(tick_values(period)))
+
+
 def ids_of(anchors: Sequence[Any]) -> Sequence[Any]:
-    """Of inputs, each given as a `Tuple` or as its id."""
+    """The ids of inputs, each of which is given as a `Tuple` or as its id."""
     if type(anchors) is Tuples:
         return anchors.ids
     return [each.id if type(each) is Tuple else each for each in anchors]

@@ -1,13 +1,17 @@
 """Bolts that hold their inputs, and handle them in groups from time to time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
-from squall.runtime.tuples import Tuple
-from squall.sdk.bolt import Bolt
+from squall.runtime.context import TaskContext
+from squall.runtime.operator import Processor
+from squall.runtime.tuples import Tuple, Tuples, tick_tuple
+from squall.sdk.bolt import Bolt, BoltOperator
+from squall.sdk.hooks.inspection import placeholder
 
 _DEFAULT_TICK_SECS = 1.0
+_PERIODIC = object()  # the timer's key
 
 
 class BatchingBolt(Bolt):
@@ -15,9 +19,6 @@ class BatchingBolt(Bolt):
 
     ticks_between_batches = 1
     """Ticks that pass without a batch, after each that has one."""
-
-    _squall_holds_inputs = True
-    _squall_hooks = "process_batch", "process_batches"
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -28,18 +29,17 @@ class BatchingBolt(Bolt):
         """The group that an input joins. By default there is one."""
         return None
 
+    @placeholder
     def process_batch(self, key: Any, tups: list[Tuple]) -> Any:
         """Handle one group. Emits are anchored to all of it, and it is acked afterwards."""
         raise NotImplementedError
 
+    @placeholder
     def process_batches(self) -> None:
         """Handle every group now."""
         batches, self._batches = self._batches, defaultdict(list)
         for key, tups in batches.items():
-            self._squall_attempt(self.process_batch, (key, tups), tups[:])
-
-    process_batch.is_placeholder = True  # type: ignore[attr-defined]
-    process_batches.is_placeholder = True  # type: ignore[attr-defined]
+            self.__operator.hooks.attempt(self.process_batch, (key, tups), tups[:])
 
     def process(self, tup: Tuple) -> Any:
         self._batches[self.group_key(tup)].append(tup)
@@ -50,8 +50,9 @@ class BatchingBolt(Bolt):
             self._tick_counter = 0
             self.process_batches()
 
-    def _squall_own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
-        return None if has_ticks else (_DEFAULT_TICK_SECS, self.process_tick)
+    def create_operator(self) -> Processor:
+        self.__operator = _BatchingOperator(self)
+        return self.__operator
 
 
 class TicklessBatchingBolt(BatchingBolt):
@@ -63,5 +64,23 @@ class TicklessBatchingBolt(BatchingBolt):
     def process_tick(self, tup: Tuple) -> Any:
         pass
 
-    def _squall_own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
-        return self.secs_between_batches, lambda _: self.process_batches()
+
+class _BatchingOperator(BoltOperator[BatchingBolt]):
+    def open(self, context: TaskContext) -> None:
+        super().open(context)
+        if isinstance(self.component, TicklessBatchingBolt):
+            context.set_periodic_timer(self.component.secs_between_batches, _PERIODIC)
+        elif not context.conf.get("topology.tick.tuple.freq.secs"):
+            context.set_periodic_timer(_DEFAULT_TICK_SECS, _PERIODIC)
+
+    def process(self, batch: Tuples) -> None:
+        """An input is acked with its group, and not when it joins one."""
+        self.hooks.process_each(self.component.process, batch, may_ack=False)
+
+    def on_timer(self, key: Hashable) -> None:
+        if key is not _PERIODIC:
+            super().on_timer(key)
+        elif isinstance(self.component, TicklessBatchingBolt):
+            self.hooks.call(self.component.process_batches)
+        else:
+            self.on_tick(tick_tuple(_DEFAULT_TICK_SECS))

@@ -1,16 +1,17 @@
-"""Bolts."""
+"""`Bolt`, and the operator that calls its hooks."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
-from squall.runtime.context import Anchors
+from squall.runtime.context import TaskContext
+from squall.runtime.operator import Processor
 from squall.runtime.tuples import Tuple, Tuples, ids_of
-from squall.sdk.component import Component, TaskIds
+from squall.sdk.component import Component, ComponentOperator, TaskIds
+from squall.sdk.hooks.callers import InputCaller
+from squall.sdk.hooks.inspection import is_asynchronous, overrides, placeholder
 from squall.sdk.specs import Config, Inputs, Parallelism, Spec
 from squall.stream.timing import SYSTEM, TICK_STREAM
-
-# Calls a hook with those inputs as the current ones, then acks them, or fails them if it raises.
-Attempt = Callable[[Callable[..., Any], Sequence[Any], Sequence[Tuple]], None]
 
 
 class Bolt(Component):
@@ -25,12 +26,6 @@ class Bolt(Component):
     concurrency = 64
     """The most `async def` calls that one task has in progress."""
 
-    _squall_attempt: Attempt
-    _squall_emit_all: Callable[[Iterable[Sequence[Any]], str | None, Anchors], None]
-    _squall_set_timer: Callable[[float], None]
-    _squall_holds_inputs = False  # beyond `process`, which is then no reason to ack them
-    _squall_hooks: tuple[str, ...] = "process", "process_all"  # one of which it must define
-
     @classmethod
     def spec(
         cls,
@@ -40,24 +35,32 @@ class Bolt(Component):
         config: Config | None = None,
     ) -> Spec:
         """This bolt, as a part of a `Topology`."""
-        return Spec(cls, "bolt", name, inputs, par, config, hooks=cls._squall_hooks)
+        return Spec(cls, "bolt", name, inputs, par, config)
 
+    @placeholder
     def process(self, tup: Tuple) -> Any:
         """Handle one input."""
         raise NotImplementedError
 
+    @placeholder
     def process_all(self, tups: Tuples) -> Any:
         """Define this and no `process`, to handle at once whatever has arrived together."""
         raise NotImplementedError
-
-    process.is_placeholder = process_all.is_placeholder = True  # type: ignore[attr-defined]
 
     def process_tick(self, tup: Tuple) -> Any:
         """Called every `topology.tick.tuple.freq.secs`."""
 
     def set_timer(self, secs: float) -> None:
         """From a hook: call `process_timer` once in `secs`, unless it is already due sooner."""
-        self._squall_set_timer(secs)
+        if self.__is_asynchronous:
+            raise TypeError(
+                "A bolt with `async def` hooks has asyncio's timers, and no `set_timer`"
+            )
+        self.runtime_context.set_timer(secs)
+
+    @cached_property
+    def __is_asynchronous(self) -> bool:
+        return is_asynchronous(type(self))
 
     def process_timer(self) -> Any:
         """Called between inputs, when the time given to `set_timer` has come."""
@@ -71,7 +74,7 @@ class Bolt(Component):
         need_task_ids: bool = False,
     ) -> TaskIds:
         """Send a list of values. If it fails, so do its `anchors`, by default the input."""
-        return self._squall_emit(tup, stream, anchors, direct_task, need_task_ids)
+        return self.runtime_context.emit(tup, stream, anchors, direct_task, need_task_ids)
 
     def emit_all(
         self,
@@ -80,29 +83,62 @@ class Bolt(Component):
         anchors: Iterable[Any] | None = None,
     ) -> None:
         """Send many lists of values, all with the same anchors. A list of them is quickest."""
-        self._squall_emit_all(rows, stream, anchors)
+        self.runtime_context.emit_all(rows, stream, anchors)
 
     def ack(self, tup: Any) -> None:
         """This input, given as a `Tuple` or its id, is done."""
-        self._squall_port.ack(ids_of([tup]))
+        self.runtime_context.ack(ids_of([tup]))
 
     def fail(self, tup: Any) -> None:
         """Fail this input's trees, so that their spouts can replay them."""
-        self._squall_port.fail(ids_of([tup]))
+        self.runtime_context.fail(ids_of([tup]))
 
     def ack_all(self, tups: Sequence[Any]) -> None:
         """Ack each of these."""
-        self._squall_port.ack(ids_of(tups))
+        self.runtime_context.ack(ids_of(tups))
 
     def fail_all(self, tups: Sequence[Any]) -> None:
         """Fail each of these."""
-        self._squall_port.fail(ids_of(tups))
+        self.runtime_context.fail(ids_of(tups))
 
     @staticmethod
     def is_tick(tup: Tuple) -> bool:
         """Whether it is one that `process_tick` gets."""
         return tup.component == SYSTEM and tup.stream == TICK_STREAM
 
-    def _squall_own_timer(self, has_ticks: bool) -> tuple[float, Callable[[Tuple], Any]] | None:
-        """A period, and the hook that then gets a tick."""
-        return None
+    def create_operator(self) -> Processor:
+        return BoltOperator(self)
+
+
+B = TypeVar("B", bound=Bolt)
+
+
+class BoltOperator(ComponentOperator[B, InputCaller], Processor):
+    def __init__(self, bolt: B) -> None:
+        super().__init__(bolt)
+        kind = type(bolt)
+        self.takes_batches = overrides(kind, "process_all") and not overrides(kind, "process")
+
+    def _create_caller(self) -> InputCaller:
+        if not is_asynchronous(type(self.component)):
+            return InputCaller(self.component, self.context)
+        from squall.sdk.hooks.async_callers import AsyncInputCaller  # asyncio is slow to import
+
+        return AsyncInputCaller(self.component, self.context)
+
+    def open(self, context: TaskContext) -> None:
+        if type(self.component).emit is Bolt.emit:  # this saves a call for each tuple
+            vars(self.component)["emit"] = context.emit
+        super().open(context)
+
+    def process(self, batch: Tuples) -> None:
+        if self.takes_batches:
+            self.hooks.process_all(self.component.process_all, batch)
+        else:
+            self.hooks.process_each(self.component.process, batch)
+
+    def on_tick(self, tick: Tuple) -> None:
+        self.hooks.call(self.component.process_tick, tick)
+
+    def on_timer(self, key: Hashable) -> None:
+        self.hooks.call(self.component.process_timer)

@@ -1,34 +1,27 @@
-"""What spouts and bolts have in common."""
+"""What spouts and bolts have in common, and what their operators have in common."""
 
 import logging
 import os
 import traceback
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, NoReturn, TypeVar
 
-from squall.cluster.host.processes import TRACE
-from squall.runtime.context import Emit, Port
+from squall.cluster.host.processes import LEVELS
+from squall.runtime.context import RestartTask, TaskContext
+from squall.runtime.operator import Operator, Processor, Source
 from squall.runtime.tuples import Tuple
+from squall.sdk.hooks.callers import HookCaller
 from squall.sdk.specs import Declared
 
-LEVELS = {
-    "trace": TRACE,
-    "debug": logging.DEBUG,
-    "info": logging.INFO,
-    "warn": logging.WARNING,
-    "warning": logging.WARNING,
-    "error": logging.ERROR,
-    "critical": logging.CRITICAL,
-}
-TaskIds = list[int] | Any  # None without `need_task_ids`, which callers need not be made to check
+# An emit returns None without `need_task_ids`. `Any` spares its callers a check for that.
+TaskIds = list[int] | Any
 _SHOWN_CHARACTERS = 500  # of a tuple
 
 
 class _NotRunning:
     def __getattr__(self, name: str) -> NoReturn:
-        self()
-
-    def __call__(self, *_: object) -> NoReturn:
         raise RuntimeError(
             "This component is not running yet. Do this in `initialize` or later, "
             "or in a test through squall.testing."
@@ -56,9 +49,7 @@ class Component(Declared):
     logger: logging.Logger
     """Writes to the task's log."""
 
-    # Subclasses are users' code, which must be free to have a `_port` or an `_emit`.
-    _squall_port: Port = _NotRunning()  # type: ignore[assignment]
-    _squall_emit: Emit = _NotRunning()
+    runtime_context: TaskContext = _NotRunning()  # type: ignore[assignment]
 
     def __init__(self, *_: Any, **__: Any) -> None:
         """pystorm's arguments are taken and ignored: the worker chooses the dialect."""
@@ -67,16 +58,16 @@ class Component(Declared):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> Any:
         """Called once, before any other hook."""
 
-    def _squall_start(self) -> None:
-        """After `initialize`, whose overriders need not call ours."""
+    def create_operator(self) -> Source | Processor:
+        raise NotImplementedError
 
     def log(self, message: object, level: str | None = None) -> None:
         """Write to the task's log, at `trace`, `debug`, `info`, `warn` or `error`."""
-        self._squall_port.log(LEVELS.get(level or "info", logging.INFO), str(message))
+        self.runtime_context.log(LEVELS.get(level or "info", logging.INFO), str(message))
 
     def report_metric(self, name: str, value: float | Mapping[str, float]) -> None:
         """Publish the latest value of a metric of your own."""
-        self._squall_port.metric(name, value)
+        self.runtime_context.metric(name, value)
 
     def raise_exception(
         self, exception: BaseException, tup: Tuple | Sequence[Tuple] | None = None
@@ -88,7 +79,7 @@ class Component(Declared):
             values = repr(list(inputs[0].values))[:_SHOWN_CHARACTERS]
             others = f" and {len(inputs) - 1:,} more" if len(inputs) > 1 else ""
             text += f"\nThe input was {values} from [{inputs[0].component}]{others}."
-        self._squall_port.error(f"{text}\n{''.join(traceback.format_exception(exception))}")
+        self.runtime_context.error(f"{text}\n{''.join(traceback.format_exception(exception))}")
 
     @staticmethod
     def is_heartbeat(tup: Tuple) -> bool:
@@ -100,3 +91,47 @@ class Component(Declared):
         from squall.runtime.python.process import serve
 
         serve(lambda: self)
+
+
+C = TypeVar("C", bound=Component)
+H = TypeVar("H", bound=HookCaller[Any])
+
+
+class ComponentOperator(Operator, Generic[C, H]):
+    """Adapts a component to the runtime: it turns an operator's calls into calls of hooks."""
+
+    context: TaskContext
+    hooks: H
+
+    def __init__(self, component: C) -> None:
+        self.component = component
+
+    @abstractmethod
+    def _create_caller(self) -> H: ...
+
+    def open(self, context: TaskContext) -> None:
+        component, conf = self.component, context.conf
+        self.context = component.runtime_context = context
+        component.storm_conf, component.context = conf, context.handshake
+        component.topology_name = conf.get("topology.name", "")
+        component.task_id, component.component_name = context.task_id, context.component_id
+        component.debug = bool(conf.get("topology.debug"))
+        component.logger = logging.getLogger(component.component_name)
+        self.hooks = self._create_caller()
+        with self.restart_on_error():
+            self.hooks.run(component.initialize, conf, context.handshake)
+
+    @contextmanager
+    def restart_on_error(self) -> Iterator[None]:
+        """For work that the task cannot do without, whatever `exit_on_exception` says."""
+        try:
+            yield
+        except Exception as error:
+            self.component.raise_exception(error)
+            raise RestartTask from error
+
+    def wait_until_idle(self) -> None:
+        self.hooks.wait_until_idle()
+
+    def close(self) -> None:
+        self.hooks.close()

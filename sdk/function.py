@@ -7,6 +7,7 @@ from typing import Any
 from squall.runtime.tuples import Tuple
 from squall.sdk.bolt import Bolt
 from squall.sdk.foreign import DRPCSpout, ReturnResults
+from squall.sdk.hooks.inspection import placeholder
 from squall.sdk.specs import Config, Grouping, Inputs, Parallelism, Spec, mistake
 
 
@@ -27,13 +28,12 @@ class DRPCFunction(Bolt):
         """Brings its own spout and a bolt that returns the results, so it takes no `inputs`."""
         if inputs is not None:
             raise mistake(f"{cls.__name__} gets its requests from DRPC, and takes no inputs")
-        return _FunctionSpec(cls, "bolt", name, None, par, config, hooks=["call"])
+        return _FunctionSpec(cls, "bolt", name, None, par, config)
 
+    @placeholder
     def call(self, args: str) -> Any:
         """Return the answer. One that is not a string is sent as JSON."""
         raise NotImplementedError
-
-    call.is_placeholder = True  # type: ignore[attr-defined]
 
     def process(self, tup: Tuple) -> Any:
         args, return_info = tup.values

@@ -109,17 +109,17 @@ class Configurable(Component, Generic[T]):
         options.check(feeds_of(self.context), self.storm_conf)
         return options  # type: ignore[no-any-return]
 
-    @classmethod
-    def _squall_spec(
-        cls, role: Role, options: Config, config: Config | None, **arguments: Any
-    ) -> Spec:
-        conf = checked_config(cls.config if config is None else config)
-        try:
-            conf |= checked_config({cls.options_type.conf_key(k): v for k, v in options.items()})
-            outputs = cls.outputs or cls.options_type.of(conf).outputs()
-        except OptionError as error:
-            raise mistake(f"{cls.__name__}: {error}") from None
-        return Spec(cls, role, config=conf, outputs=outputs, **arguments)
+
+def _spec(
+    kind: type[Configurable[Any]], role: Role, options: Config, config: Config | None, **rest: Any
+) -> Spec:
+    conf = checked_config(kind.config if config is None else config)
+    try:
+        conf |= checked_config({kind.options_type.conf_key(k): v for k, v in options.items()})
+        outputs = kind.outputs or kind.options_type.of(conf).outputs()
+    except OptionError as error:
+        raise mistake(f"{kind.__name__}: {error}") from None
+    return Spec(kind, role, config=conf, outputs=outputs, **rest)
 
 
 class ConfigurableSpout(Configurable[T], Spout):
@@ -131,7 +131,7 @@ class ConfigurableSpout(Configurable[T], Spout):
         config: Config | None = None,
         **options: Any,
     ) -> Spec:
-        return cls._squall_spec("spout", options, config, name=name, par=par)
+        return _spec(cls, "spout", options, config, name=name, par=par)
 
 
 class ConfigurableBolt(Configurable[T], Bolt):
@@ -144,7 +144,7 @@ class ConfigurableBolt(Configurable[T], Bolt):
         config: Config | None = None,
         **options: Any,
     ) -> Spec:
-        return cls._squall_spec("bolt", options, config, name=name, inputs=inputs, par=par)
+        return _spec(cls, "bolt", options, config, name=name, inputs=inputs, par=par)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

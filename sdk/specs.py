@@ -2,19 +2,20 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
+from squall.sdk.hooks.inspection import overrides, required_hooks
 from squall.stream import topology as model
 from squall.stream.errors import InvalidTopologyError
+from squall.stream.groupings import Choice
 from squall.stream.topology import DEFAULT_STREAM, Role
 
 Config = Mapping[str, Any]
 Parallelism = int | Mapping[str, int]  # a mapping has one for each environment
-Choice = Callable[[Sequence[Any], Sequence[int]], int | Iterable[int]]
 
 
 def users_line() -> str:
@@ -124,15 +125,15 @@ class Spec:
         config: Config | None = None,
         *,
         outputs: Sequence[str | Stream] | None = None,
-        hooks: Sequence[str] = (),
         argv: "Sequence[str | Spec] | None" = None,
         stock: str | None = None,
     ) -> None:
-        """Without `argv`, it runs the Python class, which must define one of `hooks`."""
+        """Without `argv`, it runs the Python class, which must define its main hook."""
         self.where = users_line()
         self.kind, self.role, self.name, self.argv, self.stock = kind, role, name, argv, stock
         if not isinstance(name, str | None):
             raise mistake(f"a component's name must be a string, not {name!r}")
+        hooks = required_hooks(kind)
         if hooks and not any(overrides(kind, each) for each in hooks):
             raise mistake(f"{kind.__name__} does not define {hooks[0]}()")
         self.streams = streams_of(kind.outputs if outputs is None else outputs, kind.__name__)
@@ -152,10 +153,6 @@ class Spec:
 
 
 Inputs = Spec | Source | Sequence[Spec | Source] | Mapping[Any, Grouping]
-
-
-def overrides(kind: type, hook: str) -> bool:
-    return not getattr(getattr(kind, hook), "is_placeholder", False)
 
 
 def checked_config(config: Any, where: str | None = None) -> dict[str, Any]:

@@ -1,11 +1,14 @@
-"""Spouts."""
+"""`Spout` and `ReliableSpout`, and the operator that calls their hooks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from squall.sdk.component import Component, TaskIds
+from squall.runtime.operator import Source
+from squall.sdk.component import Component, ComponentOperator, TaskIds
+from squall.sdk.hooks.callers import HookCaller
+from squall.sdk.hooks.inspection import is_asynchronous, placeholder
 from squall.sdk.specs import Config, Parallelism, Spec
 
 UNSENDABLE = TypeError, ValueError, RecursionError  # what an emit raises for its values
@@ -28,13 +31,12 @@ class Spout(Component):
         cls, name: str | None = None, par: Parallelism | None = None, config: Config | None = None
     ) -> Spec:
         """This spout, as a part of a `Topology`."""
-        return Spec(cls, "spout", name, par=par, config=config, hooks=["next_tuple"])
+        return Spec(cls, "spout", name, par=par, config=config)
 
+    @placeholder
     def next_tuple(self) -> Any:
         """Emit whatever is ready. If that is nothing, return: you are asked again soon."""
         raise NotImplementedError
-
-    next_tuple.is_placeholder = True  # type: ignore[attr-defined]
 
     def ack(self, tup_id: Any) -> Any:
         """All that came of the tuple with this id has been processed."""
@@ -57,7 +59,7 @@ class Spout(Component):
         need_task_ids: bool = False,
     ) -> TaskIds:
         """Send a list of values. Only a tuple with a `tup_id` is tracked."""
-        return self._squall_emit(tup, stream, (tup_id,), direct_task, need_task_ids)
+        return self.runtime_context.emit(tup, stream, (tup_id,), direct_task, need_task_ids)
 
     def emit_all(
         self, rows: Sequence[Sequence[Any]], tup_ids: Sequence[Any], stream: str | None = None
@@ -69,10 +71,10 @@ class Spout(Component):
         """
         if len(rows) != len(tup_ids):
             raise ValueError(f"There are {len(rows):,} rows, and {len(tup_ids):,} ids")
-        port, errors = self._squall_port, []
-        if type(self).emit is Spout.emit and self._squall_emit == port.emit:
+        errors = []
+        if type(self).emit is Spout.emit:
             with suppress(*UNSENDABLE):
-                if port.emit_together(rows, stream, tup_ids):
+                if self.runtime_context.emit_together(rows, stream, tup_ids):
                     return
         for row, tup_id in zip(rows, tup_ids, strict=True):
             try:
@@ -81,6 +83,35 @@ class Spout(Component):
                 errors.append((tup_id, error))
         if errors:
             raise NotEmittedError(errors) from errors[0][1]
+
+    def create_operator(self) -> Source:
+        return SpoutOperator(self)
+
+
+class SpoutOperator(ComponentOperator[Spout, HookCaller[Spout]], Source):
+    def _create_caller(self) -> HookCaller[Spout]:
+        if not is_asynchronous(type(self.component)):
+            return HookCaller(self.component, self.context)
+        from squall.sdk.hooks.async_callers import AsyncHookCaller  # asyncio is slow to import
+
+        return AsyncHookCaller(self.component, self.context)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.component.is_behind
+
+    def set_active(self, is_active: bool) -> None:
+        self.hooks.call(self.component.activate if is_active else self.component.deactivate)
+
+    def poll(self, turns: Iterator[None]) -> None:
+        spout = self.component
+        self.hooks.call_each(lambda _: spout.next_tuple(), turns)
+
+    def on_acked(self, ids: Sequence[Any]) -> None:
+        self.hooks.call_each(self.component.ack, ids)
+
+    def on_failed(self, ids: Sequence[Any]) -> None:
+        self.hooks.call_each(self.component.fail, ids)
 
 
 class ReliableSpout(Spout):
@@ -118,7 +149,7 @@ class ReliableSpout(Spout):
             return None
         tup, stream, direct_task, need_task_ids = self.unacked_tuples[tup_id]
         if self.failed_tuples[tup_id] >= self.max_fails:
-            self._squall_port.error(
+            self.runtime_context.error(
                 f"Dropped tuple {tup_id!r} after {self.max_fails} replays: {tup!r}"
             )
             return self.ack(tup_id)  # which may have to be awaited

@@ -11,8 +11,6 @@ from squall.stream import topology as model
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.validation import validate
 
-GROUPINGS_KEY = "topology.python.groupings"  # in the sender's conf: [stream, bolt, function]
-
 Namer = Callable[[Any, str], str]  # names a class or function, given the line that uses it
 
 
@@ -119,7 +117,7 @@ def _model(specs: dict[str, Spec], environment: str | None, namer: Namer) -> mod
         argv = spec.argv
         if argv is None:
             argv = model.PYTHON_COMMAND, namer(spec.kind, spec.where)
-        conf = spec.config | ({GROUPINGS_KEY: custom[spec]} if spec in custom else {})
+        conf = spec.config | ({model.GROUPINGS_KEY: custom[spec]} if spec in custom else {})
         return model.Component(
             id=name,
             role=spec.role,

@@ -3,9 +3,10 @@
 from squall.state.keyed.aggregate import AggregateBolt
 from squall.state.keyed.bolt import StatefulBolt
 from squall.state.store.named import Store
-from squall.state.windows.bolt import Window, WindowedBolt
+from squall.state.windows.bolt import WindowedBolt
 from squall.state.windows.lists import WindowBolt
 from squall.state.windows.shapes import Session, Sliding, Tumbling
+from squall.state.windows.window import Window
 
 __all__ = [
     "AggregateBolt",

@@ -1,18 +1,27 @@
-"""A durable bolt's inputs: their keys, which of them are duplicates, and their acks."""
+"""What stateful and windowed bolts share: an input is acked only when its effect is stored.
 
+`DurableInputs` finds each input's key and record id, tells which inputs are duplicates, and holds
+their acks. Commits are grouped: the operator asks the runtime to call `save` a moment after an
+input arrives, and that one transaction stores every change since the last and the record ids that
+caused them. If the store fails, memory and store may disagree, so the task restarts.
+"""
+
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from inspect import iscoroutinefunction
 from itertools import repeat
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
+from squall.runtime.context import RestartTask
 from squall.runtime.tuples import Tuple, Tuples
-from squall.sdk.bolt import Bolt
-from squall.sdk.driver import Stop
+from squall.sdk.bolt import Bolt, BoltOperator
+from squall.sdk.hooks.inspection import overrides, required_hooks
 from squall.sdk.options import Feed, OptionError, feeds_of
-from squall.sdk.specs import Config, Inputs, Parallelism, Spec, mistake, overrides
+from squall.sdk.specs import Config, Inputs, Parallelism, Spec, mistake
 from squall.state.store.codec import Key, keys_of
 from squall.state.store.named import open_scope
 from squall.state.store.scope import Changes
@@ -20,7 +29,7 @@ from squall.state.store.tables import names_of
 from squall.stream.topology import Grouping
 
 UNKEYED = "must be grouped by fields, which are then the key, or globally"
-# Inputs gather for a few times as long as a commit takes, so that commits leave time for work.
+# A commit waits a few times as long as the last one took, so that most of the time goes to work.
 _WAIT_RATIO, _LONGEST_WAIT_SECS = 4, 0.1
 
 
@@ -54,15 +63,14 @@ class DurableBolt(Bolt):
 
 
 def _check_hooks(kind: type[DurableBolt]) -> None:
-    name, main = kind.__name__, kind._squall_hooks[0]
+    name, main = kind.__name__, required_hooks(kind)[0]
     if overrides(kind, "process"):
         raise mistake(f"{name} must define {main}(), and no process()")
-    for hook in "process_all", "process_timer":
-        if not getattr(kind, hook).__module__.startswith(f"{__package__}."):
-            raise mistake(f"{name} cannot define {hook}(), which serves to commit its inputs")
+    if overrides(kind, "process_all"):
+        raise mistake(f"{name} must define {main}(), and no process_all()")
     if kind.auto_ack:
         raise mistake(f"{name} cannot set auto_ack: an input is acked when it has been stored")
-    for hook in main, "initialize", "report", "process_late", "process_tick":
+    for hook in main, "initialize", "report", "process_late", "process_tick", "process_timer":
         if iscoroutinefunction(getattr(kind, hook, None)):
             raise mistake(f"{name}.{hook} cannot be `async def` in a bolt with state")
 
@@ -89,7 +97,7 @@ class _Reader:
         self.feed = feed
         self.key = _picker(feed.positions(feed.key or (), "the grouping"))
         self.record_id = _picker(feed.positions(record_id, "record_id")) if record_id else None
-        # The two sides of a join may well have the same ids.
+        # Part of each stored id, because the two sides of a join may use the same record ids.
         self.mark = crc32(keys_of([[feed.component, feed.stream]])[0]).to_bytes(4)
 
     def problem(self, rows: Sequence[Any]) -> str | None:
@@ -105,10 +113,10 @@ class Admitted(NamedTuple):
     feed: Feed
     keys: list[Key]
     ids: Sequence[bytes | None]  # None without a `record_id`
-    committed: set[bytes]  # those among them
+    committed: set[bytes]  # those of the ids that an earlier commit has stored
 
 
-class Intake:
+class DurableInputs:
     def __init__(self, bolt: DurableBolt) -> None:
         self._bolt = bolt
         feeds = feeds_of(bolt.context)
@@ -122,16 +130,17 @@ class Intake:
         self._wait_secs = 0.0
 
     def admit(self, tups: Tuples) -> Admitted:
+        """Fail the inputs that lack a key or record id, and look up the others."""
         reader = self._readers[tups.component, tups.stream]
         if reader.problem(tups.values):
             tups = self._without_bad(tups, reader)
         keys = keys_of(list(map(reader.key, tups.values)))
         if not reader.record_id:
             return Admitted(tups, reader.feed, keys, list(repeat(None, len(keys))), set())
-        # The id leads, so that ids which count up are stored side by side.
+        # The record id comes first, so that ids which count up are stored side by side.
         given = keys_of(list(map(reader.record_id, tups.values)))
         ids = names_of(list(map(reader.mark.join, zip(given, keys, strict=True))))
-        with self.or_stop():
+        with self.restart_on_error():
             return Admitted(tups, reader.feed, keys, ids, self.scope.seen(ids))
 
     def _without_bad(self, tups: Tuples, reader: _Reader) -> Tuples:
@@ -151,22 +160,19 @@ class Intake:
     def report(self, error: Exception, tup: Tuple | None = None) -> None:
         self._bolt.raise_exception(error, tup)
         if self._bolt.exit_on_exception:
-            raise Stop from error
+            raise RestartTask from error
 
     def hold(self, tups: Tuples) -> None:
-        """Until the next commit."""
+        """Ack these at the next commit, and ask for one."""
         self._held += tups.ids
-        self.commit_soon()
-
-    def commit_soon(self) -> None:
-        self._bolt.set_timer(self._wait_secs)
+        self._bolt.runtime_context.save_within(self._wait_secs)
 
     def commit(self, changes: Changes) -> None:
         changes.seen = [each for each in self.applied if each]
         if changes:
-            clock = self._bolt._squall_port.clock
+            clock = self._bolt.runtime_context.clock
             began = clock()
-            with self.or_stop():
+            with self.restart_on_error():
                 self.scope.commit(changes, self._bolt.dedupe_secs)
             self._wait_secs = min(_WAIT_RATIO * (clock() - began), _LONGEST_WAIT_SECS)
         self.applied.clear()
@@ -174,11 +180,47 @@ class Intake:
         self._held = []
 
     @contextmanager
-    def or_stop(self) -> Iterator[None]:
-        """What is in memory may now differ from what is stored, so only a new run can go on."""
+    def restart_on_error(self) -> Iterator[None]:
+        """After an error in the block, memory may differ from the store, so the task restarts."""
         try:
             yield
         except Exception as error:
             self._bolt.fail_all(self._held)
             self._bolt.raise_exception(error)
-            raise Stop from error
+            raise RestartTask from error
+
+
+D = TypeVar("D", bound=DurableBolt)
+
+
+class DurableOperator(BoltOperator[D]):
+    def __init__(self, bolt: D) -> None:
+        super().__init__(bolt)
+        self.takes_batches = True
+
+    @cached_property
+    def inputs(self) -> DurableInputs:
+        """Opens the store. That waits for `initialize`, which may set `record_id`."""
+        return DurableInputs(self.component)
+
+    @abstractmethod
+    def _load(self) -> None:
+        """Read what must be in memory before the first input."""
+
+    @abstractmethod
+    def _apply(self, batch: Tuples) -> None:
+        """Change what is in memory, and hold the inputs' acks."""
+
+    @abstractmethod
+    def _commit(self) -> None:
+        """Store the changes, and ack their inputs."""
+
+    def restore(self) -> None:
+        with self.restart_on_error():
+            self._load()
+
+    def process(self, batch: Tuples) -> None:
+        self.hooks.process_all(self._apply, batch)
+
+    def save(self) -> None:
+        self.hooks.call(self._commit)

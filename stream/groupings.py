@@ -1,7 +1,7 @@
 """Which of a bolt's tasks receive a tuple."""
 
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -11,6 +11,8 @@ from squall.stream.values import stable_hash
 
 Targets = tuple[int, ...]
 Chooser = Callable[[list[Any]], Targets]
+# A user's custom grouping. It takes a tuple's values and the bolt's tasks, and picks among those.
+Choice = Callable[[Sequence[Any], Sequence[int]], int | Iterable[int]]
 
 
 def candidates(grouping: Grouping, tasks: Sequence[int], local: Collection[int]) -> Targets:

@@ -11,6 +11,7 @@ from squall.stream.stock import SIGNATURES
 DEFAULT_STREAM = "default"
 OWN_ENVIRONMENT = "topology.shell.environment"  # the key, in a component's conf
 PYTHON_COMMAND = "squall-component"  # runs a class of Squall's Python API, given as module:name
+GROUPINGS_KEY = "topology.python.groupings"  # in the sender's conf: [stream, bolt, function]
 # The packages that export Squall's own Python components.
 BUILTIN_PACKAGES = "squall.connectors", "squall.state"
 Role = Literal["spout", "bolt"]

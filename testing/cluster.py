@@ -9,7 +9,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
-from squall.cluster.host.state_location import Place
+from squall.cluster.host.state_location import StateLocation
 from squall.cluster.protocol.messages import DrpcNews, DrpcRequests
 from squall.cluster.settings.conf import parse_json_conf, with_defaults
 from squall.cluster.settings.keys import TopologySettings, parse
@@ -19,6 +19,7 @@ from squall.multilang.shell.handshake import handshake
 from squall.multilang.task import Task
 from squall.nimbus.submission import program_of
 from squall.runtime.python.batched.spout import SpoutTask
+from squall.sdk.spout import SpoutOperator
 from squall.sdk.topology import Topology, model_of
 from squall.stream import python_values
 from squall.stream.counters import new_counters
@@ -30,7 +31,7 @@ from squall.stream.tap import Tap
 from squall.stream.topology import DEFAULT_STREAM
 from squall.testing.journal import Journal
 from squall.testing.local_task import LocalTask, Verdicts
-from squall.testing.replacements import with_stand_ins
+from squall.testing.replacements import with_replacements
 from squall.worker.stock.base import Stock
 from squall.worker.stock.catalog import CATALOG
 from squall.worker.stock.drpc_servers import Server, Servers
@@ -73,13 +74,15 @@ class LocalCluster:
         self._raises = raise_errors
         self._known: dict[str, Any] = {}  # classes and functions need not be importable here
         model = model_of(topology, namer=lambda thing, _: self._name(thing))
-        self._topology = with_stand_ins(
+        self._topology = with_replacements(
             model, {k: self._name(v) for k, v in (replace or {}).items()}
         )
         self._conf = {"topology.name": topology.__name__, **topology.config, **(conf or {})}
         self._state_url = (conf or {}).get(_STATE_URL)
-        self._place = Place(tempfile.mkdtemp(prefix="squall-state-"), one_host=True)
-        self._remove_state = weakref.finalize(self, shutil.rmtree, str(self._place.folder))
+        self._state_location = StateLocation(
+            tempfile.mkdtemp(prefix="squall-state-"), one_host=True
+        )
+        self._remove_state = weakref.finalize(self, shutil.rmtree, str(self._state_location.folder))
         executors = program_of(self._topology, self._conf, code="").executors
         self._components = components_by_task(executors)
         self._journals: dict[str, Journal] = defaultdict(Journal)
@@ -130,7 +133,7 @@ class LocalCluster:
             *(task, self._topology, opening, self._known.__getitem__),
             clock=lambda: self.now,
             verdicts=self._verdicts[component.id],
-            place=self._place,
+            state_location=self._state_location,
         )
         if run.stopped:  # in `initialize`, which a restart would not mend
             raise run.stopped.__cause__ or run.stopped
@@ -203,7 +206,8 @@ class LocalCluster:
             partial(run.instance.emit, row, tup_id=tup_id, stream=stream)
             for row, tup_id in zip(rows, ids, strict=True)
         ]
-        run.do(partial(child.driver.call, lambda: [emit() for emit in emits]))
+        assert isinstance(child.operator, SpoutOperator)
+        run.do(partial(child.operator.hooks.call, lambda: [emit() for emit in emits]))
         run.do(partial(child.ask, 0))
         self._settle()
 

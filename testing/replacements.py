@@ -9,8 +9,8 @@ from squall.stream.errors import SquallError
 from squall.stream.topology import PYTHON_COMMAND, Topology
 
 
-def with_stand_ins(topology: Topology, classes: Mapping[str, str]) -> Topology:
-    """A stand-in keeps the streams, inputs and conf of the component that it replaces."""
+def with_replacements(topology: Topology, classes: Mapping[str, str]) -> Topology:
+    """Each class keeps the streams, inputs and conf of the component that it replaces."""
     if unknown := classes.keys() - {each.id for each in topology.components}:
         raise KeyError(f"There is no component [{min(unknown)}] to replace")
     components = tuple(

@@ -10,13 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from squall.cluster.host.files import environment_link, file_name, private_dir
-from squall.cluster.host.state_location import PLACE_VARIABLE, place_in
+from squall.cluster.host.state_location import STATE_VARIABLE, state_location_in
 from squall.cluster.protocol.messages import WorkerSpec
 from squall.cluster.settings.conf import drpc_part, gathering, layered, with_defaults
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings, parse
 from squall.cluster.store.records import Endpoint
 from squall.multilang.batched.messages import DIALECT, DIALECT_VARIABLE
-from squall.multilang.batched.session import welcome_for
+from squall.multilang.batched.session import setup_for
 from squall.multilang.shell.handshake import handshake
 from squall.multilang.task import Task
 from squall.stream.coordination import coordinated, part_of
@@ -87,7 +87,7 @@ def new_runner(
         return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
-    offer = {DIALECT_VARIABLE: "" if part else DIALECT, PLACE_VARIABLE: _state_place(spec)}
+    offer = {DIALECT_VARIABLE: "" if part else DIALECT, STATE_VARIABLE: _state_place(spec)}
     built = _python_environment(spec)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
@@ -100,7 +100,7 @@ def new_runner(
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
-        welcome=welcome_for(task, topology),
+        welcome=setup_for(task, topology),
     )
     return Runner(task, launch, journal, loop)
 
@@ -108,7 +108,7 @@ def new_runner(
 def _state_place(spec: WorkerSpec) -> str:
     """By the cluster's conf alone: a submitter's may name any folder."""
     generation = int(spec.deployment.submitted_at * 1000), spec.deployment.revision
-    place = place_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)
+    place = state_location_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)
     return msgspec.json.encode(place).decode()
 
 

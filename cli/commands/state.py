@@ -23,13 +23,13 @@ _HINT = "For state in a database, give its URL: -c topology.state.url=URL"
 
 
 def _urls(context: typer.Context, namespace: str) -> list[str]:
-    from squall.cluster.host.state_location import place_in
+    from squall.cluster.host.state_location import state_location_in
     from squall.cluster.settings.conf import parse_json_conf
 
     if url := parse(TopologySettings, options(context).for_client()).state_url:
         return [url]
     with nimbus(context) as client:
-        place = place_in(parse(ClusterSettings, parse_json_conf(client.getNimbusConf())))
+        place = state_location_in(parse(ClusterSettings, parse_json_conf(client.getNimbusConf())))
     files = sorted(place.folder_of(namespace).glob("*.sqlite")) if place.folder else []
     return [f"sqlite:///{each}" for each in files]
 

@@ -13,6 +13,15 @@ from typing import Any
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 TRACE = logging.DEBUG - 5
+LEVELS = {
+    "trace": TRACE,
+    "debug": logging.DEBUG,
+    "info": logging.INFO,
+    "warn": logging.WARNING,
+    "warning": logging.WARNING,
+    "error": logging.ERROR,
+    "critical": logging.CRITICAL,
+}
 # By log4j's names, which Storm's clients send.
 LOG_LEVELS = {
     "ALL": logging.NOTSET,

@@ -7,10 +7,10 @@ from msgspec import Struct
 from squall.cluster.host.files import file_name
 from squall.cluster.settings.keys import LOOPBACK, ClusterSettings, SettingError, is_loopback
 
-PLACE_VARIABLE = "SQUALL_STATE"
+STATE_VARIABLE = "SQUALL_STATE"
 
 
-class Place(Struct, frozen=True):
+class StateLocation(Struct, frozen=True):
     folder: str | None = None  # one that every worker of the cluster has
     one_host: bool = False
     generation: tuple[int, int] | None = None  # greater for each later assignment of a task
@@ -31,7 +31,9 @@ class Place(Struct, frozen=True):
         return Path(self.folder or "", file_name(namespace))
 
 
-def place_in(settings: ClusterSettings, generation: tuple[int, int] | None = None) -> Place:
+def state_location_in(
+    settings: ClusterSettings, generation: tuple[int, int] | None = None
+) -> StateLocation:
     if settings.zookeeper_servers:  # each supervisor then has a folder of its own
-        return Place(None, is_loopback(settings.hostname or LOOPBACK), generation)
-    return Place(str(settings.local_path / "state"), True, generation)
+        return StateLocation(None, is_loopback(settings.hostname or LOOPBACK), generation)
+    return StateLocation(str(settings.local_path / "state"), True, generation)

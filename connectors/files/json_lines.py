@@ -99,7 +99,7 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         options, settings = self.options, parse(TopologySettings, storm_conf)
-        self._clock = self._squall_port.clock
+        self._clock = self.runtime_context.clock
         self._feeds = {
             (feed.component, feed.stream): (feed, Encoder(options.fields or feed.fields))
             for feed in feeds_of(context)
@@ -115,7 +115,7 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         self._held: list[Any] = []
         self._roll_at = self._input_at = 0.0
         if self._files.syncs:
-            self._squall_port.closers.append(self._close)
+            self.runtime_context.on_close(self._close)
             atexit.register(self._close)
 
     def _new_name(self) -> str:
@@ -160,7 +160,7 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
 
     def _give_up(self, error: Exception) -> None:
         self._files.abandon()
-        self._squall_port.error(
+        self.runtime_context.error(
             redact(
                 f"Failed {len(self._held):,} tuples that could not be written to "
                 f"{self.options.folder} ({type(error).__name__}: {error})"

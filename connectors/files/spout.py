@@ -74,7 +74,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
     options_type = FileOptions
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self._clock, self._complain = self._squall_port.clock, self._squall_port.error
+        self._clock, self._complain = self.runtime_context.clock, self.runtime_context.error
         self._emits = 1 if storm_conf.get("topology.max.spout.pending") else _EMITS
         self._is_active = self._had_files = True
         self._scan_at = self._save_at = 0.0
@@ -84,7 +84,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
         self._store = Store(self)
         self._unacked = Unacked(Retries(*_REPLAY_SECS, self.options.max_replays))
         self._finder = self._restore(self._store.load(all_tasks=True))
-        self._squall_port.closers.append(self._finder.close)
+        self.runtime_context.on_close(self._finder.close)
         self._reader = Reader(self._finder)
         self._scan(self._clock())
         self._tell_of_strays()

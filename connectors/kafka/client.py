@@ -46,4 +46,4 @@ class Clients:
         if now >= self._said_at.get(kind, -_REPEAT_SECS) + _REPEAT_SECS:
             recent = {k: at for k, at in self._said_at.items() if now - at < _REPEAT_SECS}
             self._said_at = recent | {kind: now}
-            self._component._squall_port.error(f"Kafka: {text}")
+            self._component.runtime_context.error(f"Kafka: {text}")

@@ -30,7 +30,7 @@ class KafkaSpout(ConfigurableSpout[KafkaSpoutOptions]):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._clients = Clients(self)
         self._reader = Reader(self, self.options, self._clients)
-        self._squall_port.closers.append(self._reader.close)
+        self.runtime_context.on_close(self._reader.close)
         self._uncommitted = self._reader.uncommitted
         # The last read, and how much of it has been emitted.
         self._serials: Sequence[int] = ()

@@ -87,7 +87,7 @@ class SqlBolt(Sink[SqlOptions]):
         self._batches: dict[Source, tuple[list[Any], list[Row]]] = {}
         try:
             engine = engine_for(str(self.options.url))
-            self._squall_port.closers.append(engine.dispose)
+            self.runtime_context.on_close(engine.dispose)
             with engine.connect() as connection:
                 try:
                     self._set_up(connection)
@@ -161,5 +161,5 @@ class SqlBolt(Sink[SqlOptions]):
                 failures += 1
                 # Any output tells the worker that the task lives.
                 text = f"Waiting for {redact(self.options.url)}: {error}"
-                self._squall_port.error(text) if failures == 2 else self.log(text, "warn")
+                self.runtime_context.error(text) if failures == 2 else self.log(text, "warn")
                 time.sleep(backoff.after_death(0, _LONGEST_RETRY_SECS))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from squall.multilang.backlog import PROBATION_TUPLES, Backlog
-from squall.multilang.batched.messages import BoltOrder, Results, Welcome
-from squall.multilang.batched.session import BatchedDialogue
+from squall.multilang.batched.messages import BoltRequest, Results, Setup
+from squall.multilang.batched.session import BatchedSession
 from squall.multilang.task import Task
 from squall.stream.anchors import Receipt
 from squall.stream.batch import FULL_BYTES, Batch
@@ -30,8 +30,8 @@ class _Payloads(Sequence[bytes]):
         return self._batch.payloads[index]
 
 
-class BatchedBolt(BatchedDialogue):
-    def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
+class BatchedBoltSession(BatchedSession):
+    def __init__(self, task: Task, welcome: Setup, now: float) -> None:
         super().__init__(task, welcome, now)
         self._inbox = task.exchange.queues[task.id]
         self._backlog = Backlog(task.counters, now)
@@ -79,7 +79,7 @@ class BatchedBolt(BatchedDialogue):
         if now >= self.wake_at:
             self.wake_at = next_tick(self.wake_at, self.task.settings.tick_secs or NEVER, now)
             if self._before_tick <= 0:  # otherwise the one before is still waiting
-                self._order(BoltOrder(tick=True), now)
+                self._order(BoltRequest(tick=True), now)
                 self._before_tick = self._unanswered
         if writable and (self._ledger or self._wants_room):
             self._serve_own_trees(now)
@@ -95,7 +95,7 @@ class BatchedBolt(BatchedDialogue):
         room = self._room() if self._wants_room else 0
         if verdicts or room:
             self._wants_room &= not room
-            self._order(BoltOrder(verdicts=verdicts, room=room), now)
+            self._order(BoltRequest(verdicts=verdicts, room=room), now)
 
     def _feed(self, now: float) -> None:
         inbox, backlog = self._inbox, self._backlog
@@ -119,7 +119,7 @@ class BatchedBolt(BatchedDialogue):
             backlog.add(_Payloads(batch), Receipt(source, batch.stream, now))
             batches.append(batch)
         if batches:
-            self._order(BoltOrder(batches, alone=self._alone), now)
+            self._order(BoltRequest(batches, alone=self._alone), now)
 
     def _is_risky(self) -> bool:
         return self._probation > 0 or self._inbox.batches[0].suspect
@@ -130,7 +130,7 @@ class BatchedBolt(BatchedDialogue):
             self.task.time_out(self._ledger, now)
         if self._handed and self._unanswered < 2:
             settings = self.task.settings
-            order = BoltOrder(expire_secs=settings.message_timeout, timeouts=settings.timeouts)
+            order = BoltRequest(expire_secs=settings.message_timeout, timeouts=settings.timeouts)
             self._order(order, now)
 
     def _awaited(self) -> str | None:

@@ -17,7 +17,7 @@ DIALECT_VARIABLE = "SQUALL_DIALECT"
 DIALECT = f"batched-{squall.__version__}"  # any other Squall falls back to plain multilang
 
 
-class Welcome(Message, frozen=True):
+class Setup(Message, frozen=True):
     """What the child needs in order to route."""
 
     task: int
@@ -28,14 +28,14 @@ class Welcome(Message, frozen=True):
     tick_secs: float
 
 
-class Surroundings(Message, frozen=True):
+class Routing(Message, frozen=True):
     """Sent after the welcome, and whenever they change."""
 
     local: frozenset[int]  # the tasks in this worker
     watched: bool  # by a tap or by the log, so that the worker wants to see the emits
 
 
-class BoltOrder(Message, frozen=True):
+class BoltRequest(Message, frozen=True):
     batches: list[Batch] = []
     tick: bool = False
     alone: bool = False  # finish with these, even if they are asynchronous, before answering
@@ -45,14 +45,14 @@ class BoltOrder(Message, frozen=True):
     room: int = 0  # for that many more, once it has asked
 
 
-class SpoutOrder(Message, frozen=True):
+class SpoutRequest(Message, frozen=True):
     active: bool
     acked: list[int]  # roots
     failed: dict[int, Failure]
     wanted: int  # tuples
 
 
-Order = Welcome | Surroundings | BoltOrder | SpoutOrder
+Request = Setup | Routing | BoltRequest | SpoutRequest
 
 
 class Results(Message, frozen=True, omit_defaults=True):

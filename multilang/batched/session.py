@@ -3,7 +3,7 @@
 import logging
 
 from squall.cluster.net.frames import MAX_FRAME_BYTES, Frames, frame
-from squall.multilang.batched.messages import BoltOrder, Results, SpoutOrder, Surroundings, Welcome
+from squall.multilang.batched.messages import BoltRequest, Results, Routing, Setup, SpoutRequest
 from squall.multilang.session import Dialogue
 from squall.multilang.task import Task
 from squall.stream.topology import Topology
@@ -12,15 +12,15 @@ from squall.stream.values import decode
 _MOST_ROOM = 1024
 
 
-def welcome_for(task: Task, topology: Topology) -> Welcome:
+def setup_for(task: Task, topology: Topology) -> Setup:
     limit, ticks = task.settings.max_tuple_bytes, task.settings.tick_secs or 0.0
-    return Welcome(task.id, topology, task.components, limit, task.settings.tracking, ticks)
+    return Setup(task.id, topology, task.components, limit, task.settings.tracking, ticks)
 
 
-class BatchedDialogue(Dialogue):
+class BatchedSession(Dialogue):
     """As far as spouts and bolts are alike."""
 
-    def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
+    def __init__(self, task: Task, welcome: Setup, now: float) -> None:
         super().__init__(task, frame(welcome), now)
         self._unanswered = 1  # orders
         most_bytes = MAX_FRAME_BYTES + welcome.max_tuple_bytes
@@ -64,9 +64,9 @@ class BatchedDialogue(Dialogue):
         local, watched = self.task.router.local, bool(self.task.tap or self.task.logged)
         if local is not self._local or watched != self._watched:
             self._local, self._watched = local, watched
-            self.outgoing.append(frame(Surroundings(frozenset(local), watched)))
+            self.outgoing.append(frame(Routing(frozenset(local), watched)))
 
-    def _order(self, order: BoltOrder | SpoutOrder, now: float) -> None:
+    def _order(self, order: BoltRequest | SpoutRequest, now: float) -> None:
         if not self._unanswered:
             self.heard_at = now  # the hang clock starts
         self._unanswered += 1

@@ -2,8 +2,8 @@
 
 from collections import Counter, deque
 
-from squall.multilang.batched.messages import Results, SpoutOrder, Welcome
-from squall.multilang.batched.session import BatchedDialogue
+from squall.multilang.batched.messages import Results, Setup, SpoutRequest
+from squall.multilang.batched.session import BatchedSession
 from squall.multilang.task import Task
 from squall.stream.ledger import Failure
 from squall.stream.timing import NEVER
@@ -14,8 +14,8 @@ _ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
 _SHARES, _LEAST_FOR_A_TASK = 4, 64
 
 
-class BatchedSpout(BatchedDialogue):
-    def __init__(self, task: Task, welcome: Welcome, now: float) -> None:
+class BatchedSpoutSession(BatchedSession):
+    def __init__(self, task: Task, welcome: Setup, now: float) -> None:
         super().__init__(task, welcome, now)
         self._ledger = task.exchange.open_ledger(task.id)
         # For each unanswered order, the most tuples that it should lead to.
@@ -52,7 +52,7 @@ class BatchedSpout(BatchedDialogue):
             self._activated = task.active
             self._asked_at = now
             self._promised.append(wanted + len(failed))  # a fail may turn into a replay
-            self._order(SpoutOrder(task.active, acked, failed, wanted), now)
+            self._order(SpoutRequest(task.active, acked, failed, wanted), now)
 
     def _take_verdicts(self, now: float) -> tuple[list[int], dict[int, Failure]]:
         acked: list[int] = []

@@ -1,38 +1,41 @@
-"""Custom groupings. To the cluster each is a direct one, so they work in both dialects."""
+"""Groupings that a user's function decides.
+
+The function runs in the sender, which then emits directly to each task that it chose. The cluster
+sees only a direct grouping, so this works on both protocols.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from squall.runtime.context import Anchors, Emit, Port
-from squall.sdk.specs import Choice
-from squall.sdk.topology import GROUPINGS_KEY
-from squall.stream.topology import DEFAULT_STREAM
+from squall.stream.groupings import Choice
+from squall.stream.topology import DEFAULT_STREAM, GROUPINGS_KEY
 
 
-def with_custom_groupings(
-    port: Port, conf: dict[str, Any], context: dict[str, Any], resolve: Callable[[str], Choice]
-) -> Emit:
-    choices: dict[str, list[tuple[Choice, tuple[int, ...]]]] = {}
-    for stream, bolt, function in conf[GROUPINGS_KEY]:
-        tasks = sorted(int(task) for task, id_ in context["task->component"].items() if id_ == bolt)
-        choices.setdefault(stream, []).append((resolve(function), tuple(tasks)))
-    shared = {
-        stream
-        for stream, groupings in context["stream->target->grouping"].items()
-        if any(each["type"] != "DIRECT" for each in groupings.values())
-    }
+class CustomGroupings:
+    def __init__(
+        self, conf: dict[str, Any], handshake: dict[str, Any], resolve: Callable[[str], Choice]
+    ) -> None:
+        # For each stream that has any: the function and the tasks of each such subscriber.
+        self.streams: dict[str, list[tuple[Choice, tuple[int, ...]]]] = {}
+        self._shared: set[str] = set()  # those that other bolts take with an ordinary grouping
+        for stream, bolt, function in conf.get(GROUPINGS_KEY) or ():
+            owners = handshake["task->component"].items()
+            tasks = tuple(sorted(int(task) for task, owner in owners if owner == bolt))
+            self.streams.setdefault(stream, []).append((resolve(function), tasks))
+            groupings = handshake["stream->target->grouping"][stream].values()
+            if any(each["type"] != "DIRECT" for each in groupings):
+                self._shared.add(stream)
 
-    def route(
-        tup: Sequence[Any], stream: str | None, anchors: Anchors, direct: int | None, need_ids: bool
-    ) -> list[int] | None:
+    def targets(
+        self, values: Sequence[Any], stream: str | None, direct_task: int | None
+    ) -> list[int | None]:
+        """The tasks to emit to. None stands for those that the ordinary groupings pick."""
         stream = stream or DEFAULT_STREAM
-        if stream not in choices or direct is not None:
-            return port.emit(tup, stream, anchors, direct, need_ids)
-        chosen = [task for choice, tasks in choices[stream] for task in _ask(choice, tup, tasks)]
-        routed = [None] if stream in shared else []
-        return port.emit_to(tup, stream, port.origin_of(anchors), [*chosen, *routed], need_ids)
-
-    return route
+        if direct_task is not None or stream not in self.streams:
+            return [direct_task]
+        choices = self.streams[stream]
+        chosen = [task for choice, tasks in choices for task in _ask(choice, values, tasks)]
+        return [*chosen, None] if stream in self._shared else [*chosen]
 
 
 def _ask(choice: Choice, values: Sequence[Any], tasks: tuple[int, ...]) -> list[int]:

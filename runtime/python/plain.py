@@ -1,4 +1,8 @@
-"""A task on plain multilang, as Apache Storm speaks it."""
+"""A Python task on Storm's own multilang protocol.
+
+It is used under Apache Storm, under a worker of another Squall version, and for DRPC gathering.
+Each tuple is one JSON message, and the worker does all routing and tracking.
+"""
 
 import logging
 import os
@@ -9,13 +13,14 @@ from itertools import count
 from typing import IO, Any
 
 from squall.multilang.shell.framing import END
-from squall.runtime.context import Ended, Origin, Port
-from squall.runtime.tuples import Tuples, ids_of
-from squall.sdk.driver import BoltDriver, SpoutDriver
+from squall.runtime.context import Anchors
+from squall.runtime.operator import Processor, Source
+from squall.runtime.python.task import Op, PipeClosed, PythonTask
+from squall.runtime.tuples import Tuples, ids_of, tick_tuple
 from squall.stream.python_values import decode, encode_line, encode_value
 from squall.stream.timing import NEVER, SYSTEM, TICK_STREAM
 
-_MOST_READ_AHEAD = 64  # commands, unless a reply has to be fetched from behind them
+_MAX_READ_AHEAD = 64  # commands; it reads further only to reach task ids that it waits for
 
 
 def messages(lines: IO[bytes]) -> Iterator[Any]:
@@ -32,11 +37,13 @@ def as_message(message: dict[str, Any]) -> bytes:
     return encode_value(message) + END
 
 
-class PlainTask(Port):
+class PlainTask(PythonTask[Op]):
     """One thread reads, so that any other can wait for task ids."""
 
-    def __init__(self, incoming: Iterator[Any], write: Callable[[bytes], None]) -> None:
-        super().__init__()
+    def __init__(
+        self, operator: Op, incoming: Iterator[Any], write: Callable[[bytes], None]
+    ) -> None:
+        super().__init__(operator)
         self._write = write
         self._changed = threading.Condition()
         self._commands: deque[Any] = deque()
@@ -51,7 +58,7 @@ class PlainTask(Port):
                     (self._replies if isinstance(message, list) else self._commands).append(message)
                     self._changed.notify_all()
                     self._changed.wait_for(
-                        lambda: self._wants_reply or len(self._commands) < _MOST_READ_AHEAD
+                        lambda: self._wants_reply or len(self._commands) < _MAX_READ_AHEAD
                     )
         finally:
             with self._changed:
@@ -66,10 +73,10 @@ class PlainTask(Port):
             if not self._changed.wait_for(lambda: queue or self._ended, timeout):
                 return None
             if not queue:
-                raise Ended
+                raise PipeClosed
             return queue.popleft()
 
-    def _say(self, command: str, **fields: Any) -> None:
+    def _send(self, command: str, **fields: Any) -> None:
         message = as_message({"command": command, **fields})
         with self.lock:
             self._write(message)
@@ -87,9 +94,9 @@ class PlainTask(Port):
         fields |= {"tuple": tup} | ({} if stream is None else {"stream": stream})
         with self.lock:
             for task in reached[:]:
-                self._say("emit", task=task, need_task_ids=False, **fields)
+                self._send("emit", task=task, need_task_ids=False, **fields)
             if None in tasks:
-                self._say("emit", need_task_ids=bool(need_task_ids), **fields)
+                self._send("emit", need_task_ids=bool(need_task_ids), **fields)
                 if need_task_ids:
                     self._wants_reply = True
                     reached += self._take(self._replies)
@@ -97,57 +104,64 @@ class PlainTask(Port):
         return reached if need_task_ids else None
 
     def log(self, level: int, text: str) -> None:
-        self._say("log", msg=text, level=max(0, min(level, logging.ERROR) // 10))
+        self._send("log", msg=text, level=max(0, min(level, logging.ERROR) // 10))
 
     def error(self, text: str) -> None:
-        self._say("error", msg=text)
+        self._send("error", msg=text)
 
     def metric(self, name: str, value: Any) -> None:
-        self._say("metrics", name=name, params=value)
+        self._send("metrics", name=name, params=value)
 
     def flush(self) -> None:
-        self.ack(self._take_done())
+        if ids := self._take_acks():
+            self.ack(ids)
 
     def leave(self) -> None:
         self.flush()
 
 
-class PlainBolt(PlainTask):
-    driver: BoltDriver
+class PlainBolt(PlainTask[Processor]):
+    def __init__(
+        self, operator: Processor, incoming: Iterator[Any], write: Callable[[bytes], None]
+    ) -> None:
+        super().__init__(operator, incoming, write)
+        # The ids of unacked inputs. Storm's worker dies if a message names any other id.
+        self._held: set[Any] = set()
 
-    def __init__(self, incoming: Iterator[Any], write: Callable[[bytes], None]) -> None:
-        super().__init__(incoming, write)
-        self._held: set[Any] = set()  # Storm's worker dies of any mention of another id
-
-    def serve(self, clock: Callable[[], float]) -> None:
-        driver = self.driver
+    def serve(self) -> None:
         while True:
-            message = self._take(self._commands, driver.due_at - clock())
+            message = self._take(self._commands, self.timers.due_at - self.clock())
             if message and message["stream"] == "__heartbeat":
-                self._say("sync")
+                self._send("sync")
             elif message:
-                tuple_id, source, stream = message["id"], message["comp"], message["stream"]
-                self._held.add(tuple_id)
-                if (source, stream) == (SYSTEM, TICK_STREAM):
-                    driver.tick(message["tuple"][0], tuple_id)
-                else:
-                    values = driver.fields(source, stream).name(message["tuple"])
-                    driver.execute(Tuples([tuple_id], source, stream, message["task"], [values]))
-            driver.on_time(clock())
+                self._on_tuple(message)
+            self._fire_timers(self.clock())
             self.flush()
 
-    def emit_to(
+    def _on_tuple(self, message: dict[str, Any]) -> None:
+        tuple_id, source, stream = message["id"], message["comp"], message["stream"]
+        self._held.add(tuple_id)
+        if (source, stream) == (SYSTEM, TICK_STREAM):
+            self.operator.on_tick(tick_tuple(message["tuple"][0], tuple_id))
+            self.ack_one(tuple_id)
+        else:
+            values = self._fields_of(source, stream).name(message["tuple"])
+            self.operator.process(Tuples([tuple_id], source, stream, message["task"], [values]))
+
+    def emit(
         self,
         tup: Sequence[Any],
-        stream: str | None,
-        origin: Origin,
-        tasks: list[int | None],
-        need_task_ids: bool,
+        stream: str | None = None,
+        anchors: Anchors = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
     ) -> list[int] | None:
-        self._check_refusal()
+        self._check_may_emit()
+        ids = ids_of(self._origin_of(anchors))
+        tasks = self._custom_groupings.targets(tup, stream, direct_task)
         with self.lock:
-            anchors = [each for each in ids_of(origin) if each in self._held]
-            return self._emit_each(tup, stream, tasks, need_task_ids, anchors=anchors)
+            held = [each for each in ids if each in self._held]
+            return self._emit_each(tup, stream, tasks, need_task_ids, anchors=held)
 
     def ack(self, ids: Iterable[Any]) -> None:
         self._finish("ack", ids)
@@ -159,53 +173,58 @@ class PlainBolt(PlainTask):
         with self.lock:
             for tuple_id in filter(self._held.__contains__, ids):
                 self._held.remove(tuple_id)
-                self._say(command, id=tuple_id)
+                self._send(command, id=tuple_id)
 
 
-class PlainSpout(PlainTask):
-    driver: SpoutDriver
-
-    def __init__(self, incoming: Iterator[Any], write: Callable[[bytes], None]) -> None:
-        super().__init__(incoming, write)
+class PlainSpout(PlainTask[Source]):
+    def __init__(
+        self, operator: Source, incoming: Iterator[Any], write: Callable[[bytes], None]
+    ) -> None:
+        super().__init__(operator, incoming, write)
+        # The spout's own ids need not be JSON, so the worker gets a key in place of each.
         self._keys = map(f"{os.getpid()}-{{}}".format, count())
-        # By key: the spout's id, which need not be JSON, and the acks that are due for it.
-        self._open: dict[str, tuple[Any, int]] = {}
+        self._open: dict[str, tuple[Any, int]] = {}  # by key: the id, and the acks still due for it
         self._unsent: list[str] = []  # keys of tuples that a custom grouping gave to no task
 
-    def serve(self, clock: Callable[[], float]) -> None:
-        driver, spout = self.driver, self.driver.component
-        hooks = {"next": "next_tuple", "activate": "activate", "deactivate": "deactivate"}
+    def serve(self) -> None:
         while True:
             message = self._take(self._commands)
-            if message["command"] in hooks:
-                driver.call(getattr(spout, hooks[message["command"]]))
+            command = message["command"]
+            if command == "next":
+                self.operator.poll(iter([None]))
+            elif command in ("activate", "deactivate"):
+                self.operator.set_active(command == "activate")
             else:
-                self._on_verdict(message.get("id"), message["command"] == "ack")
+                self._on_verdict(message.get("id"), command == "ack")
+            self._fire_timers(self.clock())  # a spout may speak only between a command and `sync`
             while self._unsent:
                 self._on_verdict(self._unsent.pop(), acked=True)
-            self._say("sync")
+            self._send("sync")
 
     def _on_verdict(self, key: Any, acked: bool) -> None:
-        if key not in self._open:  # from before a restart, or part of what has failed
+        if key not in self._open:  # an earlier process emitted it, or another copy has failed
             return
         tuple_id, due = self._open.pop(key)
-        if acked and due > 1:
+        if not acked:
+            self.operator.on_failed([tuple_id])
+        elif due > 1:
             self._open[key] = tuple_id, due - 1
         else:
-            spout = self.driver.component
-            self.driver.call(spout.ack if acked else spout.fail, tuple_id)
+            self.operator.on_acked([tuple_id])
 
-    def emit_to(
+    def emit(
         self,
         tup: Sequence[Any],
-        stream: str | None,
-        origin: Origin,
-        tasks: list[int | None],
-        need_task_ids: bool,
+        stream: str | None = None,
+        anchors: Anchors = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
     ) -> list[int] | None:
-        if origin[0] is None:
+        (tuple_id,) = self._origin_of(anchors)
+        tasks = self._custom_groupings.targets(tup, stream, direct_task)
+        if tuple_id is None:
             return self._emit_each(tup, stream, tasks, need_task_ids)
         key = next(self._keys)
-        self._open[key] = origin[0], len(tasks)
+        self._open[key] = tuple_id, len(tasks)
         self._unsent += [] if tasks else [key]
         return self._emit_each(tup, stream, tasks, need_task_ids, id=key)

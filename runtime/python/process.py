@@ -15,37 +15,37 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from squall.cluster.host.pipes import read_pipe
+from squall.cluster.host.processes import LEVELS
 from squall.cluster.net.frames import Frames, frame
-from squall.multilang.batched.messages import DIALECT, DIALECT_VARIABLE, Order, Results, in_parts
-from squall.runtime.context import Ended, Port
+from squall.multilang.batched.messages import DIALECT, DIALECT_VARIABLE, Request, Results, in_parts
+from squall.runtime.context import RestartTask, TaskContext
 from squall.runtime.imports import locate
-from squall.runtime.python.batched.bolt import BoltTask
-from squall.runtime.python.batched.spout import SpoutTask
+from squall.runtime.operator import OperatorFactory, Processor, Source
+from squall.runtime.python.batched import batched_task
+from squall.runtime.python.batched.task import BatchedTask
 from squall.runtime.python.plain import PlainBolt, PlainSpout, as_message, messages
-from squall.sdk.component import LEVELS, Component
-from squall.sdk.driver import Stop, driver_for
-from squall.sdk.spout import Spout
+from squall.runtime.python.task import PipeClosed, PythonTask
 from squall.stream.timing import NEVER
 
 _FLUSH_SECS = 0.01  # the longest that an emit waits while its hook goes on
-_GC_THRESHOLD = 50_000  # tuples are many small containers without cycles
+_GC_THRESHOLD = 50_000  # tuples are many small containers without cycles, so collect seldom
 
 
 class _Handler(logging.Handler):
-    def __init__(self, port: Port) -> None:
+    def __init__(self, context: TaskContext) -> None:
         super().__init__()
-        self._port = port
+        self._context = context
         self.setFormatter(logging.Formatter("%(name)s: %(message)s"))
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            self._port.log(record.levelno, self.format(record))
+            self._context.log(record.levelno, self.format(record))
         except Exception:
             self.handleError(record)
 
 
-def serve(make_component: Callable[[], Component]) -> None:
-    """Until the worker closes the pipe."""
+def serve(make_component: Callable[[], OperatorFactory]) -> None:
+    """Run one task on standard input and output, until the worker closes the pipe."""
     reader, writer = _take_pipes()
 
     def write(data: bytes) -> None:
@@ -57,68 +57,71 @@ def serve(make_component: Callable[[], Component]) -> None:
 
     is_batched = os.environ.pop(DIALECT_VARIABLE, None) == DIALECT
     os.environ.setdefault("PYTHONBREAKPOINT", "squall.runtime.python.debugger.set_trace")
-    component = make_component()
+    operator = make_component().create_operator()
     incoming = messages(reader)
     handshake = next(incoming, None) or sys.exit()
     Path(handshake["pidDir"], str(os.getpid())).touch()
     write(as_message({"pid": os.getpid()} | ({"dialect": DIALECT} if is_batched else {})))
-    with suppress(Ended):
+    with suppress(PipeClosed):
         if is_batched:
-            _serve_batched(component, handshake, reader.fileno(), write)
-        task = (PlainSpout if isinstance(component, Spout) else PlainBolt)(incoming, write)
-        with _running(component, task, handshake):
-            task.serve(time.monotonic)
+            _serve_batched(operator, handshake, reader.fileno(), write)
+        task: PlainSpout | PlainBolt
+        if isinstance(operator, Source):
+            task = PlainSpout(operator, incoming, write)
+        else:
+            task = PlainBolt(operator, incoming, write)
+        with _running(task, handshake):
+            task.serve()
 
 
 def _serve_batched(
-    component: Component, handshake: Any, descriptor: int, write: Callable[[bytes], None]
+    operator: Source | Processor, handshake: Any, descriptor: int, write: Callable[[bytes], None]
 ) -> NoReturn:
-    frames: Frames[Any] = Frames(Order, sys.maxsize)  # each sender has its own limit on tuples
-    orders: deque[Any] = deque()
+    frames: Frames[Any] = Frames(Request, sys.maxsize)  # each sender has its own limit on tuples
+    requests: deque[Any] = deque()
 
     def take(due_at: float = NEVER) -> Any:
         """None if the time comes first."""
-        while not orders:
+        while not requests:
             wait = due_at - time.monotonic()
             if due_at != NEVER and not select.select([descriptor], [], [], max(0, wait))[0]:
                 return None
             data = read_pipe(descriptor)
             if not data:
-                raise Ended
-            orders.extend(frames.feed(data))
-        return orders.popleft()
+                raise PipeClosed
+            requests.extend(frames.feed(data))
+        return requests.popleft()
 
     def send(results: Results) -> None:
         for part in in_parts(results):
             write(frame(part))
 
-    kind = SpoutTask if isinstance(component, Spout) else BoltTask
-    task = kind(take(), send, time.monotonic)
-    task.adapt(take())
-    with _running(component, task, handshake):
+    task = batched_task(operator, take(), send)
+    task.set_routing(take())
+    with _running(task, handshake):
         threading.Thread(target=_keep_flushing, args=[task], name="flusher", daemon=True).start()
         task.flush(answered=1)
         while True:
-            task.step(take(task.driver.due_at))
+            task.step(take(task.timers.due_at))
 
 
-def _keep_flushing(task: SpoutTask | BoltTask) -> None:
-    """For a hook that takes long, and for the component's own threads."""
-    while task.stirred.wait():
+def _keep_flushing(task: BatchedTask[Any]) -> None:
+    """Send what a slow hook has emitted so far, and what the component's own threads emit."""
+    while task.has_output.wait():
         time.sleep(_FLUSH_SECS)
         if not task.is_busy:
-            task.stirred.clear()
-            if task.is_busy:  # by now
-                task.stirred.set()
+            task.has_output.clear()
+            if task.is_busy:  # it has become busy since the check above
+                task.has_output.set()
         task.flush()
 
 
 @contextmanager
-def _running(component: Component, task: Any, handshake: Any) -> Iterator[None]:
+def _running(task: PythonTask[Any], handshake: Any) -> Iterator[None]:
     def stop(cause: BaseException) -> NoReturn:
-        """Without waiting for the component's threads, which might never end."""
+        """End the process without waiting for the component's threads, which might never end."""
         task.leave()
-        if isinstance(cause, Stop):  # reported in full
+        if isinstance(cause, RestartTask):  # its traceback has been reported
             print(*traceback.format_exception_only(cause.__cause__), end="", file=sys.stderr)
         else:
             traceback.print_exception(cause)
@@ -131,25 +134,24 @@ def _running(component: Component, task: Any, handshake: Any) -> Iterator[None]:
     handlers = [*logging.root.handlers, _Handler(task)]
     logging.root.handlers = [each for each in handlers if not _only_prints(each)]
     logging.root.setLevel(LEVELS.get(str(level).lower(), logging.INFO))
-    task.driver = driver_for(component, task, stop)
     try:
-        task.driver.start(conf, handshake["context"], locate, time.monotonic)
+        task.start(handshake, locate, stop)
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
         yield
     except BaseException as cause:
-        if isinstance(cause, Ended) or os.getpid() != own_pid:
+        if isinstance(cause, PipeClosed) or os.getpid() != own_pid:
             raise
         stop(cause)
 
 
 def _only_prints(handler: logging.Handler) -> bool:
-    """As from `basicConfig`. Each line would be in the log twice."""
+    """True for a handler like `basicConfig`'s, which would put each line in the log twice."""
     return getattr(handler, "stream", None) in (sys.stdout, sys.stderr)
 
 
 def _exit(status: int) -> NoReturn:
-    """From any thread, whatever others there are."""
+    """End the process from any thread."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

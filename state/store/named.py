@@ -1,4 +1,4 @@
-"""A task's way to its stored state."""
+"""Opens a task's stored state, and `Store`, which keeps values by name in it."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,32 +6,36 @@ from typing import Any
 
 import msgspec
 
-from squall.cluster.host.state_location import PLACE_VARIABLE, Place
+from squall.cluster.host.state_location import STATE_VARIABLE, StateLocation
 from squall.cluster.settings.keys import TopologySettings, parse
 from squall.sdk.component import Component
 from squall.sdk.options import tasks_of
 from squall.state.store import codec
 from squall.state.store.database import StateError, connect
-from squall.state.store.scope import Changes, Scope, Seat
+from squall.state.store.scope import Changes, Scope, TaskShare
 
 
 def open_scope(component: Component) -> Scope:
-    port, name = component._squall_port, component.component_name
-    if port.has_state:  # the second would take the lease from the first
+    context, name = component.runtime_context, component.component_name
+    if context.has_store:  # the second would take over the first one's lease
         raise StateError(
             f"[{name}] opens its state twice. A component may have one Store, "
             "and a stateful or windowed bolt none."
         )
-    place = port.place or msgspec.json.decode(os.environ.get(PLACE_VARIABLE, "{}"), type=Place)
+    location = context.state_location or msgspec.json.decode(
+        os.environ.get(STATE_VARIABLE, "{}"), type=StateLocation
+    )
     settings = parse(TopologySettings, component.storm_conf)
     namespace = settings.state_namespace or component.topology_name
     tasks = tasks_of(component.context, name)
-    seat = Seat(namespace, name, tasks.index(component.task_id), len(tasks), place.generation)
-    database = connect(place.url(settings.state_url, namespace, name))
-    port.closers.append(database.close)
+    share = TaskShare(
+        namespace, name, tasks.index(component.task_id), len(tasks), location.generation
+    )
+    database = connect(location.url(settings.state_url, namespace, name))
+    context.on_close(database.close)
     component.log(f"Keeping state in {database.place}")
-    scope = Scope(database, seat, port.clock)
-    port.has_state = True
+    scope = Scope(database, share, context.clock)
+    context.has_store = True
     return scope
 
 

@@ -20,7 +20,7 @@ class ReplacedError(StateError):
     pass
 
 
-class Seat(NamedTuple):
+class TaskShare(NamedTuple):
     namespace: str
     component: str
     task: int  # from 0, among the component's
@@ -56,11 +56,11 @@ def pages(
 
 
 class Scope:
-    def __init__(self, database: Database, seat: Seat, clock: Callable[[], float]) -> None:
-        """Take the seat from whichever run has it."""
-        self.seat = seat
+    def __init__(self, database: Database, share: TaskShare, clock: Callable[[], float]) -> None:
+        """Take the share from whichever run has it."""
+        self.share = share
         self.database = database
-        self._id = tables.scope_of(seat.namespace, seat.component)
+        self._id = tables.scope_of(share.namespace, share.component)
         self._token = getrandbits(63)
         self._serial = 0
         self._sweep_due = 0  # ids that have been added since the last sweep
@@ -78,29 +78,36 @@ class Scope:
 
     def _claim(self) -> int:
         """A change of the task count moves keys, so it ends every lease of the old count."""
-        seat, run = self.seat, self.database.run
+        share, run = self.share, self.database.run
         ((clock,),) = run("SELECT max(clock) FROM squall_leases WHERE scope = ?", self._id)
         ousted = run(
             "DELETE FROM squall_leases WHERE scope = ? AND (task = ? OR tasks != ?) "
             "RETURNING submitted, revision",
-            *(self._id, seat.task, seat.tasks),
+            *(self._id, share.task, share.tasks),
         )
-        if seat.generation and any(tuple(each) > seat.generation for each in ousted):
+        if share.generation and any(tuple(each) > share.generation for each in ousted):
             raise self._replaced()
-        names = map(tables.text, [seat.namespace, seat.component])
-        lease = self._id, seat.task, seat.tasks, *names, *(seat.generation or (0, 0)), self._token
+        names = map(tables.text, [share.namespace, share.component])
+        lease = (
+            self._id,
+            share.task,
+            share.tasks,
+            *names,
+            *(share.generation or (0, 0)),
+            self._token,
+        )
         self.database.insert("squall_leases", tables.LEASES, [(*lease, clock or 0)])
         return int(clock or 0)
 
     def _replaced(self) -> ReplacedError:
         return ReplacedError(
-            f"A later task has taken over the state of [{self.seat.component}] in the namespace "
-            f"{self.seat.namespace}. If it is another topology's, set topology.state.namespace "
+            f"A later task has taken over the state of [{self.share.component}] in the namespace "
+            f"{self.share.namespace}. If it is another topology's, set topology.state.namespace "
             "for one of the two, and submit this one again."
         )
 
     def owns(self, hashed: int) -> bool:
-        return hashed % self.seat.tasks == self.seat.task
+        return hashed % self.share.tasks == self.share.task
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         statement = "SELECT name, key, value FROM squall_state WHERE scope = ? AND name"
@@ -109,7 +116,7 @@ class Scope:
 
     def scan(self, all_tasks: bool = False) -> Iterator[dict[bytes, bytes]]:
         """A page at a time. The caller may commit in between."""
-        share = () if all_tasks else (self.seat.tasks, self.seat.task)
+        share = () if all_tasks else (self.share.tasks, self.share.task)
         return pages(self.database, self._id, *share)
 
     def seen(self, ids: Sequence[bytes]) -> set[bytes]:
@@ -165,16 +172,16 @@ class Scope:
 
     def _note(self, ids: Sequence[bytes], now: int, expiry: float) -> None:
         """Once a second, old ids go: faster than new ones come, but never in one long pause."""
-        scope, seat = self._id, self.seat
-        self.database.insert("squall_seen", tables.SEEN, [(scope, i, seat.task, now) for i in ids])
+        scope, share = self._id, self.share
+        self.database.insert("squall_seen", tables.SEEN, [(scope, i, share.task, now) for i in ids])
         self._sweep_due += len(ids)
         if now != self._swept_at:
             own = "FROM squall_seen WHERE scope = ? AND task % ? = ? AND clock >= 0 AND clock <= ?"
-            share = scope, seat.tasks, seat.task
+            where = scope, share.tasks, share.task
             ((last,),) = self.database.run(
                 f"SELECT max(clock) FROM (SELECT clock {own} ORDER BY clock LIMIT ?) AS oldest",
-                *(*share, int(expiry) - 2, 2 * self._sweep_due + _PAGE_ROWS),
+                *(*where, int(expiry) - 2, 2 * self._sweep_due + _PAGE_ROWS),
             )
             if last is not None:
-                self.database.run(f"DELETE {own}", *share, last)
+                self.database.run(f"DELETE {own}", *where, last)
             self._swept_at, self._sweep_due = now, 0

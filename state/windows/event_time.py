@@ -7,7 +7,7 @@ from typing import Any
 
 from squall.state.windows.shapes import MICROS
 
-NEVER = -(2**62)
+EARLIEST = -(2**62)
 UNITS = {"s": MICROS, "ms": 1000}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -47,14 +47,14 @@ class Watermarks:
         absent_secs: float,
         grace_secs: float,
     ) -> None:
-        self.watermark = self.final = NEVER
-        self.newest = NEVER  # of any tuple
+        self.watermark = self.final = EARLIEST
+        self.newest = EARLIEST  # of any tuple
         self._lag = round(lag_secs * MICROS)
         self._idle_secs, self._grace_secs = idle_secs, grace_secs
         self._absent_secs = max(idle_secs, absent_secs)
-        self._latest = dict.fromkeys(sources, NEVER)  # by the task that sends
+        self._latest = dict.fromkeys(sources, EARLIEST)  # by the task that sends
         self._heard_at = dict.fromkeys(self._latest, now)
-        self._reached = NEVER  # the watermark, as far as tuples have shown it
+        self._reached = EARLIEST  # the watermark, as far as tuples have shown it
         self._held_until = now
         self._history: deque[tuple[float, int]] = deque()
 
@@ -81,7 +81,7 @@ class Watermarks:
     def advance(self, now: float, may_hold: bool = True) -> None:
         self._reached = self.watermark = max(self._reached, self._slowest(self._idle_secs))
         silence = now - max(self._heard_at.values(), default=now)
-        if silence >= self._idle_secs and self.newest != NEVER:
+        if silence >= self._idle_secs and self.newest != EARLIEST:
             self.watermark = max(self._reached, self.newest - self._lag + round(silence * MICROS))
         mark = self._slowest(self._absent_secs)
         if mark > (self._history[-1][1] if self._history else self.final):
@@ -95,4 +95,4 @@ class Watermarks:
         """Among the sources that have not fallen silent while others went on."""
         since = max(self._heard_at.values(), default=0) - patience
         times = [time for source, time in self._latest.items() if self._heard_at[source] > since]
-        return max(NEVER, min(times, default=NEVER) - self._lag)
+        return max(EARLIEST, min(times, default=EARLIEST) - self._lag)

@@ -7,9 +7,10 @@ from squall.sdk.options import ConfigurableBolt, Feed, OptionError
 from squall.sdk.specs import Stream
 from squall.state.durable import listed
 from squall.state.keyed.aggregate import KeyedOptions
-from squall.state.windows.bolt import LATE_FIELDS, LATE_STREAM, Window, WindowedBolt
+from squall.state.windows.bolt import WindowedBolt
+from squall.state.windows.operator import check_timing
 from squall.state.windows.shapes import Session, Shape, Sliding
-from squall.state.windows.windowing import check_timing
+from squall.state.windows.window import LATE_FIELDS, LATE_STREAM, Window
 
 _SHARED = (
     *("record_id", "dedupe_secs", "time_field", "time_unit"),

@@ -39,7 +39,7 @@ class WindowRows:
         spans.cleared.clear()
 
     def put_marks(self, changes: Changes, marks: tuple[int, int, int]) -> None:
-        name = b"m %b %d %d" % (self._label, self._scope.seat.tasks, self._scope.seat.task)
+        name = b"m %b %d %d" % (self._label, self._scope.share.tasks, self._scope.share.task)
         changes.put.append((name, EVERYONES, self._pack(list(marks))))
 
     def put_chunk(

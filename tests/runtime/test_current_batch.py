@@ -6,7 +6,7 @@ import pytest
 
 from chains import Holder, Source, chain, rows
 from squall import Bolt
-from squall.runtime.python.batched.current_batch import FreshInputs
+from squall.runtime.python.batched.current_batch import CurrentBatch
 from squall.stream.anchors import Receipt
 from squall.stream.batch import Batch
 from squall.stream.ledger import Updates
@@ -34,7 +34,7 @@ def test_a_tree_waits_for_every_input_and_every_emit(has_runs):
                 while chance() < 0.5:
                     self.emit(tup.values)
                     if chance() < 0.2:
-                        self._squall_port.flush()
+                        self.runtime_context.flush()
                 if chance() < order:
                     self.ack(tup)
                 elif chance() < 0.7:
@@ -43,7 +43,7 @@ def test_a_tree_waits_for_every_input_and_every_emit(has_runs):
                     self.fail(tup)
                     failed.add(tup.values.value)
                 if chance() < 0.3:  # as the flusher's thread may at any moment
-                    self._squall_port.flush()
+                    self.runtime_context.flush()
 
         bolts = [Twice, Middle, Holder] if has_runs else [Middle, Holder]
         with chain(Source, *bolts) as cluster:
@@ -69,7 +69,7 @@ def test_a_batch_of_which_a_part_is_acked_can_still_be_an_anchor():
 
         def process_all(self, tups):
             self.ack(tups[0])
-            self._squall_port.flush()
+            self.runtime_context.flush()
             self.emit([[each.values.value for each in tups[1:]]])
 
     with chain(Source, Early, Holder) as cluster:
@@ -84,7 +84,7 @@ def test_a_batch_of_which_a_part_is_acked_can_still_be_an_anchor():
 
 def test_the_rest_of_a_batch_is_not_taken_for_all_of_it():
     batch = Batch(1, 2, "default", [b"[1]", b"[2]"], roots=[(10,), (20,)], edges=[1, 2])
-    fresh = FreshInputs(range(2), batch, Receipt("c0", "default", 0))
-    assert fresh.is_whole(range(2))
-    fresh.ack(1, Updates())
-    assert not fresh.is_whole(range(1, 2))
+    current = CurrentBatch(range(2), batch, Receipt("c0", "default", 0))
+    assert current.is_whole(range(2))
+    current.ack(1, Updates())
+    assert not current.is_whole(range(1, 2))

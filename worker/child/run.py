@@ -10,9 +10,9 @@ from pathlib import Path
 
 from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES
 from squall.cluster.settings.keys import Conf
-from squall.multilang.batched.bolt import BatchedBolt
-from squall.multilang.batched.messages import DIALECT, Welcome
-from squall.multilang.batched.spout import BatchedSpout
+from squall.multilang.batched.bolt import BatchedBoltSession
+from squall.multilang.batched.messages import DIALECT, Setup
+from squall.multilang.batched.spout import BatchedSpoutSession
 from squall.multilang.session import Dialogue
 from squall.multilang.shell.bolt import BoltSession
 from squall.multilang.shell.coordinated import CoordinatedSession
@@ -43,7 +43,7 @@ class Launch:
     conf: Conf
     handshake: bytes
     pid_dir: Path
-    welcome: Welcome
+    welcome: Setup
 
 
 class Run:
@@ -185,7 +185,7 @@ class Run:
 
     def _identify(self, session: Session, now: float) -> None:
         if session.dialect == DIALECT and not self._hung_up:
-            kind = BatchedSpout if isinstance(session, SpoutSession) else BatchedBolt
+            kind = BatchedSpoutSession if isinstance(session, SpoutSession) else BatchedBoltSession
             self.session = kind(session.task, self._launch.welcome, now)
             self.session.pid, self._identified = session.pid, True
         elif session.ready and session.pid:

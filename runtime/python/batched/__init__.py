@@ -1,1 +1,16 @@
-"""The task's side of the batched protocol, with no IO."""
+"""A Python task on the batched protocol. It routes and tracks its own tuples, and does no IO."""
+
+from collections.abc import Callable
+
+from squall.multilang.batched.messages import Results, Setup
+from squall.runtime.operator import Processor, Source
+from squall.runtime.python.batched.bolt import BoltTask
+from squall.runtime.python.batched.spout import SpoutTask
+
+
+def batched_task(
+    operator: Source | Processor, setup: Setup, send: Callable[[Results], None]
+) -> SpoutTask | BoltTask:
+    if isinstance(operator, Source):
+        return SpoutTask(operator, setup, send)
+    return BoltTask(operator, setup, send)

@@ -18,7 +18,7 @@ from squall.stream.batch import Batch, Roots
 from squall.stream.ledger import Updates
 
 
-class FreshInputs:
+class CurrentBatch:
     def __init__(self, ids: range, batch: Batch, receipt: Receipt) -> None:
         self.ids = ids  # those that are not yet acked
         self.receipt = receipt

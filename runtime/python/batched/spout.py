@@ -1,25 +1,29 @@
-"""The child's side of a spout on the batched dialect, with no IO."""
+"""A spout's task on the batched protocol.
+
+It gives each tracked tuple a root id, and keeps the spout's own id for it until the worker's
+ledger reports that root as acked or failed. The worker says how many tuples it has room for.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from squall.multilang.batched.messages import Results, SpoutOrder, Welcome
-from squall.runtime.context import Origin
-from squall.runtime.python.batched.task import Lane, Outlet, new_edges
-from squall.sdk.driver import SpoutDriver
+from squall.multilang.batched.messages import Results, Setup, SpoutRequest
+from squall.runtime.operator import Source
+from squall.runtime.python.batched.task import BatchedTask, StreamBuffer, new_edges
+from squall.runtime.python.task import Origin
 from squall.stream.batch import Roots
 from squall.stream.counters import count_acks
 from squall.stream.ledger import RootIds
 from squall.stream.topology import DEFAULT_STREAM
 
-_TURN_SECS = 0.01  # after which acks and a deactivation get their turn
+_TURN_SECS = 0.01  # polling pauses after this long, so that acks and a deactivation get in
 _SLOW_SECS = 0.002  # after a call that took this long, its tuples do not wait for the next call
-_MOST_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
+_MAX_EMITS_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
 
 
 class _Ids(list[Any]):
-    """Those of tuples that share a tree."""
+    """The ids of tuples that share a tree."""
 
 
 def _each_of(trees: list[Any]) -> list[Any]:
@@ -31,62 +35,59 @@ def _each_of(trees: list[Any]) -> list[Any]:
     return ids
 
 
-class SpoutTask(Outlet):
-    driver: SpoutDriver
-
-    def __init__(
-        self, welcome: Welcome, send: Callable[[Results], None], clock: Callable[[], float]
-    ) -> None:
-        super().__init__(welcome, send, clock)
-        self._root_ids = RootIds(welcome.task)
+class SpoutTask(BatchedTask[Source]):
+    def __init__(self, operator: Source, setup: Setup, send: Callable[[Results], None]) -> None:
+        super().__init__(operator, setup, send)
+        self._root_ids = RootIds(setup.task)
         self._tuple_ids: dict[int, Any] = {}  # by root
         self._opened: defaultdict[str, dict[int, int]] = defaultdict(dict)
         self._untracked: list[Any] = []  # the ids of tuples that are acked as they are emitted
         self._active = False
-        self._is_slow = False  # in the last order
+        self._is_slow = False  # during the last request
 
-    def _obey(self, order: SpoutOrder) -> None:
-        driver, spout, marks = self.driver, self.driver.component, self._root_ids.marks
+    def _handle(self, request: SpoutRequest) -> None:
+        marks = self._root_ids.marks
         self._emits, self._is_slow = 0, False
-        if order.active != self._active:
-            self._active = order.active
-            driver.call(spout.activate if order.active else spout.deactivate)
-        acked = _each_of(list(map(self._tuple_ids.pop, order.acked)))
+        if request.active != self._active:
+            self._active = request.active
+            self.operator.set_active(request.active)
+        acked = _each_of(list(map(self._tuple_ids.pop, request.acked)))
         for tuple_id in acked if marks else ():
             marks.pop(repr(tuple_id), None)
-        driver.call_each(spout.ack, acked)
-        for root, failure in order.failed.items():
-            for tuple_id in _each_of([self._tuple_ids.pop(root)]):
+        self.operator.on_acked(acked)
+        for root, failure in request.failed.items():
+            failed = _each_of([self._tuple_ids.pop(root)])
+            for tuple_id in failed:
                 self._root_ids.note(repr(tuple_id), failure)
-                driver.call(spout.fail, tuple_id)
-        dry = self.ask(order.wanted)
+            self.operator.on_failed(failed)
+        dry = self.ask(request.wanted)
         self.flush(answered=1, dry=dry, slow=self._is_slow)
 
     def ask(self, wanted: int) -> bool:
-        """Call `next_tuple` for that many tuples. True if it has run dry."""
+        """Poll the source for that many tuples. Returns True if it had no more to emit."""
         dry = False
 
-        def turns() -> Iterator[Any]:
+        def turns() -> Iterator[None]:
             nonlocal dry
-            clock, spout, enough = self._clock, self.driver.component, self._emits + wanted
+            clock, enough = self.clock, self._emits + wanted
             now = clock()
             end = now + _TURN_SECS
             while not dry and (before := self._emits) < enough and now < end:
-                yield spout
+                yield
                 dry, began, now = self._emits == before, now, clock()
                 if now - began > _SLOW_SECS:
                     self._is_slow = now - began > _SLOW_SECS * (self._emits - before)
                     return
 
         if wanted:
-            self.driver.call_each(_next_tuple, turns())
+            self.operator.poll(turns())
         with self.lock:
-            self._join_open(*self._lanes.values())
+            self._anchor_pending()
         if self._untracked:
             with self.lock:
                 acked, self._untracked = _each_of(self._untracked), []
                 count_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
-            self.driver.call_each(self.driver.component.ack, acked)
+            self.operator.on_acked(acked)
         return dry
 
     def emit_together(
@@ -102,42 +103,38 @@ class SpoutTask(Outlet):
     def _roots(self, origin: Origin) -> Roots:
         if origin[0] is None:
             return ()
-        if not self._welcome.tracking:
-            self._untracked += origin if self._emits <= _MOST_IN_ONE_CALL else ()
+        if not self._setup.tracking:
+            self._untracked += origin if self._emits <= _MAX_EMITS_IN_ONE_CALL else ()
             return ()
-        if self._emits > _MOST_IN_ONE_CALL:
+        if self._emits > _MAX_EMITS_IN_ONE_CALL:
             self._warn("Its tuples are no longer tracked: it must return from `next_tuple`")
             return ()
         ids = self._root_ids
-        ids.set_behind(self.driver.component.is_behind)
+        ids.set_behind(self.operator.is_behind)
         return (ids.new(repr(origin[0]) if ids.marks else None),)
 
-    def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
+    def _anchor(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
         if roots:
             self._tuple_ids[roots[0]] = origin[0]
             self._opened[stream][roots[0]] = edges
 
-    def _join_each(self, lane: Lane, starts: list[int], origins: list[Any]) -> None:
-        is_tracking = self._welcome.tracking and self._emits <= _MOST_IN_ONE_CALL
+    def _anchor_each(self, buffer: StreamBuffer, starts: list[int], origins: list[Any]) -> None:
+        is_tracking = self._setup.tracking and self._emits <= _MAX_EMITS_IN_ONE_CALL
         if not is_tracking or self._root_ids.marks or type(None) in map(type, origins):
             for start, tuple_id in zip(starts, origins, strict=True):
-                self._add_run(lane, start, (tuple_id,))
+                self._add_run(buffer, start, (tuple_id,))
             return
-        self._root_ids.set_behind(self.driver.component.is_behind)
+        self._root_ids.set_behind(self.operator.is_behind)
         roots, edges = list(self._root_ids.new_unmarked(len(origins))), new_edges(len(origins))
         self._tuple_ids.update(zip(roots, origins, strict=True))
-        self._opened[lane.stream].update(zip(roots, edges, strict=True))
-        lane.starts += starts
-        lane.roots += zip(roots)
-        lane.edges += edges
+        self._opened[buffer.stream].update(zip(roots, edges, strict=True))
+        buffer.starts += starts
+        buffer.roots += zip(roots)
+        buffer.edges += edges
 
     def leave(self) -> None:
         self.flush()
 
-    def _news(self) -> dict[str, Any]:
+    def _take_results(self) -> dict[str, Any]:
         opened, self._opened = self._opened, defaultdict(dict)
         return {"opened": dict(opened)}
-
-
-def _next_tuple(spout: Any) -> Any:
-    return spout.next_tuple()

@@ -1,4 +1,18 @@
-"""A task's output on the batched dialect: emits are packed by stream, and routed in bulk."""
+"""What spouts and bolts share on the batched protocol: buffering, routing and sending emits.
+
+An emit is encoded at once and appended to its stream's buffer. Consecutive tuples with the same
+roots form a *run*, which has one edge id in the ack tree, however long it is. A flush hands each
+buffer to the router, which splits it among the receiving tasks, and sends the batches to the
+worker in one message together with the acks.
+
+Two rules keep this correct:
+
+- Tuples between two tasks keep their order. So a buffer is closed before a tuple for any of the
+  same tasks goes by another stream, or is routed by itself.
+- An emit is anchored before its input is acked, or the tree could complete too early. Anchoring
+  is cheaper in bulk, so an emit with one anchor is only noted as *pending*. Whatever acks, fails
+  or flushes must first call `_anchor_pending`.
+"""
 
 import threading
 from abc import abstractmethod
@@ -8,9 +22,9 @@ from typing import Any
 
 from orjson import dumps
 
-from squall.multilang.batched.messages import Results, Surroundings, Welcome
-from squall.runtime.context import Anchors, Origin, Port
-from squall.sdk.driver import Driver
+from squall.multilang.batched.messages import Results, Routing, Setup
+from squall.runtime.context import Anchors
+from squall.runtime.python.task import Op, Origin, PythonTask
 from squall.stream import values
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.counters import new_counters
@@ -34,12 +48,12 @@ _CHUNK_ROWS = 4096
 _UNKNOWN = (None,)  # no emit has this origin
 
 
-class Lane:
+class StreamBuffer:
     """What has been emitted on one stream since the last flush."""
 
     __slots__ = (
         *("count", "data", "edges", "origin", "roots", "starts", "stream", "width"),
-        *("open_origins", "open_starts"),
+        *("pending_origins", "pending_starts"),
     )
 
     def __init__(self, stream: str, width: int) -> None:
@@ -50,9 +64,9 @@ class Lane:
         self.starts: list[int] = []
         self.roots: list[Roots] = []
         self.edges: list[int] = []
-        # Later runs, each of one input or spout id. They join their trees together, in bulk.
-        self.open_starts: list[int] = []
-        self.open_origins: list[Any] = []
+        # Later runs that are not yet anchored: where each starts, and its one input or spout id.
+        self.pending_starts: list[int] = []
+        self.pending_origins: list[Any] = []
 
     def batch(self, task: int) -> Batch:
         lengths = list(map(int.__sub__, [*self.starts[1:], self.count], self.starts))
@@ -66,69 +80,61 @@ class Lane:
         )
 
 
-class Outlet(Port):
-    driver: Driver[Any]
-
-    def __init__(
-        self, welcome: Welcome, send: Callable[[Results], None], clock: Callable[[], float]
-    ) -> None:
-        super().__init__()
-        self._emits = 0  # that have had an origin of their own
-        self.is_busy = False  # with inputs, so that the worker wants to hear of its progress
-        self._clock = clock
-        self.stirred = threading.Event()  # there may be something to flush
-        self._welcome = welcome
+class BatchedTask(PythonTask[Op]):
+    def __init__(self, operator: Op, setup: Setup, send: Callable[[Results], None]) -> None:
+        super().__init__(operator)
+        self._emits = 0  # counts changes of origin, which for a spout is the number of emits
+        self.is_busy = False  # processing inputs: the worker then expects to hear of progress
+        self.has_output = threading.Event()  # there may be something to flush
+        self._setup = setup
         self._send = send
         self._updates = Updates()
         self._counters = new_counters()
         self._warnings: dict[str, None] = {}
-        component = welcome.topology.component(welcome.components[welcome.task])
-        limit = welcome.max_tuple_bytes
-        self._router = Router(welcome.task, component, limit, self._counters, self._warn)
+        component = setup.topology.component(setup.components[setup.task])
+        limit = setup.max_tuple_bytes
+        self._router = Router(setup.task, component, limit, self._counters, self._warn)
         self._small = min(_SMALL_BYTES, limit // 2)
-        self._lanes: dict[str | None, Lane] = {}  # by the stream as the emit gave it
-        self._large_bytes = 0  # routed by themselves since the last flush
+        self._buffers: dict[str | None, StreamBuffer] = {}  # None is the default stream
+        self._large_bytes = 0  # of tuples routed one by one since the last flush
         self._shown: list[tuple[str, bytes]] | None = None
         self._metrics: dict[str, bytes] = {}
 
     @abstractmethod
-    def leave(self) -> None:
-        """After a `Stop`."""
-
-    @abstractmethod
-    def _obey(self, order: Any) -> None: ...
+    def _handle(self, request: Any) -> None: ...
 
     @abstractmethod
     def _roots(self, origin: Origin) -> Roots:
-        """The trees that an emit is to join."""
+        """The roots of the trees that an emit with this origin belongs to."""
 
     @abstractmethod
-    def _join(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None: ...
+    def _anchor(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
+        """Record an emit's edges in the trees that `_roots` has just returned."""
 
     @abstractmethod
-    def _join_each(self, lane: Lane, starts: list[int], origins: list[Any]) -> None:
-        """Add a run to the lane for each origin, given as its only item."""
+    def _anchor_each(self, buffer: StreamBuffer, starts: list[int], origins: list[Any]) -> None:
+        """Anchor the pending runs, and add them to the buffer's runs."""
 
     @abstractmethod
-    def _news(self) -> dict[str, Any]:
+    def _take_results(self) -> dict[str, Any]:
         """Take the fields of `Results` that are particular to a spout or a bolt."""
 
-    def step(self, order: Any) -> None:
-        """Carry out an order, if there is one, and whatever is due."""
-        if isinstance(order, Surroundings):
-            self.adapt(order)
-        elif order:
-            self._obey(order)
-        if (now := self._clock()) >= self.driver.due_at:
-            self.driver.on_time(now)
-            self.flush(tick_secs=self._clock() - now)
+    def step(self, request: Any) -> None:
+        """Handle the worker's request, if there is one, and the timers that are due."""
+        if isinstance(request, Routing):
+            self.set_routing(request)
+        elif request:
+            self._handle(request)
+        if (now := self.clock()) >= self.timers.due_at:
+            self._fire_timers(now)
+            self.flush(tick_secs=self.clock() - now)
 
-    def adapt(self, surroundings: Surroundings) -> None:
+    def set_routing(self, routing: Routing) -> None:
         with self.lock:
             self._close_all()
-            welcome = self._welcome
-            self._router.connect(welcome.topology, welcome.components, surroundings.local)
-            self._shown = [] if surroundings.watched else None
+            setup = self._setup
+            self._router.connect(setup.topology, setup.components, routing.local)
+            self._shown = [] if routing.watched else None
 
     def emit(
         self,
@@ -139,10 +145,10 @@ class Outlet(Port):
         need_task_ids: bool = False,
     ) -> list[int] | None:
         """This is most of what a tuple costs, so the usual case makes no call of ours."""
-        if anchors is None and self.bolt.auto_anchor:
+        if anchors is None and self.anchoring.auto_anchor:
             origin: Origin = self.current
         else:
-            origin = anchors if type(anchors) is tuple else self.origin_of(anchors)
+            origin = anchors if type(anchors) is tuple else self._origin_of(anchors)
         try:  # now, because the caller may go on to change its values
             line = dumps(tup, convert, LINE_OPTIONS)
             if line[0] != LIST or (U in line and line.partition(b"null")[1]):
@@ -152,43 +158,32 @@ class Outlet(Port):
         lock = self.lock
         lock.acquire()  # `with` takes twice as long
         try:
-            lane = self._lanes.get(stream) or self._open_lane(stream)
+            buffer = self._buffers.get(stream) or self._open_buffer(stream)
             if (
-                lane is None
+                buffer is None
                 or direct_task is not None
                 or need_task_ids
-                or len(tup) != lane.width
+                or len(tup) != buffer.width
                 or len(line) > self._small
             ):
-                return self._route(line, len(tup), stream, origin, [direct_task], need_task_ids)
-            if lane.origin is not origin:
-                if lane.count and len(origin) == 1 and not self.refusal:
-                    lane.origin = origin
-                    lane.open_starts.append(lane.count)
-                    lane.open_origins.append(origin[0])
+                tasks = self._custom_groupings.targets(tup, stream, direct_task)
+                return self._route(line, len(tup), stream, origin, tasks, need_task_ids)
+            if buffer.origin is not origin:
+                if buffer.count and len(origin) == 1 and not self.no_emit_reason:
+                    buffer.origin = origin
+                    buffer.pending_starts.append(buffer.count)
+                    buffer.pending_origins.append(origin[0])
                     self._emits += 1
                 else:
-                    self._begin_run(lane, origin)
-            lane.data += line
-            lane.count += 1
+                    self._begin_run(buffer, origin)
+            buffer.data += line
+            buffer.count += 1
             return None
         finally:
             lock.release()
 
-    def emit_to(
-        self,
-        tup: Sequence[Any],
-        stream: str | None,
-        origin: Origin,
-        tasks: list[int | None],
-        need_task_ids: bool,
-    ) -> list[int] | None:
-        line = encode_line(tup)
-        with self.lock:
-            return self._route(line, len(tup), stream, origin, tasks, need_task_ids)
-
     def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
-        origin = self.origin_of(anchors)
+        origin = self._origin_of(anchors)
         if not isinstance(rows, list | tuple):  # a generator may change what it has yielded
             return super().emit_all(rows, stream, origin)
         for start in range(0, len(rows), _CHUNK_ROWS):
@@ -197,83 +192,87 @@ class Outlet(Port):
                 super().emit_all(chunk, stream, origin)
 
     def _emit_run(self, rows: Sequence[Sequence[Any]], stream: str | None, origin: Origin) -> bool:
-        """All at once; or none, if they must be routed one by one."""
+        """Emit all the rows. If they must be routed one by one, emit none and return False."""
         lines = encode_lines(rows)
         with self.lock:
-            lane = self._lanes.get(stream) or self._open_lane(stream)
-            all_small = len(lines) <= min(_FLUSH_BYTES, self._welcome.max_tuple_bytes // 2)
-            if lane is None or not all_small or set(map(len, rows)) != {lane.width}:
+            buffer = self._buffers.get(stream) or self._open_buffer(stream)
+            all_small = len(lines) <= min(_FLUSH_BYTES, self._setup.max_tuple_bytes // 2)
+            if buffer is None or not all_small or set(map(len, rows)) != {buffer.width}:
                 return False
-            if lane.origin is not origin:
-                self._begin_run(lane, origin)
-            lane.data += lines
-            lane.count += len(rows)
-            if len(lane.data) >= _FLUSH_BYTES:
+            if buffer.origin is not origin:
+                self._begin_run(buffer, origin)
+            buffer.data += lines
+            buffer.count += len(rows)
+            if len(buffer.data) >= _FLUSH_BYTES:
                 self.flush()
             return True
 
-    def _open_lane(self, given: str | None) -> Lane | None:
+    def _open_buffer(self, given: str | None) -> StreamBuffer | None:
+        """None if the stream's tuples must be routed one by one."""
         stream = DEFAULT_STREAM if given is None else given
         width = self._router.width(stream)
-        if width is None:
+        if width is None or stream in self._custom_groupings.streams:
             return None
-        self._make_way(stream)
-        lane = self._lanes[given] = Lane(stream, width)
-        return lane
+        self._close_ahead_of(stream)
+        buffer = self._buffers[given] = StreamBuffer(stream, width)
+        return buffer
 
-    def _make_way(self, stream: str) -> None:
-        """Tuples between two tasks keep their order, even across streams."""
+    def _close_ahead_of(self, stream: str) -> None:
+        """Close the buffers whose tuples must reach some task before this stream's do."""
         targets = self._router.targets
-        for given, lane in list(self._lanes.items()):
-            if lane.stream == stream or not targets(stream).isdisjoint(targets(lane.stream)):
-                self._close(self._lanes.pop(given))
+        for given, buffer in list(self._buffers.items()):
+            if buffer.stream == stream or not targets(stream).isdisjoint(targets(buffer.stream)):
+                self._close(self._buffers.pop(given))
 
-    def _begin_run(self, lane: Lane, origin: Origin) -> None:
-        self._check_refusal()
-        self._join_open(lane)
+    def _begin_run(self, buffer: StreamBuffer, origin: Origin) -> None:
+        self._check_may_emit()
+        self._anchor_pending_in(buffer)
         self._emits += 1
-        if not lane.roots:
-            self.stirred.set()
-        self._add_run(lane, lane.count, origin)
-        lane.origin = origin
+        if not buffer.roots:
+            self.has_output.set()
+        self._add_run(buffer, buffer.count, origin)
+        buffer.origin = origin
 
-    def _add_run(self, lane: Lane, start: int, origin: Origin) -> None:
+    def _add_run(self, buffer: StreamBuffer, start: int, origin: Origin) -> None:
         roots = self._roots(origin)
-        if not lane.roots or (lane.roots[-1] is not roots and lane.roots[-1] != roots):
+        if not buffer.roots or (buffer.roots[-1] is not roots and buffer.roots[-1] != roots):
             if len(roots) > 1:
                 self._check_size(roots)
             edge = getrandbits(64) or 1
-            self._join(origin, roots, edge, lane.stream)
-            lane.starts.append(start)
-            lane.roots.append(roots)
-            lane.edges.append(edge)
+            self._anchor(origin, roots, edge, buffer.stream)
+            buffer.starts.append(start)
+            buffer.roots.append(roots)
+            buffer.edges.append(edge)
 
-    def _join_open(self, *lanes: Lane) -> None:
-        for lane in lanes:
-            if lane.open_starts:
-                starts, origins = lane.open_starts, lane.open_origins
-                lane.open_starts, lane.open_origins = [], []
-                self._join_each(lane, starts, origins)
+    def _anchor_pending(self) -> None:
+        for buffer in self._buffers.values():
+            self._anchor_pending_in(buffer)
+
+    def _anchor_pending_in(self, buffer: StreamBuffer) -> None:
+        if buffer.pending_starts:
+            starts, origins = buffer.pending_starts, buffer.pending_origins
+            buffer.pending_starts, buffer.pending_origins = [], []
+            self._anchor_each(buffer, starts, origins)
 
     def _check_size(self, roots: Roots) -> None:
-        if ROOT_SIZE * len(roots) > self._welcome.max_tuple_bytes // 2:
+        if ROOT_SIZE * len(roots) > self._setup.max_tuple_bytes // 2:
             raise ValueError(
                 f"Cannot emit: {len(roots):,} anchors are too many for topology.max.tuple.bytes"
             )
 
     def _close_all(self) -> None:
-        while self._lanes:
-            self._close(self._lanes.popitem()[1])
+        while self._buffers:
+            self._close(self._buffers.popitem()[1])
 
-    def _close(self, lane: Lane) -> None:
-        if not lane.count:
+    def _close(self, buffer: StreamBuffer) -> None:
+        if not buffer.count:
             return
-        self._join_open(lane)
-        batch = lane.batch(self._welcome.task)
+        self._anchor_pending_in(buffer)
+        batch = buffer.batch(self._setup.task)
         if self._shown is not None:
-            self._shown.append((lane.stream, batch.packed))
+            self._shown.append((buffer.stream, batch.packed))
         if not self._router.deal(batch):
-            self._updates.ack(batch.roots, batch.edges)  # they lead nowhere
+            self._updates.ack(batch.roots, batch.edges)  # no bolt subscribes to the stream
 
     def _route(
         self,
@@ -282,16 +281,16 @@ class Outlet(Port):
         given: str | None,
         origin: Origin,
         tasks: list[int | None],
-        tell: bool,
+        need_task_ids: bool,
     ) -> list[int] | None:
-        self._check_refusal()
+        self._check_may_emit()
         stream, payload = DEFAULT_STREAM if given is None else given, line[:-1]
-        self._make_way(stream)
-        if not self.stirred.is_set():
-            self.stirred.set()
+        self._close_ahead_of(stream)
+        if not self.has_output.is_set():
+            self.has_output.set()
         self._emits += 1
         roots = self._roots(origin)
-        # Read back, so that it is hashed as a shell bolt's would be.
+        # Decode it again, so that a grouping hashes the same values as for a shell bolt's emit.
         row = values.decode(payload) if self._router.looks_at_values(stream) else [None] * width
         reached: list[int] = []
         edges = 0
@@ -302,22 +301,22 @@ class Outlet(Port):
                 edges ^= more
         except BadMessageError as error:
             raise ValueError(f"Cannot emit: {error}") from None
-        if not reached and len(roots) == 1:  # a spout's root needs an edge
+        if not reached and len(roots) == 1:  # the ledger completes a root only if it had an edge
             edges = 1
             self._updates.ack([roots], [edges])
-        self._join(origin, roots, edges, stream)
+        self._anchor(origin, roots, edges, stream)
         if self._shown is not None:
             self._shown.append((stream, payload))
         self._large_bytes += (len(payload) + ROOT_SIZE * len(roots) * bool(edges)) * len(reached)
         if self._large_bytes >= _FLUSH_BYTES:
             self.flush()
-        return reached if tell else None
+        return reached if need_task_ids else None
 
     def _warn(self, text: str) -> None:
         self._warnings[text] = None
 
     def log(self, level: int, text: str) -> None:
-        """At once, so that the line outlives a crash."""
+        """Sent at once, so that the line outlives a crash."""
         with self.lock:
             self._send(Results(logs=[(level, _clip(text))]))
 
@@ -329,15 +328,15 @@ class Outlet(Port):
         payload = encode_value(value)
         with self.lock:
             self._metrics[str(name)] = payload
-        if not self.stirred.is_set():
-            self.stirred.set()
+        if not self.has_output.is_set():
+            self.has_output.set()
 
     def flush(self, **fields: Any) -> None:
         """Send all that there is, with those `fields` of `Results`."""
         with self.lock:
             self._close_all()
             batches, self._large_bytes = self._router.flush(), 0
-            news, updates = self._news(), self._updates
+            own, updates = self._take_results(), self._updates
             results = Results(
                 batches=batches,
                 acks=_drain(updates.acks),
@@ -346,7 +345,7 @@ class Outlet(Port):
                 shown=self._shown[:] if self._shown else [],
                 warnings=list(_drain(self._warnings)),
                 metrics=_drain(self._metrics),
-                **news,
+                **own,
                 **fields,
             )
             if self._shown:

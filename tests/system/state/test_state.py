@@ -179,8 +179,8 @@ async def asynchronous(self, *_):
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"process_timer": lambda self: None},
         {"process_all": lambda self, tups: None},
+        {"process_timer": asynchronous},
         {"auto_ack": True},
         {"update": asynchronous},
         {"process_tick": asynchronous},
@@ -241,7 +241,7 @@ def test_few_cached_keys_change_nothing():
         for _ in range(3):
             tester.send(*[[word, 0] for word in range(20)])
         assert tester.emitted()[-20:] == [(word, 3) for word in range(20)]
-        assert len(tester.instance._squall_states._cache) <= 4
+        assert len(tester.instance.runtime_context.operator._cache) <= 4
 
 
 def test_a_tick_can_visit_and_expire_every_key():

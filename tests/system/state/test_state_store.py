@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from squall.cluster.host.state_location import place_in
+from squall.cluster.host.state_location import state_location_in
 from squall.cluster.settings.keys import ClusterSettings, SettingError
 from squall.state.store import codec
 from squall.state.store.database import StateError, connect
-from squall.state.store.scope import Changes, ReplacedError, Scope, Seat
+from squall.state.store.scope import Changes, ReplacedError, Scope, TaskShare
 from squall.stream import python_values, values
 
 
@@ -26,7 +26,7 @@ def claim(url):
 
         def make(task=0, tasks=1, generation=None, namespace="t'", clock=lambda: 0):
             database = stack.enter_context(closing(connect(url)))
-            return Scope(database, Seat(namespace, "c\0", task, tasks, generation), clock)
+            return Scope(database, TaskShare(namespace, "c\0", task, tasks, generation), clock)
 
         yield make
 
@@ -68,7 +68,7 @@ def test_tasks_that_start_together_all_get_their_lease(url):
     def run(task):
         start.wait()
         with closing(connect(url)) as database:
-            Scope(database, Seat("t", "c", task, 6), lambda: 0).commit(put(b"%d" % task, b""))
+            Scope(database, TaskShare("t", "c", task, 6), lambda: 0).commit(put(b"%d" % task, b""))
         done.append(task)
 
     threads = [threading.Thread(target=run, args=[task]) for task in range(6)]
@@ -120,7 +120,7 @@ def test_a_wrong_url_is_named_without_its_password(url):
     ("host", "given"), [("127.0.0.1", None), ("10.0.0.1", None), ("10.0.0.1", "SQLite:////s")]
 )
 def test_a_cluster_does_not_keep_state_on_one_of_its_hosts(host, given):
-    place = place_in(ClusterSettings(zookeeper_servers=("zk",), hostname=host))
+    place = state_location_in(ClusterSettings(zookeeper_servers=("zk",), hostname=host))
     with pytest.raises(SettingError, match=r"topology\.state\.url: postgresql://"):
         place.url(given, "t", "c")
 
@@ -143,7 +143,7 @@ def test_nor_do_ids_expire_while_it_is_inactive(claim):
 def test_a_lookup_in_postgresql_reads_only_the_rows_that_it_names(database):
     names = [b"%d" % number for number in range(20_000)]
     with closing(connect(database.url)) as connection:
-        scope = Scope(connection, Seat("t", "c", 0, 1), lambda: 0)
+        scope = Scope(connection, TaskShare("t", "c", 0, 1), lambda: 0)
         scope.commit(Changes([(name, 0, b"") for name in names], seen=names))
         counted = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
         with connection.transaction():

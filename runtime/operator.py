@@ -1,0 +1,86 @@
+"""The one interface through which a task runs its code.
+
+An operator is a `Source` or a `Processor`. The runtime opens it with a `TaskContext`, lets it
+restore what an earlier process saved, and then calls it from one thread, one call at a time. The
+operator acts only through its context, so it never knows which protocol carries its tuples.
+`Spout`, `Bolt`, the stateful bolts and the connectors all reach the runtime through this interface.
+
+An operator handles its own errors. Any exception that leaves one of these methods ends the
+process, and the worker starts another.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Protocol
+
+from squall.runtime.context import TaskContext
+from squall.runtime.tuples import Tuple, Tuples
+
+
+class Operator(ABC):
+    @abstractmethod
+    def open(self, context: TaskContext) -> None:
+        """Called once, before any other method."""
+
+    def restore(self) -> None:
+        """Called once, after `open`: load what `save` stored in an earlier process."""
+
+    def save(self) -> None:
+        """Make its changes durable. `TaskContext.save_within` asks for this call."""
+
+    def on_timer(self, key: Hashable) -> None:
+        """The timer that it set with this key is due."""
+
+    def end_input(self) -> None:
+        """No more input will come, so it should emit whatever it has held back."""
+
+    def wait_until_idle(self) -> None:
+        """Return when the work that earlier calls left running in the background has ended."""
+
+    def close(self) -> None:
+        """Called last, if the task ends while its process lives on, as in a unit test."""
+
+
+class Source(Operator):
+    """Brings tuples into the topology. Each emit's only anchor is the tuple's id, or None."""
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it is reading a backlog out of order, so that windows should wait."""
+        return False
+
+    def set_active(self, is_active: bool) -> None:
+        """Polling starts or pauses."""
+
+    @abstractmethod
+    def poll(self, turns: Iterator[None]) -> None:
+        """Emit whatever is ready, once for each turn.
+
+        The turns end when the source has emitted enough, has taken too long or emits nothing.
+        """
+
+    def on_acked(self, ids: Sequence[Any]) -> None:
+        """The tuples with these ids have been fully processed."""
+
+    def on_failed(self, ids: Sequence[Any]) -> None:
+        """The tuples with these ids have failed or timed out."""
+
+
+class Processor(Operator):
+    """Takes tuples. Sooner or later it must ack or fail each through its context."""
+
+    # True if it anchors to whole batches. Each replayed tuple then comes in a batch by itself, so
+    # that one bad tuple cannot fail the others again.
+    takes_batches = False
+
+    @abstractmethod
+    def process(self, batch: Tuples) -> None: ...
+
+    def on_tick(self, tick: Tuple) -> None:
+        """Storm's tick tuple. The runtime acks it."""
+
+
+class OperatorFactory(Protocol):
+    """What a topology names for a Python component, such as a subclass of `Bolt`."""
+
+    def create_operator(self) -> Source | Processor: ...

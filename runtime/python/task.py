@@ -1,0 +1,148 @@
+"""The part of a Python task that is the same on both protocols.
+
+A task is its operator's `TaskContext`, and also what calls the operator. `plain.py` and `batched/`
+add how tuples arrive and leave. Emits may come from any thread, so one lock guards all output.
+"""
+
+import sys
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from random import getrandbits
+from typing import Any, Generic, TypeVar
+
+from fastrlock.rlock import FastRLock
+
+from squall.runtime.context import Anchors, RestartTask, TaskContext
+from squall.runtime.fields import Fields
+from squall.runtime.operator import Operator
+from squall.runtime.python.custom_groupings import CustomGroupings
+from squall.runtime.python.timers import Timers
+from squall.runtime.tuples import Tuple, Tuples
+from squall.stream.batch import Roots
+from squall.stream.groupings import Choice
+
+# What an emit stems from: a bolt's anchors, or a spout's tuple id (or None) as the only item. An
+# origin is never changed, so two emits with the same object are known to have the same anchors.
+Origin = Sequence[Any]
+Op = TypeVar("Op", bound=Operator)
+
+_SAVE = object()  # the key of the timer that calls `save`
+
+
+class OwnTree(list[Any]):
+    """The origin of emits in a tree that a bolt has begun itself. It holds no inputs."""
+
+    def __init__(self, root: int) -> None:
+        self.roots: Roots = (root,)
+        self.edges = getrandbits(64) or 1  # keeps the tree open, as an unacked input would
+
+
+class PipeClosed(BaseException):
+    """The worker has closed the task's input."""
+
+
+class _ForbiddenLock:
+    def acquire(self) -> None:
+        raise RuntimeError("Only the task's own process can emit or fail, not one that it forks")
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+class PythonTask(TaskContext, Generic[Op]):
+    def __init__(self, operator: Op) -> None:
+        super().__init__()
+        self.operator = operator
+        self.timers = Timers()
+        self.lock: Any = FastRLock()  # each emit takes it, at a quarter of an `RLock`'s cost
+        self._acks: list[Any] = []  # the ids of inputs to ack at the next `flush`
+        self.ack_one = self._acks.append
+        self._fields: dict[tuple[str, str], Fields] = {}
+        self._closers: list[Callable[[], None]] = []
+
+    def start(
+        self,
+        handshake: dict[str, Any],
+        resolve: Callable[[str], Choice],
+        on_restart: Callable[[RestartTask], None],
+    ) -> None:
+        """`resolve` finds the function of a custom grouping by its name."""
+        self.conf, self.handshake = handshake["conf"], handshake["context"]
+        self._custom_groupings = CustomGroupings(self.conf, self.handshake, resolve)
+        self._on_restart = on_restart
+        self.operator.open(self)
+        self.operator.restore()
+
+    @abstractmethod
+    def leave(self) -> None:
+        """Tell the worker what it needs to know before this process ends."""
+
+    def restart(self, cause: RestartTask) -> None:
+        self._on_restart(cause)
+
+    def on_close(self, close: Callable[[], None]) -> None:
+        self._closers.append(close)
+
+    def call_closers(self) -> None:
+        for close in self._closers:
+            close()
+
+    def disown(self) -> None:
+        """Call this in a forked process, whose writes would mix with the task's own."""
+        self.lock = _ForbiddenLock()
+        vars(self)["log"] = lambda _, text: print(text, file=sys.stderr)
+        vars(self)["error"] = lambda text: print(text, file=sys.stderr)
+
+    def set_timer(self, secs: float, key: Hashable = None) -> None:
+        self.timers.set(key, self.clock() + secs)
+
+    def set_periodic_timer(self, secs: float, key: Hashable) -> None:
+        self.timers.set_periodic(key, secs, self.clock())
+
+    def save_within(self, secs: float) -> None:
+        self.set_timer(secs, _SAVE)
+
+    def _fire_timers(self, now: float) -> None:
+        for key in self.timers.take_due(now):
+            if key is _SAVE:
+                self.operator.save()
+            else:
+                self.operator.on_timer(key)
+
+    def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
+        origin = self._origin_of(anchors)
+        for row in rows:
+            self.emit(row, stream, origin, None, False)
+
+    def ack(self, ids: Iterable[Any]) -> None:
+        raise TypeError("A source has no inputs to ack")
+
+    def fail(self, ids: Sequence[Any]) -> None:
+        raise TypeError("A source has no inputs to fail")
+
+    def _origin_of(self, anchors: Anchors) -> Origin:
+        if anchors is None:
+            if self.anchoring.auto_anchor:
+                return self.current
+            anchors = self.find_anchors()
+        if type(anchors) is Tuples or type(anchors) is OwnTree:
+            return anchors
+        return (anchors,) if type(anchors) is Tuple else tuple(anchors)
+
+    def _fields_of(self, source: str, stream: str) -> Fields:
+        if (source, stream) not in self._fields:
+            known = self.handshake.get("source->stream->fields", {})
+            self._fields[source, stream] = Fields(known.get(source, {}).get(stream, []))
+        return self._fields[source, stream]
+
+    def _check_may_emit(self) -> None:
+        if self.no_emit_reason:
+            raise RuntimeError(self.no_emit_reason)
+
+    def _take_acks(self) -> list[Any]:
+        """Safe while other threads append."""
+        ids = self._acks[:]
+        del self._acks[: len(ids)]
+        return ids
