@@ -42,11 +42,11 @@ def nimbus(context: typer.Context) -> AbstractContextManager[Any]:
 
 
 def nimbus_for(chosen: Options) -> AbstractContextManager[Any]:
-    from squall.cluster.net.tls import dialling
+    from squall.cluster.net.tls import client_tls
     from squall.thrift.client import open_nimbus
 
     settings = parse(ClusterSettings, chosen.for_client())
-    return open_nimbus(settings.seeds, tls=dialling(settings))
+    return open_nimbus(settings.seeds, tls=client_tls(settings))
 
 
 def print_json(value: Any) -> None:

@@ -53,8 +53,8 @@ def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
 def await_change(context: typer.Context, name: str, done: str) -> Any:
     """Return the topology's info."""
     status, info = _follow_change(context, name)
-    if status.setback:
-        raise SquallError(f"{name} did not start, and is back as it was. {status.setback}")
+    if status.rollback_reason:
+        raise SquallError(f"{name} did not start, and is back as it was. {status.rollback_reason}")
     if info.status == "KILLED":
         raise SquallError(f"{name} has been killed in the meantime")
     if workers := {(each.host, each.port) for each in info.executors}:

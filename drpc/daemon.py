@@ -8,10 +8,10 @@ from functools import partial
 from typing import NamedTuple
 
 from squall.cluster.host.background import running
-from squall.cluster.host.gunicorn_process import keep_gunicorn
+from squall.cluster.host.gunicorn_process import supervise_gunicorn
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tcp import bind, listen
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.messages import DrpcHello
 from squall.cluster.protocol.uplink import Uplink
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
@@ -61,7 +61,7 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
         )
         if ports.http:
             listener, has_token = sockets["drpc.http.port"], bool(settings.drpc_token)
-            gunicorn = keep_gunicorn(_APP, listener, conf | bound, embedded, has_token)
+            gunicorn = supervise_gunicorn(_APP, listener, conf | bound, embedded, has_token)
             await stack.enter_async_context(running(gunicorn))
         callers = ThriftServer(
             storm.DistributedRPC, [DistributedRPC(broker)], {}, settings.drpc_max_bytes
@@ -81,7 +81,7 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
         )
         store, store_changed = await stack.enter_async_context(open_store(settings))
         hello = DrpcHello(Endpoint(access.host, ports.invocations), ports.thrift)
-        uplink = Uplink(store, store_changed, hello, lambda _: None, dialling(settings))
+        uplink = Uplink(store, store_changed, hello, lambda _: None, client_tls(settings))
         await stack.enter_async_context(running(_expire(broker), uplink.run()))
         stack.callback(broker.shut_down)
         yield ports

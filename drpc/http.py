@@ -35,7 +35,7 @@ class App:
         self._max_bytes = settings.drpc_max_bytes
         self._token = settings.drpc_token
         access = access_for(settings)
-        self._client = AsyncDRPCClient(access.own_side, settings.drpc_port, tls=access.tls)
+        self._client = AsyncDRPCClient(access.local_address, settings.drpc_port, tls=access.tls)
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
         """gunicorn cancels this when the caller goes, which drops the request."""

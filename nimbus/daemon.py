@@ -9,7 +9,7 @@ from squall.cluster.host.background import running
 from squall.cluster.host.files import claim, private_dir
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tcp import bind, listen, listen_to_streams
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.cluster.store.factory import open_store
 from squall.cluster.store.records import NimbusAddress
@@ -22,7 +22,7 @@ from squall.nimbus.calls.questions import QuestionCalls
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.blob_files import Vault
 from squall.nimbus.files.uploads import Inbox
-from squall.nimbus.master import Seat
+from squall.nimbus.master import NimbusContext
 from squall.nimbus.peers import serve_peer
 from squall.thrift.idl import storm
 from squall.thrift.server import ThriftServer
@@ -43,8 +43,8 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
         address = NimbusAddress(
             access.host, settings.nimbus_port, peers.getsockname()[1], time.time()
         )
-        vault = Vault(folder, dialling(settings))
-        nimbus = Candidate(Seat(conf, settings, address, store, vault), store_changed)
+        vault = Vault(folder, client_tls(settings))
+        nimbus = Candidate(NimbusContext(conf, settings, address, store, vault), store_changed)
         inbox = Inbox(folder / "inbox", settings)
         thrift = ThriftServer(
             storm.Squall,

@@ -37,7 +37,7 @@ def change(
 ) -> Deployment:
     check_can_change(deployment)
     deadline = _deadline(deployment, wait_secs, now)
-    return replace(deployment, change=Change(program, deadline), setback=None)
+    return replace(deployment, change=Change(program, deadline), rollback_reason=None)
 
 
 def restart(

@@ -38,7 +38,7 @@ class NotAliveError(SquallError):
 
 
 @dataclass(frozen=True)
-class Seat:
+class NimbusContext:
     """What a Nimbus has whether or not it leads."""
 
     conf: Conf
@@ -52,14 +52,14 @@ class Seat:
 class Master:
     """One term as the leader. The constructor blocks."""
 
-    def __init__(self, seat: Seat) -> None:
-        self.seat = seat
-        self.deployments = {each.id: each for each in seat.store.load(Deployment)}
-        self.blobs = {each.key: each for each in seat.store.load(Blob)}
-        self.history = sorted(seat.store.load(PastTopology), key=lambda each: each.removed_at)
-        self.stats = seat.stats
-        self.supervisors = Supervisors(seat.settings.supervisor_timeout, time.monotonic())
-        self.replicas = Replicas(seat.address, seat.vault)
+    def __init__(self, context: NimbusContext) -> None:
+        self.context = context
+        self.deployments = {each.id: each for each in context.store.load(Deployment)}
+        self.blobs = {each.key: each for each in context.store.load(Blob)}
+        self.history = sorted(context.store.load(PastTopology), key=lambda each: each.removed_at)
+        self.stats = context.stats
+        self.supervisors = Supervisors(context.settings.supervisor_timeout, time.monotonic())
+        self.replicas = Replicas(context.address, context.vault)
         self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
         self.drpc_servers: list[DrpcHello] = []  # one for each connection
         self.log_relay = LogRelay()
@@ -100,9 +100,9 @@ class Master:
         self._pinned[digest] += 1
         try:
             with storing():
-                await asyncio.to_thread(self.seat.vault.add, upload, digest)
+                await asyncio.to_thread(self.context.vault.add, upload, digest)
             self._want_files()
-            nimbuses = await self._call_store(self.seat.store.nimbuses)
+            nimbuses = await self._call_store(self.context.store.nimbuses)
             self.replicas.follow(nimbuses)
             await self.replicas.until_copied(digest, settings.replicas, settings.replication_wait)
             yield digest
@@ -115,7 +115,7 @@ class Master:
 
     async def save(self, deployment: Deployment) -> None:
         deployment = replace(deployment, revision=deployment.revision + 1)
-        await self._call_store(self.seat.store.save, deployment.id, deployment)
+        await self._call_store(self.context.store.save, deployment.id, deployment)
         before = self.deployments.get(deployment.id)
         self.deployments[deployment.id] = deployment
         if before and _numbering(before) != _numbering(deployment):
@@ -124,11 +124,11 @@ class Master:
             log.info("%s %s", deployment.id, line)
 
     async def save_blob(self, blob: Blob) -> None:
-        await self._call_store(self.seat.store.save, blob.key, blob)
+        await self._call_store(self.context.store.save, blob.key, blob)
         self.blobs[blob.key] = blob
 
     async def remove_blob(self, key: str) -> None:
-        await self._call_store(self.seat.store.remove, Blob, key)
+        await self._call_store(self.context.store.remove, Blob, key)
         del self.blobs[key]
 
     async def _call_store(self, method: Callable[..., Any], *arguments: object) -> Any:
@@ -173,7 +173,7 @@ class Master:
             is_lost=lambda slot: self.supervisors.is_lost(slot, now),
             stats=self.stats,
             blobs=self.blobs,
-            settings=self.seat.settings,
+            settings=self.context.settings,
             now=time.time(),
             leading_secs=now - self._began_at,
         )
@@ -189,7 +189,7 @@ class Master:
         self._tell_supervisors()
 
     async def _remove(self, deployment: Deployment) -> None:
-        store, past = self.seat.store, PastTopology(deployment.id, time.time())
+        store, past = self.context.store, PastTopology(deployment.id, time.time())
         await self._call_store(store.save, past.id, past)
         await self._call_store(store.remove, Deployment, deployment.id)
         drained = self.stats[deployment.id].is_drained(deployment.assignment)
@@ -237,7 +237,8 @@ def _news(before: Deployment | None, after: Deployment) -> list[str]:
     news = {
         f"is {after.status}": after.status != before.status,
         "is draining for a change": after.change and not before.change,
-        f"goes back to its old version: {after.setback}": after.setback and not before.setback,
+        f"goes back to its old version: {after.rollback_reason}": after.rollback_reason
+        and not before.rollback_reason,
         f"is assigned to {slots}": after.assignment != before.assignment,
     }
     return [line for line, happened in news.items() if happened]

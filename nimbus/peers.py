@@ -37,7 +37,7 @@ async def serve_peer(
     nimbus: Candidate, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     channel: Channel[Incoming] = Channel(reader, writer, Incoming)
-    patience = nimbus.seat.settings.stall_secs  # whoever connects has something to say
+    patience = nimbus.context.settings.stall_secs  # whoever connects has something to say
     with suppress(OSError, SquallError):
         while True:
             message = await within(patience, channel.receive())
@@ -51,7 +51,7 @@ async def serve_peer(
             elif isinstance(message, Keep):
                 channel.send(await _keep(nimbus, message))
             elif isinstance(message, LogRequest):
-                own = nimbus.seat.settings.log_path, nimbus.seat.address.host
+                own = nimbus.context.settings.log_path, nimbus.context.address.host
                 channel.send(await asyncio.to_thread(read_reply, message, *own))
 
 
@@ -100,7 +100,7 @@ async def _serve_supervisor(
         for report in heartbeat.reports:
             master.record(report)
 
-    role = "A stand-in for supervisor" if hello.standing_in else "Supervisor"
+    role = "A proxy for supervisor" if hello.is_proxy else "Supervisor"
     try:
         await _hear(nimbus, channel, f"{role} {hello.host} {list(hello.ports)}", on_heartbeat)
     finally:
@@ -119,12 +119,12 @@ async def _serve_drpc(nimbus: Candidate, channel: Channel[Incoming], hello: Drpc
 
 def _longest_silence(nimbus: Candidate) -> float:
     """By then the host is lost anyway. A half-open connection would otherwise stay for ever."""
-    return 2 * nimbus.seat.settings.supervisor_timeout + _TAKING_OFFICE_SECS
+    return 2 * nimbus.context.settings.supervisor_timeout + _TAKING_OFFICE_SECS
 
 
 async def _send_file(nimbus: Candidate, channel: Channel[Incoming], digest: str) -> None:
     try:
-        file = nimbus.seat.vault.path(digest).open("rb")
+        file = nimbus.context.vault.path(digest).open("rb")
     except OSError as error:
         channel.send(FileChunk(b"", f"cannot read its copy of the file: {error.strerror}"))
         return
@@ -136,7 +136,7 @@ async def _send_file(nimbus: Candidate, channel: Channel[Incoming], digest: str)
 
 
 async def _keep(nimbus: Candidate, order: Keep) -> Holding:
-    vault = nimbus.seat.vault
+    vault = nimbus.context.vault
     try:
         if order.leader == nimbus.leader:  # a deposed one would have us delete the newest files
             vault.keep_only(order.digests, time.time())

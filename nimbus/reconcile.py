@@ -17,7 +17,7 @@ from squall.cluster.store.records import (
     Trial,
 )
 from squall.nimbus import lifecycle
-from squall.nimbus.scheduler import FreeSlots, place
+from squall.nimbus.scheduler import FreeSlots, schedule
 from squall.nimbus.stats.topology import TopologyStats
 
 _TRIAL_MARGIN_SECS = 60.0  # beyond a child's time to start: for stopping workers and fetching code
@@ -76,15 +76,19 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
             deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
             return _assign(replace(changed, trial=Trial(old, deadline)), _emptied(kept, seen), free)
         if seen.leading_secs >= _GATHERING_SECS:
-            return replace(deployment, change=None, setback="No supervisor is there to start it.")
+            return replace(
+                deployment, change=None, rollback_reason="No supervisor is there to start it."
+            )
     if trial := deployment.trial:
         if stats.has_started(assignment) and not stats.crash(assignment):
             return replace(deployment, trial=None)
         is_late = seen.now >= trial.deadline and seen.leading_secs >= _TRIAL_MARGIN_SECS
-        if setback := stats.crash(assignment) or (
+        if rollback_reason := stats.crash(assignment) or (
             is_late and "Its tasks did not all start in time."
         ):
-            deployment = replace(deployment, program=trial.previous, trial=None, setback=setback)
+            deployment = replace(
+                deployment, program=trial.previous, trial=None, rollback_reason=rollback_reason
+            )
             return _assign(deployment, _emptied(kept, seen), free)
     if len(kept) < len(assignment.workers) or (free and not kept):
         return _assign(deployment, kept, free)
@@ -95,7 +99,7 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
     if free.take(short, beside=deployment.slots) and not deployment.change:
         return replace(
             lifecycle.change(deployment, deployment.program, None, seen.now),
-            setback=deployment.setback,
+            rollback_reason=deployment.rollback_reason,
         )
     return deployment
 
@@ -117,7 +121,7 @@ def _emptied(workers: list[Placement], seen: Observed) -> list[Placement]:
 
 def _assign(deployment: Deployment, kept: list[Placement], free: FreeSlots) -> Deployment:
     program = deployment.program
-    workers = place(program.executors, program.workers_wanted, kept, free)
+    workers = schedule(program.executors, program.workers_wanted, kept, free)
     return replace(deployment, assignment=Assignment(deployment.assignment.epoch + 1, workers))
 
 

@@ -44,7 +44,7 @@ class FreeSlots:
         return taken
 
 
-def place(
+def schedule(
     executors: Sequence[Executor], workers: int, kept: Sequence[Placement], free: FreeSlots
 ) -> tuple[Placement, ...]:
     """Use up to `workers` slots, starting from the placements that can be `kept`."""

@@ -10,7 +10,7 @@ from squall.cluster.store.records import Slot
 
 @dataclass(eq=False)
 class Member:
-    """A supervisor, or the stand-in that speaks for one of its workers while it is away."""
+    """A supervisor, or the proxy that speaks for one of its workers while it is away."""
 
     hello: SupervisorHello
     heard_at: float
@@ -26,10 +26,10 @@ class Supervisors:
     def __init__(self, timeout: float, now: float) -> None:
         self._timeout = timeout
         self._since = now
-        self._members: dict[str | Slot, Member] = {}  # by id, or a stand-in by its slot
+        self._members: dict[str | Slot, Member] = {}  # by id, or a proxy by its slot
 
     def join(self, member: Member) -> None:
-        self._members[member.slots[0] if member.hello.standing_in else member.hello.id] = member
+        self._members[member.slots[0] if member.hello.is_proxy else member.hello.id] = member
 
     def start_afresh(self, now: float) -> None:
         """Silence says nothing about others for a time in which Nimbus was not listening."""
@@ -40,7 +40,7 @@ class Supervisors:
 
     def live(self, now: float) -> list[Member]:
         members = self._members.values()
-        return [each for each in members if not each.hello.standing_in and self._is_live(each, now)]
+        return [each for each in members if not each.hello.is_proxy and self._is_live(each, now)]
 
     def connected(self) -> list[Member]:
         return [each for each in self._members.values() if each.send]
@@ -49,12 +49,10 @@ class Supervisors:
         return {slot for each in self.live(now) if each.send for slot in each.slots}
 
     def is_lost(self, slot: Slot, now: float) -> bool:
-        supervisor, stand_in = self._members.get(slot.supervisor), self._members.get(slot)
+        supervisor, proxy = self._members.get(slot.supervisor), self._members.get(slot)
         if supervisor and self._is_live(supervisor, now):
             return slot.host != supervisor.hello.host or slot.port not in supervisor.hello.ports
-        return now - self._since >= self._timeout and not (
-            stand_in and self._is_live(stand_in, now)
-        )
+        return now - self._since >= self._timeout and not (proxy and self._is_live(proxy, now))
 
     def send(self, supervisor: str, message: Message) -> bool:
         member = self._members.get(supervisor)

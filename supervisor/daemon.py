@@ -12,7 +12,7 @@ from pathlib import Path
 from squall.cluster.host.background import running
 from squall.cluster.host.files import claim, private_dir, worker_log_dir
 from squall.cluster.net.access import access_for, resolved
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.logs import read_reply
 from squall.cluster.protocol.messages import Desired, LogRequest, SupervisorHello, WorkerSpec
 from squall.cluster.protocol.uplink import Order, Uplink
@@ -41,7 +41,9 @@ class Supervisor:
         ports = tuple(dict.fromkeys(settings.slots)) if settings.supervisor_enabled else ()
         host = access_for(settings).host
         self._hello = SupervisorHello(_identity(folder), host, ports, time.time())
-        self.uplink = Uplink(store, store_changed, self._hello, self._on_order, dialling(settings))
+        self.uplink = Uplink(
+            store, store_changed, self._hello, self._on_order, client_tls(settings)
+        )
         code = CodeCache(folder, self.uplink, settings)
         self._host = Host(private_dir(workers_dir(settings)), code, self.uplink.report, tethered)
         self._desired: dict[int, WorkerSpec] = {}

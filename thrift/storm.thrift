@@ -693,7 +693,7 @@ service DistributedRPCInvocations {
 
 struct ChangeStatus {
   1: required bool changing;
-  2: optional string setback; // why the last change was undone, if it was
+  2: optional string rollback_reason; // why the last change was undone, if it was
   3: optional list<string> starting; // the components with a task that has not started
   4: optional string crash; // the first of a task or worker in the present assignment
 }

@@ -8,7 +8,7 @@ import msgspec
 from thriftpy2.thrift import TApplicationException
 
 from squall.cluster.host.log_query import LogQuery, Positions
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol import questions
 from squall.cluster.protocol.questions import ClusterState, Logs, Points, Samples, TopologyState
 from squall.cluster.settings.keys import ClusterSettings
@@ -54,7 +54,7 @@ class Nimbus:
 @contextmanager
 def connect(settings: ClusterSettings) -> Iterator[Nimbus]:
     """Tells a Nimbus that is away from one that refuses."""
-    seeds, tls = settings.seeds, dialling(settings)
+    seeds, tls = settings.seeds, client_tls(settings)
     with ExitStack() as stack:
         try:
             thrift = stack.enter_context(open_nimbus(seeds, _CALL_MILLIS, tls))

@@ -51,8 +51,10 @@ def _findings(topology: TopologyState) -> Iterator[Finding]:
     if topology.shortage:
         advice = "Start another supervisor, or add to supervisor.slots.ports."
         yield Finding("warning" if topology.workers else "error", (), topology.shortage, advice)
-    if topology.setback:
-        yield Finding("warning", (), "The last change was undone", headline(topology.setback))
+    if topology.rollback_reason:
+        yield Finding(
+            "warning", (), "The last change was undone", headline(topology.rollback_reason)
+        )
     if topology.workers:
         yield from _of_tasks(topology)
     yield from _of_failures(topology)

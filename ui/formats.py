@@ -8,9 +8,9 @@ NOTHING = "\N{EN DASH}"
 
 
 def log_line(line: LogLine, in_full: bool) -> str:
-    """In this host's time zone. `in_full` adds the date and the place."""
+    """In this host's time zone. `in_full` adds the date and the host."""
     date, clock = datetime.fromtimestamp(line.time).isoformat(" ", "milliseconds").split()
-    start = f"{date} {clock} {line.place}" if in_full else clock
+    start = f"{date} {clock} {line.location}" if in_full else clock
     return f"{start} {line.source} {line.label} {line.text}"
 
 

@@ -20,7 +20,7 @@ from squall.cli.terminal import note
 from squall.cluster.host.background import running
 from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.net.access import access_for
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.settings.keys import LOOPBACK, Conf
 from squall.drpc.daemon import Ports
 from squall.nimbus import lifecycle
@@ -112,12 +112,14 @@ class _Run:
             raise SquallError(f"Never started: {', '.join(never)}. See the errors above.")
 
     async def _start(self, definition: Definition, archive: IO[bytes]) -> None:
-        master, drpc, settings = self._master, self._drpc, self._master.seat.settings
+        master, drpc, settings = self._master, self._drpc, self._master.context.settings
 
         definition = definition._replace(conf=definition.conf | self._own_state(definition.name))
 
         def send() -> None:
-            with open_nimbus([(LOOPBACK, settings.nimbus_port)], tls=dialling(settings)) as nimbus:
+            with open_nimbus(
+                [(LOOPBACK, settings.nimbus_port)], tls=client_tls(settings)
+            ) as nimbus:
                 submit(nimbus, definition, archive)
 
         await asyncio.to_thread(send)

@@ -47,7 +47,7 @@ async def _until_readable(descriptor: int) -> None:
         loop.remove_reader(descriptor)
 
 
-async def keep_gunicorn(
+async def supervise_gunicorn(
     app: str, listener: socket.socket, conf: Conf, on_demand: bool, checks_token: bool
 ) -> None:
     """`on_demand` spares its memory and start-up until the first caller connects.

@@ -24,7 +24,7 @@ class LogQuery(Struct, frozen=True, kw_only=True):
 
 class LogLine(Struct, frozen=True, array_like=True):
     time: float
-    place: str  # the host, and a worker's port
+    location: str  # the host, and a worker's port
     source: str  # COMPONENT-TASK, worker, or a daemon
     label: str  # a level, stdout or stderr
     text: str

@@ -41,7 +41,7 @@ class Access:
         return self.host if self.host[0].isdigit() else LOOPBACK
 
     @property
-    def own_side(self) -> str:
+    def local_address(self) -> str:
         """The address at which this host reaches its own listeners."""
         if self.tls:
             return self.host  # the one name that its certificate surely has
@@ -61,12 +61,12 @@ class Access:
             return False
         if address.is_loopback or any(address in network for network in self.networks):
             return True
-        tell_of_refusal(peer, "it is not in squall.trusted.networks")
+        log_refusal(peer, "it is not in squall.trusted.networks")
         return False
 
 
 @lru_cache(maxsize=1024)  # once for each address and reason, so that strangers cannot fill the log
-def tell_of_refusal(peer: str, reason: str) -> None:
+def log_refusal(peer: str, reason: str) -> None:
     log.warning("Turned away %s: %s", peer, reason)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from math import ceil, inf
 from typing import cast
 
-from squall.cluster.net.access import Access, tell_of_refusal
+from squall.cluster.net.access import Access, log_refusal
 from squall.cluster.net.sockets import silence
 from squall.cluster.net.tls import reason
 
@@ -76,7 +76,7 @@ class Gate:
             self._open(raw, peer, self._admitted, self._factory)
             return
         text = f"this port has {self._most:,} connections, the limit (squall.max.connections)"
-        tell_of_refusal(peer, text)
+        log_refusal(peer, text)
         if self._refuser and len(self._refused) < _MOST_BEING_REFUSED:
             self._open(raw, peer, self._refused, partial(self._refuser, f"Refused: {text}"))
             self._loop.call_later(self._access.stall_secs, raw.abort)
@@ -96,7 +96,7 @@ class Gate:
 
         def on_handshake(outcome: asyncio.Future[None]) -> None:
             if isinstance(error := outcome.exception(), ssl.SSLError):
-                tell_of_refusal(peer, reason(error))
+                log_refusal(peer, reason(error))
 
         if self._tls is None:
             serve(raw)
@@ -134,7 +134,7 @@ class Gate:
             sock: socket.socket = raw.get_extra_info("socket")
             if seconds != inf and silence(sock) > seconds:
                 peer = raw.get_extra_info("peername")[0]
-                tell_of_refusal(peer, f"it was silent for {seconds:g} s")
+                log_refusal(peer, f"it was silent for {seconds:g} s")
                 raw.abort()
 
     def close(self) -> None:

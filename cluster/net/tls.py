@@ -47,7 +47,7 @@ def server_context(folder: Path, mutual: bool = True) -> ssl.SSLContext:
     return context
 
 
-def dialling(settings: ClusterSettings) -> ssl.SSLContext | None:
+def client_tls(settings: ClusterSettings) -> ssl.SSLContext | None:
     """For connections to the cluster. None if it has no TLS."""
     return client_context(settings.tls_path) if settings.tls_path else None
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from squall.cluster.host.log_query import LogPage, LogQuery, Positions
 from squall.cluster.net.frames import Message
@@ -79,7 +79,7 @@ class SupervisorHello(Message, frozen=True):
     host: str
     ports: tuple[int, ...]
     started_at: float
-    standing_in: bool = False  # for one worker whose supervisor is away
+    is_proxy: bool = field(default=False, name="standing_in")
 
 
 class Heartbeat(Message, frozen=True):

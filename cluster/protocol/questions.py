@@ -3,7 +3,7 @@
 A topology is given by its id or its name.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from squall.cluster.host.log_query import LogLine, LogQuery, Positions
 from squall.cluster.net.frames import Message
@@ -82,7 +82,7 @@ class TopologyState(Struct, frozen=True, kw_only=True):
     workers_wanted: int
     message_timeout: float
     shortage: str | None
-    setback: str | None
+    rollback_reason: str | None = field(name="setback")
     figures: Figures
     components: list[ComponentState]  # each after those that send to it
     now: float  # by Nimbus's clock

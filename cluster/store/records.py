@@ -4,7 +4,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import TopologySettings, parse
@@ -121,7 +121,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     kill_at: float | None = None
     change: Change | None = None
     trial: Trial | None = None
-    setback: str | None = None  # why the last change was undone
+    rollback_reason: str | None = field(default=None, name="setback")
     controls: Controls = Controls()
     assignment: Assignment = Assignment()
 

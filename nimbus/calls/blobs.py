@@ -45,7 +45,7 @@ class BlobCalls:
     def __init__(self, nimbus: Candidate, inbox: Inbox) -> None:
         self._nimbus = nimbus
         self._inbox = inbox
-        self._downloads = Downloads(nimbus.seat.settings.upload_timeout)
+        self._downloads = Downloads(nimbus.context.settings.upload_timeout)
 
     def _blob(self, key: str) -> Blob:
         if blob := self._nimbus.master.blobs.get(key):
@@ -73,7 +73,7 @@ class BlobCalls:
         draft = self._inbox.blob(session)
         self._inbox.finish(session, time.monotonic())
         upload = self._inbox.finished(session)
-        settings = parse(TopologySettings, master.seat.conf)
+        settings = parse(TopologySettings, master.context.conf)
         try:
             await self._check_unpacks(draft.key, upload)
             async with master.keeping(upload, settings) as digest, master.writing():
@@ -92,7 +92,7 @@ class BlobCalls:
         for deployment in list(master.deployments.values()):
             uses = [(each.settings.blobs or {}).get(key) for each in deployment.programs]
             if any(use and use.uncompress for use in uses):
-                limit = master.seat.settings.max_code_bytes
+                limit = master.context.settings.max_code_bytes
                 with tempfile.TemporaryDirectory(dir=upload.parent) as folder:
                     try:
                         await asyncio.to_thread(unpack_blob, upload, Path(folder, "blob"), limit)
@@ -145,7 +145,9 @@ class BlobCalls:
 
     def beginBlobDownload(self, key: str) -> Any:
         blob = self._blob(key)
-        session = self._downloads.begin(self._nimbus.seat.vault.path(blob.digest), time.monotonic())
+        session = self._downloads.begin(
+            self._nimbus.context.vault.path(blob.digest), time.monotonic()
+        )
         return storm.BeginDownloadResult(blob.version, session, blob.size)
 
     def beginFileDownload(self, location: str) -> str:

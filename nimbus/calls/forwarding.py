@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 
 from squall.cluster.host.background import running
 from squall.cluster.net.tcp import dial
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.nimbus.election import Candidate
 from squall.stream.errors import UnavailableError
 
@@ -24,7 +24,7 @@ async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
                 if nimbus.leads or name == "getLeader":
                     return None
                 assert leader
-                tls = dialling(nimbus.seat.settings)
+                tls = client_tls(nimbus.context.settings)
                 with suppress(OSError):
                     reader, writer = await dial(leader.host, leader.thrift_port, tls)
                     break

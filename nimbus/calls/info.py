@@ -19,7 +19,7 @@ from squall.thrift.topology import to_thrift
 class InfoCalls:
     def __init__(self, nimbus: Candidate) -> None:
         self._nimbus = nimbus
-        self._tls = nimbus.seat.settings.tls_dir is not None
+        self._tls = nimbus.context.settings.tls_dir is not None
 
     def _view(self, deployment: Deployment) -> View:
         return summaries.view_of(self._nimbus.master, deployment)
@@ -40,13 +40,13 @@ class InfoCalls:
 
     def getLeader(self) -> Any:
         nimbus = self._nimbus
-        leader = nimbus.seat.address if nimbus.leads else nimbus.leader
+        leader = nimbus.context.address if nimbus.leads else nimbus.leader
         assert leader
         return summaries.nimbus_summary(leader, True, self._tls, time.time())
 
     def getClusterInfo(self) -> Any:
         leader, now = self.getLeader(), time.time()
-        followers = [each for each in self._nimbus.nimbuses if each != self._nimbus.seat.address]
+        followers = [each for each in self._nimbus.nimbuses if each != self._nimbus.context.address]
         return storm.ClusterSummary(
             supervisors=self._supervisors(),
             nimbus_uptime_secs=leader.uptime_secs,
@@ -81,7 +81,10 @@ class InfoCalls:
         ready = stats.ready_tasks(assignment)
         starting = {e.component for e in deployment.program.executors if set(e.tasks) - ready}
         return storm.ChangeStatus(
-            deployment.changing, deployment.setback, sorted(starting), stats.crash(assignment)
+            deployment.changing,
+            deployment.rollback_reason,
+            sorted(starting),
+            stats.crash(assignment),
         )
 
     def getTopologyPageInfo(self, topology_id: str, window: str | None, system: bool) -> Any:
@@ -127,7 +130,7 @@ class InfoCalls:
         return storm.TopologyHistoryInfo(list(dict.fromkeys(ids)))
 
     def getNimbusConf(self) -> str:
-        return json.dumps(redact(with_defaults(self._nimbus.seat.conf)))
+        return json.dumps(redact(with_defaults(self._nimbus.context.conf)))
 
     def getTopologyConf(self, topology_id: str) -> str:
         return summaries.shown_conf(self._by_id(topology_id).deployment.program)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from squall.cluster.host.log_query import LogPage, LogQuery
 from squall.cluster.net.frames import UNDECODABLE
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.questions import (
     AskHistory,
     AskLogs,
@@ -64,10 +64,10 @@ class QuestionCalls:
             query = replace(query, topology=_logged_topology(master, query))
         asked: dict[tuple[str, str], Awaitable[LogPage]]
         if query.daemon == "nimbus":
-            tls = dialling(master.seat.settings)
+            tls = client_tls(master.context.settings)
             asked = {
                 (str(each), each.host): logs.ask_nimbus(each, query, since.get(str(each)), tls)
-                for each in {master.seat.address, *self._nimbus.nimbuses}
+                for each in {master.context.address, *self._nimbus.nimbuses}
                 if query.host in (None, each.host)
             }
         else:

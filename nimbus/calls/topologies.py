@@ -96,12 +96,12 @@ class TopologyCalls:
         self, master: Master, location: str, json_conf: str, labels: Conf, topology: Any
     ) -> AsyncIterator[Program]:
         """Check a submission and copy its code. The block may write, and must save the program."""
-        conf = submission.topology_conf(master.seat.conf, json_conf) | labels
+        conf = submission.topology_conf(master.context.conf, json_conf) | labels
         upload = self._inbox.finished(location)
         with Subclasses(upload, conf) as subclasses:
             model = await asyncio.to_thread(from_thrift, topology, subclasses.check)
         program = submission.program_of(model, conf, code="")
-        limit = master.seat.settings.max_code_bytes
+        limit = master.context.settings.max_code_bytes
         resources = await asyncio.to_thread(archive.check, upload, limit)
         submission.check_files(program, resources)
         async with master.keeping(upload, program.settings) as code, master.writing():

@@ -66,7 +66,7 @@ def topology_state(view: View) -> TopologyState:
         workers_wanted=program.workers_wanted,
         message_timeout=program.settings.message_timeout,
         shortage=common["sched_status"],
-        setback=deployment.setback,
+        rollback_reason=deployment.rollback_reason,
         figures=figures(summaries[None]),
         components=[
             component_state(components[name])

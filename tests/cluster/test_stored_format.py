@@ -50,7 +50,7 @@ def test_format_1_opens_whole(tmp_path):
     store = EmbeddedStore(tmp_path)
 
     [stored] = store.load(Deployment)
-    assert (stored.status, stored.revision, stored.kill_at, stored.setback) == (
+    assert (stored.status, stored.revision, stored.kill_at, stored.rollback_reason) == (
         Status.INACTIVE,
         4,
         9,

@@ -80,14 +80,14 @@ def test_a_short_topology_drains_before_it_spreads():
 
 
 @pytest.mark.parametrize(
-    ("report", "now", "code", "setback"),
+    ("report", "now", "code", "rollback_reason"),
     [
         ({"ready": frozenset([1, 2])}, 1, "new", None),
         ({"crash": "boom"}, 1, "00", "boom"),
         ({"ready": frozenset([1])}, 999, "00", "Its tasks did not all start in time."),
     ],
 )
-def test_an_update_is_on_trial_until_its_tasks_have_started(report, now, code, setback):
+def test_an_update_is_on_trial_until_its_tasks_have_started(report, now, code, rollback_reason):
     world = World()
     world.report(crash="of the old version")
     world.topology = lifecycle.restart(world.topology, program(code="new"), 0, now=0)
@@ -96,7 +96,11 @@ def test_an_update_is_on_trial_until_its_tasks_have_started(report, now, code, s
         lifecycle.change(world.topology, program(), 0, now=0)
     world.report(**report)
     after = world.step(now)
-    assert (after.changing, after.program.code, after.setback) == (False, code, setback)
+    assert (after.changing, after.program.code, after.rollback_reason) == (
+        False,
+        code,
+        rollback_reason,
+    )
 
 
 def test_a_new_leader_hears_the_workers_before_it_judges_a_trial():
@@ -116,7 +120,7 @@ def test_workers_are_not_stopped_for_an_update_that_nobody_can_start():
     assert world.step(leading_secs=1).change
     after = world.step()
     assert (after.assignment, after.program.code, after.changing) == (before, "00", False)
-    assert "No supervisor" in after.setback
+    assert "No supervisor" in after.rollback_reason
 
 
 def test_a_slot_is_lost_only_when_its_supervisor_and_its_worker_are_silent():
@@ -124,7 +128,7 @@ def test_a_slot_is_lost_only_when_its_supervisor_and_its_worker_are_silent():
     assert [supervisors.is_lost(A, now) for now in (59, 60)] == [False, True]
     hello = SupervisorHello(A.supervisor, A.host, (A.port,), 0)
     supervisors.join(Member(hello, 100, None))
-    supervisors.join(Member(replace(hello, standing_in=True), 130, None))
+    supervisors.join(Member(replace(hello, is_proxy=True), 130, None))
     assert [supervisors.is_lost(A, now) for now in (189, 190)] == [False, True]
     supervisors.start_afresh(500)
     assert [supervisors.is_lost(A, now) for now in (559, 560)] == [False, True]

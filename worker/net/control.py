@@ -14,7 +14,7 @@ from squall.worker.net.connection import Connection
 
 log = logging.getLogger(__name__)
 
-_STAND_IN_INTERVAL_SECS = 5.0  # in case it cannot start
+_PROXY_INTERVAL_SECS = 5.0  # in case it cannot start
 
 
 class Control:
@@ -23,9 +23,9 @@ class Control:
         self._listener = listener
         self._loop = loop
         self._connection: Connection[WorkerSpec] | None = None
-        self._standing_in = False
-        self._stand_ins: list[subprocess.Popen[bytes]] = []
-        self._stand_in_due_at = 0.0
+        self._is_proxy = False
+        self._proxies: list[subprocess.Popen[bytes]] = []
+        self._proxy_due_at = 0.0
         self._read_at = 0.0  # when the supervisor had last read all that we sent
         loop.watch(listener.fileno(), self._on_connect)
 
@@ -40,32 +40,32 @@ class Control:
 
     def keep_in_touch(self, patience_secs: float, now: float) -> None:
         """Call once a second. Nimbus must hear of this worker even without a supervisor."""
-        self._stand_ins = [each for each in self._stand_ins if each.poll() is None]
-        if self._connection and (self._standing_in or not self._connection.unread):
+        self._proxies = [each for each in self._proxies if each.poll() is None]
+        if self._connection and (self._is_proxy or not self._connection.unread):
             self._read_at = now
         gone = self._connection is None or now - self._read_at > patience_secs
-        if gone and now >= self._stand_in_due_at:
-            self._stand_in_due_at = now + _STAND_IN_INTERVAL_SECS
-            log.warning("The supervisor is away. Starting a stand-in until it is back.")
+        if gone and now >= self._proxy_due_at:
+            self._proxy_due_at = now + _PROXY_INTERVAL_SECS
+            log.warning("The supervisor is away. Starting a proxy until it is back.")
             ours, theirs = socket.socketpair()
             command = [
                 sys.executable,
                 "-P",
                 "-m",
-                "squall.supervisor.stand_in",
+                "squall.supervisor.proxy",
                 str(theirs.fileno()),
             ]
             with theirs, suppress(OSError):
-                self._stand_ins.append(subprocess.Popen(command, pass_fds=[theirs.fileno()]))
-            self._use(ours, now, standing_in=True)
+                self._proxies.append(subprocess.Popen(command, pass_fds=[theirs.fileno()]))
+            self._use(ours, now, is_proxy=True)
 
     def _on_connect(self, now: float) -> None:
-        self._use(self._listener.accept()[0], now, standing_in=False)
+        self._use(self._listener.accept()[0], now, is_proxy=False)
 
-    def _use(self, sock: socket.socket, now: float, standing_in: bool) -> None:
+    def _use(self, sock: socket.socket, now: float, is_proxy: bool) -> None:
         if self._connection:
             self._connection.close()
-        self._standing_in, self._read_at = standing_in, now
+        self._is_proxy, self._read_at = is_proxy, now
         self._connection = Connection(sock, WorkerSpec, self._loop, self._on_readable)
         self._connection.send(frame(WorkerHello(os.getpid(), self.spec)))
 
@@ -74,7 +74,7 @@ class Control:
             return
         try:
             for spec in self._connection.receive():
-                # A supervisor that has stood still knows less than the stand-in did.
+                # A supervisor that has stood still knows less than the proxy did.
                 if not self.spec or spec.deployment.revision >= self.spec.deployment.revision:
                     self.spec = spec
         except ConnectionError:

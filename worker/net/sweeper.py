@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from squall.cluster.net.access import tell_of_refusal
+from squall.cluster.net.access import log_refusal
 from squall.cluster.net.sockets import silence
 
 _SURELY_NO_WORKER_SECS = 3.0
@@ -36,5 +36,5 @@ def sweep(port: int, most: int, patience_secs: float) -> None:
     for sock in _accepted(port) if silences and silences[-1] >= limit else ():
         with suppress(OSError):
             if silence(sock) >= limit:
-                tell_of_refusal(sock.getpeername()[0], reason)
+                log_refusal(sock.getpeername()[0], reason)
                 sock.shutdown(socket.SHUT_RDWR)

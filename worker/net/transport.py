@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import pynng
 
-from squall.cluster.net.access import access_for, tell_of_refusal
+from squall.cluster.net.access import access_for, log_refusal
 from squall.cluster.net.frames import UNDECODABLE
 from squall.cluster.protocol.messages import WorkerSpec
 from squall.cluster.settings.conf import parse_json_conf
@@ -224,7 +224,7 @@ class Transport:
             if packet and hmac.compare_digest(packet.proof, self._proof):
                 self._receive(packet, now)
             else:  # which is no fault if the port has just changed hands
-                tell_of_refusal("a message", "it is not from a worker of this topology")
+                log_refusal("a message", "it is not from a worker of this topology")
 
     def _receive(self, packet: _Packet, now: float) -> None:
         epoch, worker = self._deployment.assignment.epoch, self._workers.get(packet.sender)

@@ -105,7 +105,7 @@ class Orders:
         def call(nimbus):
             if self._look_at_main(nimbus).status == "REBALANCING":
                 raise SquallError("an earlier change is under way")
-            nimbus.rebalance("main", options)  # which clears the news of a setback
+            nimbus.rebalance("main", options)  # which clears the rollback reason
 
         self._insist(call)
         self.workers = workers
@@ -142,7 +142,7 @@ class Orders:
     def _look_at_main(self, nimbus):
         """An update that meets a crash goes back to the old version, and must say so."""
         state = Nimbus(nimbus).topology("main")
-        if state.setback:
+        if state.rollback_reason:
             version = json.loads(nimbus.getTopologyConf(state.id))["test.version"]
             self.undone += version != self._version
             self._version, self.workers = version, state.workers_wanted

@@ -31,7 +31,7 @@ CONF = {
 
 
 class Sighting(NamedTuple):
-    kind: str  # worker, stand-in, child or stranger
+    kind: str  # worker, proxy, child or stranger
     host: str | None
     name: str  # a child's script
     process: psutil.Process
@@ -53,8 +53,8 @@ def _sighting(process, hosts):
     host = next((h.address for h in hosts if cwd.startswith(f"{h.disk.path}/")), None)
     if "squall.worker" in words:
         return Sighting("worker", host, cwd.rpartition("/")[2], process)
-    if "squall.supervisor.stand_in" in words:
-        return Sighting("stand-in", host, "", process)
+    if "squall.supervisor.proxy" in words:
+        return Sighting("proxy", host, "", process)
     is_child = len(words) == 2 and words[1].endswith(".py")
     return Sighting("child" if is_child else "stranger", host, " ".join(words[1:]), process)
 

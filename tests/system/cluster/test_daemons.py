@@ -167,7 +167,7 @@ def test_workers_without_their_supervisor_are_not_lost_and_can_be_steered(
         until(lambda: own_cluster.call("getClusterInfo").supervisors)
         until(
             lambda: all(
-                "stand_in" not in " ".join(each.as_dict(["cmdline"])["cmdline"] or [])
+                "supervisor.proxy" not in " ".join(each.as_dict(["cmdline"])["cmdline"] or [])
                 for each in topology.worker_of("spout").children()
             )
         )

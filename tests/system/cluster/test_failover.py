@@ -220,7 +220,7 @@ def test_a_hung_worker_without_a_supervisor_moves(host, tmp_path):
     topology.keeps_flowing()
     second.start("supervisor")
     supervisor.stop(signal.SIGKILL)
-    nimbus.until_it_says("A stand-in for")
+    nimbus.until_it_says("A proxy for")
     topology.worker_of("sink").suspend()
     topology.notes("sink", "start", 2)
     topology.lost_nothing()

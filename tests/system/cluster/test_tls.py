@@ -227,7 +227,7 @@ def secure_zookeeper(tmp_path, ports, storm_lib, certs):
         }
 
 
-def test_zookeeper_a_follower_and_a_stand_in_use_tls_too(secure_zookeeper, ports, certs, tmp_path):
+def test_zookeeper_a_follower_and_a_proxy_use_tls_too(secure_zookeeper, ports, certs, tmp_path):
     def host(name, slots=0):
         return Secure(tmp_path / name, ports, slots, certs, secure_zookeeper)
 

@@ -1,6 +1,6 @@
 """Speaks for one worker while its supervisor is dead or hung, so that the host is not lost.
 
-The worker starts it, as `python -m squall.supervisor.stand_in FD`. It relays reports and changes
+The worker starts it, as `python -m squall.supervisor.proxy FD`. It relays reports and changes
 but launches nothing, and ends when the worker hangs up on it.
 """
 
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from squall.cluster.host.background import running
 from squall.cluster.host.processes import LOG_FORMAT
-from squall.cluster.net.tls import dialling
+from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.messages import Desired, Report, SupervisorHello, WorkerHello
 from squall.cluster.protocol.uplink import Order, Uplink
@@ -29,7 +29,7 @@ from squall.supervisor.process import FromWorker, receive_from_worker
 log = logging.getLogger(__name__)
 
 
-async def stand_in(connection: socket.socket) -> None:
+async def proxy(connection: socket.socket) -> None:
     streams = await asyncio.open_unix_connection(sock=connection)
     worker: Channel[FromWorker] = Channel(*streams, FromWorker)
     greeting = await worker.receive()
@@ -55,12 +55,12 @@ async def stand_in(connection: socket.socket) -> None:
                 log.info("This worker is no longer assigned")
                 os.kill(greeting.pid, signal.SIGTERM)
 
-    hello = SupervisorHello(slot.supervisor, slot.host, (slot.port,), 0.0, standing_in=True)
+    hello = SupervisorHello(slot.supervisor, slot.host, (slot.port,), 0.0, is_proxy=True)
     settings = parse(ClusterSettings, parse_json_conf(spec.cluster_conf))
     conf = layered(spec.cluster_conf, spec.deployment.program.json_conf)
     silence_allowed = parse(TopologySettings, conf).worker_timeout
     async with open_store(settings) as (store, store_changed):
-        uplink = Uplink(store, store_changed, hello, on_order, dialling(settings))
+        uplink = Uplink(store, store_changed, hello, on_order, client_tls(settings))
         async with running(uplink.run()):
             while True:
                 try:
@@ -76,4 +76,4 @@ async def stand_in(connection: socket.socket) -> None:
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     with suppress(ConnectionError):
-        asyncio.run(stand_in(socket.socket(fileno=int(sys.argv[1]))))
+        asyncio.run(proxy(socket.socket(fileno=int(sys.argv[1]))))
