@@ -1,10 +1,15 @@
-"""The little in which SQLite and PostgreSQL differ, for the statements of `tables.py`."""
+"""One interface to SQLite and PostgreSQL, for the statements that read and write state.
+
+PostgreSQL may be behind a pooler such as pgbouncer, which can give each transaction a different
+server connection, and then lend that connection to another program. So nothing is kept in the
+session: no statement is prepared, and settings and locks last for one transaction.
+"""
 
 import fcntl
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +19,18 @@ from squall.sdk.options import import_extra
 from squall.stream.errors import SquallError
 
 Rows = Sequence[Sequence[Any]]
-_WAIT_SECS = 20  # less than a worker lets a child be silent
-_MOST_VARIABLES = 10_000  # in one of SQLite's statements
-_LOCK = 0x5371_7561_6C6C  # any number that other programs do not use
+_WAIT_SECS = 20  # shorter than the silence after which a worker restarts a task
+_MOST_VARIABLES = 10_000  # in one SQLite statement; before 3.32, SQLite itself allows only 999
+_ADVISORY_LOCK = 0x5371_7561_6C6C  # any number that other programs do not use
+_BEGIN = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    -- A task that freezes in a transaction must not keep its successor waiting.
+    SET LOCAL idle_in_transaction_session_timeout = '{_WAIT_SECS}s';
+    -- Every statement has an index, but the tables grow faster than their statistics are updated.
+    SET LOCAL enable_seqscan = off;
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
 
 
 class StateError(SquallError):
@@ -24,27 +38,34 @@ class StateError(SquallError):
 
 
 class Database(ABC):
-    """Statements have `?` for their arguments, and PostgreSQL's types."""
+    """Statements mark their arguments with `?`, and use PostgreSQL's names for types."""
 
-    place: str  # as it may be shown
+    place: str  # the path or URL, with no password, for messages
 
     @abstractmethod
     def run(self, statement: str, *arguments: Any) -> Rows: ...
 
     @abstractmethod
+    def update(self, statement: str, *arguments: Any) -> int:
+        """Return the number of rows that the statement changed."""
+
+    @abstractmethod
     def run_among(self, statement: str, *arguments: Any, names: Sequence[bytes]) -> Rows:
-        """The query ends in a column, which must hold one of `names`."""
+        """Run a query whose text ends in a column's name, as if `IN (names)` followed."""
 
     @abstractmethod
     def insert(self, table: str, columns: dict[str, str], rows: Rows, ending: str = "") -> None:
-        """`columns` gives the type of each."""
+        """`columns` maps names to types. `ending` is a clause such as ON CONFLICT."""
 
     @abstractmethod
     def run_each(self, statement: str, rows: Rows) -> None: ...
 
     @abstractmethod
     def transaction(self, alone: bool = False) -> AbstractContextManager[object]:
-        """It is on disk when the block ends. No two that are `alone` overlap."""
+        """The changes are on disk when the block ends.
+
+        With `alone` the transaction is exclusive: it waits for any other exclusive one to end.
+        """
 
     @abstractmethod
     def has(self, table: str) -> bool: ...
@@ -62,21 +83,30 @@ class Sqlite(Database):
         private_dir(path.parent)
         path.touch(mode=0o600)
         self._connection = sqlite3.connect(path, timeout=_WAIT_SECS, isolation_level=None)
-        with _one_at_a_time(path):  # the change of mode does not wait for other connections
+        with _file_lock(path):  # this pragma fails at once if another connection is busy
             self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA synchronous = FULL")
         self.run("PRAGMA cache_size = -16000")  # KiB
-        self.run("PRAGMA wal_autocheckpoint = 8000")  # pages: one that changes often is copied once
+        # In pages. With a long log, a page that changes often is copied to the database less often.
+        self.run("PRAGMA wal_autocheckpoint = 8000")
         self.run("PRAGMA journal_size_limit = 64000000")
 
     def run(self, statement: str, *arguments: Any) -> Rows:
         return self._connection.execute(statement, arguments).fetchall()
 
+    def update(self, statement: str, *arguments: Any) -> int:
+        return self._connection.execute(statement, arguments).rowcount
+
     def run_among(self, statement: str, *arguments: Any, names: Sequence[bytes]) -> Rows:
         found: list[Sequence[Any]] = []
-        for start in range(0, len(names), _MOST_VARIABLES):
-            some = list(names[start : start + _MOST_VARIABLES])
-            some += some[-1:] * (-len(some) % 64)  # so that the prepared statement serves again
+        limit = min(
+            _MOST_VARIABLES, self._connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        )
+        size = (limit - len(arguments)) // 64 * 64
+        for start in range(0, len(names), size):
+            some = list(names[start : start + size])
+            # Pad to a multiple of 64, so that the driver's cache of statements is often hit.
+            some += some[-1:] * (-len(some) % 64)
             found += self.run(f"{statement} IN ({'?,' * (len(some) - 1)}?)", *arguments, *some)
         return found
 
@@ -104,7 +134,7 @@ class Sqlite(Database):
 
 
 @contextmanager
-def _one_at_a_time(path: Path) -> Iterator[None]:
+def _file_lock(path: Path) -> Iterator[None]:
     with path.with_name(f"{path.name}-lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -114,23 +144,27 @@ class Postgres(Database):
     def __init__(self, url: str) -> None:
         self.place = redact(url)
         psycopg = import_extra("psycopg", "postgres")
-        patience = {"connect_timeout": _WAIT_SECS, "tcp_user_timeout": _WAIT_SECS * 1000}
+        timeouts = {"connect_timeout": _WAIT_SECS, "tcp_user_timeout": _WAIT_SECS * 1000}
         given = psycopg.conninfo.conninfo_to_dict(url)
-        self._connection = psycopg.connect(**(patience | given), autocommit=True)
-        # A task that freezes in a transaction must not keep its successor waiting.
-        self.run(f"SET idle_in_transaction_session_timeout = '{_WAIT_SECS}s'")
-        self.run("SET enable_seqscan = off")  # each statement has an index, and tables grow fast
-        self.run("SET default_transaction_isolation = 'read committed'")
-        if self.run("SHOW synchronous_commit") == [("off",)]:
-            self.run("SET synchronous_commit = on")
+        self._connection = psycopg.connect(
+            **(timeouts | given), autocommit=True, prepare_threshold=None
+        )
+        self._in_transaction = False
+
+    def _execute(self, statement: str, arguments: Sequence[Any]) -> Any:
+        with nullcontext() if self._in_transaction else self.transaction():
+            return self._connection.execute(_for_psycopg(statement), arguments, binary=True)
 
     def run(self, statement: str, *arguments: Any) -> Rows:
-        # A plan that is kept from when the tables were empty would read them whole.
-        cursor = self._connection.execute(_marked(statement), arguments, binary=True, prepare=False)
+        cursor = self._execute(statement, arguments)
         return cursor.fetchall() if cursor.description else []
 
+    def update(self, statement: str, *arguments: Any) -> int:
+        return int(self._execute(statement, arguments).rowcount)
+
     def run_among(self, statement: str, *arguments: Any, names: Sequence[bytes]) -> Rows:
-        # With `= ANY`, and statistics that lag behind a growing table, it reads the whole scope.
+        # This forces one index lookup for each name. Given `= ANY` and outdated statistics,
+        # PostgreSQL reads every row of the scope.
         each = f"unnest(?) AS wanted(one), LATERAL ({statement} = wanted.one OFFSET 0) AS found"
         return self.run(f"SELECT found.* FROM {each}", list(names), *arguments) if names else []
 
@@ -145,14 +179,23 @@ class Postgres(Database):
 
     def run_each(self, statement: str, rows: Rows) -> None:
         if rows:
-            self._connection.cursor().executemany(_marked(statement), rows)
+            self._connection.cursor().executemany(_for_psycopg(statement), rows)
 
     @contextmanager
     def transaction(self, alone: bool = False) -> Iterator[None]:
-        with self._connection.transaction():
+        self._in_transaction = True
+        try:
+            self._connection.execute(_BEGIN)  # with its settings, in one round trip
             if alone:
-                self.run("SELECT pg_advisory_xact_lock(?)", _LOCK)
+                self.run("SELECT pg_advisory_xact_lock(?)", _ADVISORY_LOCK)
             yield
+            self._connection.commit()
+        except BaseException:
+            with suppress(Exception):  # on a broken connection this would hide the first error
+                self._connection.rollback()
+            raise
+        finally:
+            self._in_transaction = False
 
     def has(self, table: str) -> bool:
         return bool(self.run("SELECT to_regclass(?) IS NOT NULL", table)[0][0])
@@ -164,7 +207,7 @@ class Postgres(Database):
         self._connection.close()
 
 
-def _marked(statement: str) -> str:
+def _for_psycopg(statement: str) -> str:
     return statement.replace("%", "%%").replace("?", "%b")
 
 
@@ -174,7 +217,7 @@ def connect(url: str) -> Database:
     except SquallError:
         raise
     except Exception as error:
-        # libpq repeats a URL that it cannot parse, so the cause is left out of any traceback.
+        # libpq's error can quote the URL with its password, so keep it out of tracebacks.
         raise StateError(redact(f"Cannot open the state in {url}: {error}".strip())) from None
 
 

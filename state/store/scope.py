@@ -1,4 +1,9 @@
-"""One task's share of a component's stored state, which only its latest run can change."""
+"""One task's share of a component's stored state, which only its latest run can change.
+
+A run begins by taking the task's lease, under a new random token. Every commit first updates the
+lease that has its token, in the same transaction. A run that has been replaced finds none, and
+writes nothing. A run of an older generation of the topology cannot take the lease back.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,9 +15,9 @@ from squall.state.store import tables
 from squall.state.store.database import Database, StateError
 from squall.state.store.tables import name_of
 
-EVERYONES = -1  # in place of a hash, for a row that each task reads
+EVERYONES = -1  # stored in place of a key's hash, for a row that every task reads
 _PAGE_ROWS = 5000
-_LONGEST_GAP_SECS = 60  # between commits, that counts as running
+_LONGEST_GAP_SECS = 60  # the most running time that is counted between two commits
 _UPSERT = "ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value"
 
 
@@ -23,7 +28,7 @@ class ReplacedError(StateError):
 class TaskShare(NamedTuple):
     namespace: str
     component: str
-    task: int  # from 0, among the component's
+    task: int  # the task's index among those of its component, from 0
     tasks: int
     generation: tuple[int, int] | None = None
 
@@ -57,13 +62,13 @@ def pages(
 
 class Scope:
     def __init__(self, database: Database, share: TaskShare, clock: Callable[[], float]) -> None:
-        """Take the share from whichever run has it."""
+        """Take the share's lease from whichever run holds it."""
         self.share = share
         self.database = database
         self._id = tables.scope_of(share.namespace, share.component)
         self._token = getrandbits(63)
         self._serial = 0
-        self._sweep_due = 0  # ids that have been added since the last sweep
+        self._added_since_sweep = 0  # record ids
         self._swept_at = -1
         with database.transaction(alone=True):
             tables.prepare(database)
@@ -71,22 +76,24 @@ class Scope:
         self._clock, self._run_secs, self._committed_at = clock, float(run_before), clock()
 
     def _running_time(self) -> int:
-        """It stands still while no input comes, so that no id expires before its replay."""
+        """This clock stops while no input comes, so that no id expires before its replay."""
         before, self._committed_at = self._committed_at, self._clock()
         self._run_secs += min(self._committed_at - before, _LONGEST_GAP_SECS)
         return int(self._run_secs)
 
     def _claim(self) -> int:
-        """A change of the task count moves keys, so it ends every lease of the old count."""
+        """Take the lease, and return the component's running time so far.
+
+        A new task count moves keys between tasks, so it ends every lease of the old count.
+        """
         share, run = self.share, self.database.run
         ((clock,),) = run("SELECT max(clock) FROM squall_leases WHERE scope = ?", self._id)
-        ousted = run(
-            "DELETE FROM squall_leases WHERE scope = ? AND (task = ? OR tasks != ?) "
-            "RETURNING submitted, revision",
-            *(self._id, share.task, share.tasks),
-        )
-        if share.generation and any(tuple(each) > share.generation for each in ousted):
+        ending = "FROM squall_leases WHERE scope = ? AND (task = ? OR tasks != ?)"
+        where = self._id, share.task, share.tasks
+        generations = run(f"SELECT submitted, revision {ending}", *where)
+        if share.generation and any(tuple(each) > share.generation for each in generations):
             raise self._replaced()
+        run(f"DELETE {ending}", *where)
         names = map(tables.text, [share.namespace, share.component])
         lease = (
             self._id,
@@ -115,17 +122,17 @@ class Scope:
         return {key or name: value for name, key, value in rows}
 
     def scan(self, all_tasks: bool = False) -> Iterator[dict[bytes, bytes]]:
-        """A page at a time. The caller may commit in between."""
+        """Yield the keys and values a page at a time. The caller may commit between pages."""
         share = () if all_tasks else (self.share.tasks, self.share.task)
         return pages(self.database, self._id, *share)
 
     def seen(self, ids: Sequence[bytes]) -> set[bytes]:
-        """Those among `ids`, as `name_of` gives them, that have been committed."""
+        """Return the ids that have been committed. Pass each id through `name_of` first."""
         statement = "SELECT name FROM squall_seen WHERE scope = ? AND name"
         return {name for (name,) in self.database.run_among(statement, self._id, names=ids)}
 
     def chunks(self, key: bytes, start: int, end: int) -> list[bytes]:
-        """In the order in which they were added."""
+        """Return the key's chunks from `start` up to `end`, oldest first."""
         rows = self.database.run(
             "SELECT value FROM squall_chunks WHERE scope = ? AND name = ? AND at >= ? AND at < ? "
             "ORDER BY serial",
@@ -137,8 +144,8 @@ class Scope:
         database, scope, now = self.database, self._id, self._running_time()
         with database.transaction():
             # This also locks the lease, so that a successor reads only after the commit.
-            if not database.run(
-                "UPDATE squall_leases SET clock = ? WHERE scope = ? AND token = ? RETURNING 1",
+            if not database.update(
+                "UPDATE squall_leases SET clock = ? WHERE scope = ? AND token = ?",
                 *(now, scope, self._token),
             ):
                 raise self._replaced()
@@ -153,7 +160,7 @@ class Scope:
             )
             database.insert("squall_chunks", tables.CHUNKS, self._chunk_rows(changes))
             if changes.seen:
-                self._note(changes.seen, now, now - keep_ids_secs)
+                self._add_seen(changes.seen, now, now - keep_ids_secs)
 
     def _rows(self, changes: Changes) -> list[tuple[Any, ...]]:
         return [
@@ -170,18 +177,21 @@ class Scope:
             for serial, (key, at, value) in enumerate(changes.chunks, start=first)
         ]
 
-    def _note(self, ids: Sequence[bytes], now: int, expiry: float) -> None:
-        """Once a second, old ids go: faster than new ones come, but never in one long pause."""
+    def _add_seen(self, ids: Sequence[bytes], now: int, expiry: float) -> None:
+        """Store the ids, and once a second delete expired ones.
+
+        A sweep deletes about twice as many as were added, so it catches up without a long pause.
+        """
         scope, share = self._id, self.share
         self.database.insert("squall_seen", tables.SEEN, [(scope, i, share.task, now) for i in ids])
-        self._sweep_due += len(ids)
+        self._added_since_sweep += len(ids)
         if now != self._swept_at:
             own = "FROM squall_seen WHERE scope = ? AND task % ? = ? AND clock >= 0 AND clock <= ?"
             where = scope, share.tasks, share.task
             ((last,),) = self.database.run(
                 f"SELECT max(clock) FROM (SELECT clock {own} ORDER BY clock LIMIT ?) AS oldest",
-                *(*where, int(expiry) - 2, 2 * self._sweep_due + _PAGE_ROWS),
+                *(*where, int(expiry) - 2, 2 * self._added_since_sweep + _PAGE_ROWS),
             )
             if last is not None:
                 self.database.run(f"DELETE {own}", *where, last)
-            self._swept_at, self._sweep_due = now, 0
+            self._swept_at, self._added_since_sweep = now, 0

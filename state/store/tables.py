@@ -1,4 +1,10 @@
-"""The stored format. Each row belongs to a scope: one component of one namespace."""
+"""The tables in which state is stored.
+
+Each row belongs to a scope, which is one component of one namespace. A lease says which run of a
+task may write. The other tables hold values by key, the ids of records that have been processed,
+and chunks, which are batches of tuples in open windows. Rows are indexed by `name`: the key itself,
+or its digest if the key is long.
+"""
 
 import hashlib
 import json
@@ -6,24 +12,24 @@ import json
 from squall.state.store.database import Database, StateError
 
 FORMAT = 1
-_LONGEST_NAME = 200  # PostgreSQL cannot index much more than ten times that
+_LONGEST_NAME = 200  # bytes; an entry of a PostgreSQL index is limited to about 2,700
 
 LEASES = {
     "scope": "bigint",
-    "task": "bigint",  # its place among the component's tasks
+    "task": "bigint",  # the task's index among those of its component, from 0
     "tasks": "bigint",
     "namespace": "text",
     "component": "text",
-    "submitted": "bigint",  # with the next: the generation of the topology that has claimed it
+    "submitted": "bigint",  # with `revision`, the generation of the topology that holds the lease
     "revision": "bigint",
-    "token": "bigint",  # of the one run that may write
+    "token": "bigint",  # a random number that identifies the run that may write
     "clock": "bigint",  # seconds for which the component has run
 }
 STATE = {
     "scope": "bigint",
     "name": "bytea",
     "hash": "bigint",
-    "key": "bytea",  # empty where it is its own name
+    "key": "bytea",  # empty if the key is the same as `name`
     "value": "bytea",
 }
 SEEN = {"scope": "bigint", "name": "bytea", "task": "bigint", "clock": "bigint"}
@@ -43,11 +49,12 @@ def scope_of(namespace: str, component: str) -> int:
 
 
 def text(name: str) -> str:
-    """A name may hold what a database's text cannot."""
+    """Escape a name, since a text column cannot hold NUL or a lone surrogate."""
     return json.dumps(name)[1:-1]
 
 
 def shown(stored: str) -> str:
+    """The inverse of `text`."""
     return str(json.loads(f'"{stored}"'))
 
 
@@ -60,14 +67,18 @@ def names_of(keys: list[bytes]) -> list[bytes]:
 
 
 def prepare(database: Database) -> None:
-    """In a transaction that is alone."""
+    """Create the tables if they are missing, and check their format.
+
+    Unless they are known to exist, the caller must hold an exclusive transaction.
+    """
     if not database.has("squall_format"):
         database.create("squall_format (version bigint PRIMARY KEY)")
         database.run("INSERT INTO squall_format VALUES (?)", FORMAT)
         for table, (columns, key) in _TABLES.items():
             listed = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
             database.create(f"{table} ({listed}, PRIMARY KEY ({key}))")
-        # Its condition keeps PostgreSQL from taking it to look up names, for want of statistics.
+        # The condition is always true. Without it PostgreSQL, while it lacks statistics, would
+        # choose this index over the primary key to look up names.
         database.run(
             "CREATE INDEX squall_seen_by_clock ON squall_seen (scope, clock) WHERE clock >= 0"
         )

@@ -1,4 +1,4 @@
-"""A real PostgreSQL, on loopback."""
+"""A real PostgreSQL and a real pgbouncer, on loopback."""
 
 import itertools
 import os
@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -23,6 +24,14 @@ def _program(name):
         return found[-1]
     require(name)
     return name
+
+
+def _accepts(url):
+    try:
+        psycopg.connect(url, connect_timeout=2).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 class Postgres:
@@ -66,11 +75,7 @@ class Postgres:
 
     def _answers(self):
         assert self._process.poll() is None, (self._folder / "log").read_text()
-        try:
-            psycopg.connect(self.url(), connect_timeout=2).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _accepts(self.url())
 
     def stop(self):
         """As a crash would: connections break, and what was committed is recovered at `start`."""
@@ -88,7 +93,28 @@ class Postgres:
 class Database:
     def __init__(self, server, name):
         self.server = server
+        self.name = name
         self.url = server.url(name)
+
+    @contextmanager
+    def pooled(self, port):
+        """Yields a URL through pgbouncer in transaction mode. Its clients share one session."""
+        program = shutil.which("pgbouncer", path="/usr/sbin") or require("pgbouncer") or "pgbouncer"
+        with tempfile.NamedTemporaryFile("w", suffix=".ini") as conf:
+            conf.write(
+                f"[databases]\n{self.name} = host=127.0.0.1 port={self.server.port} user=squall\n"
+                f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+                "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+            )
+            conf.flush()
+            Path(conf.name).chmod(0o644)
+            with subprocess.Popen([program, "-q", conf.name], **_AS_USER) as process:
+                try:
+                    url = f"postgresql://squall@127.0.0.1:{port}/{self.name}"
+                    until(lambda: _accepts(url), 30)
+                    yield url
+                finally:
+                    process.kill()
 
     def execute(self, statement, parameters=None):
         """Commits the statement, and returns its rows if it has any."""

@@ -1,8 +1,10 @@
 """The store under keyed state, on SQLite and on a real PostgreSQL."""
 
+import sqlite3
 import threading
 from contextlib import ExitStack, closing
 
+import psycopg
 import pytest
 
 from squall.cluster.host.state_location import state_location_in
@@ -13,11 +15,19 @@ from squall.state.store.scope import Changes, ReplacedError, Scope, TaskShare
 from squall.stream import python_values, values
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", "postgresql", "pgbouncer"])
 def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/a folder/state"
+    if request.param == "pgbouncer":
+        return request.getfixturevalue("pooled")
     return request.getfixturevalue("database").url
+
+
+@pytest.fixture
+def pooled(database, ports):
+    with database.pooled(ports.reserve()) as url:
+        yield url
 
 
 @pytest.fixture
@@ -150,3 +160,36 @@ def test_a_lookup_in_postgresql_reads_only_the_rows_that_it_names(database):
             before = connection.run(counted)[0][0]
             assert len(scope.seen(names[:1000])) == len(scope.get(names[:1000])) == 1000
             assert connection.run(counted)[0][0] - before == 2000
+
+
+def test_tasks_leave_nothing_in_a_session_that_a_pooler_shares(database, pooled):
+    database.execute(f"ALTER DATABASE {database.name} SET synchronous_commit = off")
+    database.execute(
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND pid != pg_backend_pid()"
+    )
+    settings = "SELECT name, setting FROM pg_settings"
+    with psycopg.connect(pooled, autocommit=True) as other:
+        before = other.execute(settings).fetchall()
+        assert ("synchronous_commit", "off") in before
+        for task in range(2):
+            with closing(connect(pooled)) as connection:
+                scope = Scope(connection, TaskShare("t", "c", task, 2), lambda: 0)
+                for number in range(10):
+                    scope.commit(Changes([(b"%d" % number, 0, b"v")], [b"%d" % (number - 1)]))
+                assert scope.get([b"8", b"9"]) == {b"9": b"v"}
+                assert connection.run("SHOW synchronous_commit") == [("on",)]
+        assert other.execute(settings).fetchall() == before
+        assert other.execute("SELECT name FROM pg_prepared_statements").fetchall() == []
+
+
+def test_it_keeps_within_what_an_old_sqlite_can_do(tmp_path):
+    """RETURNING came with 3.35, and more than 999 variables with 3.32."""
+    statements, state = [], {b"%d" % number: b"v" for number in range(2000)}
+    with closing(connect(f"sqlite:///{tmp_path}/state")) as database:
+        database._connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        database._connection.set_trace_callback(statements.append)
+        scope = Scope(database, TaskShare("t", "c", 0, 1), lambda: 0)
+        scope.commit(Changes([(key, 0, value) for key, value in state.items()]))
+        assert scope.get(list(state)) == state
+    assert statements and not [each for each in statements if "RETURNING" in each]
