@@ -4,7 +4,7 @@ import logging
 import os
 import traceback
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -18,6 +18,18 @@ from squall.sdk.specs import Declared
 # An emit returns None without `need_task_ids`. `Any` spares its callers a check for that.
 TaskIds = list[int] | Any
 _SHOWN_CHARACTERS = 500  # of a tuple
+
+
+_Initialize = Callable[[Any, dict[str, Any], dict[str, Any]], Any]
+
+
+def any_parameter_names(initialize: _Initialize) -> _Initialize:
+    """Hide the parameters' names from type checkers, so that an override may choose its own.
+
+    Both `conf` and `storm_conf` are common. A `/` would do the same, but would also break the
+    programs that call `super().initialize(storm_conf=...)`.
+    """
+    return initialize
 
 
 class _NotRunning:
@@ -55,6 +67,7 @@ class Component(Declared):
         """pystorm's arguments are taken and ignored: the worker chooses the dialect."""
         self.pid = os.getpid()
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> Any:
         """Called once, before any other hook."""
 
