@@ -63,7 +63,6 @@ def squall(file: str, conf: Mapping[str, object], job: Job) -> None:
         "kafka.bootstrap.servers": job.servers,
         "kafka.topics": job.source,
         "kafka.topic": job.sink,
-        "kafka.group.id": job.sink,
         "benchmark.records": job.records,
         "benchmark.tally": str(job.daemons.folder / "tally"),
     }

@@ -41,14 +41,23 @@ def find(module: str, name: str, role: Role) -> type[Configurable[Any]] | None:
     return kind
 
 
-def check(component: Component, topology: Topology, conf: Mapping[str, Any]) -> None:
-    """Refuse one of these components that could not start."""
+def class_of(component: Component) -> type[Configurable[Any]] | None:
+    """None unless the component is one of Squall's own Python classes."""
     if component.stock or component.argv[0] != PYTHON_COMMAND:
-        return
+        return None
     module, _, name = component.argv[-1].partition(":")
     try:
-        if kind := find(module, name, component.role):
-            _check_options(kind, component, topology, conf)
+        return find(module, name, component.role)
+    except InvalidTopologyError as error:
+        raise InvalidTopologyError(f"{component} {error}") from None
+
+
+def check(component: Component, topology: Topology, conf: Mapping[str, Any]) -> None:
+    """Refuse one of Squall's own components if it could not start with these options."""
+    if not (kind := class_of(component)):
+        return
+    try:
+        _check_options(kind, component, topology, conf)
     except InvalidTopologyError as error:
         raise InvalidTopologyError(f"{component} {error}") from None
     except OptionError as error:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, nullcontext
@@ -14,9 +13,10 @@ from urllib.parse import quote
 from squall.cli.daemons import open_cluster, stop_requests
 from squall.cli.run.debug_console import PATIENT_CONF, DebugConsole
 from squall.cli.run.display import Display
+from squall.cli.run.isolation import Isolated, isolate
 from squall.cli.run.private_cluster import private_conf
 from squall.cli.submit import load_checked, submit
-from squall.cli.terminal import note
+from squall.cli.terminal import note, say
 from squall.cluster.host.background import running
 from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.net.access import access_for
@@ -64,13 +64,14 @@ def run_packaged(
     allow_many_files()
     own_conf = topology_conf(conf, None) | definition.conf
     workers = program_of(definition.topology, own_conf, code="").workers_usable
+    isolated = isolate(definition, conf, overrides)
     with private_conf(workers + (_SPARE_SLOTS if watched else 0)) as private:
         console = DebugConsole(Path(private["storm.local.dir"], "console")) if debug else None
-        session = _Run(conf | private | overrides, overrides, seconds, console)
-        asyncio.run(session.run(definition, archive, watched))
+        runner = _Runner(conf | private | overrides, overrides, seconds, console)
+        asyncio.run(runner.run(isolated, archive, watched))
 
 
-class _Run:
+class _Runner:
     _master: Master
     _drpc: Ports
     _display: Display
@@ -86,9 +87,7 @@ class _Run:
         self._changed = asyncio.Event()
         self._shown = ExitStack()  # closed after the cluster, so that the last logs are in
 
-    async def run(
-        self, definition: Definition, archive: IO[bytes], watched: Project | None
-    ) -> None:
+    async def run(self, isolated: Isolated, archive: IO[bytes], watched: Project | None) -> None:
         self._stop = stop_requests()
         async with AsyncExitStack() as stack:
             stack.enter_context(self._shown)
@@ -99,7 +98,7 @@ class _Run:
                 from squall.cli.run.reload import watch
 
                 await stack.enter_async_context(running(watch(watched, self._changed)))
-            await self._start(definition, archive)
+            await self._start(isolated, archive)
             # The time does not count while a slow machine is still starting the components.
             await self._show_until(lambda: self._display.all_started_or_failing)
             end = time.monotonic() + self._seconds
@@ -111,10 +110,11 @@ class _Run:
         if never := self._display.never_started:
             raise SquallError(f"Never started: {', '.join(never)}. See the errors above.")
 
-    async def _start(self, definition: Definition, archive: IO[bytes]) -> None:
+    async def _start(self, isolated: Isolated, archive: IO[bytes]) -> None:
         master, drpc, settings = self._master, self._drpc, self._master.context.settings
-
-        definition = definition._replace(conf=definition.conf | self._own_state(definition.name))
+        definition, writes_to = isolated
+        if writes_to:
+            say("\n  ".join(["Outside its private cluster, this run writes to:", *writes_to]))
 
         def send() -> None:
             with open_nimbus(
@@ -141,14 +141,6 @@ class _Run:
                 scheme = access_for(settings).scheme
                 curl = f", or: curl {scheme}://{LOOPBACK}:{drpc.http}{path}" if drpc.http else ""
                 display.say(f"DRPC on port {drpc.thrift}{curl}")
-
-    def _own_state(self, name: str) -> Conf:
-        """A trial must not take over a live topology's state or offsets, and starts afresh."""
-        trial = f"trial-{os.urandom(4).hex()}"
-        if "topology.state.url" in self._overrides:
-            return {}
-        conf: Conf = {} if "kafka.group.id" in self._overrides else {"kafka.group.suffix": trial}
-        return conf | {"topology.state.url": None, "topology.state.namespace": f"{name}.{trial}"}
 
     async def _show_until(self, done: Callable[[], bool]) -> bool:
         """False if it ends early, because the user or a kill has ended the topology."""
@@ -177,6 +169,7 @@ class _Run:
                 program = program_of(
                     definition.topology, topology_conf({}, json.dumps(definition.conf)), ""
                 )
+                isolated = isolate(definition, self._conf, self._overrides)
                 check_blobs(program, self._master.blobs)
                 check_files(program, set(map(PurePosixPath, project.contents())))
                 archive = await asyncio.to_thread(stack.enter_context, project.packaged(self._conf))
@@ -188,7 +181,7 @@ class _Run:
             if not self._stop.is_set():
                 self._shown.close()
                 note("Reloading.")
-                await self._start(definition, archive)
+                await self._start(isolated, archive)
 
     async def _finish(self) -> None:
         if self._master.find(self._name):
