@@ -1,29 +1,38 @@
-"""Figures over time, as SVG that the style sheet colours."""
+"""Lays out the line charts of a topology or a component. `templates/chart.html` draws them."""
 
 from collections.abc import Callable
+from itertools import groupby
 from math import floor, log10
 from typing import Any, NamedTuple
-
-import pygal
-from markupsafe import Markup
 
 from squall.cluster.protocol.questions import Figures, Points
 from squall.ui import formats
 
+# The lengths that the time axis may have, in seconds. A chart takes the shortest that fits.
 _SPANS = 60, 120, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400
+# The edges of the plotting area, within a picture of 400 by 190. The rest is for the axes' labels.
+LEFT, RIGHT, TOP, BOTTOM = 62, 384, 10, 160
 
 
 class _Kind(NamedTuple):
     title: str
-    series: dict[str, str]  # each field of `Figures`, and its name
+    series: dict[str, str]  # a field of `Figures`, and its name in the legend
     show: Callable[[Any], str]
-    least: float  # for the top of the axis
+    lowest_top: float  # the y axis reaches at least this value
+
+
+class Plot(NamedTuple):
+    """A chart's contents, in the coordinates of its SVG."""
+
+    paths: list[str]  # SVG path data, one for each series
+    x_ticks: list[tuple[float, str]]  # a position and its label
+    y_ticks: list[tuple[float, str]]
 
 
 class Chart(NamedTuple):
     title: str
-    legend: list[tuple[str, str]]  # each line's name, and its value now
-    svg: Markup | None
+    legend: list[tuple[str, str]]  # each series' name and current value
+    plot: Plot | None  # None until there are two points
 
 
 def _kinds(role: str | None) -> list[_Kind]:
@@ -46,46 +55,36 @@ def charts(role: str | None, points: Points, latest: Figures, now: float) -> lis
         Chart(
             kind.title,
             [(name, kind.show(getattr(latest, field))) for field, name in kind.series.items()],
-            _draw(kind, points, now) if len(points) > 1 else None,
+            _plot(kind, points, now) if len(points) > 1 else None,
         )
         for kind in _kinds(role)
     ]
 
 
-def _draw(kind: _Kind, points: Points, now: float) -> Markup:
+def _plot(kind: _Kind, points: Points, now: float) -> Plot:
     span = next((each for each in _SPANS if each >= now - points[0][0]), _SPANS[-1])
-    lines = [
-        [(min(0, at - now), getattr(figures, field)) for at, figures in points]
-        for field in kind.series
-    ]
-    top = _round_up(max([kind.least, *(y for line in lines for _, y in line if y)]))
-    chart = pygal.XY(
-        width=400,
-        height=190,
-        margin=6,
-        css=[],
-        js=[],
-        show_legend=False,
-        show_dots=False,
-        allow_interruptions=True,
-        disable_xml_declaration=True,
-        truncate_label=-1,
-        style=pygal.style.Style(label_font_size=14, major_label_font_size=14),
-        range=(0, top),
-        xrange=(-span, 0),
-        y_labels=[{"value": y, "label": kind.show(y)} for y in (0, top / 2, top)],
-        x_labels=[{"value": -ago, "label": _ago(ago)} for ago in (span, span // 2, 0)],
+    series = [[(now - at, getattr(each, field)) for at, each in points] for field in kind.series]
+    top = _round_up(max([kind.lowest_top, *(value or 0 for each in series for _, value in each)]))
+
+    def x(age: float) -> float:
+        return round(RIGHT - (RIGHT - LEFT) * min(max(age / span, 0), 1), 1)
+
+    def y(value: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * value / top, 1)
+
+    def path(samples: list[tuple[float, Any]]) -> str:
+        """A missing value breaks the line. `h0` makes a point between two gaps show as a dot."""
+        return "".join(
+            "M" + " ".join(f"{x(age):g},{y(value):g}" for age, value in stretch) + "h0"
+            for is_gap, stretch in groupby(samples, key=lambda each: each[1] is None)
+            if not is_gap
+        )
+
+    return Plot(
+        list(map(path, series)),
+        [(x(age), _ago(age)) for age in (span, span // 2, 0)],
+        [(y(value), kind.show(value)) for value in (0, top / 2, top)],
     )
-    for line in lines:
-        chart.add("", _with_dots(line))
-    chart.add_xml_filter(_only_the_drawing)
-    return Markup(chart.render())  # it holds none of the users' text
-
-
-def _with_dots(line: list[tuple[float, float | None]]) -> list[tuple[float, float | None]]:
-    """A lone point between gaps is drawn only as a line from itself to itself."""
-    after_gap = [True, *(y is None for _, y in line)]
-    return [each for each, twice in zip(line, after_gap, strict=False) for _ in range(1 + twice)]
 
 
 def _round_up(value: float) -> float:
@@ -96,12 +95,3 @@ def _round_up(value: float) -> float:
 def _ago(seconds: int) -> str:
     words = [each for each in formats.uptime(seconds).split() if not each.startswith("0")]
     return f"\N{MINUS SIGN}{' '.join(words)}" if words else "now"
-
-
-def _only_the_drawing(root: Any) -> Any:
-    """Without pygal's script, styles and tooltips, which the pages' security policy forbids."""
-    for parent in list(root.iter()):
-        for child in list(parent):
-            if child.tag in ("defs", "title") or "overlay" in (child.get("class") or ""):
-                parent.remove(child)
-    return root

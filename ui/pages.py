@@ -11,9 +11,8 @@ import squall
 from squall.cluster.host.log_query import LogQuery
 from squall.cluster.host.processes import LOG_LEVELS
 from squall.cluster.protocol.questions import ComponentState, TopologyState
-from squall.ui import findings, formats, graph, links, replies, rest, rows, tables
+from squall.ui import charts, findings, formats, graph, links, replies, rest, rows, tables
 from squall.ui.calls import Call, Routes, parameters
-from squall.ui.charts import Chart, charts
 from squall.ui.client import NotFoundError
 from squall.ui.live import TapQuery
 
@@ -35,6 +34,7 @@ _TEMPLATES.globals.update(
     rows=rows,
     diagnosis=findings,
     layout=graph,
+    plot_area=charts,
     tables=tables,
     column=tables.Column,
 )
@@ -52,11 +52,11 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> Res
 
 def _charts(
     call: Call, state: TopologyState, component: ComponentState | None, view: rest.View
-) -> list[Chart]:
+) -> list[charts.Chart]:
     seconds = float("inf" if view.window == replies.ALL_TIME else view.window)
     points = call.nimbus.history(state.id, component.id if component else None, seconds)
     role = component.role if component else None
-    return charts(role, points, (component or state).figures, state.now)
+    return charts.charts(role, points, (component or state).figures, state.now)
 
 
 def _component(state: TopologyState, name: str) -> ComponentState:

@@ -58,7 +58,7 @@ def test_the_cause_is_two_clicks_from_the_front_page(page, shown):
     page.get_by_role("link", name="shown", exact=True).click()
     sees(page, "#graph .bottleneck", "slow")
     sees(page, "#graph .edge .rate", re.compile(r"^[1-9]\d*/s"))
-    until(lambda: page.locator(".pygal-chart").count() == 4)
+    until(lambda: page.locator(".plot").count() == 4)
     page.locator("#graph .failing").click()
     sees(page, "h1", ODD)
     sees(page, "#errors pre", f"ValueError: {MARKUP}")

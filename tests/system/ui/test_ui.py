@@ -51,7 +51,7 @@ def test_the_pages_name_the_bottleneck_and_the_error(web, shown):
     for fact in "1 restart so far", "exited with status 1", f"ValueError: {MARKUP}":
         assert fact in finding
     assert "Traceback" in page
-    until(lambda: web.get("/topology.html", id=shown.id).text.count("pygal-chart") == 4)
+    until(lambda: web.get("/topology.html", id=shown.id).text.count('class="plot"') == 4)
 
 
 def test_rest_has_storms_shapes(web, shown):
