@@ -22,7 +22,7 @@ import drpc
 import peers
 import summary
 import wide
-from daemons import Daemons, RoundError, unwind_when_ended
+from daemons import Daemons, RoundError
 from isolation import isolate
 from jars import jar
 from summary import Figures, Results
@@ -190,7 +190,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    unwind_when_ended()
     try:
         main()
     except peers.PeerError as problem:

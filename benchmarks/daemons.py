@@ -17,7 +17,7 @@ import psutil
 T = TypeVar("T")
 
 LOOPBACK = "127.0.0.1"
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 10
 PR_SET_CHILD_SUBREAPER = 36
@@ -25,12 +25,6 @@ PR_SET_CHILD_SUBREAPER = 36
 
 class RoundError(Exception):
     """A round could not be completed, or gave a wrong result."""
-
-
-def unwind_when_ended() -> None:
-    """However the run is ended, it then stops its daemons."""
-    for each in STOP_SIGNALS:
-        signal.signal(each, signal.default_int_handler)
 
 
 def free_ports(count: int) -> list[int]:
@@ -53,6 +47,9 @@ class Daemons:
         self._started: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
+        # SIGTERM and SIGHUP now raise KeyboardInterrupt as Ctrl-C does, so `__exit__` always runs.
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.default_int_handler)
         if sys.platform == "linux":
             # Storm's workers outlive their supervisor by design. This keeps orphans ours to find.
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
@@ -61,7 +58,7 @@ class Daemons:
 
     def __exit__(self, *exc_info: object) -> None:
         # A second Ctrl-C waits until the cleanup is done.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
             self._stop()
         finally:

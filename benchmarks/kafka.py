@@ -33,7 +33,7 @@ from rich.table import Table
 
 import peers
 from broker import KAFKA_VERSION, Broker
-from daemons import LOOPBACK, STOP_SIGNALS, Daemons, RoundError, free_ports
+from daemons import LOOPBACK, Daemons, RoundError, free_ports
 from systems import SQUALL
 
 FILES = Path(__file__).resolve().with_name("kafka_files")
@@ -202,11 +202,9 @@ def main() -> None:
         f"Kafka {KAFKA_VERSION}, {QUIX}, {BYTEWAX}. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
     )
-    for number in STOP_SIGNALS:  # However the run is ended, it unwinds and stops its daemons.
-        signal.signal(number, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="squall-bench-"))
     try:
-        with Broker(folder / "broker", *free_ports(2)) as broker:
+        with Daemons(folder), Broker(folder / "broker", *free_ports(2)) as broker:
             broker.start()
             bench = Bench(folder, broker)
             bench.run("squall", arguments.records)  # the broker's code is compiled as it runs

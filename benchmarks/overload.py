@@ -6,7 +6,6 @@ A healthy topology runs beside them, and must keep its pace.
 import argparse
 import json
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from typing import NamedTuple
 import psutil
 
 import flatness
-from daemons import LOOPBACK, STOP_SIGNALS, Daemons, RoundError, free_ports
+from daemons import LOOPBACK, Daemons, RoundError, free_ports
 from squall.thrift.client import open_nimbus
 from systems import SQUALL
 
@@ -204,8 +203,6 @@ def main() -> None:
     options = parser.parse_args()
     if options.minutes < 1:
         parser.error("it takes a minute to have samples to compare")
-    for number in STOP_SIGNALS:  # so that the daemons are stopped too
-        signal.signal(number, signal.default_int_handler)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="squall-overload-") as folder,

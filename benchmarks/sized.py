@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from daemons import Daemons, free_ports, unwind_when_ended
+from daemons import Daemons, free_ports
 from jars import RESOURCES
 from resources.board import CONF_KEY, Board
 from systems import SQUALL, is_listening, start_squall
@@ -36,11 +36,12 @@ def main(description: str, size: int, works_on: Callable[[Any], dict[str, Work]]
     parser.add_argument("--size", type=int, default=size, help="records")
     parser.add_argument("--works", default="", help="only those whose name starts like this")
     arguments = parser.parse_args()
-    unwind_when_ended()
     sys.path.append(str(SUPPORT))
     sizes = arguments.size, 10 * arguments.size
     print(f"{'records a second':42}", *(f"{each:>10,}" for each in sizes))
-    with runpy.run_path(str(SUPPORT / "postgres.py"))["Postgres"](*free_ports(1), True) as server:
+    postgres = runpy.run_path(str(SUPPORT / "postgres.py"))["Postgres"]
+    # This outer `Daemons` starts nothing itself. It ensures that a signal stops the database too.
+    with Daemons(Path()), postgres(*free_ports(1), True) as server:
         server.start()
         for name, work in works_on(server).items():
             if name.startswith(arguments.works):
