@@ -1,1 +1,1 @@
-"""What the daemons share: settings, assignments, their messages and the store."""
+"""What the daemons share: settings, networking, messages, the store and host utilities."""

@@ -25,7 +25,7 @@ class Invocations(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport
 
-    def patience(self, idle: float, stall: float) -> float:
+    def silence_limit(self, idle: float, stall: float) -> float:
         return stall if self._start else idle
 
     def data_received(self, data: bytes) -> None:

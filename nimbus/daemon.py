@@ -1,4 +1,4 @@
-"""Puts Nimbus together."""
+"""Builds a Nimbus from its parts, and runs it."""
 
 import time
 from collections.abc import AsyncIterator
@@ -20,8 +20,8 @@ from squall.nimbus.calls.forwarding import forward
 from squall.nimbus.calls.info import InfoCalls
 from squall.nimbus.calls.questions import QuestionCalls
 from squall.nimbus.election import Candidate
-from squall.nimbus.files.blob_files import Vault
-from squall.nimbus.files.uploads import Inbox
+from squall.nimbus.files.blob_files import BlobFiles
+from squall.nimbus.files.uploads import Uploads
 from squall.nimbus.master import NimbusContext
 from squall.nimbus.peers import serve_peer
 from squall.thrift.idl import storm
@@ -30,7 +30,7 @@ from squall.thrift.server import ThriftServer
 
 @asynccontextmanager
 async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
-    """Nimbus runs for as long as the block does, which begins once some Nimbus leads."""
+    """Run Nimbus during the block. The block begins once this or another Nimbus leads."""
     conf = resolved(conf)
     settings = parse(ClusterSettings, conf)
     access, folder = access_for(settings), settings.local_path / "nimbus"
@@ -43,14 +43,14 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
         address = NimbusAddress(
             access.host, settings.nimbus_port, peers.getsockname()[1], time.time()
         )
-        vault = Vault(folder, client_tls(settings))
-        nimbus = Candidate(NimbusContext(conf, settings, address, store, vault), store_changed)
-        inbox = Inbox(folder / "inbox", settings)
+        blob_files = BlobFiles(folder, client_tls(settings))
+        nimbus = Candidate(NimbusContext(conf, settings, address, store, blob_files), store_changed)
+        uploads = Uploads(folder / "inbox", settings)
         thrift = ThriftServer(
             storm.Squall,
             [
-                topology_calls.TopologyCalls(nimbus, inbox),
-                blob_calls.BlobCalls(nimbus, inbox),
+                topology_calls.TopologyCalls(nimbus, uploads),
+                blob_calls.BlobCalls(nimbus, uploads),
                 ControlCalls(nimbus),
                 InfoCalls(nimbus),
                 QuestionCalls(nimbus),
@@ -65,6 +65,6 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
         await stack.enter_async_context(
             listen(thrift.new_connection, access, clients, thrift.new_connection)
         )
-        await stack.enter_async_context(running(nimbus.run(), inbox.keep_tidy()))
+        await stack.enter_async_context(running(nimbus.run(), uploads.remove_expired()))
         await nimbus.until(lambda: nimbus.knows_leader)
         yield nimbus

@@ -1,4 +1,10 @@
-"""One Nimbus among its peers: it leads when it can, and otherwise knows who does."""
+"""Leader election among the Nimbuses.
+
+Each Nimbus registers in the store, and campaigns whenever no other Nimbus leads. The winner loads
+the desired state into a new `Master`, which lasts for one term. The term ends when the store names
+another leader or becomes unavailable, and this Nimbus is then a follower again. Running topologies
+carry on while there is no leader.
+"""
 
 import asyncio
 import logging
@@ -15,6 +21,8 @@ _LEADER_CHECK_SECS = 2.0
 
 
 class Candidate:
+    """One Nimbus. It has a `master` while it leads, and otherwise tracks who the leader is."""
+
     def __init__(self, context: NimbusContext, store_changed: asyncio.Event) -> None:
         self.context = context
         self.leader: NimbusAddress | None = None
@@ -36,14 +44,15 @@ class Candidate:
 
     @property
     def knows_leader(self) -> bool:
-        """False also while this one has won, and is still loading the state."""
+        """Whether a leader can take calls. False while this Nimbus is loading after a win."""
         return self.leads or self._is_other(self.leader)
 
     def _is_other(self, leader: NimbusAddress | None) -> bool:
-        """After a restart the store may still name our earlier life, which had the same port."""
+        """Compare only host and port: after a restart, the store may name our old process."""
         return leader is not None and str(leader) != str(self.context.address)
 
     async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait for `condition`, which is checked each time that the leader is looked up."""
         while not condition():
             await self._view_changed.wait()
 
@@ -51,7 +60,7 @@ class Candidate:
         store = self.context.store
         while True:
             try:
-                await self._look()
+                await self._refresh()
                 vacant = not self._is_other(self.leader)
                 if vacant and await asyncio.to_thread(store.campaign, self.context.address):
                     await self._lead(await asyncio.to_thread(Master, self.context))
@@ -59,20 +68,20 @@ class Candidate:
                 if str(error) != self.problem:
                     log.warning("%s. Running topologies carry on.", error)
                 self.problem = str(error)
-                self._see(None, [])
+                self._set_view(None, [])
             await wait_for_event(self._store_changed, store.poll_secs)
 
-    async def _look(self) -> None:
+    async def _refresh(self) -> None:
         store = self.context.store
 
-        def look() -> tuple[NimbusAddress | None, list[NimbusAddress]]:
+        def read() -> tuple[NimbusAddress | None, list[NimbusAddress]]:
             store.register(self.context.address)
             return store.leader(), store.nimbuses()
 
-        self._see(*await asyncio.to_thread(look))
+        self._set_view(*await asyncio.to_thread(read))
         self.problem = "none has been elected yet"
 
-    def _see(self, leader: NimbusAddress | None, nimbuses: list[NimbusAddress]) -> None:
+    def _set_view(self, leader: NimbusAddress | None, nimbuses: list[NimbusAddress]) -> None:
         if leader != self.leader and self._is_other(leader):
             log.info("Following the leader %s", leader)
         self.leader, self.nimbuses = leader, nimbuses
@@ -86,13 +95,13 @@ class Candidate:
         self._master = master
         try:
             async with running(master.run()):
-                await self._look()
+                await self._refresh()
                 while self.leader == self.context.address:
                     master.replicas.follow(self.nimbuses)
                     await wait_for_event(self._store_changed, _LEADER_CHECK_SECS)
-                    await self._look()
+                    await self._refresh()
         finally:
             self._master = None
             master.end(StoreUnavailableError(f"Nimbus {self.context.address} has lost the lead"))
-            self._see(self.leader, self.nimbuses)
+            self._set_view(self.leader, self.nimbuses)
             log.info("No longer leading")

@@ -1,4 +1,4 @@
-"""The steps that a client can ask of a topology. Each returns its new record."""
+"""The state changes that a client can request. Each returns the topology's new record."""
 
 from msgspec.structs import replace
 
@@ -27,7 +27,8 @@ def kill(deployment: Deployment, wait_secs: float | None, now: float) -> Deploym
 
 def check_can_change(deployment: Deployment) -> None:
     _check_not_killed(deployment)
-    # A change to the same program only spreads it over new slots, which any other does too.
+    # A pending change to the same program only spreads it over new slots. Any other change does
+    # that too, and so may replace it.
     if deployment.trial or (deployment.change and deployment.change.program != deployment.program):
         raise SquallError(f"{deployment.name} is already being rebalanced or updated")
 
@@ -35,6 +36,7 @@ def check_can_change(deployment: Deployment) -> None:
 def change(
     deployment: Deployment, program: Program, wait_secs: float | None, now: float
 ) -> Deployment:
+    """Start draining, so that `program` can take over."""
     check_can_change(deployment)
     deadline = _deadline(deployment, wait_secs, now)
     return replace(deployment, change=Change(program, deadline), rollback_reason=None)
@@ -43,6 +45,6 @@ def change(
 def restart(
     deployment: Deployment, program: Program, wait_secs: float | None, now: float
 ) -> Deployment:
-    """Like `change`, but every task starts afresh even if `program` is the same."""
+    """Like `change`, but restart every task even if `program` is the same."""
     program = replace(program, restarts=deployment.program.restarts + 1)
     return change(deployment, program, wait_secs, now)

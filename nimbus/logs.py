@@ -1,4 +1,4 @@
-"""Gathers log lines from the daemons that hold them."""
+"""Collects log lines from the daemons that hold them."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -12,25 +12,27 @@ from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.messages import LogReply, LogRequest
 from squall.cluster.protocol.questions import Logs
 from squall.cluster.store.records import NimbusAddress
-from squall.nimbus.supervisors import Member
+from squall.nimbus.supervisors import Registration
 
-_PATIENCE_SECS = 5.0
+_REPLY_SECS = 5.0
 
 
-class LogRelay:
-    """Asks supervisors on the connections that they keep, so that they need no port."""
+class SupervisorLogs:
+    """Requests logs over each supervisor's existing connection, so supervisors need no port."""
 
     def __init__(self) -> None:
         self._numbers = count()
         self._waiting: dict[int, asyncio.Future[LogPage]] = {}
 
-    async def ask(self, member: Member, query: LogQuery, positions: Positions | None) -> LogPage:
-        if member.send is None:
+    async def ask(
+        self, registration: Registration, query: LogQuery, positions: Positions | None
+    ) -> LogPage:
+        if registration.send is None:
             raise ConnectionError
         number = next(self._numbers)
         self._waiting[number] = asyncio.get_running_loop().create_future()
         try:
-            member.send(LogRequest(number, query, positions))
+            registration.send(LogRequest(number, query, positions))
             return await self._waiting[number]
         finally:
             del self._waiting[number]
@@ -49,15 +51,18 @@ async def ask_nimbus(
         return (await channel.receive()).page
 
 
-async def gather(
+async def collect(
     asked: dict[tuple[str, str], Awaitable[LogPage]], positions: dict[str, Positions], most: int
 ) -> Logs:
-    """`asked` is by each daemon's id and host. One that is silent costs only its own lines."""
+    """Merge the daemons' answers. `asked` is keyed by each daemon's id and host.
+
+    If a daemon does not answer, the result has a note in place of its lines.
+    """
     logs = Logs([], dict(positions), [])
 
     async def add(daemon: str, host: str, answer: Awaitable[LogPage]) -> None:
         try:
-            page = await within(_PATIENCE_SECS, answer)
+            page = await within(_REPLY_SECS, answer)
         except OSError:
             logs.notes.append(f"{host}: No answer, so its lines are missing")
         else:
@@ -67,6 +72,7 @@ async def gather(
 
     await asyncio.gather(*(add(*source, answer) for source, answer in asked.items()))
     logs.lines.sort(key=lambda line: line.time)
-    if not positions:  # later, each host has its own limit, and says when it has met it
+    # When following, each host applies the limit itself, and adds a note if it does.
+    if not positions:
         del logs.lines[: max(0, len(logs.lines) - most)]
     return logs

@@ -1,4 +1,13 @@
-"""The leader's state, and the driver that keeps the store and the supervisors in step with it."""
+"""The leader's state, and the loop that keeps the store and the supervisors in step with it.
+
+`Master` holds a copy of the store's records. Every change is made under one lock (`writing`), and
+goes to the store before the copy. After each change, and at least once a second, `reconcile`
+decides what else must change, and each supervisor is sent its topologies if they differ from what
+it was last sent.
+
+A failed write may or may not have happened, so the copy can no longer be trusted. Any such failure
+ends the term, and the next leader loads the records again.
+"""
 
 import asyncio
 import logging
@@ -17,9 +26,9 @@ from squall.cluster.protocol.messages import Desired, DrpcHello, Report, WorkerA
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings
 from squall.cluster.store.base import Store, StoreUnavailableError
 from squall.cluster.store.records import Blob, Deployment, NimbusAddress, PastTopology, Slot
-from squall.nimbus.files.blob_files import Vault, digest_of, storing
+from squall.nimbus.files.blob_files import BlobFiles, digest_of, storing
 from squall.nimbus.files.replicas import Replicas
-from squall.nimbus.logs import LogRelay
+from squall.nimbus.logs import SupervisorLogs
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
@@ -28,8 +37,8 @@ from squall.stream.layout import components_by_task
 
 log = logging.getLogger(__name__)
 
-_BACKSTOP_SECS = 1.0
-_PAUSED_SECS = 3.0  # a wait this much longer than asked for means that Nimbus itself stood still
+_RECONCILE_SECS = 1.0
+_PAUSED_SECS = 3.0  # if a wait overruns by this much, Nimbus itself was paused
 _HISTORY_KEPT = 1000
 
 
@@ -39,18 +48,18 @@ class NotAliveError(SquallError):
 
 @dataclass(frozen=True)
 class NimbusContext:
-    """What a Nimbus has whether or not it leads."""
+    """The parts of a Nimbus that exist whether or not it leads, and so outlast a term."""
 
     conf: Conf
     settings: ClusterSettings
     address: NimbusAddress
     store: Store
-    vault: Vault
+    blob_files: BlobFiles
     stats: dict[str, TopologyStats] = field(default_factory=lambda: defaultdict(TopologyStats))
 
 
 class Master:
-    """One term as the leader. The constructor blocks."""
+    """The state of one term as leader. The constructor reads the store, and so blocks."""
 
     def __init__(self, context: NimbusContext) -> None:
         self.context = context
@@ -59,10 +68,10 @@ class Master:
         self.history = sorted(context.store.load(PastTopology), key=lambda each: each.removed_at)
         self.stats = context.stats
         self.supervisors = Supervisors(context.settings.supervisor_timeout, time.monotonic())
-        self.replicas = Replicas(context.address, context.vault)
+        self.replicas = Replicas(context.address, context.blob_files)
         self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
         self.drpc_servers: list[DrpcHello] = []  # one for each connection
-        self.log_relay = LogRelay()
+        self.supervisor_logs = SupervisorLogs()
         self.changed = asyncio.Event()
         self._began_at = time.monotonic()
         self._writing = asyncio.Lock()
@@ -88,19 +97,22 @@ class Master:
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        """Hold off other writers, and afterwards act on what was written."""
+        """Hold the write lock during the block, and then reconcile."""
         async with self._writing:
             yield
             await self._reconcile()
 
     @asynccontextmanager
-    async def keeping(self, upload: Path, settings: TopologySettings) -> AsyncIterator[str]:
-        """Yield the upload's digest once enough Nimbuses hold it. A record must then name it."""
+    async def replicating(self, upload: Path, settings: TopologySettings) -> AsyncIterator[str]:
+        """Copy an upload to enough Nimbuses, and yield its digest.
+
+        The block must save a record that names the digest. Otherwise the file is deleted later.
+        """
         digest = await asyncio.to_thread(digest_of, upload)
         self._pinned[digest] += 1
         try:
             with storing():
-                await asyncio.to_thread(self.context.vault.add, upload, digest)
+                await asyncio.to_thread(self.context.blob_files.add, upload, digest)
             self._want_files()
             nimbuses = await self._call_store(self.context.store.nimbuses)
             self.replicas.follow(nimbuses)
@@ -120,7 +132,7 @@ class Master:
         self.deployments[deployment.id] = deployment
         if before and _numbering(before) != _numbering(deployment):
             self.stats[deployment.id].renumber(deployment.assignment.epoch)
-        for line in _news(before, deployment):
+        for line in _describe_changes(before, deployment):
             log.info("%s %s", deployment.id, line)
 
     async def save_blob(self, blob: Blob) -> None:
@@ -132,7 +144,7 @@ class Master:
         del self.blobs[key]
 
     async def _call_store(self, method: Callable[..., Any], *arguments: object) -> Any:
-        """After a failure the store may differ from our copy, so that ends the term."""
+        """Call the store in a thread. A failure ends the term, as our copy may now be stale."""
         if self._failure:
             raise self._failure
         try:
@@ -153,15 +165,15 @@ class Master:
                 self.changed.set()
 
     async def run(self) -> None:
-        """Until the store fails."""
+        """Reconcile on each change and once a second. Raises when the term ends."""
         while not self._failure:
             async with self.writing():
                 for each in self.deployments.values():
-                    self.stats[each.id].chart(each.program, time.time())
+                    self.stats[each.id].update_histories(each.program, time.time())
             before = time.monotonic()
-            await wait_for_event(self.changed, _BACKSTOP_SECS)
-            if time.monotonic() - before > _BACKSTOP_SECS + _PAUSED_SECS:
-                self.supervisors.start_afresh(time.monotonic())
+            await wait_for_event(self.changed, _RECONCILE_SECS)
+            if time.monotonic() - before > _RECONCILE_SECS + _PAUSED_SECS:
+                self.supervisors.reset_timeouts(time.monotonic())
         raise self._failure
 
     async def _reconcile(self) -> None:
@@ -180,7 +192,7 @@ class Master:
         for action in reconcile(self.deployments.values(), seen):
             try:
                 await (self._remove if isinstance(action, Remove) else self.save)(action.deployment)
-                self.changed.set()  # slots that it has freed may be wanted
+                self.changed.set()  # reconcile again, as another topology may want the freed slots
             except StoreUnavailableError:
                 return
             except SquallError as error:  # one topology must not hold up the others
@@ -212,13 +224,13 @@ class Master:
             for name in {slot.supervisor for slot in deployment.slots}:
                 hosted[name].append(deployment)
         drpc_servers = tuple(sorted({each.invocations for each in self.drpc_servers}))
-        taps = {name: self.stats[name].watchers.taps(time.time()) for name in self.deployments}
-        for member in self.supervisors.connected():
-            own = tuple(hosted[member.hello.id])
+        taps = {name: self.stats[name].tap_leases.taps(time.time()) for name in self.deployments}
+        for registration in self.supervisors.connected():
+            own = tuple(hosted[registration.hello.id])
             desired = Desired(own, drpc_servers, {d.id: taps[d.id] for d in own if taps[d.id]})
-            if member.send and desired != member.told:
-                member.send(desired)
-                member.told = desired
+            if registration.send and desired != registration.last_desired:
+                registration.send(desired)
+                registration.last_desired = desired
         self.worker_actions = {
             (slot, action)
             for slot, action in self.worker_actions
@@ -230,15 +242,16 @@ def _numbering(deployment: Deployment) -> dict[int, str]:
     return components_by_task(deployment.program.executors)
 
 
-def _news(before: Deployment | None, after: Deployment) -> list[str]:
+def _describe_changes(before: Deployment | None, after: Deployment) -> list[str]:
+    """The lines to log about a topology whose record has changed."""
     if before is None:
         return ["is accepted"]
     slots = ", ".join(map(str, after.slots)) or "no slot: none is free"
-    news = {
+    changes = {
         f"is {after.status}": after.status != before.status,
         "is draining for a change": after.change and not before.change,
         f"goes back to its old version: {after.rollback_reason}": after.rollback_reason
         and not before.rollback_reason,
         f"is assigned to {slots}": after.assignment != before.assignment,
     }
-    return [line for line, happened in news.items() if happened]
+    return [line for line, happened in changes.items() if happened]

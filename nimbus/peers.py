@@ -1,4 +1,9 @@
-"""Nimbus's cluster port, on which supervisors report, and other Nimbuses share files."""
+"""Nimbus's cluster port, which serves supervisors, DRPC servers and other Nimbuses.
+
+A message says what its connection is for. Any Nimbus serves files and logs. Only the leader accepts
+a hello from a supervisor or a DRPC server, and it closes those connections when its term ends, so
+that the daemons look for the new leader.
+"""
 
 import asyncio
 import logging
@@ -23,25 +28,25 @@ from squall.cluster.protocol.messages import (
 )
 from squall.nimbus.election import Candidate
 from squall.nimbus.master import Master
-from squall.nimbus.supervisors import Member
+from squall.nimbus.supervisors import Registration
 from squall.stream.errors import SquallError
 
 log = logging.getLogger(__name__)
 
 Incoming = SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep | LogRequest | LogReply
 _CHUNK_BYTES = 1 << 20
-_TAKING_OFFICE_SECS = 5.0  # a supervisor may hear of a leader before that has loaded the state
+_LOADING_SECS = 5.0  # a supervisor may connect to a new leader that is still loading the state
 
 
 async def serve_peer(
     nimbus: Candidate, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     channel: Channel[Incoming] = Channel(reader, writer, Incoming)
-    patience = nimbus.context.settings.stall_secs  # whoever connects has something to say
+    timeout = nimbus.context.settings.stall_secs  # the first message should come at once
     with suppress(OSError, SquallError):
         while True:
-            message = await within(patience, channel.receive())
-            patience = _longest_silence(nimbus)
+            message = await within(timeout, channel.receive())
+            timeout = _longest_silence(nimbus)
             if isinstance(message, SupervisorHello):
                 await _serve_supervisor(nimbus, channel, message)
             elif isinstance(message, DrpcHello):
@@ -55,18 +60,18 @@ async def serve_peer(
                 channel.send(await asyncio.to_thread(read_reply, message, *own))
 
 
-async def _take_office(nimbus: Candidate) -> Master:
-    await within(_TAKING_OFFICE_SECS, nimbus.until(lambda: nimbus.leads))
+async def _wait_for_master(nimbus: Candidate) -> Master:
+    await within(_LOADING_SECS, nimbus.until(lambda: nimbus.leads))
     return nimbus.master
 
 
-async def _hear(
+async def _receive_heartbeats(
     nimbus: Candidate,
     channel: Channel[Incoming],
     who: str,
     on_heartbeat: Callable[[Heartbeat], None],
 ) -> None:
-    """Until the connection or this term ends, which raises `OSError`."""
+    """Receive until the connection or this term ends, and then raise `OSError`."""
     master = nimbus.master
     master.changed.set()
     log.info("%s has joined", who)
@@ -82,7 +87,7 @@ async def _hear(
                 if isinstance(message, Heartbeat):
                     on_heartbeat(message)
                 elif isinstance(message, LogReply):
-                    master.log_relay.on_reply(message)
+                    master.supervisor_logs.on_reply(message)
     except OSError as error:
         log.info("%s has gone: %s", who, str(error) or "it is silent")
         raise
@@ -91,40 +96,44 @@ async def _hear(
 async def _serve_supervisor(
     nimbus: Candidate, channel: Channel[Incoming], hello: SupervisorHello
 ) -> None:
-    master = await _take_office(nimbus)
-    member = Member(hello, time.monotonic(), channel.send)
-    master.supervisors.join(member)
+    master = await _wait_for_master(nimbus)
+    registration = Registration(hello, time.monotonic(), channel.send)
+    master.supervisors.join(registration)
 
     def on_heartbeat(heartbeat: Heartbeat) -> None:
-        member.heard_at = time.monotonic()
+        registration.heard_at = time.monotonic()
         for report in heartbeat.reports:
             master.record(report)
 
     role = "A proxy for supervisor" if hello.is_proxy else "Supervisor"
     try:
-        await _hear(nimbus, channel, f"{role} {hello.host} {list(hello.ports)}", on_heartbeat)
+        await _receive_heartbeats(
+            nimbus, channel, f"{role} {hello.host} {list(hello.ports)}", on_heartbeat
+        )
     finally:
-        member.send = None
+        registration.send = None
 
 
 async def _serve_drpc(nimbus: Candidate, channel: Channel[Incoming], hello: DrpcHello) -> None:
-    master = await _take_office(nimbus)
+    master = await _wait_for_master(nimbus)
     master.drpc_servers.append(hello)
-    channel.send(Desired(()))  # by way of an answer
+    channel.send(Desired(()))  # the server's `Uplink` counts as joined once it gets any message
     try:
-        await _hear(nimbus, channel, "DRPC server {}:{}".format(*hello.invocations), lambda _: None)
+        await _receive_heartbeats(
+            nimbus, channel, "DRPC server {}:{}".format(*hello.invocations), lambda _: None
+        )
     finally:
         master.drpc_servers.remove(hello)
 
 
 def _longest_silence(nimbus: Candidate) -> float:
-    """By then the host is lost anyway. A half-open connection would otherwise stay for ever."""
-    return 2 * nimbus.context.settings.supervisor_timeout + _TAKING_OFFICE_SECS
+    """When to close a half-open connection. By then its host already counts as lost."""
+    return 2 * nimbus.context.settings.supervisor_timeout + _LOADING_SECS
 
 
 async def _send_file(nimbus: Candidate, channel: Channel[Incoming], digest: str) -> None:
     try:
-        file = nimbus.context.vault.path(digest).open("rb")
+        file = nimbus.context.blob_files.path(digest).open("rb")
     except OSError as error:
         channel.send(FileChunk(b"", f"cannot read its copy of the file: {error.strerror}"))
         return
@@ -135,14 +144,16 @@ async def _send_file(nimbus: Candidate, channel: Channel[Incoming], digest: str)
     channel.send(FileChunk(b""))
 
 
-async def _keep(nimbus: Candidate, order: Keep) -> Holding:
-    vault = nimbus.context.vault
+async def _keep(nimbus: Candidate, request: Keep) -> Holding:
+    blob_files = nimbus.context.blob_files
     try:
-        if order.leader == nimbus.leader:  # a deposed one would have us delete the newest files
-            vault.keep_only(order.digests, time.time())
-            for digest in order.digests - vault.digests():
-                with suppress(ConnectionError, TimeoutError, SquallError):  # the leader's trouble
-                    await vault.copy_from(order.leader, digest)
-        return Holding(vault.digests())
+        # A deposed leader's list would make us delete the newest files.
+        if request.leader == nimbus.leader:
+            blob_files.keep_only(request.digests, time.time())
+            for digest in request.digests - blob_files.digests():
+                # The leader failed to send it, and will ask again.
+                with suppress(ConnectionError, TimeoutError, SquallError):
+                    await blob_files.copy_from(request.leader, digest)
+        return Holding(blob_files.digests())
     except OSError as error:
         return Holding(frozenset(), str(error))

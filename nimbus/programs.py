@@ -1,4 +1,4 @@
-"""Programs that differ from a running one: for a rebalance, or an update of its conf."""
+"""Derives a new program from a running one, for a rebalance or a change of conf."""
 
 import json
 from collections import Counter
@@ -14,7 +14,8 @@ from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import components_by_task, lay_out
 from squall.stream.topology import Component, Topology
 
-# Storm's command sends all its -c options, among them those that only told it where Nimbus is.
+# Storm's CLI sends all of its -c options as overrides, including those that only say where Nimbus
+# is. Keys with these prefixes are dropped.
 _CLIENT_KEYS = ("nimbus.", "storm.")
 
 
@@ -25,7 +26,7 @@ def rebalanced(
     tasks: Mapping[str, int],
     overrides: Conf,
 ) -> Program:
-    """Only new `tasks` or `overrides` change its identity, and so restart anything."""
+    """The program after a rebalance. Workers restart only for new `tasks` or `overrides`."""
     _check_counts(program.topology, executors, "executors")
     _check_counts(program.topology, tasks, "tasks")
     if workers is not None and workers <= 0:
@@ -35,7 +36,7 @@ def rebalanced(
     topology = Topology(
         tuple(_with_tasks(each, tasks.get(each.id)) for each in program.topology.components)
     )
-    own = submission.labels("", "", "")  # Nimbus alone says whose it is, and what it is called
+    own = submission.labels("", "", "")  # an override may not change the id, name or owner
     overrides = {
         key: each
         for key, each in overrides.items()
@@ -47,7 +48,7 @@ def rebalanced(
         fresh = replace(fresh, workers_wanted=program.workers_wanted)
     counts = Counter(components_by_task(fresh.executors).values())
     running = Counter(each.component for each in program.executors)
-    # Where each task had an executor to itself, new tasks do too.
+    # If a component had one executor per task, it still does with the new task count.
     wanted = {
         name: counts[name] if running[name] == before[name] else running[name] for name in counts
     }

@@ -1,4 +1,16 @@
-"""What must be done to bring the cluster to its desired state."""
+"""Decides how each topology's record must change, given what Nimbus has observed. No IO.
+
+- A killed topology is removed once it has drained, or at its deadline.
+- A pending change applies once the topology has drained, or at its deadline. If workers must
+  restart for it, the new program starts on trial.
+- A trial succeeds when every task has started. After a crash or a timeout, the previous program is
+  restored, and `rollback_reason` says why.
+- The executors of a lost worker are reassigned at once, without draining.
+- A topology with too few workers drains, and then spreads out, once slots are free.
+
+A new leader has not yet heard from the supervisors. So it waits a while before it treats their
+silence as a reason to roll back.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -20,13 +32,16 @@ from squall.nimbus import lifecycle
 from squall.nimbus.scheduler import FreeSlots, schedule
 from squall.nimbus.stats.topology import TopologyStats
 
-_TRIAL_MARGIN_SECS = 60.0  # beyond a child's time to start: for stopping workers and fetching code
-_GATHERING_SECS = 10.0  # for supervisors and their reports to reach a new leader
+# Added to a child's start timeout, for stopping workers and fetching code.
+_TRIAL_MARGIN_SECS = 60.0
+_REJOIN_SECS = 10.0  # time for supervisors and their reports to reach a new leader
 
 
 @dataclass(frozen=True)
 class Observed:
-    offered: Set[Slot]  # by connected supervisors
+    """What Nimbus knows about the cluster at one moment."""
+
+    offered: Set[Slot]  # every slot of the connected supervisors, used or not
     is_lost: Callable[[Slot], bool]
     stats: Mapping[str, TopologyStats]  # by topology id
     blobs: Mapping[str, Blob]
@@ -44,7 +59,10 @@ class Remove(NamedTuple):
 
 
 def reconcile(deployments: Iterable[Deployment], seen: Observed) -> list[Save | Remove]:
-    """Those that have no worker choose slots first, and then the older ones."""
+    """The records to save or remove.
+
+    Topologies with no worker get free slots first. After that, older topologies come first.
+    """
     actions: list[Save | Remove] = []
     staying = []
     for each in sorted(deployments, key=lambda each: (bool(each.slots), each.submitted_at)):
@@ -66,7 +84,7 @@ def _has_drained(deployment: Deployment, deadline: float, seen: Observed) -> boo
 
 def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment:
     stats, assignment = seen.stats[deployment.id], deployment.assignment
-    kept = _sound_workers(deployment, free, seen)
+    kept = _workers_to_keep(deployment, free, seen)
     if deployment.change and _has_drained(deployment, deployment.change.deadline, seen):
         old, new = deployment.program, deployment.change.program
         changed = replace(deployment, program=new, change=None)
@@ -75,7 +93,7 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
         if free or _emptied(kept, seen):
             deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
             return _assign(replace(changed, trial=Trial(old, deadline)), _emptied(kept, seen), free)
-        if seen.leading_secs >= _GATHERING_SECS:
+        if seen.leading_secs >= _REJOIN_SECS:
             return replace(
                 deployment, change=None, rollback_reason="No supervisor is there to start it."
             )
@@ -95,7 +113,7 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
     short = deployment.program.workers_usable - len(kept)
     if deployment.status is Status.KILLED or deployment.trial:
         return deployment
-    # Taking the slots now keeps another topology from draining for the same ones.
+    # Reserve the slots for this pass, so that no other topology drains for the same ones.
     if free.take(short, beside=deployment.slots) and not deployment.change:
         return replace(
             lifecycle.change(deployment, deployment.program, None, seen.now),
@@ -104,18 +122,19 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
     return deployment
 
 
-def _sound_workers(deployment: Deployment, free: FreeSlots, seen: Observed) -> list[Placement]:
+def _workers_to_keep(deployment: Deployment, free: FreeSlots, seen: Observed) -> list[Placement]:
     workers, settings = deployment.assignment.workers, seen.settings
     if not settings.reassign:
         return list(workers)
-    # A slot whose worker cannot start, say because its port is taken, is left only for a better.
+    # A worker may keep failing to start, for example because its port is taken. Give up its slot
+    # only if there is a free one to move to.
     failing = seen.stats[deployment.id].failing_slots(deployment.assignment, settings, seen.now)
     given_up = failing[: len(free)]
     return [each for each in workers if each.slot not in given_up and not seen.is_lost(each.slot)]
 
 
 def _emptied(workers: list[Placement], seen: Observed) -> list[Placement]:
-    """For a restart: the same slots, where a supervisor is there to launch the new workers."""
+    """The slots to reuse for a restart, without executors: those whose supervisor is connected."""
     return [Placement(each.slot, ()) for each in workers if each.slot in seen.offered]
 
 
@@ -126,6 +145,7 @@ def _assign(deployment: Deployment, kept: list[Placement], free: FreeSlots) -> D
 
 
 def _follow_blobs(deployment: Deployment, seen: Observed) -> Deployment:
+    """Point the topology at its blobs' latest content, and restart it if a blob asks for that."""
     uses, before = deployment.program.settings.blobs or {}, deployment.controls.blobs
     digests = {key: seen.blobs[key].digest for key in uses if key in seen.blobs}
     if digests == before:
@@ -135,7 +155,8 @@ def _follow_blobs(deployment: Deployment, seen: Observed) -> Deployment:
         for key, digest in digests.items()
     )
     if restarts and deployment.status is not Status.KILLED:
-        if deployment.changing:  # the restart must wait its turn, and the blob with it
+        # Keep the old content until the current change is over and the restart can begin.
+        if deployment.changing:
             waiting = {key: before[key] for key in digests if key in before}
             digests |= waiting
         else:

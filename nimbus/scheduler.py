@@ -1,4 +1,9 @@
-"""Where executors run: spread evenly, and moved as seldom as possible."""
+"""Assigns executors to slots. No IO.
+
+A topology's workers get equal numbers of executors, to within one. Within that rule, an executor
+stays in its current slot, because moving it restarts its tasks. The executors of one component are
+spread over the workers, and the workers over the hosts.
+"""
 
 import heapq
 from collections import Counter, defaultdict, deque
@@ -23,11 +28,11 @@ class FreeSlots:
         return self._count
 
     def take(self, count: int, beside: Iterable[Slot]) -> list[Slot]:
-        """Up to `count` slots for a topology that already has those `beside`."""
+        """Remove and return up to `count` slots, for a topology that already has `beside`."""
         if count <= 0:
             return []
         used = Counter(slot.supervisor for slot in beside)
-        # No more hosts than these can matter, however large the cluster is.
+        # Only this many of the emptiest hosts can be chosen, however large the cluster is.
         most = min(count + len(used), len(self._emptiest))
         hosts = [heapq.heappop(self._emptiest) for _ in range(most)]
         heap = sorted((used[name], room, name) for room, name in hosts)
@@ -47,38 +52,38 @@ class FreeSlots:
 def schedule(
     executors: Sequence[Executor], workers: int, kept: Sequence[Placement], free: FreeSlots
 ) -> tuple[Placement, ...]:
-    """Use up to `workers` slots, starting from the placements that can be `kept`."""
+    """Assign `executors` to at most `workers` slots, starting from the `kept` placements."""
     workers = min(workers, len(executors))
-    current = _by_home(executors, kept)
+    current = _by_current_slot(executors, kept)
     slots = sorted(current, key=lambda slot: -len(current[slot]))[:workers]
     slots += free.take(workers - len(slots), beside=slots)
     shares = dict(zip(slots, even_shares(len(executors), len(slots)), strict=True))
-    placed = {slot: _keep_mixed(current.get(slot, []), shares[slot]) for slot in slots}
-    staying = {executor for own in placed.values() for executor in own}
-    # Executors come grouped by component, so dealing them in turn spreads each component.
-    turns = deque(slot for slot in slots if len(placed[slot]) < shares[slot])
+    assigned = {slot: _keep_mixed(current.get(slot, []), shares[slot]) for slot in slots}
+    staying = {executor for own in assigned.values() for executor in own}
+    # Executors are sorted by component, so round-robin spreads each component over the slots.
+    turns = deque(slot for slot in slots if len(assigned[slot]) < shares[slot])
     for executor in sorted(set(executors) - staying) if turns else []:
         slot = turns.popleft()
-        placed[slot].append(executor)
-        if len(placed[slot]) < shares[slot]:
+        assigned[slot].append(executor)
+        if len(assigned[slot]) < shares[slot]:
             turns.append(slot)
-    return tuple(Placement(slot, tuple(sorted(placed[slot]))) for slot in sorted(placed))
+    return tuple(Placement(slot, tuple(sorted(assigned[slot]))) for slot in sorted(assigned))
 
 
-def _by_home(
+def _by_current_slot(
     executors: Sequence[Executor], kept: Sequence[Placement]
 ) -> dict[Slot, list[Executor]]:
-    """A rebalance may cut executors anew. Each then belongs where most of its tasks run."""
-    homes = {task: each.slot for each in kept for old in each.executors for task in old.tasks}
+    """A rebalance may regroup tasks, so an executor's slot is where most of its tasks run."""
+    slot_of = {task: each.slot for each in kept for old in each.executors for task in old.tasks}
     current: dict[Slot, list[Executor]] = {each.slot: [] for each in kept}
     for executor in executors:
-        if slots := [homes[task] for task in executor.tasks if task in homes]:
+        if slots := [slot_of[task] for task in executor.tasks if task in slot_of]:
             current[slots[0] if len(slots) == 1 else mode(slots)].append(executor)
     return current
 
 
 def _keep_mixed(executors: list[Executor], count: int) -> list[Executor]:
-    """Keep `count` of them, giving up those of the components that have most here."""
+    """Keep `count` executors, dropping first from the components that have most in this slot."""
     seen: Counter[str] = Counter()
     ranks = {}
     for executor in executors:

@@ -1,4 +1,9 @@
-"""Whether a Java subclass of ShellSpout or ShellBolt does more than name a command."""
+"""Checks whether a Java subclass of ShellSpout or ShellBolt does more than name a command.
+
+Squall runs only the command. So it refuses a subclass that overrides a method which Storm's worker
+would call, instead of silently skipping that logic. The class files are read from the uploaded jar
+as data. A class that is missing or unreadable is refused too.
+"""
 
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -12,19 +17,19 @@ from squall.stream.errors import InvalidTopologyError
 from squall.stream.topology import Component, Role
 from squall.thrift.class_file import ClassFile, read_class
 
-# What a Storm worker calls. Any other method has run by the time of the submit, or never will.
+# The methods that a Storm worker calls. Any other has run before the submit, or never runs.
 _CALLBACKS = {"finishedId", "timeoutId"}  # ShellBolt lacks these, so an interface may supply them
 _CALLED_IN_WORKERS = {
     "spout": {"open", "activate", "nextTuple", "ack", "fail", "deactivate", "close"},
     "bolt": {"prepare", "execute", "cleanup", *_CALLBACKS},
 }
-_CALLED_ON_ARRIVAL = {"readObject", "readResolve"}  # even if private
+_CALLED_ON_DESERIALIZING = {"readObject", "readResolve"}  # even if private
 _MOST_CLASS_BYTES = 4 << 20
 _MOST_INTERFACES = 100
 
 
 class Subclasses(ExitStack):
-    """Those of one submission. A jar with all its dependencies is slow to open, so that is once."""
+    """Checks the subclasses of one submission. The jar is opened once, as a large one is slow."""
 
     def __init__(self, jar: Path, conf: Conf) -> None:
         super().__init__()
@@ -47,7 +52,7 @@ class Subclasses(ExitStack):
         try:
             own = self._read(class_name.replace(".", "/"))
             logic = own.methods & _CALLED_IN_WORKERS[role]
-            logic |= (own.methods | own.private_methods) & _CALLED_ON_ARRIVAL
+            logic |= (own.methods | own.private_methods) & _CALLED_ON_DESERIALIZING
             logic |= self._default_callbacks(own)
         except KeyError:
             return "may have logic of its own, because it is not in the uploaded jar"
@@ -57,10 +62,10 @@ class Subclasses(ExitStack):
 
     def _default_callbacks(self, own: ClassFile) -> set[str]:
         found, names = set(), list(own.interfaces)
-        for name in names:  # it grows
+        for name in names:  # the loop appends each interface's parents
             if len(names) > _MOST_INTERFACES:
                 raise ValueError("too many interfaces")
-            with suppress(KeyError):  # Java's and Storm's are not in the jar
+            with suppress(KeyError):  # Java's and Storm's own interfaces are not in the jar
                 interface = self._read(name)
                 found |= interface.methods & _CALLBACKS
                 names += set(interface.interfaces).difference(names)

@@ -24,7 +24,7 @@ from squall.stream.topology import PYTHON_COMMAND, Component, Topology
 from squall.stream.validation import validate
 
 MOST_TASKS = 10_000  # each is a process; root ids have room for 65,535
-MOST_COMPONENTS = 1000  # some checks cost the square of it
+MOST_COMPONENTS = 1000  # some checks take quadratic time
 _NAME = re.compile(r"[^/.:\\]+")
 
 
@@ -40,7 +40,7 @@ def check_name(name: str) -> None:
 
 
 def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
-    """The submitted conf, over Nimbus's defaults for topologies."""
+    """The submitted conf, merged over the `topology.*` keys of Nimbus's own conf."""
     defaults = {key: value for key, value in cluster_conf.items() if key.startswith("topology.")}
     try:
         conf = defaults | parse_json_conf(json_conf)
@@ -55,6 +55,7 @@ def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
 
 
 def labels(topology_id: str, name: str, owner: str) -> Conf:
+    """The conf keys that Nimbus sets for each topology."""
     return {"storm.id": topology_id, "topology.name": name, "topology.submitter.user": owner}
 
 
@@ -83,7 +84,8 @@ def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
     coordinated(topology, gathering(topology))
     for each in topology.components:
         if not each.stock and each.argv[0] == PYTHON_COMMAND:
-            from squall.connectors import catalog  # spares other clusters the import
+            # Imported only when a topology has Python components.
+            from squall.connectors import catalog
 
             catalog.check(each, topology, conf | parse_json_conf(each.json_conf))
     spouts = [each for each in topology.components if each.role == "spout"]
@@ -130,7 +132,10 @@ def check_blobs(program: Program, existing: Collection[str]) -> None:
 
 
 def check_files(program: Program, resources: Collection[PurePosixPath]) -> None:
-    """A command such as ./split must be in the code. Others depend on the worker's host."""
+    """Check that relative commands such as ./split are in the code or in a blob.
+
+    Other commands depend on the worker's host, so Nimbus cannot check them.
+    """
     blobs = {name.parts[:1] for name in _blob_names(program).values()}
     if clashes := blobs & {path.parts[:1] for path in resources if path.parts}:
         raise InvalidTopologyError(f"{min(clashes)[0]} is the name of a blob, and also in the code")

@@ -1,4 +1,10 @@
-"""Which supervisors there are, and which of their slots can be used."""
+"""Which supervisors there are, and which of their slots can be used.
+
+A slot is offered for new workers only while its supervisor is connected. It is lost, and its
+executors move, only when both the supervisor and the worker's proxy have been silent for the whole
+timeout, or when the supervisor returns without that slot. In between, its worker is left alone.
+Silence counts only from when this Nimbus began to listen.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,13 +15,13 @@ from squall.cluster.store.records import Slot
 
 
 @dataclass(eq=False)
-class Member:
-    """A supervisor, or the proxy that speaks for one of its workers while it is away."""
+class Registration:
+    """A supervisor that has joined, or the proxy of a worker whose supervisor is down."""
 
     hello: SupervisorHello
     heard_at: float
     send: Callable[[Message], None] | None  # None while it is not connected
-    told: Desired | None = None
+    last_desired: Desired | None = None
 
     @property
     def slots(self) -> list[Slot]:
@@ -23,39 +29,46 @@ class Member:
 
 
 class Supervisors:
+    """The supervisors and proxies that have joined during this term."""
+
     def __init__(self, timeout: float, now: float) -> None:
         self._timeout = timeout
         self._since = now
-        self._members: dict[str | Slot, Member] = {}  # by id, or a proxy by its slot
+        # A supervisor by its id, and a proxy by its slot.
+        self._registrations: dict[str | Slot, Registration] = {}
 
-    def join(self, member: Member) -> None:
-        self._members[member.slots[0] if member.hello.is_proxy else member.hello.id] = member
+    def join(self, registration: Registration) -> None:
+        self._registrations[
+            registration.slots[0] if registration.hello.is_proxy else registration.hello.id
+        ] = registration
 
-    def start_afresh(self, now: float) -> None:
-        """Silence says nothing about others for a time in which Nimbus was not listening."""
+    def reset_timeouts(self, now: float) -> None:
+        """Call after Nimbus was paused, as it could not have heard heartbeats in that time."""
         self._since = now
 
-    def _is_live(self, member: Member, now: float) -> bool:
-        return now - max(member.heard_at, self._since) < self._timeout
+    def _is_live(self, registration: Registration, now: float) -> bool:
+        return now - max(registration.heard_at, self._since) < self._timeout
 
-    def live(self, now: float) -> list[Member]:
-        members = self._members.values()
-        return [each for each in members if not each.hello.is_proxy and self._is_live(each, now)]
+    def live(self, now: float) -> list[Registration]:
+        registrations = self._registrations.values()
+        return [
+            each for each in registrations if not each.hello.is_proxy and self._is_live(each, now)
+        ]
 
-    def connected(self) -> list[Member]:
-        return [each for each in self._members.values() if each.send]
+    def connected(self) -> list[Registration]:
+        return [each for each in self._registrations.values() if each.send]
 
     def offered(self, now: float) -> set[Slot]:
         return {slot for each in self.live(now) if each.send for slot in each.slots}
 
     def is_lost(self, slot: Slot, now: float) -> bool:
-        supervisor, proxy = self._members.get(slot.supervisor), self._members.get(slot)
+        supervisor, proxy = self._registrations.get(slot.supervisor), self._registrations.get(slot)
         if supervisor and self._is_live(supervisor, now):
             return slot.host != supervisor.hello.host or slot.port not in supervisor.hello.ports
         return now - self._since >= self._timeout and not (proxy and self._is_live(proxy, now))
 
     def send(self, supervisor: str, message: Message) -> bool:
-        member = self._members.get(supervisor)
-        if member and member.send:
-            member.send(message)
-        return bool(member and member.send)
+        registration = self._registrations.get(supervisor)
+        if registration and registration.send:
+            registration.send(message)
+        return bool(registration and registration.send)

@@ -129,7 +129,7 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def patience(self, idle: float, stall: float) -> float:
+    def silence_limit(self, idle: float, stall: float) -> float:
         """The silence that it is allowed. A pooled client may rest, and a call may take long."""
         return inf if self._busy else stall if self._buffer and not self._writing_paused else idle
 

@@ -1,4 +1,9 @@
-"""Checking and unpacking archives. Of a topology's jar, as on Storm, only `resources/` is used."""
+"""Checks and unpacks archives. As on Storm, only `resources/` of a topology's jar is used.
+
+An archive is untrusted input. Its paths must stay inside the target folder, and its unpacked size,
+number of files and path lengths are all limited. Nimbus checks a jar when it is submitted, so that
+the user gets the error, and not a supervisor later.
+"""
 
 import gzip
 import lzma
@@ -38,7 +43,7 @@ def _open(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def confined(name: str) -> PurePosixPath:
-    """A path that a user gave, which must stay inside whatever folder it is joined to."""
+    """Return a user's path, or raise if it could lead outside the folder that it is joined to."""
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or "\0" in name:
         raise InvalidTopologyError(f"The path {name} leads outside its folder")
@@ -46,7 +51,7 @@ def confined(name: str) -> PurePosixPath:
 
 
 class _Contents:
-    """What an archive would make, refused as soon as that is too much or cannot be made."""
+    """Tracks what unpacking would create, and raises at the first limit or name conflict."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -70,14 +75,14 @@ class _Contents:
         too_long = sum(lengths) + len(lengths) > MOST_PATH_BYTES or len(lengths) > MOST_DEPTH
         if too_long or max(lengths, default=0) > MOST_NAME_BYTES:
             raise InvalidTopologyError(f"The path {name[:200]}... is too long or too deep")
-        place = "/".join(path.parts)
-        while place not in self._is_folder:
-            self._is_folder[place] = is_folder
-            place, is_folder = place.rpartition("/")[0], True
-            if place not in self._is_folder:
+        entry = "/".join(path.parts)
+        while entry not in self._is_folder:
+            self._is_folder[entry] = is_folder
+            entry, is_folder = entry.rpartition("/")[0], True
+            if entry not in self._is_folder:
                 self.count(0)
-        if self._is_folder[place] != is_folder:
-            raise InvalidTopologyError(f"The archive has {place or '.'} as a file and as a folder")
+        if self._is_folder[entry] != is_folder:
+            raise InvalidTopologyError(f"The archive has {entry or '.'} as a file and as a folder")
         return path
 
 
@@ -103,7 +108,7 @@ def check(path: Path, max_bytes: int) -> set[PurePosixPath]:
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """Make `folder`/resources, of an archive that has passed `check`."""
+    """Create `folder`/resources from an archive that has passed `check`."""
     (folder / RESOURCES).mkdir()
     with _open(path) as archive:
         _unzip(archive, folder, sys.maxsize, f"{RESOURCES}/")
@@ -118,7 +123,8 @@ def unpack_blob(path: Path, target: Path, max_bytes: int) -> None:
         elif not _untar(path, target, max_bytes):
             _extract(cast(IO[bytes], gzip.open(path)), target, max_bytes)  # noqa: SIM115
     except (*UNREADABLE, OSError) as error:
-        if getattr(error, "errno", None):  # bzip2's have none; this is of the disk
+        # A real disk error has an errno, and bzip2's errors have none.
+        if getattr(error, "errno", None):
             raise
         raise SquallError(f"it is not a readable zip, tar or gzip: {error}") from None
 
@@ -129,7 +135,7 @@ def _unzip(archive: zipfile.ZipFile, folder: Path, max_bytes: int, prefix: str =
 
 
 def _untar(path: Path, folder: Path, max_bytes: int) -> bool:
-    """False if it is no tar."""
+    """Return False if the file is not a tar."""
     contents = _Contents(max_bytes)
     with path.open("rb") as file:
         try:
@@ -141,7 +147,8 @@ def _untar(path: Path, folder: Path, max_bytes: int) -> bool:
                 name = contents.add(member.name, member.isdir(), member.size)
                 _extract(tar.extractfile(member), folder / name, member.size)
             else:
-                contents.count(member.size)  # to pass over it is to decompress it
+                # Skipping a member still decompresses it, so its size counts.
+                contents.count(member.size)
     return True
 
 

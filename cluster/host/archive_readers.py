@@ -1,6 +1,6 @@
-"""Zip and tar readers that a hostile archive cannot make allocate much.
+"""Zip and tar readers whose memory use is bounded, even for a hostile archive.
 
-The standard library reads whatever size a header declares.
+The standard library's readers allocate whatever size a header declares.
 """
 
 import io
@@ -18,7 +18,7 @@ _MOST_GLOBAL_FIELDS = 100
 
 class _ZipSource(io.BufferedReader):
     def read(self, size: int | None = -1, /) -> bytes:
-        """The index is read in one call. Our own reads are smaller."""
+        """Limit the zip's index, which `zipfile` reads in one call. All other reads are small."""
         if size and size > MOST_ZIP_INDEX_BYTES:
             raise ValueError(f"its index is larger than {MOST_ZIP_INDEX_BYTES:,} bytes")
         return super().read(size)
@@ -26,7 +26,7 @@ class _ZipSource(io.BufferedReader):
 
 class _Zip(zipfile.ZipFile):
     def open(self, name: Any, *arguments: Any, **options: Any) -> IO[bytes]:
-        """bzip2 and LZMA would be expanded without a bound. Java reads neither."""
+        """Refuse bzip2 and LZMA, which `zipfile` expands without a bound and Java cannot read."""
         entry = name if isinstance(name, zipfile.ZipInfo) else self.getinfo(name)
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"{entry.filename} is neither stored nor deflated")
@@ -42,7 +42,7 @@ def open_zip(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 class _TarSource:
-    """The decompressed bytes."""
+    """Passes the decompressed bytes to `tarfile`, and limits the size of each header."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.seek, self.tell, self.close, self._read = file.seek, file.tell, file.close, file.read
@@ -58,16 +58,16 @@ class _TarSource:
 
 
 class Tar(tarfile.TarFile):
-    """Open it with `Tar.open(fileobj=...)`."""
+    """A tar reader with bounded headers. Open it with `Tar.open(fileobj=...)`."""
 
     def __init__(self, name: Any, mode: Any, fileobj: IO[bytes], **options: Any) -> None:
         self._source = _TarSource(fileobj)
         super().__init__(name, mode, cast(IO[bytes], self._source), **options)
 
     def each(self) -> Iterator[tarfile.TarInfo]:
-        """The members, of which none is kept."""
+        """Yield the members without caching them, as `tarfile` otherwise would."""
         while member := self.next():
-            stored = self.offset - member.offset_data  # a sparse file declares this apart
+            stored = self.offset - member.offset_data  # this differs from `size` in a sparse file
             is_sound = member.size >= 0 and 0 <= stored <= member.size + MOST_TAR_HEADER_BYTES
             if not is_sound or len(self.pax_headers) > _MOST_GLOBAL_FIELDS:
                 raise ValueError(f"{member.name} has a bad header")

@@ -10,10 +10,10 @@ T = TypeVar("T")
 
 @asynccontextmanager
 async def running(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run `work` beside the block. If either fails, both end, and that error is raised.
+    """Run `work` in the background during the block. If either fails, stop both and raise.
 
-    Not a TaskGroup, which drops a cancellation that comes together with an error: a daemon that
-    retries after the error would then never stop.
+    `asyncio.TaskGroup` is not used, because it drops a cancellation that arrives together with an
+    error. A daemon that retries after the error would then never stop.
     """
     parent = asyncio.current_task()
     assert parent
@@ -55,7 +55,7 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
-    """Wait until it is set or the time is up, then clear it."""
+    """Wait until `event` is set or the time is up, and then clear the event."""
     with suppress(TimeoutError):
         await within(seconds, event.wait())
     event.clear()

@@ -1,4 +1,4 @@
-"""The rules for Squall's own files: private, safely named, and held by one daemon."""
+"""Helpers for Squall's own files: private permissions, safe names, rotation and locks."""
 
 import fcntl
 import os
@@ -17,7 +17,7 @@ OLD_LOGS = 3
 
 
 def private_dir(path: Path) -> Path:
-    """Any that it makes on the way are private too. One that exists stays as it is."""
+    """Create a folder, and any missing parents, with mode 0700. Existing ones keep their mode."""
     if not path.parent.exists():
         private_dir(path.parent)
     path.mkdir(mode=0o700, exist_ok=True)
@@ -25,12 +25,12 @@ def private_dir(path: Path) -> Path:
 
 
 def private_opener(path: str, flags: int) -> int:
-    """For `open`, where the folder is the operator's and may be open to all."""
+    """An opener for `open` that creates private files, in a folder that may be public."""
     return os.open(path, flags, 0o600)
 
 
 def file_name(text: str) -> str:
-    """One path segment for a name that a user chose."""
+    """Escape a name that a user chose, so that it is one safe path segment."""
     name = quote(text, safe="")
     name = "%2E" + name[1:] if name.startswith(".") else name
     if len(name) > _LONGEST_NAME:
@@ -47,7 +47,7 @@ def worker_log_dir(log_path: Path, topology_id: str, port: int) -> Path:
 
 
 def environment_link(resources: Path, requirements: str) -> Path:
-    """Leads from a topology's code to the Python environment for that requirements file."""
+    """The link from a topology's code to the Python environment for that requirements file."""
     return resources.parent / "environments" / file_name(requirements)
 
 
@@ -68,7 +68,7 @@ def sync_to_disk(path: Path) -> None:
 
 @contextmanager
 def claim(folder: Path, daemon: str) -> Iterator[None]:
-    """Be the only such daemon in `folder`. The kernel lets go if the process is killed."""
+    """Lock `folder` against a second daemon. The kernel unlocks it if this process is killed."""
     with (private_dir(folder) / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

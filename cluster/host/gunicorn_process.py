@@ -15,18 +15,20 @@ from squall.stream.backoff import Backoff
 log = logging.getLogger(__name__)
 
 CONF_VARIABLE = "SQUALL_HTTP_CONF"
-PROOF_VARIABLE = "SQUALL_HTTP_PROOF"  # what a caller shows under TLS: "token" or "certificate"
-# gunicorn would take options from these, and they are meant for other programs.
-_FOREIGN_VARIABLES = "GUNICORN_CMD_ARGS", "WEB_CONCURRENCY", "NOTIFY_SOCKET"
-# Not the rest, among which is ZooKeeper's password.
-_NEEDED = ("drpc.", "ui.", "nimbus.", "storm.local.hostname", "squall.")
-_LAST_REPLIES_SECS = 0.2  # for it to pass on that the server is shutting down
+# How a caller authenticates under TLS: "token" or "certificate".
+PROOF_VARIABLE = "SQUALL_HTTP_PROOF"
+# gunicorn would read options from these, but whoever set them meant another program.
+_IGNORED_VARIABLES = "GUNICORN_CMD_ARGS", "WEB_CONCURRENCY", "NOTIFY_SOCKET"
+# gunicorn gets only these keys of the conf. The others include ZooKeeper's password.
+_PASSED_PREFIXES = ("drpc.", "ui.", "nimbus.", "storm.local.hostname", "squall.")
+# Time for gunicorn to tell waiting callers that the server is shutting down.
+_LAST_REPLIES_SECS = 0.2
 _OPTIONS = {
     "worker-class": "squall.cluster.host.gunicorn_worker.GatedWorker",
     "asgi-loop": "asyncio",
     "asgi-lifespan": "off",
     "asgi-disconnect-grace-period": 0,
-    "limit-request-line": 8190,  # its maximum
+    "limit-request-line": 8190,  # the most that gunicorn allows
     "keep-alive": 60,
     "backlog": 4096,
     "log-level": "warning",
@@ -34,7 +36,7 @@ _OPTIONS = {
 
 
 def served_settings() -> ClusterSettings:
-    """For the app, under gunicorn."""
+    """The daemon's settings, as seen by the app inside the gunicorn process."""
     return parse(ClusterSettings, json.loads(os.environ[CONF_VARIABLE]))
 
 
@@ -50,9 +52,10 @@ async def _until_readable(descriptor: int) -> None:
 async def supervise_gunicorn(
     app: str, listener: socket.socket, conf: Conf, on_demand: bool, checks_token: bool
 ) -> None:
-    """`on_demand` spares its memory and start-up until the first caller connects.
+    """Run gunicorn, and restart it whenever it exits.
 
-    If the app `checks_token`, TLS asks callers for no certificate.
+    With `on_demand`, gunicorn starts only when the first caller connects, which saves memory. If
+    the app `checks_token`, TLS does not ask callers for a certificate.
     """
     if on_demand:
         await _until_readable(listener.fileno())
@@ -71,9 +74,9 @@ async def _run_once(app: str, listener: socket.socket, conf: Conf, checks_token:
     process, lifeline = start_tethered(
         [*command, f"--bind=fd://{listener.fileno()}", app],
         pass_fds=[listener.fileno()],
-        cwd="/",  # away from any gunicorn.conf.py
-        env={name: value for name, value in os.environ.items() if name not in _FOREIGN_VARIABLES}
-        | {CONF_VARIABLE: json.dumps({k: own[k] for k in own if k.startswith(_NEEDED)})}
+        cwd="/",  # so that gunicorn does not load a stray gunicorn.conf.py
+        env={name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES}
+        | {CONF_VARIABLE: json.dumps({k: own[k] for k in own if k.startswith(_PASSED_PREFIXES)})}
         | {PROOF_VARIABLE: "token" if checks_token else "certificate"},
     )
     try:
@@ -82,4 +85,4 @@ async def _run_once(app: str, listener: socket.socket, conf: Conf, checks_token:
         await asyncio.sleep(_LAST_REPLIES_SECS)
         raise
     finally:
-        os.close(lifeline)  # which kills its master and its worker
+        os.close(lifeline)  # this kills gunicorn's master and worker

@@ -1,4 +1,4 @@
-"""gunicorn's ASGI worker, behind the gate."""
+"""gunicorn's ASGI worker, with the same admission checks as every other listener."""
 
 import asyncio
 import os
@@ -17,7 +17,10 @@ from squall.cluster.net.tls import server_context
 
 
 class GatedWorker(ASGIWorker):  # type: ignore[misc]
-    """gunicorn has no hook that comes before it parses a request, and counts no connections."""
+    """Puts a `Gate` in front of gunicorn's server.
+
+    gunicorn has no hook that runs before it parses a request, and does not limit connections.
+    """
 
     def run(self) -> None:
         access, create_server = access_for(served_settings()), self.loop.create_server

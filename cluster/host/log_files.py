@@ -1,4 +1,9 @@
-"""Reads the newest lines of this host's logs, and later the lines that have come since."""
+"""Reads the newest lines of this host's logs, or the lines added since an earlier query.
+
+Each log is read backwards, on into its rotated files, and the logs are merged by timestamp. A
+position is an inode and an offset, so it stays valid when the log is rotated. The bytes searched
+and the size of the answer are both limited, and a note in the answer says when a limit was hit.
+"""
 
 import heapq
 import os
@@ -17,17 +22,22 @@ from squall.cluster.host.log_query import MOST_LOG_LINES, LogLine, LogPage, LogQ
 _SEARCHED_BYTES = 256 << 20  # for one query, shared among its logs: about a second's work
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 20
 _LONGEST_LINE = 10_000
-_MOST_CHARACTERS = 4_000_000  # in one answer, which holds up the supervisor's reports
+# In one answer, because the supervisor's reports wait while it is sent.
+_MOST_CHARACTERS = 4_000_000
 _STAMPED = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.,](\d{3}) (\S+) ?(.*)", re.S)
 
 
 class Log(NamedTuple):
     path: Path
-    place: str  # its host, and a worker's port
+    location: str  # the host, and the port if it is a worker's log
 
 
 def logs_for(query: LogQuery, log_path: Path, host: str, ports: Iterable[int]) -> list[Log]:
-    """No part of a path comes from the query unescaped, and no link may lead out of the folder."""
+    """The log files that match `query`.
+
+    Text from the query is escaped before it becomes part of a path, and a symbolic link that leads
+    out of the log folder is ignored.
+    """
     log_path = log_path.resolve()
     if query.daemon:
         logs = [Log(log_path / f"{name}.log", host) for name in (query.daemon, "dev")]
@@ -50,7 +60,7 @@ def _is_wanted(path: Path, query: LogQuery) -> bool:
 
 
 def read_logs(logs: list[Log], search: str, most: int, positions: Positions | None) -> LogPage:
-    """The newest `most` lines that hold `search`, in any case, and came after `positions`."""
+    """The newest `most` lines after `positions` that contain `search`, ignoring case."""
     budget, needle = _SEARCHED_BYTES // (len(logs) or 1), search.casefold()
     readers = [_Reader(log, (positions or {}).get(_key(log)), budget) for log in logs]
     newest = heapq.merge(*(each.lines(needle) for each in readers), key=_time, reverse=True)
@@ -59,7 +69,7 @@ def read_logs(logs: list[Log], search: str, most: int, positions: Positions | No
     for line in newest:
         room -= len(line.text)
         if len(lines) == most or room < 0:
-            # Someone who has asked for the newest few knows that there are more.
+            # A caller that asked for only the last few lines needs no note that there are more.
             if positions is not None or len(lines) < most or most == MOST_LOG_LINES:
                 notes.append(f"Too much to show: skipped all but the newest {len(lines):,} lines")
             break
@@ -79,7 +89,7 @@ def _time(line: LogLine) -> float:
 
 
 class _Reader:
-    """Goes backwards through one log, and on into its rotated files."""
+    """Reads one log backwards, and continues into its rotated files."""
 
     def __init__(self, log: Log, position: tuple[int, int] | None, budget: int) -> None:
         self.log = log
@@ -88,14 +98,15 @@ class _Reader:
         self._position = position or (None, 0)
         self._budget = budget
         self._source = unquote(log.path.stem)
-        self._time = 0.0  # for a line that has no stamp, and none before it in its block
+        self._time = 0.0  # used for a line with no timestamp on or before it in its block
 
     def lines(self, needle: str) -> Iterator[LogLine]:
         for block in self._blocks():
             text = block.decode(errors="replace")
             if needle and needle not in text.casefold():
                 continue
-            unstamped: list[str] = []  # such as a traceback's: they go with the stamp before them
+            # Lines such as a traceback's, which take the timestamp before them.
+            unstamped: list[str] = []
             for line in reversed(text.split("\n")[:-1]):
                 is_wanted = not needle or needle in line.casefold()
                 if not (is_wanted or unstamped):
@@ -111,11 +122,11 @@ class _Reader:
             yield from (self._line("", each) for each in unstamped)
 
     def _line(self, label: str, text: str) -> LogLine:
-        return LogLine(self._time, self.log.place, self._source, label, text)
+        return LogLine(self._time, self.log.location, self._source, label, text)
 
     def _blocks(self) -> Iterator[bytes]:
         inode, offset = self._position
-        seen = set()  # a rotation may overtake us
+        seen = set()  # a rotation during the read can show the same file twice
         for suffix in "", *(f".{number}" for number in range(1, OLD_LOGS + 1)):
             with suppress(OSError), open(f"{self.log.path}{suffix}", "rb", opener=_open) as file:
                 status = os.fstat(file.fileno())
@@ -131,7 +142,7 @@ class _Reader:
                     return
 
     def _backwards(self, file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-        """Blocks of whole lines. They start small, because most queries want only a few."""
+        """Yield blocks of whole lines. Blocks start small, as most queries want few lines."""
         size = _FIRST_BLOCK
         while end > start:
             if self._budget <= 0:
@@ -144,9 +155,9 @@ class _Reader:
             if cut or begin == start:
                 yield block[cut:]
                 end, size = begin + cut, min(2 * size, _LARGEST_BLOCK)
-            elif size < _LARGEST_BLOCK:  # all within one line
+            elif size < _LARGEST_BLOCK:  # the block lies inside one line, so try a larger one
                 size *= 2
-            else:  # only its start would be shown
+            else:  # the line is huge, and only its start will be shown
                 begin = _last_line_end(file, max(start, begin - self._budget), begin)
                 yield os.pread(file.fileno(), 4 * _LONGEST_LINE, begin) + b"\n"
                 self._budget -= end - begin - size
@@ -154,7 +165,7 @@ class _Reader:
 
 
 def _parse(line: str) -> tuple[float, str, str] | None:
-    """Its time, label and message."""
+    """The line's time, label and message, or None if it has no timestamp."""
     if stamped := _STAMPED.match(line):
         with suppress(ValueError):
             return _epoch(stamped[1]) + int(stamped[2]) / 1000, stamped[3], stamped[4]
@@ -162,11 +173,12 @@ def _parse(line: str) -> tuple[float, str, str] | None:
 
 
 def _open(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)  # or a pipe would hold us for ever
+    # Without O_NONBLOCK, opening a named pipe would block for ever.
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
 def _last_line_end(file: IO[bytes], start: int, end: int) -> int:
-    """What follows it is still being written."""
+    """The offset after the last newline. Anything beyond it is still being written."""
     while end > start:
         begin = max(start, end - 8 * _FIRST_BLOCK)
         if found := os.pread(file.fileno(), end - begin, begin).rfind(b"\n") + 1:
@@ -177,5 +189,5 @@ def _last_line_end(file: IO[bytes], start: int, end: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _epoch(stamp: str) -> float:
-    """Stamps are in each host's local time."""
+    """Convert a log's timestamp, which is in this host's local time, to Unix time."""
     return datetime.fromisoformat(stamp).timestamp()

@@ -10,7 +10,7 @@ MOST_LOG_LINES = 10_000  # in one answer
 
 
 class LogQuery(Struct, frozen=True, kw_only=True):
-    """A topology's logs, or those of a kind of daemon. None stands for any."""
+    """Selects a topology's logs, or those of one kind of daemon. None matches anything."""
 
     topology: str = ""
     daemon: Literal["nimbus", "supervisor"] | None = None

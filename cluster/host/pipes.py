@@ -2,17 +2,17 @@
 
 import os
 
-# A busy child's pipes must outlast the worker's wait for a processor. Others keep the default,
-# because the kernel limits the total for each user.
+# A busy child needs wide pipes, so that it can go on while the worker waits for a CPU. Other
+# children keep the default size, because the kernel limits each user's total.
 WIDE_PIPE_BYTES = 1 << 18
 PIPE_BYTES = 1 << 16
 _BUFFER = memoryview(bytearray(WIDE_PIPE_BYTES))
 
 
 def read_pipe(descriptor: int) -> bytes:
-    """For one thread only.
+    """Read what is available. The buffer is shared, so only one thread may call this.
 
-    `os.read` allocates all that it may return. At this size that maps and unmaps memory, which
-    costs many times as much as reading a short message.
+    `os.read` allocates a buffer of the full size on every call. At this size that maps and unmaps
+    memory, which costs many times as much as reading a short message.
     """
     return bytes(_BUFFER[: os.readv(descriptor, [_BUFFER])])

@@ -22,7 +22,7 @@ LEVELS = {
     "error": logging.ERROR,
     "critical": logging.CRITICAL,
 }
-# By log4j's names, which Storm's clients send.
+# The keys are log4j's level names, which Storm's clients send.
 LOG_LEVELS = {
     "ALL": logging.NOTSET,
     "TRACE": TRACE,
@@ -36,30 +36,29 @@ LOG_LEVELS = {
 
 
 def describe_exit(status: int) -> str:
-    """`status` as `subprocess` gives it."""
+    """Describe a return code from `subprocess`, where a negative one means a signal."""
     if status >= 0:
         return f"exited with status {status}"
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
-def kill_session(session: int, marker: bytes = b"") -> None:
-    """Kill the session's processes, or only those with `marker` in their environment."""
+def kill_session(sid: int, marker: bytes = b"") -> None:
+    """Kill the processes of a Unix session, or only those with `marker` in their environment."""
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             pid = int(entry.name)
-            if os.getsid(pid) == session and (
-                not marker or marker in (entry / "environ").read_bytes()
-            ):
+            if os.getsid(pid) == sid and (not marker or marker in (entry / "environ").read_bytes()):
                 os.kill(pid, signal.SIGKILL)
 
 
 def start_tethered(
     argv: Sequence[str], pass_fds: Sequence[int] = (), **options: Any
 ) -> tuple[subprocess.Popen[bytes], int]:
-    """Start a process group, and return its leader and a descriptor, its lifeline.
+    """Start a process group that cannot outlive this process.
 
-    When that closes, however this process ends, the kernel kills the whole group. A parent-death
-    signal would miss whatever a wrapper script starts.
+    Return the group's leader and the write end of a pipe, called the lifeline. When the lifeline
+    closes, as it does however this process ends, the kernel kills the whole group. A parent-death
+    signal would not reach the processes that a wrapper script starts.
     """
     watched, lifeline = os.pipe()
     try:
@@ -76,6 +75,6 @@ def start_tethered(
 
 
 def allow_many_files() -> None:
-    """The usual limit of 1,024 is a few hundred tasks or DRPC callers."""
+    """Raise the open-file limit. The usual 1,024 covers only a few hundred tasks or callers."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

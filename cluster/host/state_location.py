@@ -11,12 +11,18 @@ STATE_VARIABLE = "SQUALL_STATE"
 
 
 class StateLocation(Struct, frozen=True):
-    folder: str | None = None  # one that every worker of the cluster has
+    """The default folder for state, and whether tasks can move between hosts."""
+
+    folder: str | None = None  # set only if every worker of the cluster can reach it
     one_host: bool = False
-    generation: tuple[int, int] | None = None  # greater for each later assignment of a task
+    generation: tuple[int, int] | None = None  # increases with each new assignment of a task
 
     def url(self, given: str | None, namespace: str, component: str) -> str:
-        """A file would stay behind when its task moves to another host."""
+        """The URL of a component's state database.
+
+        SQLite is refused on a cluster of several hosts, because the file would stay behind when its
+        task moves.
+        """
         if not given and self.folder:
             return f"sqlite:///{self.folder_of(namespace) / file_name(component)}.sqlite"
         if not given or (given.strip().lower().startswith("sqlite") and not self.one_host):
@@ -34,6 +40,6 @@ class StateLocation(Struct, frozen=True):
 def state_location_in(
     settings: ClusterSettings, generation: tuple[int, int] | None = None
 ) -> StateLocation:
-    if settings.zookeeper_servers:  # each supervisor then has a folder of its own
+    if settings.zookeeper_servers:  # supervisors then share no folder
         return StateLocation(None, is_loopback(settings.hostname or LOOPBACK), generation)
     return StateLocation(str(settings.local_path / "state"), True, generation)

@@ -1,7 +1,7 @@
-"""Where this host listens, and who may connect: the one gate for every listener.
+"""The address that this host listens on, and who may connect. Every listener uses this.
 
-Whoever can connect can run code, so a daemon leaves loopback only with a list of trusted
-networks, or with mutual TLS. Given both, a peer must pass both.
+Whoever can connect can run code. So a daemon listens beyond loopback only if it has a list of
+trusted networks, or mutual TLS. If it has both, a peer must pass both checks.
 """
 
 import logging
@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Access:
-    host: str  # the address that others are told
+    """This host's address, and the rules and limits for incoming connections."""
+
+    host: str  # the address that is advertised to others
     networks: tuple[IPv4Network, ...]
     tls: Path | None
     max_connections: int
@@ -35,7 +37,10 @@ class Access:
 
     @property
     def bind(self) -> str:
-        """Off loopback it is every interface: `host` may be a name or a router's address."""
+        """The address to bind.
+
+        Beyond loopback this is every interface, because `host` may be a name or a router's address.
+        """
         if not is_loopback(self.host):
             return "0.0.0.0"
         return self.host if self.host[0].isdigit() else LOOPBACK
@@ -44,7 +49,7 @@ class Access:
     def local_address(self) -> str:
         """The address at which this host reaches its own listeners."""
         if self.tls:
-            return self.host  # the one name that its certificate surely has
+            return self.host  # the only name that its certificate is sure to contain
         return self.bind if is_loopback(self.bind) else LOOPBACK
 
     @property
@@ -52,7 +57,7 @@ class Access:
         return "https" if self.tls else "http"
 
     def admits(self, peer: str) -> bool:
-        """By its address. With TLS, the handshake is still to come."""
+        """Whether the peer's address is allowed. Its certificate, if any, is checked later."""
         if self.tls and not self.networks:
             return True
         try:
@@ -65,7 +70,8 @@ class Access:
         return False
 
 
-@lru_cache(maxsize=1024)  # once for each address and reason, so that strangers cannot fill the log
+# The cache logs each address and reason once, so that unknown peers cannot fill the log.
+@lru_cache(maxsize=1024)
 def log_refusal(peer: str, reason: str) -> None:
     log.warning("Turned away %s: %s", peer, reason)
 
@@ -81,7 +87,8 @@ def access_for(settings: ClusterSettings) -> Access:
 
 def _own_host(settings: ClusterSettings, networks: tuple[IPv4Network, ...]) -> str:
     if settings.tls_path:
-        from squall.cluster.net.tls import certified_host  # others are spared OpenSSL
+        # Imported here, so that a cluster without TLS does not load OpenSSL.
+        from squall.cluster.net.tls import certified_host
 
         return certified_host(settings.tls_path, settings.hostname or None)
     if settings.hostname and (networks or is_loopback(settings.hostname)):
@@ -104,7 +111,7 @@ def _own_host(settings: ClusterSettings, networks: tuple[IPv4Network, ...]) -> s
 
 
 def _own_interfaces() -> list[IPv4Interface]:
-    import psutil  # workers are always told their address, and are spared this
+    import psutil  # imported here, because workers are given their address and never need it
 
     found = [
         IPv4Interface(f"{each.address}/{each.netmask}")
@@ -129,6 +136,6 @@ def _refusal(remote: str) -> str:
 
 
 def resolved(conf: Conf) -> Conf:
-    """`conf` with this host's address and folders spelt out, for the processes that it starts."""
+    """`conf` with this host's address and absolute folders filled in, for child processes."""
     host = access_for(parse(ClusterSettings, conf)).host
     return with_paths(conf) | {"storm.local.hostname": host}

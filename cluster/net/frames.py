@@ -7,13 +7,14 @@ import msgspec
 from msgspec import Struct
 
 _LENGTH = struct.Struct(">I")
-MAX_FRAME_BYTES = 256 << 20  # a supervisor's topologies, each up to a Thrift frame, travel in one
-# msgspec lets out the last two for text that is not UTF-8, and for deep nesting.
+# One message holds all of a supervisor's topologies, each as large as a Thrift frame.
+MAX_FRAME_BYTES = 256 << 20
+# msgspec raises the last two for text that is not UTF-8, and for deep nesting.
 UNDECODABLE = msgspec.DecodeError, UnicodeDecodeError, RecursionError
 
 
 class Message(Struct, frozen=True, tag=True):
-    pass
+    """The base of all messages. The class's name is sent as the tag, so it must not change."""
 
 
 def frame(message: Message) -> bytes:
@@ -25,7 +26,7 @@ M = TypeVar("M", bound=Message)
 
 
 class Frames(Generic[M]):
-    """Bytes in, messages out. Anything else raises `ConnectionError`."""
+    """Decodes length-prefixed MessagePack messages. Bad input raises `ConnectionError`."""
 
     def __init__(self, expected: object, most_bytes: int = MAX_FRAME_BYTES) -> None:
         self._most_bytes = most_bytes

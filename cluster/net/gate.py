@@ -1,4 +1,10 @@
-"""The one way in to a listener: by network, by number of connections, and then by certificate."""
+"""Admission control for a listener. Every connection to a daemon passes through a `Gate`.
+
+The checks run from the cheapest to the dearest: the peer's network, the number of open connections,
+and then the TLS handshake. Only after all three does the listener's own protocol get the
+connection. A peer over the connection limit is told why, if the listener has a `Refuser`. A
+periodic sweep closes connections that have been silent for too long.
+"""
 
 import asyncio
 import resource
@@ -15,17 +21,21 @@ from squall.cluster.net.sockets import silence
 from squall.cluster.net.tls import reason
 
 Factory = Callable[[], asyncio.BaseProtocol]
-Refuser = Callable[[str], asyncio.BaseProtocol]  # its protocol tells the peer that text
-_MOST_BEING_REFUSED = 64  # any more are not even told why
+# Makes a protocol that sends the peer the given reason.
+Refuser = Callable[[str], asyncio.BaseProtocol]
+_MOST_BEING_REFUSED = 64  # beyond this many, refused peers are disconnected with no reason
 _SWEEP_SECS = 5.0
 
 
 def hand_over(transport: asyncio.BaseTransport, protocol: asyncio.BaseProtocol) -> None:
+    """Switch an open transport to another protocol."""
     transport.set_protocol(protocol)
     protocol.connection_made(transport)
 
 
-class _Then(asyncio.Protocol):
+class _OnConnect(asyncio.Protocol):
+    """A protocol that only passes its transport to a callback."""
+
     def __init__(self, on_connected: Callable[[asyncio.Transport], None]) -> None:
         self._on_connected = on_connected
 
@@ -34,13 +44,18 @@ class _Then(asyncio.Protocol):
 
 
 class _Tls(SSLProtocol):
-    """`loop.start_tls` would deliver data before a protocol had its transport."""
+    """Used directly, as `loop.start_tls` can deliver data before the protocol has its transport."""
 
-    max_size = 32 << 10  # asyncio fills 256 KB for each connection, a stranger's too
+    # asyncio's default is 256 KB for each connection, even an unauthenticated one.
+    max_size = 32 << 10
 
 
 class Gate:
-    """A protocol with a method `patience(idle, stall)` is hung up on after that much silence."""
+    """Admits or refuses the connections to one listener, and closes the silent ones.
+
+    A protocol opts in to the silence check with a method `silence_limit(idle, stall)`. That gets
+    the two configured timeouts, and returns the seconds that apply in the protocol's current state.
+    """
 
     def __init__(
         self,
@@ -54,8 +69,9 @@ class Gate:
         self._tls = tls
         self._refuser = refuser
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most = min(access.max_connections, files * 3 // 4)  # a daemon needs files too
-        # Each socket's transport, and the one that its protocol has: with TLS they differ.
+        # Leave a quarter of the descriptors for the daemon's other files.
+        self._most = min(access.max_connections, files * 3 // 4)
+        # These map each socket's transport to its protocol's transport. With TLS the two differ.
         self._admitted: dict[asyncio.Transport, asyncio.Transport] = {}
         self._refused: dict[asyncio.Transport, asyncio.Transport] = {}
         self._loop = asyncio.get_running_loop()
@@ -63,7 +79,7 @@ class Gate:
         self._timer = self._loop.call_later(self._sweep_secs, self._sweep)
 
     def new_connection(self) -> asyncio.Protocol:
-        return _Then(self._on_connected)
+        return _OnConnect(self._on_connected)
 
     def _on_connected(self, raw: asyncio.Transport) -> None:
         peer = (raw.get_extra_info("peername") or [""])[0]
@@ -87,11 +103,11 @@ class Gate:
         self,
         raw: asyncio.Transport,
         peer: str,
-        among: dict[asyncio.Transport, asyncio.Transport],
+        connections: dict[asyncio.Transport, asyncio.Transport],
         factory: Factory,
     ) -> None:
         def serve(transport: asyncio.Transport) -> None:
-            among[raw] = transport
+            connections[raw] = transport
             hand_over(transport, factory())
 
         def on_handshake(outcome: asyncio.Future[None]) -> None:
@@ -101,12 +117,12 @@ class Gate:
         if self._tls is None:
             serve(raw)
             return
-        among[raw], handshake = raw, self._loop.create_future()
+        connections[raw], handshake = raw, self._loop.create_future()
         handshake.add_done_callback(on_handshake)
         seconds = ceil(self._access.stall_secs)
         secure = _Tls(
             self._loop,
-            _Then(serve),
+            _OnConnect(serve),
             self._tls,
             handshake,
             server_side=True,
@@ -116,12 +132,12 @@ class Gate:
         hand_over(raw, secure)
 
     def _forget_closed(self) -> None:
-        for among in self._admitted, self._refused:
-            for raw in [each for each in among if each.is_closing()]:
-                del among[raw]
+        for connections in self._admitted, self._refused:
+            for raw in [each for each in connections if each.is_closing()]:
+                del connections[raw]
 
     def _sweep(self) -> None:
-        # After this process has stood still, the silence may be its own doing.
+        # Skip a late sweep: if this process was paused, the silence is not the peers' fault.
         on_time = self._loop.time() - self._timer.when() < self._sweep_secs
         self._timer = self._loop.call_later(self._sweep_secs, self._sweep)
         self._forget_closed()
@@ -129,8 +145,8 @@ class Gate:
         for raw, transport in self._admitted.items() if on_time else ():
             if transport.is_closing():
                 continue
-            patience = getattr(transport.get_protocol(), "patience", None)
-            seconds = patience(*limits) if patience else inf
+            silence_limit = getattr(transport.get_protocol(), "silence_limit", None)
+            seconds = silence_limit(*limits) if silence_limit else inf
             sock: socket.socket = raw.get_extra_info("socket")
             if seconds != inf and silence(sock) > seconds:
                 peer = raw.get_extra_info("peername")[0]
@@ -142,4 +158,4 @@ class Gate:
         self._forget_closed()
         for raw, transport in [*self._admitted.items(), *self._refused.items()]:
             transport.close()
-            raw.close()  # TLS would wait for the peer's goodbye
+            raw.close()  # otherwise TLS would wait for the peer to confirm the shutdown

@@ -1,4 +1,4 @@
-"""What stands between the gate and an HTTP app: a deadline for the first request, and the token."""
+"""Checks in front of an HTTP app: a deadline for the first request, and the token."""
 
 import asyncio
 import base64
@@ -16,7 +16,7 @@ _LINGER_SECS = 5.0
 
 
 def carries_token(headers: Iterable[tuple[bytes, bytes]], token: str) -> bool:
-    """As a bearer's, or as the password of any user, which is what a browser can send."""
+    """Accept it as a bearer token, or as any user's Basic password, which a browser can send."""
     scheme, _, given = dict(headers).get(b"authorization", b"").partition(b" ")
     if scheme.lower() == b"basic":
         try:
@@ -29,9 +29,9 @@ def carries_token(headers: Iterable[tuple[bytes, bytes]], token: str) -> bool:
 
 
 class FirstRequest(asyncio.Protocol):
-    """Holds a connection until its first headers are whole. gunicorn would wait for ever.
+    """Buffers a connection until its first request's headers are complete, or the time is up.
 
-    Later requests fall under gunicorn's keep-alive time.
+    gunicorn would wait for them for ever. Its keep-alive timeout covers later requests.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class FirstRequest(asyncio.Protocol):
         self._factory = factory
         self._seconds = seconds
         self._refusal = refusal
-        self._head: bytearray | None = bytearray()  # None once it has been refused
+        self._head: bytearray | None = bytearray()  # None once the request has been refused
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -70,7 +70,9 @@ class FirstRequest(asyncio.Protocol):
         if self._head:
             text = f"The headers took over {self._seconds:g} s (squall.stall.timeout.secs)"
             self._refuse(408, text)
-        else:  # a browser's spare connection would take an answer for that to its next request
+        else:
+            # Send nothing: a browser opens spare connections, and would take a 408 as the answer to
+            # its next request.
             self._transport.close()
 
     def _refuse(self, status: int, text: str) -> None:

@@ -1,4 +1,4 @@
-"""The daemons' TCP connections: listeners behind the gate, and dialling with deadlines."""
+"""The daemons' TCP connections: listening behind a `Gate`, and connecting with a timeout."""
 
 import asyncio
 import os
@@ -27,13 +27,14 @@ async def dial(
             )
     except OSError as error:
         raise ConnectionError(f"{host}:{port}: {reason(error)}") from None
-    if sock := writer.get_extra_info("socket"):  # with TLS there is none if it has hung up
+    # With TLS this is None if the peer has already closed.
+    if sock := writer.get_extra_info("socket"):
         tune(sock)
     return reader, writer
 
 
 def bind(access: Access, port: int, setting: str, or_any: bool = False) -> socket.socket:
-    """With `or_any`, a free port will do if that one is taken."""
+    """Open a listening socket. With `or_any`, use any free port if `port` is taken."""
     try:
         listener = socket.create_server((access.bind, port), backlog=BACKLOG)
     except OSError as error:
@@ -58,7 +59,7 @@ async def listen(
     finally:
         server.close()
         gate.close()
-        await asyncio.sleep(0)  # for their protocols to hear of it
+        await asyncio.sleep(0)  # let the protocols' `connection_lost` run
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """Mutual TLS from the files of one folder, which `squall certs` makes.
 
-Each context trusts the cluster's authority alone, and none is the process's default.
+Each context trusts only the cluster's certificate authority. The process's default context is left
+alone, so other connections are not affected.
 """
 
 import ssl
@@ -16,14 +17,14 @@ _HANDSHAKE_TURNS = 3
 
 
 def _context(folder: Path, protocol: int) -> ssl.SSLContext:
-    def no_password() -> NoReturn:  # OpenSSL would ask on the terminal
+    def no_password() -> NoReturn:  # otherwise OpenSSL would prompt on the terminal
         raise SettingError(f"squall.tls.dir: {folder / KEY} must not have a password")
 
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:
         for name in AUTHORITY, CERTIFICATE, KEY:
-            (folder / name).open().close()  # ssl does not say which file it lacks
+            (folder / name).open().close()  # ssl's own error does not name the missing file
         context.load_verify_locations(folder / AUTHORITY)
         context.load_cert_chain(folder / CERTIFICATE, folder / KEY, no_password)
     except ssl.SSLError as error:
@@ -42,13 +43,13 @@ def client_context(folder: Path) -> ssl.SSLContext:
 def server_context(folder: Path, mutual: bool = True) -> ssl.SSLContext:
     context = _context(folder, ssl.PROTOCOL_TLS_SERVER)
     context.verify_mode = ssl.CERT_REQUIRED if mutual else ssl.CERT_NONE
-    context.num_tickets = 0  # a resumed session would outlast its certificate
+    context.num_tickets = 0  # a resumed TLS session could outlive its certificate
     context.options |= ssl.OP_NO_TICKET
     return context
 
 
 def client_tls(settings: ClusterSettings) -> ssl.SSLContext | None:
-    """For connections to the cluster. None if it has no TLS."""
+    """The context for connecting to the cluster, or None if the cluster has no TLS."""
     return client_context(settings.tls_path) if settings.tls_path else None
 
 
@@ -63,9 +64,10 @@ def reason(error: BaseException) -> str:
 
 @cache
 def certified_host(folder: Path, host: str | None) -> str:
-    """`host`, or else the certificate's first name, once a handshake with itself has passed.
+    """Check this host's certificate. Return `host`, or else the certificate's first name.
 
-    So a daemon fails at its start, and not each peer later, on a certificate that will not do.
+    The check is a handshake with ourselves, in memory. So a bad certificate stops the daemon at
+    start-up, instead of failing each peer later.
     """
     context = _context(folder, ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = host is not None

@@ -14,6 +14,8 @@ _READ_BYTES = 1 << 20
 
 
 class Channel(Generic[M]):
+    """Sends and receives framed messages. `expected` is the type of those that may arrive."""
+
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, expected: object
     ) -> None:
@@ -33,7 +35,7 @@ class Channel(Generic[M]):
             self._writer.write(frame(message))
 
     async def drain(self) -> None:
-        """Wait until what was sent is on its way."""
+        """Wait until the write buffer has room again."""
         await self._writer.drain()
 
     async def receive(self) -> M:

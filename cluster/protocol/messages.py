@@ -1,4 +1,9 @@
-"""What Nimbus, supervisors and workers tell each other."""
+"""The messages between Nimbus, supervisors, workers and DRPC servers.
+
+Class names and field names are sent on the wire. To rename a field, keep its old name with
+`field(name=...)`. Most messages carry the sender's whole state and not a change, so a new
+connection needs no replay of earlier ones.
+"""
 
 from typing import Literal
 
@@ -31,14 +36,14 @@ class Sample(Struct, frozen=True, array_like=True):
 
 
 class WorkerSpec(Message, frozen=True):
-    """Supervisor to worker: all that it needs, at its start and after every change."""
+    """Supervisor to worker: everything that the worker needs, at start-up and on each change."""
 
     deployment: Deployment
     slot: Slot
     cluster_conf: str
     resources_dir: str
     log_dir: str
-    drpc_servers: tuple[Endpoint, ...] = ()  # the cluster's own
+    drpc_servers: tuple[Endpoint, ...] = ()  # those that have registered with Nimbus
     taps: Taps = frozenset()
 
 
@@ -57,24 +62,26 @@ class Report(Message, frozen=True, kw_only=True):
     slot: Slot
     started_at: float
     number: int = 0  # counts the reports of one worker process
-    alive: bool = True  # false in the report with which a supervisor tells of a death
-    crash: str | None = None  # the latest of this worker or its children
+    alive: bool = True  # false when a supervisor reports that the worker has died
+    crash: str | None = None  # the latest crash of this worker or one of its children
     counters: dict[int, dict[Key, float]] = {}  # by task, since the worker started
     ready: frozenset[int] = frozenset()  # the tasks whose child has started
     errors: tuple[ComponentError, ...] = ()
     queued: dict[int, int] = {}  # the tuples that wait for each task, if any do
-    metrics: dict[int, dict[str, float]] = {}  # components' own, by task
-    samples: tuple[Sample, ...] = ()  # since the report before
-    # Once the spouts have stopped and nothing is left in this worker: the batches sent to and
-    # received from each other worker.
+    metrics: dict[int, dict[str, float]] = {}  # the metrics that components define, by task
+    samples: tuple[Sample, ...] = ()  # tapped since the previous report
+    # None until the spouts have stopped and this worker is empty. Then, for each other worker, the
+    # number of batches sent to it and received from it.
     drained: dict[int, tuple[int, int]] | None = None
 
 
 class Replaced(Message, frozen=True):
-    """Worker to supervisor: a peer has shown that this slot is no longer assigned."""
+    """Worker to supervisor: another worker's message shows that this slot is unassigned."""
 
 
 class SupervisorHello(Message, frozen=True):
+    """Supervisor to Nimbus, first on each connection. A worker's proxy sets `is_proxy`."""
+
     id: str
     host: str
     ports: tuple[int, ...]
@@ -89,7 +96,7 @@ class Heartbeat(Message, frozen=True):
 
 
 class Desired(Message, frozen=True):
-    """Nimbus to supervisor: every topology with a worker there."""
+    """Nimbus to supervisor: every topology that has a worker on that supervisor."""
 
     deployments: tuple[Deployment, ...]
     drpc_servers: tuple[Endpoint, ...] = ()
@@ -97,14 +104,14 @@ class Desired(Message, frozen=True):
 
 
 class WorkerAction(Message, frozen=True):
-    """Nimbus to supervisor."""
+    """Nimbus to supervisor: dump a worker's stacks, or restart it."""
 
     port: int
     action: Literal["dump", "restart"]
 
 
 class LogRequest(Message, frozen=True):
-    """The leader to a supervisor, or to a Nimbus."""
+    """Leader to supervisor or Nimbus: send log lines. The reply repeats `number`."""
 
     number: int
     query: LogQuery
@@ -117,7 +124,7 @@ class LogReply(Message, frozen=True):
 
 
 class FileRequest(Message, frozen=True):
-    """To any Nimbus, which answers with chunks."""
+    """Asks any Nimbus for a file. The answer is a series of `FileChunk`s."""
 
     digest: str
 
@@ -135,31 +142,36 @@ class Keep(Message, frozen=True):
 
 
 class Holding(Message, frozen=True):
+    """Follower to leader, in answer to `Keep`: the files that the follower now has."""
+
     digests: frozenset[str]
-    problem: str | None = None  # why it cannot store more
+    problem: str | None = None  # why the follower cannot save files
 
 
 class DrpcHello(Message, frozen=True):
-    """DRPC server to Nimbus."""
+    """DRPC server to Nimbus: registers the server, so that workers can find it."""
 
     invocations: Endpoint
     port: int = 0  # for callers
 
 
-DRPC_GREETING = b"SQL1"  # a worker's first bytes to a DRPC server; no Thrift frame is so long
+# A worker's first bytes to a DRPC server. Read as a length, they exceed any Thrift frame.
+DRPC_GREETING = b"SQL1"
 
 
 class DrpcNews(Message, frozen=True):
-    """Worker to DRPC server. It is filled in over a turn."""
+    """Worker to DRPC server: everything that one turn of the worker's loop has to report."""
 
     results: list[tuple[str, bytes]] = []  # each with its request's id
     failures: list[tuple[str, str]] = []
     completed: list[str] = []
-    # By spout task: its function, and the requests that it may have had in all.
+    # By spout task: its function, and the total number of requests that it may be sent.
     grants: dict[int, tuple[str, int]] = {}
-    pauses: list[int] = []  # to be confirmed, once those grants have taken effect
+    pauses: list[int] = []  # numbers for the server to confirm once it has applied `grants`
 
 
 class DrpcRequests(Message, frozen=True):
+    """DRPC server to worker: new requests, or the confirmation of a pause."""
+
     requests: list[tuple[int, str, str]]  # task, id and arguments
     pause: int = 0

@@ -1,6 +1,6 @@
-"""What the UI and the CLI ask Nimbus beyond Storm's calls, and its answers.
+"""The queries that the UI and the CLI send to Nimbus beyond Storm's calls, and the answers.
 
-A topology is given by its id or its name.
+A topology may be given by its id or by its name.
 """
 
 from msgspec import Struct, field
@@ -14,14 +14,17 @@ from squall.stream.topology import Input, Role
 
 
 class Figures(Struct, frozen=True, array_like=True):
-    """How some tasks do over a stretch of time. A topology's are its spouts', but for `busy`."""
+    """Rates, load and latency of a set of tasks over a period.
+
+    A topology's figures are those of its spouts, except that `busy` covers all its components.
+    """
 
     emitted: float = 0.0  # these four are per second
     executed: float = 0.0
     acked: float = 0.0
     failed: float = 0.0
     busy: float = 0.0  # the share of the time for which the busiest child was working
-    blocked: float = 0.0  # and for which, on average, a full queue held a task back
+    blocked: float = 0.0  # the mean share of the time for which a full queue held a task back
     p50: float | None = None  # seconds until the ack
     p95: float | None = None
     p99: float | None = None
@@ -31,11 +34,11 @@ class TaskState(Struct, frozen=True, array_like=True):
     id: int
     slot: Slot | None
     running: bool
-    stalled: bool  # it has had input waiting, and has got through none
+    stalled: bool  # it has had input waiting, and has finished none of it
     queued: int
     restarts: int
     figures: Figures
-    metrics: dict[str, float]  # its component's own
+    metrics: dict[str, float]  # the metrics that its component defines
 
 
 class Edge(Struct, frozen=True):
@@ -84,12 +87,12 @@ class TopologyState(Struct, frozen=True, kw_only=True):
     shortage: str | None
     rollback_reason: str | None = field(name="setback")
     figures: Figures
-    components: list[ComponentState]  # each after those that send to it
+    components: list[ComponentState]  # upstream components come first
     now: float  # by Nimbus's clock
 
 
 class Look(Message, frozen=True):
-    """Answered with a `ClusterState`."""
+    """Asks for the current state of topologies. The answer is a `ClusterState`."""
 
     topology: str | None = None  # None for all
 
@@ -100,7 +103,7 @@ class ClusterState(Struct, frozen=True):
 
 
 class AskHistory(Message, frozen=True):
-    """Answered with `Points`."""
+    """Asks for the figures of the last `seconds`. The answer is `Points`."""
 
     topology: str
     component: str | None
@@ -111,7 +114,7 @@ Points = list[tuple[float, Figures]]  # by time
 
 
 class AskTap(Message, frozen=True):
-    """Answered with `Samples`. The tap stays on for a few seconds after each of these."""
+    """Asks for tapped tuples, and keeps the tap on for a few seconds. The answer is `Samples`."""
 
     topology: str
     component: str
@@ -122,14 +125,14 @@ class AskTap(Message, frozen=True):
 class Samples(Struct, frozen=True):
     samples: list[Sample]
     fields: dict[str, tuple[str, ...]]  # by stream
-    until: float  # the next question's `after`
+    until: float  # pass this as `after` in the next `AskTap`
 
 
 class AskLogs(Message, frozen=True):
-    """Answered with `Logs`."""
+    """Asks for log lines. The answer is `Logs`."""
 
     query: LogQuery
-    positions: dict[str, Positions]  # from the answer before, to get only what is new
+    positions: dict[str, Positions]  # from the previous answer, to get only new lines
 
 
 class Logs(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Files from a Nimbus, by digest. Each has a connection of its own, so reports never wait."""
+"""Downloads a file from a Nimbus, on its own connection so that reports are not delayed."""
 
 import hashlib
 from contextlib import closing

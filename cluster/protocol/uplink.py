@@ -1,4 +1,4 @@
-"""A daemon's connection to the leader, made again when it breaks or the leader changes."""
+"""A daemon's connection to the leading Nimbus. It reconnects after a break or a new election."""
 
 import asyncio
 import logging
@@ -24,12 +24,17 @@ from squall.cluster.store.records import NimbusAddress
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECS = 1.0
-_LEADER_CHECK_SECS = 5.0  # a backstop: the store tells of a new one
+_LEADER_CHECK_SECS = 5.0  # a fallback: the store normally announces a new leader
 
 Order = Desired | WorkerAction | LogRequest
 
 
 class Uplink:
+    """Sends heartbeats and reports to the leader, and passes its messages to `on_order`.
+
+    While there is no leader, only the latest report of each worker is kept.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -43,51 +48,52 @@ class Uplink:
         self._store_changed = store_changed
         self._hello = hello
         self._on_order = on_order
-        self._leader: NimbusAddress | None = None  # once it has answered
+        self._leader: NimbusAddress | None = None  # set once the leader has answered
         self._channel: Channel[Order] | None = None
         self._joined = asyncio.Event()
         self._unsent: dict[tuple[int, bool], Report] = {}
-        self._news = asyncio.Event()
+        self._has_reports = asyncio.Event()
 
     async def leader(self) -> NimbusAddress:
-        """Waits for one, if need be."""
+        """The leader's address. Waits until a leader has answered."""
         while self._leader is None:
             await self._joined.wait()
         return self._leader
 
     def report(self, report: Report) -> None:
-        # A later report replaces an earlier one, but the news of a death must outlast a restart.
+        # A later report replaces an earlier one. A death has its own key, so that the restarted
+        # worker's first report cannot hide it.
         key = report.slot.port, report.alive
         self._unsent.pop(key, None)
         self._unsent[key] = report
-        self._news.set()
+        self._has_reports.set()
 
     def reply(self, message: LogReply) -> None:
         if self._channel:
             self._channel.send(message)
 
     async def run(self) -> None:
-        complained = False
+        warned = False
         while True:
             try:
                 leader = await asyncio.to_thread(self._store.leader)
                 if leader is None:
                     raise ConnectionError("none leads yet")
-                await self._converse(leader)
+                await self._serve(leader)
             except (OSError, StoreUnavailableError) as error:
-                if self._leader or not complained:
+                if self._leader or not warned:
                     log.warning("Waiting for the Nimbus of %s: %s", self._store.location, error)
-                complained = True
+                warned = True
             self._leader = None
             self._joined.clear()
             await wait_for_event(self._store_changed, self._store.poll_secs)
 
-    async def _converse(self, leader: NimbusAddress) -> None:
+    async def _serve(self, leader: NimbusAddress) -> None:
         channel: Channel[Order] = await Channel.to_nimbus(leader, Order, self.tls)
         self._channel = channel
         with closing(channel):
             channel.send(self._hello)
-            async with running(self._beat(channel), self._watch(leader)):
+            async with running(self._send_heartbeats(channel), self._watch_leader(leader)):
                 while True:
                     order = await channel.receive()
                     if self._leader is None:
@@ -96,15 +102,15 @@ class Uplink:
                     self._joined.set()
                     self._on_order(order)
 
-    async def _beat(self, channel: Channel[Order]) -> None:
+    async def _send_heartbeats(self, channel: Channel[Order]) -> None:
         while True:
             channel.send(Heartbeat(tuple(self._unsent.values())))
             self._unsent.clear()
             await channel.drain()
-            await wait_for_event(self._news, _HEARTBEAT_SECS)
+            await wait_for_event(self._has_reports, _HEARTBEAT_SECS)
 
-    async def _watch(self, leader: NimbusAddress) -> None:
-        """A leader that hangs keeps its connections open."""
+    async def _watch_leader(self, leader: NimbusAddress) -> None:
+        """Raise when the store names another leader. A hung one never closes its connections."""
         while True:
             await wait_for_event(self._store_changed, _LEADER_CHECK_SECS)
             with suppress(StoreUnavailableError):

@@ -1,4 +1,4 @@
-"""A conf: Storm's map from keys to anything, which is passed on whole."""
+"""Helpers for a conf: Storm's map of settings. Keys that Squall does not know are kept."""
 
 import json
 from collections.abc import Mapping
@@ -33,7 +33,7 @@ def with_paths(conf: Conf) -> Conf:
 
 
 def parse_json_conf(text: str | None) -> Conf:
-    """The standard library's JSON, unlike orjson, leaves every foreign value as it is."""
+    """Parse with the standard library, because orjson would alter some of a user's values."""
     try:
         conf = json.loads(text or "null")
     except (ValueError, RecursionError) as error:
@@ -44,12 +44,12 @@ def parse_json_conf(text: str | None) -> Conf:
 
 
 def layered(*json_confs: str) -> Conf:
-    """Each over the one before."""
+    """Merge JSON confs. A later one overrides an earlier one."""
     return {key: value for each in json_confs for key, value in parse_json_conf(each).items()}
 
 
 def gathering(topology: Topology) -> list[str]:
-    """The bolts that want to hear when they have seen all of a DRPC request."""
+    """The ids of the bolts that ask to be told when they have seen all of a DRPC request."""
     components = topology.components
     return [
         each.id for each in components if parse(TopologySettings, layered(each.json_conf)).gathers
@@ -57,5 +57,5 @@ def gathering(topology: Topology) -> list[str]:
 
 
 def drpc_part(conf: Conf) -> Conf:
-    """As on Storm, a topology may name DRPC servers of its own."""
+    """The `drpc.*` keys. As on Storm, a topology may name DRPC servers of its own."""
     return {key: value for key, value in conf.items() if key.startswith("drpc.")}

@@ -51,8 +51,8 @@ WITHOUT_MEANING = {
 
 _ACTED_ON = {*ClusterSettings.__struct_encode_fields__, *TopologySettings.__struct_encode_fields__}
 _KNOWN = _ACTED_ON.union(*WITHOUT_MEANING.values())
-_SIMILARITY = 0.92  # a slip or two
-# Storm's own, though they look like slips.
+_SIMILARITY = 0.92  # allows a typo or two
+# Real Storm keys that look like misspellings of ours.
 _LOOKALIKES = {"nimbus.thrift.tls.max_buffer_size", "drpc.https.port"}
 ASKING_FOR_TLS = (
     "nimbus.thrift.tls.port",
@@ -65,7 +65,7 @@ ASKING_FOR_TLS = (
 
 
 def refuse_downgrade(conf: Mapping[str, object]) -> None:
-    """A conf with which Storm would encrypt must not be served in the clear."""
+    """Raise if the conf would turn on TLS in Storm, but Squall would run unencrypted."""
     for key in ASKING_FOR_TLS if conf.get("squall.tls.dir") is None else ():
         if str(conf.get(key)).lower() not in ("none", "false", "0", "-1"):
             raise SettingError(

@@ -1,4 +1,9 @@
-"""The coordination store: desired state, and which Nimbus leads. Its calls block."""
+"""The coordination store, which holds the desired state and says which Nimbus leads.
+
+Only the leader may write, and the store itself enforces that: once another Nimbus has won an
+election, the old leader's writes fail. A write is durable when it returns. Every call blocks, so
+the daemons make them in a thread.
+"""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -12,7 +17,7 @@ from squall.stream.errors import SquallError, UnavailableError
 
 FORMAT_VERSION = 1
 KINDS = {Deployment: "topologies", Blob: "blobs", PastTopology: "history"}
-# ZooKeeper drops the connection at 1 MiB, which a retry would only repeat.
+# ZooKeeper drops the connection on a request of 1 MiB, and a retry would fail the same way.
 _MAX_RECORD_BYTES = 1_000_000
 
 R = TypeVar("R", Deployment, Blob, PastTopology)
@@ -23,8 +28,10 @@ class StoreUnavailableError(UnavailableError):
 
 
 class Store(ABC):
-    location: str  # for messages
-    poll_secs: float  # how often to look for the changes that `on_change` does not tell of
+    """The interface that the embedded store and the ZooKeeper store both implement."""
+
+    location: str  # names the store in error messages
+    poll_secs: float  # how often to poll for changes that `on_change` does not announce
 
     def __init__(self) -> None:
         # Called, from any thread, when the Nimbuses or the connection may have changed.
@@ -35,7 +42,7 @@ class Store(ABC):
         return [msgspec.json.decode(zlib.decompress(each), type=kind) for each in records]
 
     def save(self, key: str, record: R) -> None:
-        """Durable when it returns. Only the leader can write."""
+        """Write a record durably. Only the leader may call this."""
         data = zlib.compress(msgspec.json.encode(record))
         if len(data) > _MAX_RECORD_BYTES:
             raise SquallError(
@@ -63,19 +70,19 @@ class Store(ABC):
 
     @abstractmethod
     def campaign(self, address: NimbusAddress) -> bool:
-        """Become the leader if there is none. No earlier leader can write after that."""
+        """Try to become the leader. After a success, no earlier leader can write."""
 
     @abstractmethod
     def leader(self) -> NimbusAddress | None:
-        """It may have died a moment ago."""
+        """The leader on record, which may have died since it was elected."""
 
     @abstractmethod
     def close(self) -> None:
-        """Also gives up the lead."""
+        """Disconnect, and resign if this Nimbus is the leader."""
 
     @abstractmethod
     def _read(self, kind: str) -> list[bytes]: ...
 
     @abstractmethod
     def _write(self, kind: str, key: str, data: bytes | None) -> None:
-        """None removes the record, if it is there."""
+        """Write a record, or remove it if `data` is None."""

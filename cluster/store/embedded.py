@@ -1,4 +1,4 @@
-"""The store for one host: an SQLite file, and a file lock for the lead."""
+"""The store for a cluster on one host."""
 
 import sqlite3
 from contextlib import ExitStack, closing, suppress
@@ -14,6 +14,8 @@ from squall.stream.errors import SquallError
 
 
 class EmbeddedStore(Store):
+    """Keeps the records in an SQLite file. The leader is whoever holds a file lock."""
+
     poll_secs = 0.2
 
     def __init__(self, local_dir: Path) -> None:
@@ -34,8 +36,9 @@ class EmbeddedStore(Store):
     def _execute(self, sql: str, *values: object) -> list[tuple[Any, ...]]:
         try:
             with closing(sqlite3.connect(self._path, isolation_level=None)) as connection:
-                # By default each write needs room for a new journal, and commits by deleting it,
-                # which is not synced: a power cut could undo a write that had returned.
+                # By default SQLite needs disk space for a new journal on each write, and commits by
+                # deleting the journal. That deletion is not synced, so a power cut could undo a
+                # write.
                 connection.execute("PRAGMA journal_mode = PERSIST")
                 return connection.execute(sql, values).fetchall()
         except sqlite3.DatabaseError as error:
@@ -53,7 +56,7 @@ class EmbeddedStore(Store):
             self._execute("REPLACE INTO records VALUES (?, ?, ?)", kind, key, data)
 
     def register(self, address: NimbusAddress) -> None:
-        """One host has one Nimbus, and its lead lists it."""
+        """Do nothing: one host has only one Nimbus, and `campaign` records its address."""
 
     def nimbuses(self) -> list[NimbusAddress]:
         return [msgspec.json.decode(each, type=NimbusAddress) for each in self._read("leader")]
@@ -75,6 +78,7 @@ class EmbeddedStore(Store):
 
     def close(self) -> None:
         if self._lead:
-            with self._lead, suppress(StoreUnavailableError):  # a crash leaves the address too
+            # A stale address is harmless, since a crash leaves one too.
+            with self._lead, suppress(StoreUnavailableError):
                 self._write("leader", "", None)
             self._lead = None

@@ -12,14 +12,15 @@ from squall.cluster.store.embedded import EmbeddedStore
 def new_store(settings: ClusterSettings) -> Store:
     if not settings.zookeeper_servers:
         return EmbeddedStore(settings.local_path)
-    from squall.cluster.store.zookeeper import ZooKeeperStore  # one host is spared kazoo's import
+    # Imported here, so that a cluster on one host does not load kazoo.
+    from squall.cluster.store.zookeeper import ZooKeeperStore
 
     return ZooKeeperStore(settings)
 
 
 @asynccontextmanager
 async def open_store(settings: ClusterSettings) -> AsyncIterator[tuple[Store, asyncio.Event]]:
-    """Yields the store, and an event that its changes set."""
+    """Yield the store, and an event that is set whenever the store announces a change."""
     loop, changed = asyncio.get_running_loop(), asyncio.Event()
 
     def notify() -> None:

@@ -1,4 +1,8 @@
-"""The cluster's desired state: which topologies there are, and where their executors run."""
+"""The cluster's desired state: which topologies there are, and where their executors run.
+
+These records are immutable. They are saved in the store as JSON and sent to supervisors and
+workers, so a field must keep its wire name, and a new field needs a default.
+"""
 
 from enum import StrEnum
 from functools import lru_cache
@@ -26,6 +30,8 @@ class Endpoint(NamedTuple):
 
 
 class Slot(Struct, frozen=True, order=True):
+    """A port on a supervisor, where one worker can run."""
+
     supervisor: str
     host: str
     port: int
@@ -35,19 +41,24 @@ class Slot(Struct, frozen=True, order=True):
 
 
 class Placement(Struct, frozen=True):
+    """The executors that are assigned to one slot."""
+
     slot: Slot
     executors: tuple[Executor, ...]
 
 
 class Assignment(Struct, frozen=True):
-    """Workers talk only to workers of the same epoch, which changes with every placement."""
+    """Where a topology's executors run.
+
+    Each new assignment has a higher epoch, and a worker talks only to workers of its own epoch.
+    """
 
     epoch: int = 0
     workers: tuple[Placement, ...] = ()
 
 
 class Program(Struct, frozen=True, kw_only=True):
-    """What a topology runs, and how widely."""
+    """One version of a topology: its code, graph, conf and parallelism."""
 
     code: str  # the SHA-256 of its archive
     topology: Topology
@@ -58,7 +69,7 @@ class Program(Struct, frozen=True, kw_only=True):
 
     @property
     def identity(self) -> object:
-        """What a worker cannot change without being restarted."""
+        """The parts that running workers cannot change. If these differ, workers restart."""
         return self.code, self.topology, self.json_conf, self.restarts
 
     @property
@@ -76,14 +87,17 @@ def _settings(json_conf: str) -> TopologySettings:
 
 
 class Change(Struct, frozen=True):
-    """`program` takes over once the topology has drained, or at the deadline."""
+    """A pending rebalance or update. It applies once the topology drains, or at `deadline`."""
 
     program: Program
     deadline: float
 
 
 class Trial(Struct, frozen=True):
-    """Spouts emit nothing until every task has started. Otherwise `previous` comes back."""
+    """The start-up of a new program, during which spouts emit nothing.
+
+    If a task crashes, or not all have started by `deadline`, Nimbus rolls back to `previous`.
+    """
 
     previous: Program
     deadline: float
@@ -95,7 +109,7 @@ class LogLevel(Struct, frozen=True):
 
 
 class Controls(Struct, frozen=True):
-    """What running workers take up without a restart."""
+    """The settings that running workers apply without a restart."""
 
     log_levels: dict[str, LogLevel] = {}  # by component, or ROOT_LOGGER for all
     sampling: dict[str, float] = {}  # the percentage of emits to log, by component or "" for all
@@ -114,8 +128,8 @@ class Deployment(Struct, frozen=True, kw_only=True):
     name: str
     owner: str
     submitted_at: float
-    secret: str = ""  # by which its workers know each other; no client sees it
-    revision: int = 0  # so that a worker can tell stale news
+    secret: str = ""  # its workers authenticate each other with this; no client sees it
+    revision: int = 0  # rises with each save, so that a worker can ignore an older copy
     program: Program
     status: Status
     kill_at: float | None = None
@@ -135,7 +149,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
 
     @property
     def programs(self) -> list[Program]:
-        """Those that it runs or may yet run."""
+        """The current program, and any that a change or a rollback may switch to."""
         coming = [self.change.program] if self.change else []
         return [self.program, *coming, *([self.trial.previous] if self.trial else [])]
 
@@ -145,6 +159,8 @@ class Deployment(Struct, frozen=True, kw_only=True):
 
 
 class Blob(Struct, frozen=True):
+    """The record of one blob. Its content is a file on each Nimbus, named by `digest`."""
+
     key: str
     digest: str
     size: int
@@ -154,11 +170,15 @@ class Blob(Struct, frozen=True):
 
 
 class PastTopology(Struct, frozen=True):
+    """A removed topology, remembered for the history call and for finding its logs."""
+
     id: str
     removed_at: float
 
 
 class NimbusAddress(Struct, frozen=True):
+    """Where one Nimbus process listens. `started_at` tells it from an earlier process there."""
+
     host: str
     thrift_port: int
     cluster_port: int  # for supervisors and other Nimbuses

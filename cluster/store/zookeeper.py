@@ -1,10 +1,16 @@
-"""The store for many hosts. Under the root:
+"""The store for a cluster of several hosts.
+
+Each write is a transaction that also checks the version of the `term` node. A new leader changes
+that version as it is elected, so a deposed leader cannot write, even if it has not yet noticed.
+No request is made while disconnected, and none is retried here.
+
+The nodes under the root are:
 
 squall              the format version
 squall/KIND/KEY     a record
 squall/nimbuses/*   ephemeral: each Nimbus's address
-squall/leader       ephemeral: the leader's
-squall/term         each new leader changes its version, and every write checks that
+squall/leader       ephemeral: the leader's address
+squall/term         empty: only its version matters
 """
 
 import logging
@@ -29,11 +35,15 @@ from squall.stream.errors import SquallError
 
 _STORMS_NODES = {"assignments", "storms", "supervisors", "workerbeats", "nimbuses", "leader-lock"}
 _LONGEST_RETRY_SECS = 1  # kazoo's own delay grows to an hour
-_GOODBYE_SECS = 2.0
+_CLOSE_SECS = 2.0
 
 
-class _Dialler(SequentialThreadingHandler):  # type: ignore[misc]
-    """kazoo gives one silent server the whole session timeout, and leaves the others none."""
+class _SharedTimeoutHandler(SequentialThreadingHandler):  # type: ignore[misc]
+    """Divides the connect timeout among the servers.
+
+    By default kazoo spends the whole session timeout on one silent server, and so has no time left
+    to try the others.
+    """
 
     def __init__(self, servers: int) -> None:
         super().__init__()
@@ -43,8 +53,8 @@ class _Dialler(SequentialThreadingHandler):  # type: ignore[misc]
         return super().create_connection(*arguments, timeout=timeout / self._servers, **options)
 
 
-def _dismiss(client: Any) -> threading.Thread:
-    """In a thread, because kazoo's `stop` waits for as long as a silent server makes it."""
+def _stop_in_background(client: Any) -> threading.Thread:
+    """Stop a client in a thread, because kazoo's `stop` blocks while a server is silent."""
 
     def stop() -> None:
         client.stop()
@@ -64,6 +74,8 @@ def _tls_options(settings: ClusterSettings) -> dict[str, object]:
 
 
 class ZooKeeperStore(Store):
+    """Keeps the records in ZooKeeper, and elects the leader with an ephemeral node."""
+
     poll_secs = 2.0
 
     def __init__(self, settings: ClusterSettings) -> None:
@@ -74,7 +86,7 @@ class ZooKeeperStore(Store):
         self._home = f"{self._root.rstrip('/')}/squall"
         self.location = f"ZooKeeper {self._hosts}{self._root}"
         self._timeout = settings.request_millis / 1000
-        self._renewing = threading.Lock()
+        self._reconnecting = threading.Lock()
         self._closed = False
         logging.getLogger("kazoo").setLevel(logging.CRITICAL)  # it logs every attempt to connect
         self._connect()
@@ -86,7 +98,7 @@ class ZooKeeperStore(Store):
         self._changed_at = time.monotonic()
         self._client: Any = KazooClient(
             self._hosts,
-            handler=_Dialler(len(settings.zookeepers)),
+            handler=_SharedTimeoutHandler(len(settings.zookeepers)),
             timeout=settings.session_millis / 1000,
             auth_data=[(settings.zookeeper_scheme, payload)] if payload else None,
             default_acl=CREATOR_ALL_ACL if payload else None,
@@ -96,11 +108,11 @@ class ZooKeeperStore(Store):
         self._client.add_listener(self._notify)
         self._client.start_async()
 
-    def _renew(self, client: Any) -> None:
-        """Start again with a new session, where kazoo would never get anywhere by itself."""
-        with self._renewing:
+    def _reconnect(self, client: Any) -> None:
+        """Replace the client and its session, in cases that kazoo never recovers from."""
+        with self._reconnecting:
             if client is self._client and not self._closed:
-                _dismiss(client)
+                _stop_in_background(client)
                 self._connect()
 
     def _notify(self, _: object) -> None:
@@ -119,20 +131,21 @@ class ZooKeeperStore(Store):
             ) from None
         except (errors.KazooException, KazooTimeoutError) as error:
             if isinstance(error, KazooTimeoutError):
-                # kazoo takes each request for a ping, so ours would keep it from ever noticing.
-                self._renew(client)
+                # kazoo counts each request as a ping, so our requests would keep it from noticing
+                # that the server is silent.
+                self._reconnect(client)
             raise StoreUnavailableError(
                 f"{self.location} is unavailable: {type(error).__name__}"
             ) from None
 
     @property
     def _zookeeper(self) -> Any:
-        """While it is disconnected, kazoo would queue a request and send it at some later time."""
+        """The connected client. Raises otherwise, as kazoo would queue requests for later."""
         client = self._client
         if not client.connected:
-            # Servers that have lost their data turn away a client that has seen later changes.
+            # Servers that have lost their data refuse a client that has seen newer changes.
             if time.monotonic() - self._changed_at > 2 * self._settings.session_millis / 1000:
-                self._renew(client)
+                self._reconnect(client)
             raise StoreUnavailableError(f"{self.location} does not answer")
         if not self._prepared:
             self._prepare(client)
@@ -196,7 +209,11 @@ class ZooKeeperStore(Store):
             self._commit(self._take_over(name, address, exists=node is not None))
 
     def _take_over(self, name: str, address: NimbusAddress, exists: bool) -> Any:
-        """A node with our address is from our own earlier life, and need not be waited out."""
+        """A transaction that creates an ephemeral node, and replaces any that `exists`.
+
+        A node with our address was left by our previous process, so we need not wait for it to
+        expire.
+        """
         transaction = self._zookeeper.transaction()
         if exists:
             transaction.delete(f"{self._home}/{name}")
@@ -224,7 +241,7 @@ class ZooKeeperStore(Store):
         return msgspec.json.decode(node[0], type=NimbusAddress) if node else None
 
     def close(self) -> None:
-        with self._renewing:
+        with self._reconnecting:
             if not self._closed:
                 self._term, self._closed = None, True
-                _dismiss(self._client).join(_GOODBYE_SECS)
+                _stop_in_background(self._client).join(_CLOSE_SECS)

@@ -1,4 +1,4 @@
-"""The Thrift calls of the blob store, and of downloads."""
+"""The Thrift calls for blobs and for downloads."""
 
 import asyncio
 import re
@@ -14,11 +14,11 @@ from squall.cluster.settings.keys import TopologySettings, parse
 from squall.cluster.store.records import Blob
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.downloads import Downloads
-from squall.nimbus.files.uploads import Inbox
+from squall.nimbus.files.uploads import Uploads
 from squall.stream.errors import SquallError
 from squall.thrift.idl import storm
 
-_KEY = re.compile(r"(?!\.\.?$)[\w \t.-]{1,200}")  # Storm's rule, with a bound
+_KEY = re.compile(r"(?!\.\.?$)[\w \t.-]{1,200}")  # Storm's rule, plus a limit on the length
 _KEYS_A_PAGE = 1000
 
 
@@ -42,9 +42,11 @@ EXCEPTIONS: dict[type[Exception], Any] = {
 
 
 class BlobCalls:
-    def __init__(self, nimbus: Candidate, inbox: Inbox) -> None:
+    """Storm's blob store API. What its IDL calls a `session` is a `transfer_id` here."""
+
+    def __init__(self, nimbus: Candidate, uploads: Uploads) -> None:
         self._nimbus = nimbus
-        self._inbox = inbox
+        self._uploads = uploads
         self._downloads = Downloads(nimbus.context.settings.upload_timeout)
 
     def _blob(self, key: str) -> Blob:
@@ -60,23 +62,23 @@ class BlobCalls:
         if not _KEY.fullmatch(key or ""):
             raise SquallError(f"'{key}' is not a blob key: use up to 200 letters, digits and . - _")
         self._check_free(key)
-        return self._inbox.begin(time.monotonic(), _with_meta(Blob(key, "", 0, 0), meta))
+        return self._uploads.begin(time.monotonic(), _with_meta(Blob(key, "", 0, 0), meta))
 
     def beginUpdateBlob(self, key: str) -> str:
-        return self._inbox.begin(time.monotonic(), self._blob(key))
+        return self._uploads.begin(time.monotonic(), self._blob(key))
 
-    def uploadBlobChunk(self, session: str, chunk: bytes) -> None:
-        self._inbox.append(session, chunk, time.monotonic())
+    def uploadBlobChunk(self, transfer_id: str, chunk: bytes) -> None:
+        self._uploads.append(transfer_id, chunk, time.monotonic())
 
-    async def finishBlobUpload(self, session: str) -> None:
+    async def finishBlobUpload(self, transfer_id: str) -> None:
         master = self._nimbus.master
-        draft = self._inbox.blob(session)
-        self._inbox.finish(session, time.monotonic())
-        upload = self._inbox.finished(session)
+        draft = self._uploads.blob(transfer_id)
+        self._uploads.finish(transfer_id, time.monotonic())
+        upload = self._uploads.finished(transfer_id)
         settings = parse(TopologySettings, master.context.conf)
         try:
             await self._check_unpacks(draft.key, upload)
-            async with master.keeping(upload, settings) as digest, master.writing():
+            async with master.replicating(upload, settings) as digest, master.writing():
                 if not draft.version:
                     self._check_free(draft.key)
                 blob = self._blob(draft.key) if draft.version else draft
@@ -84,10 +86,10 @@ class BlobCalls:
                 size = upload.stat().st_size
                 await master.save_blob(replace(blob, digest=digest, size=size, version=version))
         finally:
-            self._inbox.discard(session)
+            self._uploads.discard(transfer_id)
 
     async def _check_unpacks(self, key: str, upload: Path) -> None:
-        """Otherwise the workers of a topology that unpacks it could not start again."""
+        """Refuse content that a topology must unpack but cannot: its workers would not start."""
         master = self._nimbus.master
         for deployment in list(master.deployments.values()):
             uses = [(each.settings.blobs or {}).get(key) for each in deployment.programs]
@@ -100,12 +102,12 @@ class BlobCalls:
                         raise SquallError(f"{deployment.name} unpacks {key}, but {error}") from None
                 return
 
-    def cancelBlobUpload(self, session: str) -> None:
-        self._inbox.blob(session)
-        self._inbox.discard(session)
+    def cancelBlobUpload(self, transfer_id: str) -> None:
+        self._uploads.blob(transfer_id)
+        self._uploads.discard(transfer_id)
 
     def createStateInZookeeper(self, key: str) -> None:
-        """Java clients end each upload with this, but finishing it has already stored the blob."""
+        """Do nothing. Java clients call this after `finishBlobUpload`, which saves the blob."""
 
     def isRemoteBlobExists(self, key: str) -> bool:
         return key in self._nimbus.master.blobs
@@ -128,33 +130,33 @@ class BlobCalls:
                     raise KeyInUseError(f"The blob {key} is in use by {deployment.name}")
             await master.remove_blob(key)
 
-    def listBlobs(self, session: str | None) -> Any:
-        """The session is the last key given, so there is nothing to remember or expire."""
-        keys = sorted(key for key in self._nimbus.master.blobs if key > (session or ""))
+    def listBlobs(self, cursor: str | None) -> Any:
+        """The cursor is the last key of the previous page, so Nimbus keeps no state for it."""
+        keys = sorted(key for key in self._nimbus.master.blobs if key > (cursor or ""))
         page = keys[:_KEYS_A_PAGE]
-        return storm.ListBlobsResult(page, page[-1] if page else session or "")
+        return storm.ListBlobsResult(page, page[-1] if page else cursor or "")
 
     def getBlobReplication(self, key: str) -> int:
         return self._nimbus.master.replicas.count(self._blob(key).digest)
 
     async def updateBlobReplication(self, key: str, replication: int) -> int:
-        """Every Nimbus holds every blob, so the wish is only recorded."""
+        """Only record the number, because every Nimbus holds every blob anyway."""
         async with self._nimbus.master.writing():
             await self._nimbus.master.save_blob(replace(self._blob(key), replication=replication))
         return self.getBlobReplication(key)
 
     def beginBlobDownload(self, key: str) -> Any:
         blob = self._blob(key)
-        session = self._downloads.begin(
-            self._nimbus.context.vault.path(blob.digest), time.monotonic()
+        transfer_id = self._downloads.begin(
+            self._nimbus.context.blob_files.path(blob.digest), time.monotonic()
         )
-        return storm.BeginDownloadResult(blob.version, session, blob.size)
+        return storm.BeginDownloadResult(blob.version, transfer_id, blob.size)
 
     def beginFileDownload(self, location: str) -> str:
-        return self._downloads.begin(self._inbox.finished(location), time.monotonic())
+        return self._downloads.begin(self._uploads.finished(location), time.monotonic())
 
-    def downloadChunk(self, session: str) -> bytes:
-        return self._downloads.read(session, time.monotonic())
+    def downloadChunk(self, transfer_id: str) -> bytes:
+        return self._downloads.read(transfer_id, time.monotonic())
 
     downloadBlobChunk = downloadChunk
 

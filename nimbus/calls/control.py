@@ -1,4 +1,4 @@
-"""The Thrift calls that steer running workers: log levels, sampling, credentials, the profiler."""
+"""The Thrift calls that control running workers."""
 
 import time
 from collections.abc import Callable
@@ -20,15 +20,17 @@ _PROFILE_ACTIONS: dict[int, Literal["dump", "restart"]] = {
 
 
 class ControlCalls:
+    """Log levels, debug sampling, credentials and the profiler."""
+
     def __init__(self, nimbus: Candidate) -> None:
         self._nimbus = nimbus
 
     def _find(self, id_or_name: str) -> Deployment:
-        """The IDL says name for the log calls, and Storm's clients send the id."""
+        """Accept both: the IDL's log calls take a name, but Storm's clients send the id."""
         master = self._nimbus.master
         return master.deployments.get(id_or_name) or master.by_name(id_or_name)
 
-    async def _steer(self, name: str, step: Callable[[Controls], Controls]) -> None:
+    async def _update_controls(self, name: str, step: Callable[[Controls], Controls]) -> None:
         await self._nimbus.master.change(
             name, lambda each: replace(each, controls=step(each.controls))
         )
@@ -36,19 +38,19 @@ class ControlCalls:
     async def setLogConfig(self, id_or_name: str, config: Any) -> None:
         deployment, now = self._find(id_or_name), time.time()
         changes: dict[str, LogLevel | None] = {}
-        for logger, wish in (config.named_logger_level or {}).items():
-            if wish.action == storm.LogLevelAction.REMOVE:
+        for logger, requested in (config.named_logger_level or {}).items():
+            if requested.action == storm.LogLevelAction.REMOVE:
                 changes[logger] = None
-            elif wish.action == storm.LogLevelAction.UPDATE:
+            elif requested.action == storm.LogLevelAction.UPDATE:
                 if logger != ROOT_LOGGER:
                     _check_component(deployment, logger, f"A logger is {ROOT_LOGGER} or one of")
-                changes[logger] = _log_level(wish, now)
+                changes[logger] = _log_level(requested, now)
 
         def step(controls: Controls) -> Controls:
             levels = controls.current_log_levels(now) | changes
             return replace(controls, log_levels={k: each for k, each in levels.items() if each})
 
-        await self._steer(deployment.name, step)
+        await self._update_controls(deployment.name, step)
 
     def getLogConfig(self, id_or_name: str) -> Any:
         now = time.time()
@@ -71,11 +73,13 @@ class ControlCalls:
         if enable and not 0 <= percent <= 100:
             raise SquallError(f"The sampling percentage must be from 0 to 100, not {percent:g}")
         new = {component or "": percent if enable else 0.0}
-        await self._steer(name, lambda each: replace(each, sampling=each.sampling | new))
+        await self._update_controls(name, lambda each: replace(each, sampling=each.sampling | new))
 
     async def uploadNewCredentials(self, name: str, credentials: Any) -> None:
         new = credentials.creds if credentials else {}
-        await self._steer(name, lambda each: replace(each, credentials=each.credentials | new))
+        await self._update_controls(
+            name, lambda each: replace(each, credentials=each.credentials | new)
+        )
 
     def setWorkerProfiler(self, topology_id: str, request: Any) -> None:
         master = self._nimbus.master
@@ -94,7 +98,7 @@ class ControlCalls:
     def getComponentPendingProfileActions(
         self, topology_id: str, component: str, action: int
     ) -> list[Any]:
-        """An action is pending only while its supervisor is away."""
+        """An action stays pending only while its supervisor is disconnected."""
         master = self._nimbus.master
         slots = {
             worker.slot
@@ -116,9 +120,9 @@ def _check_component(deployment: Deployment, name: str, lead_in: str) -> None:
         )
 
 
-def _log_level(wish: Any, now: float) -> LogLevel:
-    level = (wish.target_log_level or "").upper()
+def _log_level(requested: Any, now: float) -> LogLevel:
+    level = (requested.target_log_level or "").upper()
     if level not in LOG_LEVELS:
         raise SquallError(f"{level} is not a log level. They are {', '.join(LOG_LEVELS)}.")
-    seconds = wish.reset_log_level_timeout_secs or 0
+    seconds = requested.reset_log_level_timeout_secs or 0
     return LogLevel(level, now + seconds if seconds > 0 else None)

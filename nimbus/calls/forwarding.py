@@ -9,15 +9,15 @@ from squall.cluster.net.tls import client_tls
 from squall.nimbus.election import Candidate
 from squall.stream.errors import UnavailableError
 
-_PATIENCE_SECS = 10.0  # for an election
+_ELECTION_WAIT_SECS = 10.0
 _RETRY_SECS = 0.2
 
 
 async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
-    """The leader's framed reply, or None if this Nimbus is to answer."""
+    """Return the leader's framed reply, or None if this Nimbus should answer the call itself."""
     problem = None
     try:
-        async with asyncio.timeout(_PATIENCE_SECS):
+        async with asyncio.timeout(_ELECTION_WAIT_SECS):
             while True:
                 await nimbus.until(lambda: nimbus.knows_leader)
                 leader = nimbus.leader
@@ -46,5 +46,5 @@ async def forward(nimbus: Candidate, name: str, request: bytes) -> bytes | None:
         with closing(writer):
             async with running(watch()):
                 return await exchange()
-    except (OSError, EOFError):  # not sent again, because it may have been carried out
+    except (OSError, EOFError):  # do not retry: the leader may already have carried out the call
         raise UnavailableError(f"Lost the leader {leader} in the middle of {name}") from None

@@ -17,6 +17,8 @@ from squall.thrift.topology import to_thrift
 
 
 class InfoCalls:
+    """Summaries, page infos and confs. The modules in `nimbus/views` build the replies."""
+
     def __init__(self, nimbus: Candidate) -> None:
         self._nimbus = nimbus
         self._tls = nimbus.context.settings.tls_dir is not None
@@ -35,8 +37,10 @@ class InfoCalls:
 
     def _supervisors(self) -> list[Any]:
         master = self._nimbus.master
-        members = master.supervisors.live(time.monotonic())
-        return summaries.supervisor_summaries(members, master.deployments.values(), time.time())
+        registrations = master.supervisors.live(time.monotonic())
+        return summaries.supervisor_summaries(
+            registrations, master.deployments.values(), time.time()
+        )
 
     def getLeader(self) -> Any:
         nimbus = self._nimbus
@@ -124,7 +128,7 @@ class InfoCalls:
         ]
 
     def getTopologyHistory(self, user: str | None) -> Any:
-        """Without authentication, every user may see them all."""
+        """Squall has no users, so every caller sees every topology."""
         master = self._nimbus.master
         ids = [*master.deployments, *(each.id for each in reversed(master.history))]
         return storm.TopologyHistoryInfo(list(dict.fromkeys(ids)))

@@ -32,6 +32,8 @@ _QUESTIONS: msgspec.msgpack.Decoder[Question] = msgspec.msgpack.Decoder(Question
 
 
 class QuestionCalls:
+    """Answers `ask`, whose argument and result are defined in `cluster/protocol/questions.py`."""
+
     def __init__(self, nimbus: Candidate) -> None:
         self._nimbus = nimbus
 
@@ -72,11 +74,11 @@ class QuestionCalls:
             }
         else:
             asked = {
-                (hello.id, hello.host): master.log_relay.ask(each, query, since.get(hello.id))
+                (hello.id, hello.host): master.supervisor_logs.ask(each, query, since.get(hello.id))
                 for each in master.supervisors.live(time.monotonic())
                 if query.host in (None, (hello := each.hello).host)
             }
-        answer = await logs.gather(asked, since, query.most)
+        answer = await logs.collect(asked, since, query.most)
         if not asked:
             where = f" on {query.host}" if query.host else ""
             answer.notes.append(f"No {query.daemon or 'supervisor'} is running{where}")
@@ -84,7 +86,7 @@ class QuestionCalls:
 
 
 def _logged_topology(master: Master, query: LogQuery) -> str:
-    """Its id. Logs outlast their topology."""
+    """The id of the topology that `query` names. It may be a removed one, whose logs remain."""
     if not query.topology:
         raise SquallError("Name the topology or the daemon whose logs to show")
     try:
@@ -109,9 +111,9 @@ def _tap(master: Master, deployment: Deployment, question: AskTap) -> Samples:
             f"{component.id} has no stream {question.stream}. It has {', '.join(fields)}."
         )
     streams, now = fields if question.stream is None else [question.stream], time.time()
-    watchers = master.stats[deployment.id].watchers
-    before = watchers.taps(now)
-    samples = watchers.watch(component.id, streams, question.after or now, now)
-    if watchers.taps(now) != before:
+    tap_leases = master.stats[deployment.id].tap_leases
+    before = tap_leases.taps(now)
+    samples = tap_leases.watch(component.id, streams, question.after or now, now)
+    if tap_leases.taps(now) != before:
         master.changed.set()
     return Samples(samples, fields, now)

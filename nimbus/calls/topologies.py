@@ -17,7 +17,7 @@ from squall.cluster.settings.keys import Conf, SettingError
 from squall.cluster.store.records import Controls, Deployment, Program, Status
 from squall.nimbus import lifecycle, programs, submission
 from squall.nimbus.election import Candidate
-from squall.nimbus.files.uploads import Inbox
+from squall.nimbus.files.uploads import Uploads
 from squall.nimbus.master import Master, NotAliveError
 from squall.nimbus.subclasses import Subclasses
 from squall.stream.errors import InvalidTopologyError, SquallError
@@ -38,20 +38,22 @@ EXCEPTIONS: dict[type[Exception], Any] = {
 
 
 class TopologyCalls:
-    def __init__(self, nimbus: Candidate, inbox: Inbox) -> None:
+    """Checks each request, and saves the topology's new record. `reconcile` does the rest."""
+
+    def __init__(self, nimbus: Candidate, uploads: Uploads) -> None:
         self._nimbus = nimbus
-        self._inbox = inbox
+        self._uploads = uploads
         self._counter = count(1)
         self._owner = psutil.Process().username()  # as on a Storm without authentication
 
     def beginFileUpload(self) -> str:
-        return self._inbox.begin(time.monotonic())
+        return self._uploads.begin(time.monotonic())
 
     def uploadChunk(self, location: str, chunk: bytes) -> None:
-        self._inbox.append(location, chunk, time.monotonic())
+        self._uploads.append(location, chunk, time.monotonic())
 
     def finishFileUpload(self, location: str) -> None:
-        self._inbox.finish(location, time.monotonic())
+        self._uploads.finish(location, time.monotonic())
 
     def isTopologyNameAllowed(self, name: str) -> bool:
         return submission.is_valid_name(name) and not self._nimbus.master.find(name)
@@ -86,7 +88,7 @@ class TopologyCalls:
             )
 
     def _new_id(self, master: Master, name: str) -> str:
-        """The counter starts again in each Nimbus, maybe within the same second."""
+        """Skip ids in the history: a new Nimbus restarts the counter, maybe in the same second."""
         ids = (f"{name}-{number}-{int(time.time())}" for number in self._counter)
         used = {each.id for each in master.history}
         return next(each for each in ids if each not in used)
@@ -95,16 +97,19 @@ class TopologyCalls:
     async def _accepted(
         self, master: Master, location: str, json_conf: str, labels: Conf, topology: Any
     ) -> AsyncIterator[Program]:
-        """Check a submission and copy its code. The block may write, and must save the program."""
+        """Check a submission, replicate its code, and yield its program.
+
+        The block runs under the write lock, and must save a record that refers to the program.
+        """
         conf = submission.topology_conf(master.context.conf, json_conf) | labels
-        upload = self._inbox.finished(location)
+        upload = self._uploads.finished(location)
         with Subclasses(upload, conf) as subclasses:
             model = await asyncio.to_thread(from_thrift, topology, subclasses.check)
         program = submission.program_of(model, conf, code="")
         limit = master.context.settings.max_code_bytes
         resources = await asyncio.to_thread(archive.check, upload, limit)
         submission.check_files(program, resources)
-        async with master.keeping(upload, program.settings) as code, master.writing():
+        async with master.replicating(upload, program.settings) as code, master.writing():
             submission.check_blobs(program, master.blobs)
             yield replace(program, code=code)
 

@@ -1,1 +1,1 @@
-"""Code and blobs: uploads, downloads, storage and replication."""
+"""The files of code and blobs: uploads, downloads, local copies and replication."""

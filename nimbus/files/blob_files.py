@@ -26,19 +26,22 @@ def digest_of(path: Path) -> str:
 
 @contextmanager
 def storing() -> Iterator[None]:
-    """A full disk is for the client to hear of, and no fault of Squall's."""
+    """Turn a disk error, such as a full disk, into an error message for the client."""
     try:
         yield
     except OSError as error:
         raise SquallError(f"Nimbus cannot store the upload: {error.strerror}") from None
 
 
-class Vault:
+class BlobFiles:
+    """This Nimbus's copy of every code archive and blob. A file never changes once added."""
+
     def __init__(self, folder: Path, tls: SSLContext | None = None) -> None:
-        self.tls = tls  # for other Nimbuses
-        self._folder = private_dir(folder / "vault")
+        self.tls = tls  # for connections to other Nimbuses
+        self._folder = private_dir(folder / "vault")  # existing clusters have this name on disk
         shutil.rmtree(folder / "tmp", ignore_errors=True)
-        self._unclaimed = private_dir(folder / "unclaimed")  # each file's age is how long
+        # One empty marker for each file that no record names, dated when that was first seen.
+        self._unclaimed = private_dir(folder / "unclaimed")
         self._known: set[str] = set()
         self._scratch = private_dir(folder / "tmp")
 
@@ -51,7 +54,7 @@ class Vault:
         return self._folder / digest
 
     def add(self, source: Path, digest: str) -> None:
-        """Durable when it returns."""
+        """Add `source` under its digest. The file is durable when this returns."""
         sync_to_disk(source)
         with suppress(FileExistsError):
             os.link(source, self.path(digest))
@@ -63,15 +66,16 @@ class Vault:
             await asyncio.to_thread(self.add, Path(file.name), digest)
 
     def keep_only(self, digests: Collection[str], now: float) -> None:
-        """A file that no record has named since this Nimbus started is kept for a while.
+        """Delete the files that are not in `digests`.
 
-        It may be the store that is wrong, as after a slip in storm.zookeeper.root.
+        A file that no record has named since this Nimbus started is kept for a week first. The
+        store may be the wrong one, for example after a typo in storm.zookeeper.root.
         """
         self._known.update(digests)
         for digest in self.digests():
             mark = self._unclaimed / digest
             if digest not in self._known and not mark.exists():
-                with suppress(OSError):  # on a full disk its week begins later
+                with suppress(OSError):  # on a full disk, try again next time
                     mark.touch()
             elif digest in self._known or now - mark.stat().st_mtime > _UNCLAIMED_SECS:
                 mark.unlink(missing_ok=True)

@@ -13,20 +13,24 @@ from squall.cluster.store.records import Blob
 from squall.nimbus.files.blob_files import storing
 from squall.stream.errors import InvalidTopologyError, SquallError
 
-_TIDY_SECS = 1.0
+_EXPIRY_CHECK_SECS = 1.0
 _MOST_UPLOADS = 1000
 
 
 @dataclass
 class _Upload:
     expires_at: float
-    blob: Blob | None  # the one that it will create or update
+    blob: Blob | None  # the blob that it will create or update; None for code
     size: int = 0
     finished: bool = False
 
 
-class Inbox:
-    """A location is a token that looks like Storm's path. Only those that we issued are valid."""
+class Uploads:
+    """Temporary files that clients upload in chunks.
+
+    Clients name an upload by its location, which is a path as on Storm. Only locations that `begin`
+    issued are accepted, so a client cannot name any other file.
+    """
 
     def __init__(self, folder: Path, settings: ClusterSettings) -> None:
         shutil.rmtree(folder, ignore_errors=True)
@@ -35,7 +39,7 @@ class Inbox:
         self._uploads: dict[str, _Upload] = {}
 
     def begin(self, now: float, blob: Blob | None = None) -> str:
-        if len(self._uploads) >= _MOST_UPLOADS:  # the oldest finished one has had its chance
+        if len(self._uploads) >= _MOST_UPLOADS:  # make room by dropping the oldest finished upload
             finished = (key for key, each in self._uploads.items() if each.finished)
             if (oldest := next(finished, None)) is None:
                 raise SquallError(
@@ -61,7 +65,8 @@ class Inbox:
             with storing(), Path(location).open("ab") as file:
                 file.write(chunk)
         except SquallError:
-            self.discard(location)  # it has a part of the chunk, and takes up what room there was
+            # The file may end in half a chunk, and it takes up space on a full disk.
+            self.discard(location)
             raise
         upload.expires_at = now + self._settings.upload_timeout
 
@@ -81,9 +86,9 @@ class Inbox:
             return blob
         raise SquallError(f"{location} is not the upload of a blob")
 
-    async def keep_tidy(self) -> None:
+    async def remove_expired(self) -> None:
         while True:
-            await asyncio.sleep(_TIDY_SECS)
+            await asyncio.sleep(_EXPIRY_CHECK_SECS)
             now = time.monotonic()
             for location in [key for key, each in self._uploads.items() if each.expires_at < now]:
                 self.discard(location)

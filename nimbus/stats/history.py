@@ -1,4 +1,4 @@
-"""Figures over time, in a fixed amount of memory: the older, the coarser."""
+"""Figures over time, in a fixed amount of memory. Longer spans are kept at lower resolution."""
 
 from array import array
 from collections import defaultdict, deque
@@ -15,9 +15,12 @@ STEP_SECS = _SPANS[0] / _POINTS
 
 
 class _Tier:
+    """The last `span` seconds, as a fixed number of averaged points."""
+
     def __init__(self, span: float) -> None:
         self.span = span
-        self._points: deque[array[float]] = deque(maxlen=_POINTS)  # far smaller than objects
+        # Arrays take far less memory than `Figures` objects.
+        self._points: deque[array[float]] = deque(maxlen=_POINTS)
         self._sum: Summary = defaultdict(float)
         self._samples = 0
         self._sampled_at = 0.0
@@ -42,10 +45,13 @@ class _Tier:
 
 
 def _unpacked(values: "array[float]") -> Figures:
-    return Figures(*(value for value in values if not isnan(value)))  # only the last can be None
+    # Only the trailing fields can be None.
+    return Figures(*(value for value in values if not isnan(value)))
 
 
 class History:
+    """The figures of one component or topology, for charts."""
+
     def __init__(self) -> None:
         self._tiers = [_Tier(span) for span in _SPANS]
         self._began_at: float | None = None
@@ -56,7 +62,7 @@ class History:
             tier.add(summary, now)
 
     def points(self, seconds: float, now: float) -> Points:
-        """As finely as they are kept for that long."""
+        """The last `seconds`, from the finest tier that reaches back that far."""
         needed = min(seconds, now - (self._began_at or 0))
         tier = next((each for each in self._tiers if each.span >= needed), self._tiers[-1])
         return [point for point in tier.points() if now - point[0] <= seconds]

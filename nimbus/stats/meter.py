@@ -13,9 +13,9 @@ Rates = dict[Key, float]  # per second
 # Rates summed over tasks and streams: by metric, and by the index of a latency bucket.
 Summary = defaultdict[str | int, float]
 
-_SPAN_SECS = 5.0  # that "now" means: steady enough to read, and quick to show a change
+_SPAN_SECS = 5.0  # the window for current rates: steady enough to read, and quick to show a change
 _STALE_SECS = 3.0  # reports come every second
-_SHORTEST_SECS = 0.5  # over less, the jitter of their arrival would show
+_SHORTEST_SECS = 0.5  # over a shorter time, jitter in the reports' arrival would distort a rate
 
 
 class _Reading(NamedTuple):
@@ -24,20 +24,23 @@ class _Reading(NamedTuple):
 
 
 class Meter:
+    """Keeps each worker's last few seconds of reports, and derives current rates from them."""
+
     def __init__(self) -> None:
-        self._readings: dict[Slot, deque[_Reading]] = {}  # each slot's are of one process
-        self._lapped: dict[Slot, _Reading] = {}
+        # A slot's readings all come from one worker process.
+        self._readings: dict[Slot, deque[_Reading]] = {}
+        self._last_counted: dict[Slot, _Reading] = {}
         self._epoch = 0
 
     def record(self, report: Report, now: float) -> None:
         if report.epoch < self._epoch:
             return
         if report.epoch > self._epoch:  # tasks may have moved
-            self._epoch, self._readings, self._lapped = report.epoch, {}, {}
+            self._epoch, self._readings, self._last_counted = report.epoch, {}, {}
         readings, reading = self._readings.get(report.slot), _Reading(report, now)
         if not readings or readings[-1].report.started_at != report.started_at:
             readings = self._readings[report.slot] = deque()
-            self._lapped[report.slot] = reading
+            self._last_counted[report.slot] = reading
         readings.append(reading)
         while len(readings) > 2 and now - readings[1].at >= _SPAN_SECS:
             readings.popleft()
@@ -46,16 +49,19 @@ class Meter:
         return (each for each in self._readings.values() if now - each[-1].at < _STALE_SECS)
 
     def reports(self, now: float) -> list[Report]:
-        """The latest from each worker that is still heard from."""
+        """The latest report of each worker that is still reporting."""
         return [each[-1].report for each in self._fresh(now)]
 
     def rates(self, now: float) -> dict[int, Rates]:
-        """By task, over the last few seconds."""
+        """Each task's rates over the last few seconds."""
         spans = (_rates(each[0], each[-1]) for each in self._fresh(now))
         return {task: rates for span in spans for task, rates in span.items()}
 
     def stalled(self, now: float) -> set[int]:
-        """The tasks that have had input waiting for all those seconds, and have finished none."""
+        """The tasks that had input waiting throughout the window, and finished none of it.
+
+        A task that was mostly held back by a full queue downstream does not count.
+        """
         waiting = {
             task
             for readings in self._fresh(now)
@@ -67,13 +73,13 @@ class Meter:
         own = {task: summarize([rates.get(task, {})]) for task in waiting}
         return {t for t in waiting if not own[t]["executed"] and own[t]["blocked_secs"] < 0.5}
 
-    def lap(self) -> dict[int, Rates]:
-        """By task, since the lap before, so that each tuple counts in exactly one."""
+    def new_rates(self) -> dict[int, Rates]:
+        """Each task's rates since the previous call, so that every tuple is counted once."""
         by_task = {}
         for slot, readings in self._readings.items():
-            if rates := _rates(self._lapped[slot], readings[-1]):
+            if rates := _rates(self._last_counted[slot], readings[-1]):
                 by_task.update(rates)
-                self._lapped[slot] = readings[-1]
+                self._last_counted[slot] = readings[-1]
         return by_task
 
 
@@ -91,7 +97,11 @@ def _rates(before: _Reading, after: _Reading) -> dict[int, Rates]:
 
 
 def summarize(tasks: Sequence[Rates], any_stalled: bool = False) -> Summary:
-    """A child that is stuck, or dead, finishes nothing, and so shows no time worked."""
+    """Sum the tasks' rates.
+
+    A stuck or dead child finishes nothing, and so reports no busy time. `any_stalled` therefore
+    makes the summary fully busy.
+    """
     summary: Summary = defaultdict(float)
     summary["busy"] = float(any_stalled)
     for rates in tasks:
@@ -132,7 +142,8 @@ def _percentile(buckets: list[tuple[int, float]], share: float) -> float | None:
     for index, rate in buckets:
         if left <= rate:
             low = LATENCY_BOUNDS[index - 1] if index else 0.0
-            high = min(LATENCY_BOUNDS[index], LATENCY_BOUNDS[-2])  # the last has no upper end
+            # The last bucket has no upper bound.
+            high = min(LATENCY_BOUNDS[index], LATENCY_BOUNDS[-2])
             return low + (high - low) * left / rate
         left -= rate
     return None

@@ -1,16 +1,16 @@
-"""Who is watching which stream, and the latest tuples from there."""
+"""Which streams are being tapped, and the latest tuples from each."""
 
 from collections import deque
 from collections.abc import Iterable
 
 from squall.cluster.protocol.messages import Sample, Taps
 
-_LEASE_SECS = 5.0  # watchers ask every second
+_LEASE_SECS = 5.0  # clients renew it every second
 _KEPT = 200
 
 
-class Watchers:
-    """Those of one topology."""
+class TapLeases:
+    """The taps of one topology. A tap ends when no client has renewed its lease."""
 
     def __init__(self) -> None:
         self._leases: dict[tuple[str, str], float] = {}  # by component and stream
@@ -19,6 +19,7 @@ class Watchers:
     def watch(
         self, component: str, streams: Iterable[str], after: float, now: float
     ) -> list[Sample]:
+        """Start or renew the taps, and return the samples that arrived later than `after`."""
         found: list[tuple[float, Sample]] = []
         for stream in streams:
             self._leases[component, stream] = now + _LEASE_SECS

@@ -1,4 +1,10 @@
-"""What a topology's workers have reported: exact counters, errors, and whether it has drained."""
+"""What a topology's workers have reported: exact counters, errors, and whether it has drained.
+
+A report holds a worker's counters since it started. Nimbus adds the growth since that worker's
+previous report to each task's totals, so a lost or repeated report changes nothing, and totals
+survive restarts. The count for a time window is the total minus a snapshot from the window's start.
+All of this is in memory only.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
@@ -9,25 +15,25 @@ from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import Assignment, Program, Slot
 from squall.nimbus.stats.history import STEP_SECS, History
 from squall.nimbus.stats.meter import Meter, Rates, Summary, of_topology, summarize
-from squall.nimbus.stats.taps import Watchers
+from squall.nimbus.stats.taps import TapLeases
 from squall.stream.counters import Counters, Key, growth, new_counters
 
 ALL_TIME = ":all-time"
 WINDOWS = {"600": 600.0, "10800": 10_800.0, "86400": 86_400.0, ALL_TIME: inf}
-_MARKS = 20  # so a window is exact to a twentieth of its length
+_SNAPSHOTS = 20  # so a window is exact to a twentieth of its length
 _CAPACITY_SECS = 600.0
 _SILENT_SECS = 2 * STEP_SECS
 _STREAMLESS = frozenset({"acked_within", "blocked_secs", "restarts"})
 
 
-class _Tally:
-    """A task's totals, and for each window what they were at its start."""
+class _TaskCounters:
+    """A task's totals, and periodic snapshots of them for each window."""
 
     def __init__(self) -> None:
         self.totals = new_counters()
         self._watched_since = inf
-        self._marks: dict[float, deque[tuple[float, Counters]]] = {
-            seconds: deque(maxlen=_MARKS + 1) for seconds in WINDOWS.values() if seconds < inf
+        self._snapshots: dict[float, deque[tuple[float, Counters]]] = {
+            seconds: deque(maxlen=_SNAPSHOTS + 1) for seconds in WINDOWS.values() if seconds < inf
         }
 
     def _by_stream(self) -> Counters:
@@ -37,23 +43,26 @@ class _Tally:
         self._watched_since = min(
             self._watched_since, since if now - since <= _CAPACITY_SECS else now
         )
-        for seconds, marks in self._marks.items() if more else ():
+        for seconds, snapshots in self._snapshots.items() if more else ():
             if now - since > seconds:
-                # Gathered while no Nimbus was listening, and mostly older than this window.
-                for _, mark in marks:
-                    _add_to(mark, more)
-            elif not marks or now - marks[-1][0] >= seconds / _MARKS:
-                marks.append((now, self._by_stream()))
+                # These counts built up while no Nimbus was listening, and most are older than this
+                # window. Adding them to the snapshots keeps them out of it.
+                for _, snapshot in snapshots:
+                    _add_to(snapshot, more)
+            elif not snapshots or now - snapshots[-1][0] >= seconds / _SNAPSHOTS:
+                snapshots.append((now, self._by_stream()))
         _add_to(self.totals, more)
 
     def within(self, seconds: float, now: float) -> Mapping[Key, float]:
         if seconds == inf:
             return self._by_stream()
-        mark = next((mark for at, mark in self._marks[seconds] if now - at <= seconds), None)
-        return {} if mark is None else growth(mark, self._by_stream())
+        snapshot = next(
+            (snapshot for at, snapshot in self._snapshots[seconds] if now - at <= seconds), None
+        )
+        return {} if snapshot is None else growth(snapshot, self._by_stream())
 
     def capacity(self, now: float) -> float:
-        """Over less than its window, if the task is younger or this Nimbus has not seen it all."""
+        """The busy share of the last ten minutes, or of as much of them as Nimbus has seen."""
         recent = self.within(_CAPACITY_SECS, now)
         busy = sum(value for key, value in recent.items() if key[0] == "execute_secs")
         return min(1.0, busy / min(_CAPACITY_SECS, max(1.0, now - self._watched_since)))
@@ -74,7 +83,7 @@ def tasks_by_component(program: Program) -> dict[str, list[int]]:
 def summaries_of(
     program: Program, rates: Mapping[int, Rates], stalled: set[int]
 ) -> dict[str | None, Summary]:
-    """By component, and under None the topology's."""
+    """A summary for each component, and one for the whole topology under the key None."""
     tasks = tasks_by_component(program)
     own = {name: [rates[task] for task in ids if task in rates] for name, ids in tasks.items()}
     summaries: dict[str | None, Summary] = {
@@ -88,24 +97,25 @@ def summaries_of(
 
 
 class TopologyStats:
-    """Counters carry on across restarts of children and workers."""
+    """The statistics of one topology. Counters carry on across child and worker restarts."""
 
     def __init__(self) -> None:
         self.meter = Meter()
-        self.histories: dict[str | None, History] = {}  # by component, or None for the whole
-        self.watchers = Watchers()
-        self._charted_at = 0.0
+        self.histories: dict[str | None, History] = {}  # by component; None is the topology
+        self.tap_leases = TapLeases()
+        self._sampled_at = 0.0
         self._reports: dict[Slot, tuple[Report, float]] = {}
-        self._tallies: dict[int, _Tally] = defaultdict(_Tally)
+        self._task_counters: dict[int, _TaskCounters] = defaultdict(_TaskCounters)
         self._errors: dict[str, dict[ComponentError, Slot]] = defaultdict(dict)
-        self._first_epoch = 0  # of the present numbering of tasks
-        self._crash: tuple[int, str] | None = None  # the first in that epoch
-        self._down: dict[Slot, tuple[float, bool]] = {}  # since when, and whether it had ever run
+        self._first_epoch = 0  # the first epoch with the current task ids
+        self._crash: tuple[int, str] | None = None  # an epoch, and its first crash
+        # For each dead worker: since when, and whether it was running before.
+        self._down: dict[Slot, tuple[float, bool]] = {}
 
     def renumber(self, epoch: int) -> None:
-        """From `epoch` on, task ids mean other tasks."""
+        """Reset the counters, because from `epoch` on the task ids refer to different tasks."""
         self._first_epoch = epoch
-        self._tallies.clear()
+        self._task_counters.clear()
         self.meter = Meter()
 
     def record(self, report: Report, now: float) -> None:
@@ -115,7 +125,7 @@ class TopologyStats:
             self._crash = report.epoch, report.crash
         last, since = self._reports.get(report.slot, (None, 0.0))
         if last and last.started_at == report.started_at and report.number < last.number:
-            return  # it has lain with a supervisor that stood still
+            return  # an old report, delayed by a supervisor that was paused
         if report.alive:
             self._down.pop(report.slot, None)
         elif last is None or last.alive or last.epoch != report.epoch:
@@ -125,9 +135,9 @@ class TopologyStats:
         self._reports[report.slot] = report, now
         for task, counters in report.counters.items():
             before = last.counters.get(task, {}) if last else {}
-            self._tallies[task].add(growth(before, counters), since, now)
+            self._task_counters[task].add(growth(before, counters), since, now)
         self.meter.record(report, now)
-        self.watchers.record(report.samples, now)
+        self.tap_leases.record(report.samples, now)
         for error in report.errors:
             kept = self._errors[error.component]
             kept[error] = report.slot
@@ -135,42 +145,42 @@ class TopologyStats:
                 del kept[min(kept)]
 
     def counters(self, tasks: Iterable[int], window: str, now: float) -> Counters:
-        """Those that are kept for each stream, as Storm's are."""
+        """The tasks' per-stream counters, which are the kind that Storm has, within `window`."""
         total = new_counters()
         for task in tasks:
-            _add_to(total, self._tallies[task].within(WINDOWS[window], now))
+            _add_to(total, self._task_counters[task].within(WINDOWS[window], now))
         return total
 
     def totals(self, tasks: Iterable[int]) -> Counters:
         """Every counter, over all time."""
         total = new_counters()
         for task in tasks:
-            _add_to(total, self._tallies[task].totals)
+            _add_to(total, self._task_counters[task].totals)
         return total
 
     def capacity(self, tasks: Iterable[int], now: float) -> float:
         """The share of the last ten minutes for which the busiest task's child was working."""
-        return max((self._tallies[task].capacity(now) for task in tasks), default=0.0)
+        return max((self._task_counters[task].capacity(now) for task in tasks), default=0.0)
 
-    def chart(self, program: Program, now: float) -> None:
-        """Call about once a second."""
-        if now // STEP_SECS == self._charted_at // STEP_SECS:
+    def update_histories(self, program: Program, now: float) -> None:
+        """Add a point to each history if one is due. Call this about once a second."""
+        if now // STEP_SECS == self._sampled_at // STEP_SECS:
             return
-        rates = self.meter.lap()
+        rates = self.meter.new_rates()
         # Without points for an outage, the charts' lines would go straight across it.
-        if rates or (self.histories and now - self._charted_at >= _SILENT_SECS):
-            self._charted_at = now
+        if rates or (self.histories and now - self._sampled_at >= _SILENT_SECS):
+            self._sampled_at = now
             summaries = summaries_of(program, rates, self.meter.stalled(now))
             self.histories = {name: self.histories.get(name) or History() for name in summaries}
             for name, summary in summaries.items():
                 self.histories[name].add(summary, now)
 
     def errors(self, component: str) -> list[tuple[ComponentError, Slot]]:
-        """The newest first."""
+        """The component's errors, newest first, each with the slot that reported it."""
         return sorted(self._errors[component].items(), reverse=True)
 
     def reports(self, assignment: Assignment) -> list[Report | None]:
-        """The latest from each worker, if it runs this assignment."""
+        """Each worker's latest report, or None if it has not reported on this assignment."""
         latest = [self._reports.get(worker.slot) for worker in assignment.workers]
         return [each[0] if each and each[0].epoch == assignment.epoch else None for each in latest]
 
@@ -187,15 +197,15 @@ class TopologyStats:
     def failing_slots(
         self, assignment: Assignment, settings: ClusterSettings, now: float
     ) -> list[Slot]:
-        """Those whose supervisor has long been trying in vain to start a worker."""
+        """The slots whose supervisor has failed to start a worker for longer than the timeout."""
         down = [each.slot for each in self.reports(assignment) if each and not each.alive]
         allowed = {True: settings.task_timeout, False: settings.launch_timeout}
         return [slot for slot in down if now - self._down[slot][0] >= allowed[self._down[slot][1]]]
 
     def is_drained(self, assignment: Assignment) -> bool:
-        """Every worker is idle, and has received every batch that the others have sent it.
+        """Whether every worker is idle, and has received every batch that was sent to it.
 
-        The reports are from different moments, so idleness alone would miss a batch under way.
+        The reports come from different moments, so idleness alone would miss a batch in transit.
         """
         traffic = []
         for report in self.reports(assignment):

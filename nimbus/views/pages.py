@@ -15,7 +15,7 @@ from squall.thrift.idl import storm
 
 
 def _window(asked: str | None) -> str:
-    """The shortest that covers it. Monitoring tools ask for windows that Storm does not have."""
+    """The shortest of Storm's windows that covers `asked`. Some tools ask for other lengths."""
     if not asked or asked == ALL_TIME:
         return ALL_TIME
     if not asked.isdecimal():

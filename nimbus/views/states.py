@@ -1,4 +1,4 @@
-"""A topology as it is doing at this moment."""
+"""Builds a topology's current state, for the UI and the CLI."""
 
 from collections import Counter
 

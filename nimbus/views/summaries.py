@@ -14,14 +14,14 @@ from squall.cluster.settings.masking import redact
 from squall.cluster.store.records import Deployment, NimbusAddress, Placement, Program
 from squall.nimbus.master import Master
 from squall.nimbus.stats.topology import WINDOWS, TopologyStats
-from squall.nimbus.supervisors import Member
+from squall.nimbus.supervisors import Registration
 from squall.stream.counters import Counters, Metric
 from squall.stream.errors import SquallError
 from squall.stream.layout import Executor
 from squall.stream.topology import Component, Topology
 from squall.thrift.idl import STORM_VERSION, storm
 
-_ERROR_BYTES = 400_000  # in one reply, of the 1 MiB that Java clients read
+_ERROR_BYTES = 400_000  # the most error text in one reply; Java clients read only 1 MiB
 _ERRORS_SHOWN = {storm.NumErrorsChoice.NONE: 0, storm.NumErrorsChoice.ONE: 1}
 
 
@@ -30,11 +30,11 @@ class View(NamedTuple):
 
     deployment: Deployment
     stats: TopologyStats
-    copies: int  # of its code
+    copies: int  # how many Nimbuses hold its code
     now: float
 
     def workers(self) -> list[tuple[Placement, int]]:
-        """Each with its uptime."""
+        """Each worker's placement and uptime."""
         assignment = self.deployment.assignment
         return [
             (worker, _uptime(report.started_at, self.now) if report and report.alive else 0)
@@ -68,7 +68,7 @@ def nimbus_summary(address: NimbusAddress, leads: bool, tls: bool, now: float) -
 
 
 def supervisor_summaries(
-    members: Iterable[Member], deployments: Iterable[Deployment], now: float
+    registrations: Iterable[Registration], deployments: Iterable[Deployment], now: float
 ) -> list[Any]:
     used = Counter(slot.supervisor for each in deployments for slot in each.slots)
     return [
@@ -80,7 +80,7 @@ def supervisor_summaries(
             supervisor_id=hello.id,
             version=STORM_VERSION,
         )
-        for hello in (member.hello for member in members)
+        for hello in (registration.hello for registration in registrations)
     ]
 
 
@@ -138,7 +138,7 @@ def errors(view: View, component: str) -> list[Any]:
 
 
 def within_a_frame(by_component: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Each failing component gets an even share. Its oldest errors go first."""
+    """Trim errors to fit one reply. Components get equal shares, and lose their oldest first."""
     share = _ERROR_BYTES // max(1, sum(map(bool, by_component.values())))
     for found in by_component.values():
         while len(found) > 1 and sum(len(each.error.encode()) for each in found) > share:
@@ -149,7 +149,7 @@ def within_a_frame(by_component: dict[str, list[Any]]) -> dict[str, list[Any]]:
 
 
 def debug_options(view: View) -> dict[str, Any]:
-    """By component, or by the topology's id for all of them."""
+    """Keyed by component. The options for the whole topology are under its id."""
     return {
         name or view.deployment.id: storm.DebugOptions(percent > 0, percent)
         for name, percent in view.deployment.controls.sampling.items()
@@ -157,7 +157,7 @@ def debug_options(view: View) -> dict[str, Any]:
 
 
 def executor_summaries(view: View) -> list[tuple[Executor, Any]]:
-    """Without their stats."""
+    """Each executor with its `ExecutorSummary`, whose `stats` are left unset."""
     summaries = {
         executor: storm.ExecutorSummary(
             executor_info=storm.ExecutorInfo(executor.first, executor.last),

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from records import slots
 from squall.cluster.protocol.messages import ComponentError, Report, Sample
 from squall.cluster.store.records import Assignment, Deployment, Placement, Program, Status
-from squall.nimbus.stats.taps import Watchers
+from squall.nimbus.stats.taps import TapLeases
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.views.states import topology_state
 from squall.nimbus.views.summaries import View
@@ -78,7 +78,7 @@ class Run:
                 queued=dict(queued),
             )
             self.stats.record(report, self.now)
-            self.stats.chart(self.deployment.program, self.now)
+            self.stats.update_histories(self.deployment.program, self.now)
         return self.state()
 
     def state(self):
@@ -127,7 +127,7 @@ def test_charts_show_an_outage():
     run = Run()
     run.go(10, {(SPOUT, "emitted"): 10})
     for now in range(11, 40):
-        run.stats.chart(run.deployment.program, now)
+        run.stats.update_histories(run.deployment.program, now)
     at, last = run.stats.histories[None].points(600, 40)[-1]
     assert at > 30 and last.emitted == 0
 
@@ -221,9 +221,9 @@ def test_loops_and_long_chains_are_laid_out_within_bounds_and_without_overlap():
 
 
 def test_a_tap_ends_when_no_one_asks_and_each_watcher_gets_each_tuple_once():
-    watchers, sample = Watchers(), Sample("spout", 4, "default", "[1]")
-    assert watchers.watch("spout", ["default"], 0, 0) == []
-    watchers.record([sample, Sample("spout", 4, "other", "[2]")], 1)
-    assert watchers.watch("spout", ["default"], 0, 2) == [sample]
-    assert watchers.watch("spout", ["default"], 2, 3) == []
-    assert watchers.taps(7) == {("spout", "default")} and not watchers.taps(9)
+    tap_leases, sample = TapLeases(), Sample("spout", 4, "default", "[1]")
+    assert tap_leases.watch("spout", ["default"], 0, 0) == []
+    tap_leases.record([sample, Sample("spout", 4, "other", "[2]")], 1)
+    assert tap_leases.watch("spout", ["default"], 0, 2) == [sample]
+    assert tap_leases.watch("spout", ["default"], 2, 3) == []
+    assert tap_leases.taps(7) == {("spout", "default")} and not tap_leases.taps(9)

@@ -12,7 +12,7 @@ from squall.cluster.store.records import Assignment, Status
 from squall.nimbus import lifecycle
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
-from squall.nimbus.supervisors import Member, Supervisors
+from squall.nimbus.supervisors import Registration, Supervisors
 from squall.stream.errors import SquallError
 from squall.supervisor.plan import Launch, Stop, Update, plan
 
@@ -127,10 +127,10 @@ def test_a_slot_is_lost_only_when_its_supervisor_and_its_worker_are_silent():
     supervisors = Supervisors(timeout=60, now=0)
     assert [supervisors.is_lost(A, now) for now in (59, 60)] == [False, True]
     hello = SupervisorHello(A.supervisor, A.host, (A.port,), 0)
-    supervisors.join(Member(hello, 100, None))
-    supervisors.join(Member(replace(hello, is_proxy=True), 130, None))
+    supervisors.join(Registration(hello, 100, None))
+    supervisors.join(Registration(replace(hello, is_proxy=True), 130, None))
     assert [supervisors.is_lost(A, now) for now in (189, 190)] == [False, True]
-    supervisors.start_afresh(500)
+    supervisors.reset_timeouts(500)
     assert [supervisors.is_lost(A, now) for now in (559, 560)] == [False, True]
 
 
