@@ -1,25 +1,41 @@
-"""Keys and values as they are stored. A value comes back as it was, or is refused."""
+"""Keys and values as they are stored.
 
-from collections import Counter, deque
+A key is a line of JSON, as in a tuple, and has the hash by which a fields grouping routed it.
+
+A value is MessagePack, with an extension for each further type. It comes back as it was, or is
+refused when it is stored. A bolt works on cached state until a restart, so a value that came back
+as another type would break the bolt only then. For the same reason most subclasses are refused.
+"""
+
+import math
+import re
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import msgpack
 
 from squall.runtime.fields import Fields
+from squall.state.store import objects
+from squall.state.store.objects import refusal
 from squall.stream import python_values, values
+from squall.stream.python_values import is_a, is_model
 
 Key = bytes  # a list of values, as JSON
 
 
 def keys_of(rows: Sequence[Sequence[Any]]) -> list[Key]:
-    """Equal just when a fields grouping finds them so: 1, 1.0 and true differ."""
+    """Rows with the same key have the same route. As in a grouping, 1, 1.0 and true differ."""
     lines = python_values.encode_lines(rows)
     if b"{" in lines:
         lines = python_values.encode_lines(list(map(_in_order, rows)))
+    if python_values.has_marks(lines):
+        lines = python_values.MARKED_DECIMAL.sub(_decimal_key, lines)
     return lines.splitlines()
 
 
@@ -29,12 +45,23 @@ def _in_order(value: Any) -> Any:
     return list(map(_in_order, value)) if isinstance(value, list | tuple) else value
 
 
+def _decimal_key(match: re.Match[bytes]) -> bytes:
+    """A grouping reads a Decimal as an int or a float. That is its key too, unless it rounds."""
+    digits = match[1]
+    if python_values.survives_as_number(digits):
+        return values.encode(values.decode(digits))
+    if math.isinf(float(digits)):  # a grouping hashes such a number by its very digits
+        return match[0]
+    mantissa, exponent = f"{Decimal(digits.decode()):E}".split("E")
+    return f"\t{mantissa.rstrip('0').rstrip('.')}E{exponent}".encode()
+
+
 def values_of(key: Key) -> tuple[Any, ...]:
     return tuple(python_values.decode(key))
 
 
 def hash_of(key: Key) -> int:
-    """That by which a fields grouping picks the key's task. A global one picks the first."""
+    """The hash by which a fields grouping picks the key's task. A global one picks the first."""
     return values.stable_hash(values.decode(key)) if key != b"[]" else 0
 
 
@@ -43,12 +70,15 @@ def fields_of(*names: str) -> Fields:
     return Fields(list(names))
 
 
-class _Row:
-    """Stands for the types of inputs' `values`, of which each stream has its own."""
+def _time_text(value: time) -> str:
+    if value.tzinfo and value.utcoffset() is None:
+        raise refusal(value, f" in {value.tzinfo}, whose offset depends on the date")
+    return value.isoformat()
 
 
-# By MessagePack's extension code, which is part of the stored format: to plain data, and back.
-_EXTENSIONS: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+# By MessagePack's extension code, which is part of the stored format: the type, or a name that
+# `_kind_of` gives to a family of types; a function to plain data; and a function back.
+_EXTENSIONS: dict[int, tuple[type | str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     1: (tuple, list, tuple),
     2: (set, list, set),
     3: (frozenset, list, frozenset),
@@ -60,28 +90,52 @@ _EXTENSIONS: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] 
     9: (Counter, dict, Counter),
     10: (deque, lambda items: [list(items), items.maxlen], lambda parts: deque(*parts)),
     11: (
-        _Row,
+        "row",
         lambda row: [row._declared, list(row)],
         lambda parts: fields_of(*parts[0]).name(parts[1]),
     ),
+    12: (time, _time_text, time.fromisoformat),
+    13: (defaultdict, objects.defaultdict_parts, objects.defaultdict_of),
+    14: (OrderedDict, lambda items: dict(items.items()), OrderedDict),
+    15: (UUID, str, UUID),
+    16: ("numpy", objects.numpy_parts, objects.numpy_of),
+    17: ("model", objects.model_parts, objects.model_of),
+    18: ("enum", objects.enum_parts, objects.enum_of),
 }
 _CODES = {kind: code for code, (kind, _, _) in _EXTENSIONS.items()}
 
 
+def _kind_of(value: Any) -> type | str:
+    if type(value) in _CODES:
+        return type(value)
+    if isinstance(value, tuple) and hasattr(value, "_declared"):  # an input's `values`
+        return "row"
+    if isinstance(value, Enum):
+        return "enum"
+    if is_a(value, "numpy", "generic") or is_a(value, "numpy", "ndarray"):
+        return "numpy"
+    if is_model(value):
+        return "model"
+    raise refusal(value)
+
+
 def _to_extension(value: Any) -> Any:
-    is_row = isinstance(value, tuple) and hasattr(value, "_declared")
-    code = _CODES.get(_Row if is_row else type(value))
-    if code is None:
-        raise TypeError(f"State cannot hold a value of type {type(value).__qualname__}")
+    if type(value) is objects.Placeholder:
+        return msgpack.ExtType(*value.stored)
+    code = _CODES[_kind_of(value)]
     return msgpack.ExtType(code, pack(_EXTENSIONS[code][1](value)))
 
 
 def _from_extension(code: int, data: bytes) -> Any:
-    return _EXTENSIONS[code][2](unpack(data))
+    parts = unpack(data)
+    try:
+        return _EXTENSIONS[code][2](parts)
+    except objects.MissingClassError as error:
+        return objects.Placeholder(str(error), parts, (code, data))
 
 
 def packer() -> Callable[[Any], bytes]:
-    """For many values, of one thread."""
+    """A function that packs many values more quickly than `pack`. One thread may use it."""
     made = msgpack.Packer(
         default=_to_extension, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
     )
