@@ -40,11 +40,14 @@ LIST, U, _TAB = b"[u\t"  # one byte is far quicker to look for than `null`
 # orjson writes NaN and the infinities as null. MessagePack shows them: an exponent of all ones.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _PROBE = msgspec.msgpack.Encoder(enc_hook=lambda _: None)  # `convert` loses nothing
+_STRICT = msgspec.json.Encoder(decimal_format="number")
+_NOT_STRICT = re.compile(rb'("(?:[^"\\]|\\.)*+")|(NaN|-?Infinity)|[\t ]+')  # strings are kept
 
 _BYTES, _DATETIME, _DATE, _TIME, _TIMEDELTA, _SET, _FROZENSET, _ARRAY = range(1, 9)  # tabs
 _MARKED = re.compile(rb'(\t+)(?: ([\t ]+))?("[^"]*"|[\[\]]|[-+.\w]+)')
 MARKED_DECIMAL = re.compile(rb"\t([-+.\w]+)")
 _MARK = os.urandom(8).hex()  # a key that no value has
+_OPENING = b'{"%b":[' % _MARK.encode()
 _TO_SPACE, _FROM_SPACE = bytes.maketrans(b"01", b" \t"), bytes.maketrans(b" \t", b"01")
 _ARRAY_DTYPE = re.compile(r"[<>|](?:[biuf][1248]|[US]\d+|O|[Mm]8(?:\[\w+\])?)")
 # Classes whose text is their value. pydantic models often hold them.
@@ -83,6 +86,8 @@ def convert(value: Any) -> Any:
         return list(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return Fragment(b'\t"%b"' % b64encode(value))
+    if type(value) is datetime:  # the usual time, which needs no checks
+        return Fragment(f'\t\t"{value.isoformat()}"')
     if isinstance(value, date | time | timedelta):
         return _marked_time(value)
     if isinstance(value, float):
@@ -244,6 +249,15 @@ def for_messagepack(value: Any) -> Any:
     return str(plain) if isinstance(plain, int) and not -(2**63) <= plain < 2**64 else plain
 
 
+def strict_json(value: Any) -> bytes:
+    """For files and topics: JSON without marks, in which NaN and the infinities are null."""
+    with suppress(TypeError, UnicodeError):  # a numpy array, or a lone surrogate
+        text = _STRICT.encode(value)
+        if b"NaN" not in text and b"Infinity" not in text:  # msgspec writes such Decimals bare
+            return text
+    return _NOT_STRICT.sub(lambda m: m[1] or (b"null" if m[2] else b""), encode_value(value))
+
+
 def _hashable(member: Any) -> Any:
     return tuple(map(_hashable, member)) if isinstance(member, list) else member
 
@@ -276,20 +290,19 @@ def _spell_out(match: re.Match[bytes]) -> bytes:
     tabs, header, token = match.groups()
     if token == b"]":
         return b"]]}"
-    opening = b'{"%b":[' % _MARK.encode()
     if token == b"[":
         argument = b'"%b",' % header.translate(_FROM_SPACE) if header else b""
-        return b"%b%d,%b[" % (opening, len(tabs), argument)
+        return b"%b%d,%b[" % (_OPENING, len(tabs), argument)
     if token.startswith(b'"'):
-        return b"%b%d,%b]}" % (opening, len(tabs), token)
-    return b'%b0,"%b"]}' % (opening, token)
+        return b"%b%d,%b]}" % (_OPENING, len(tabs), token)
+    return b'%b0,"%b"]}' % (_OPENING, token)
 
 
 def _restore(found: dict[str, Any]) -> Any:
     if _MARK not in found:
         return found
-    mark, *arguments = found[_MARK]
-    return _READERS[mark](*arguments)
+    arguments = found[_MARK]
+    return _READERS[arguments.pop(0)](*arguments)
 
 
 def has_marks(text: bytes) -> bool:

@@ -26,6 +26,7 @@ from squall.stream.python_values import (
     encode_lines,
     for_messagepack,
     quote_long_decimals,
+    strict_json,
 )
 from squall.stream.values import as_array, decode, stable_hash
 
@@ -183,6 +184,20 @@ def test_what_other_readers_get(sent, text, without_marks):
     assert stable_hash(decode(line)) == stable_hash([json.loads(text)])
     assert repr(json.loads(quote_long_decimals(line))) == repr([without_marks])
     assert repr(for_messagepack(sent)) == repr(without_marks)
+
+
+@pytest.mark.parametrize(
+    ("beside", "text"),
+    [
+        ("a NaN", '"a NaN"'),
+        (Decimal("-Infinity"), "null"),
+        ('\ud800" NaN', r'"\ud800\" NaN"'),
+        (np.array([[1, np.nan]]), "[[1.0,null]]"),
+        (date(2027, 1, 2), '"2027-01-02"'),
+    ],
+)
+def test_strict_json_keeps_a_decimals_digits(beside, text):
+    assert strict_json([Decimal(LONG), beside]) == f"[{LONG},{text}]".encode()
 
 
 def test_messagepack_gets_a_huge_whole_number_as_text():

@@ -103,7 +103,7 @@ def test_an_exception_takes_back_only_its_own_input(bolt, before):
 @pytest.mark.parametrize(
     ("update", "complaint"),
     [
-        (lambda self, state, tup: state.update(x=defaultdict(int)), "type defaultdict"),
+        (lambda self, state, tup: state.update(x=defaultdict(lambda: 0)), "whose factory is"),
         (lambda self, state, tup: state.update(x=state), "Cannot store"),
         (lambda self, state, tup: {"n": 1}, "not return another"),
         (lambda self, state, tup: self.emit(["a", 1]), "emit in `report`"),
