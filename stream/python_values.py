@@ -251,9 +251,9 @@ def for_messagepack(value: Any) -> Any:
 
 def strict_json(value: Any) -> bytes:
     """For files and topics: JSON without marks, in which NaN and the infinities are null."""
-    with suppress(TypeError, UnicodeError):  # a numpy array, or a lone surrogate
+    with suppress(TypeError, ValueError):  # a numpy array, a lone surrogate, or a Decimal NaN
         text = _STRICT.encode(value)
-        if b"NaN" not in text and b"Infinity" not in text:  # msgspec writes such Decimals bare
+        if b"NaN" not in text and b"Infinity" not in text:  # msgspec 0.19 writes them bare
             return text
     return _NOT_STRICT.sub(lambda m: m[1] or (b"null" if m[2] else b""), encode_value(value))
 
