@@ -16,7 +16,7 @@ import psutil
 from daemons import LOOPBACK, Daemons, free_ports
 from squall.cluster.host.background import running
 from squall.cluster.protocol.messages import Desired, Report, SupervisorHello
-from squall.cluster.protocol.uplink import Order, Uplink
+from squall.cluster.protocol.uplink import FromNimbus, Uplink
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.cluster.store.factory import open_store
 from squall.cluster.store.records import Deployment
@@ -69,14 +69,14 @@ def work_for_a_second(counters: Counters, component: str) -> Counters:
 async def supervise(conf: Conf, slots: int) -> None:
     deployments: list[Deployment] = []
 
-    def on_order(order: Order) -> None:
-        if isinstance(order, Desired):
-            deployments[:] = order.deployments
+    def on_message(message: FromNimbus) -> None:
+        if isinstance(message, Desired):
+            deployments[:] = message.deployments
 
     hello = SupervisorHello("simulated", LOOPBACK, tuple(range(1, slots + 1)), time.time())
     counters: dict[tuple[str, int], Counters] = defaultdict(new_counters)
     async with open_store(parse(ClusterSettings, conf)) as (store, changed):
-        uplink = Uplink(store, changed, hello, on_order)
+        uplink = Uplink(store, changed, hello, on_message)
         async with running(uplink.run()):
             for number in count():
                 for each in deployments:

@@ -15,7 +15,7 @@ from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.logs import read_reply
 from squall.cluster.protocol.messages import Desired, LogRequest, SupervisorHello, WorkerSpec
-from squall.cluster.protocol.uplink import Order, Uplink
+from squall.cluster.protocol.uplink import FromNimbus, Uplink
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.cluster.store.base import Store
 from squall.cluster.store.factory import open_store
@@ -42,7 +42,7 @@ class Supervisor:
         host = access_for(settings).host
         self._hello = SupervisorHello(_identity(folder), host, ports, time.time())
         self.uplink = Uplink(
-            store, store_changed, self._hello, self._on_order, client_tls(settings)
+            store, store_changed, self._hello, self._on_message, client_tls(settings)
         )
         code = CodeCache(folder, self.uplink, settings)
         self._host = Host(private_dir(workers_dir(settings)), code, self.uplink.report, tethered)
@@ -52,30 +52,30 @@ class Supervisor:
         # The newest first, so that a rush of searches delays no one who comes after it.
         self._log_requests: asyncio.LifoQueue[LogRequest] = asyncio.LifoQueue(_LOG_REQUESTS)
 
-    def _on_order(self, order: Order) -> None:
-        if isinstance(order, Desired):
+    def _on_message(self, message: FromNimbus) -> None:
+        if isinstance(message, Desired):
             self._desired = {
-                slot.port: self._spec(slot, deployment, order)
-                for deployment in order.deployments
+                slot.port: self._spec(slot, deployment, message)
+                for deployment in message.deployments
                 for slot in deployment.slots
                 if (slot.supervisor, slot.host) == (self._hello.id, self._hello.host)
             }
             self._changed.set()
-        elif isinstance(order, LogRequest):
+        elif isinstance(message, LogRequest):
             with suppress(asyncio.QueueFull):  # Nimbus will say that this host did not answer
-                self._log_requests.put_nowait(order)
-        elif keeper := self._keepers.get(order.port):
-            keeper.dump() if order.action == "dump" else keeper.restart()
+                self._log_requests.put_nowait(message)
+        elif keeper := self._keepers.get(message.port):
+            keeper.dump() if message.action == "dump" else keeper.restart()
 
-    def _spec(self, slot: Slot, deployment: Deployment, order: Desired) -> WorkerSpec:
+    def _spec(self, slot: Slot, deployment: Deployment, message: Desired) -> WorkerSpec:
         return WorkerSpec(
             deployment=deployment,
             slot=slot,
             cluster_conf=self._json_conf,
             resources_dir=str(self._host.code.resources(deployment)),
             log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, slot.port)),
-            drpc_servers=order.drpc_servers,
-            taps=order.taps.get(deployment.id, frozenset()),
+            drpc_servers=message.drpc_servers,
+            taps=message.taps.get(deployment.id, frozenset()),
         )
 
     async def stay_in_touch(self) -> None:

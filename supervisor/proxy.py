@@ -19,7 +19,7 @@ from squall.cluster.host.processes import LOG_FORMAT
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.messages import Desired, Report, SupervisorHello, WorkerHello
-from squall.cluster.protocol.uplink import Order, Uplink
+from squall.cluster.protocol.uplink import FromNimbus, Uplink
 from squall.cluster.settings.conf import layered, parse_json_conf
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings, parse
 from squall.cluster.store.factory import open_store
@@ -36,16 +36,16 @@ async def proxy(connection: socket.socket) -> None:
     assert isinstance(greeting, WorkerHello) and greeting.spec
     spec, slot = greeting.spec, greeting.spec.slot
 
-    def on_order(order: Order) -> None:
+    def on_message(message: FromNimbus) -> None:
         nonlocal spec
-        if not isinstance(order, Desired):
+        if not isinstance(message, Desired):
             return
         desired = {}
-        for each in order.deployments:
+        for each in message.deployments:
             if slot in each.slots:
-                taps = order.taps.get(each.id, frozenset())
+                taps = message.taps.get(each.id, frozenset())
                 desired[slot.port] = replace(
-                    spec, deployment=each, drpc_servers=order.drpc_servers, taps=taps
+                    spec, deployment=each, drpc_servers=message.drpc_servers, taps=taps
                 )
         for action in plan(desired, {slot.port: spec}):
             if isinstance(action, Update):
@@ -60,7 +60,7 @@ async def proxy(connection: socket.socket) -> None:
     conf = layered(spec.cluster_conf, spec.deployment.program.json_conf)
     silence_allowed = parse(TopologySettings, conf).worker_timeout
     async with open_store(settings) as (store, store_changed):
-        uplink = Uplink(store, store_changed, hello, on_order, client_tls(settings))
+        uplink = Uplink(store, store_changed, hello, on_message, client_tls(settings))
         async with running(uplink.run()):
             while True:
                 try:

@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 _HEARTBEAT_SECS = 1.0
 _LEADER_CHECK_SECS = 5.0  # a fallback: the store normally announces a new leader
 
-Order = Desired | WorkerAction | LogRequest
+FromNimbus = Desired | WorkerAction | LogRequest
 
 
 class Uplink:
-    """Sends heartbeats and reports to the leader, and passes its messages to `on_order`.
+    """Sends heartbeats and reports to the leader, and passes its messages to `on_message`.
 
     While there is no leader, only the latest report of each worker is kept.
     """
@@ -40,16 +40,16 @@ class Uplink:
         store: Store,
         store_changed: asyncio.Event,
         hello: SupervisorHello | DrpcHello,
-        on_order: Callable[[Order], None],
+        on_message: Callable[[FromNimbus], None],
         tls: SSLContext | None = None,
     ) -> None:
         self.tls = tls
         self._store = store
         self._store_changed = store_changed
         self._hello = hello
-        self._on_order = on_order
+        self._on_message = on_message
         self._leader: NimbusAddress | None = None  # set once the leader has answered
-        self._channel: Channel[Order] | None = None
+        self._channel: Channel[FromNimbus] | None = None
         self._joined = asyncio.Event()
         self._unsent: dict[tuple[int, bool], Report] = {}
         self._has_reports = asyncio.Event()
@@ -89,20 +89,20 @@ class Uplink:
             await wait_for_event(self._store_changed, self._store.poll_secs)
 
     async def _serve(self, leader: NimbusAddress) -> None:
-        channel: Channel[Order] = await Channel.to_nimbus(leader, Order, self.tls)
+        channel: Channel[FromNimbus] = await Channel.to_nimbus(leader, FromNimbus, self.tls)
         self._channel = channel
         with closing(channel):
             channel.send(self._hello)
             async with running(self._send_heartbeats(channel), self._watch_leader(leader)):
                 while True:
-                    order = await channel.receive()
+                    message = await channel.receive()
                     if self._leader is None:
                         log.info("Joined Nimbus %s", leader)
                     self._leader = leader
                     self._joined.set()
-                    self._on_order(order)
+                    self._on_message(message)
 
-    async def _send_heartbeats(self, channel: Channel[Order]) -> None:
+    async def _send_heartbeats(self, channel: Channel[FromNimbus]) -> None:
         while True:
             channel.send(Heartbeat(tuple(self._unsent.values())))
             self._unsent.clear()
