@@ -1,4 +1,13 @@
-"""Matches requests with the spouts that serve them, and answers with their callers. No IO."""
+"""Matches DRPC requests with the spouts that serve them, and results with their callers. No IO.
+
+A request waits in its function's queue until a spout takes it. Squall's spouts subscribe and grant
+credit, and requests are pushed to them round-robin while they have credit left. Thrift pollers call
+`fetch` instead.
+
+A request is handed out at most once, because it may have side effects. Its caller gets exactly one
+answer (a result, a failure or a timeout), unless the caller has gone. Later answers for the same id
+are ignored.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -19,12 +28,14 @@ class Subscriber:
 
     function: str
     push: Callable[[str, str], None]  # takes a request's id and arguments
-    granted: int = 0  # the requests that it may have had in all
+    granted: int = 0  # its credit: the total number of requests that it may be sent
     pushed: int = 0
 
 
 @dataclass(eq=False, slots=True)
 class Request:
+    """A call that has not been answered yet."""
+
     id: str
     function: "_Function"
     arguments: str
@@ -32,34 +43,39 @@ class Request:
     deadline: float
     answer: Callable[[Outcome], None]
     taken: bool = False
-    holder: Subscriber | None = None  # until its tree has completed
+    holder: Subscriber | None = None  # the spout task that took it, until its tree completes
     completed: bool = False
 
 
 @dataclass(eq=False)
 class _Function:
-    """It exists only while it has requests or subscribers."""
+    """A function's queue and subscribers. It exists only while it has requests or subscribers."""
 
     name: str
     open: int = 0
     queue: OrderedDict[str, Request] = field(default_factory=OrderedDict)
-    subscribers: list[Subscriber] = field(default_factory=list)  # whose turn is next, first
+    # In round-robin order, the next first.
+    subscribers: list[Subscriber] = field(default_factory=list)
     polled: bool = False
 
 
 class Broker:
+    """Every open request of one DRPC server."""
+
     def __init__(self, settings: ClusterSettings) -> None:
         self._settings = settings
         self._functions: dict[str, _Function] = {}
-        self._requests: OrderedDict[str, Request] = OrderedDict()  # and so by deadline
+        # In order of arrival, which is also the order of deadlines.
+        self._requests: OrderedDict[str, Request] = OrderedDict()
         self._queued_bytes = 0
-        # A random start, so that a late result cannot answer the caller of another server or run.
+        # Ids start at a random number, so that a late result meant for another server, or for this
+        # one before a restart, matches no request.
         self._last_id = randrange(10**17, 9 * 10**17)
 
     def submit(
         self, name: str, arguments: str, answer: Callable[[Outcome], None], now: float
     ) -> Request:
-        """`answer` is called once, later, unless the request is dropped."""
+        """Queue a request. `answer` is called once, later, unless the request is dropped."""
         function = self._functions.get(name)
         size = len(arguments)
         if refusal := self._refusal(name, function, size):
@@ -71,7 +87,7 @@ class Broker:
         self._requests[request.id] = function.queue[request.id] = request
         function.open += 1
         self._queued_bytes += size
-        self._deal(function)
+        self._dispatch(function)
         return request
 
     def _refusal(self, name: str, function: _Function | None, size: int) -> str | None:
@@ -82,7 +98,7 @@ class Broker:
             return f"{len(self._functions):,} other functions are in use (drpc.max.functions)"
         if function and function.open >= settings.drpc_max_requests:
             return f"{function.open:,} are waiting for [{name}] (drpc.max.requests)"
-        # A function that is keeping up is not refused for the sake of one that is not.
+        # One function's backlog must not block another whose queue is empty.
         keeping_up = function and function.subscribers and not function.queue
         if self._queued_bytes + size > settings.drpc_max_queued_bytes and not keeping_up:
             return f"{self._queued_bytes:,} bytes are queued (drpc.max.queued.bytes)"
@@ -91,7 +107,7 @@ class Broker:
     def _function(self, name: str) -> _Function:
         return self._functions.get(name) or self._functions.setdefault(name, _Function(name))
 
-    def _deal(self, function: _Function) -> None:
+    def _dispatch(self, function: _Function) -> None:
         subscribers = function.subscribers
         while function.queue:
             for subscriber in subscribers:
@@ -108,14 +124,14 @@ class Broker:
             subscriber.push(request.id, arguments)
 
     def _take(self, function: _Function) -> tuple[Request, str]:
-        """As on Storm, a request is offered only once: it may have effects."""
+        """Remove the oldest request from the queue, for good. Storm does not retry one either."""
         _, request = function.queue.popitem(last=False)
         arguments, request.arguments, request.taken = request.arguments, "", True
         self._queued_bytes -= request.size
         return request, arguments
 
     def fetch(self, name: str) -> tuple[str, str] | None:
-        """For a poller: a request's id and arguments."""
+        """Give a poller the next request's id and arguments, or None if there is none."""
         function = self._functions.get(name)
         if function is None:
             return None
@@ -130,7 +146,7 @@ class Broker:
 
     def grant(self, subscriber: Subscriber, total: int) -> None:
         subscriber.granted = total
-        self._deal(self._functions[subscriber.function])
+        self._dispatch(self._functions[subscriber.function])
 
     def leave(self, subscribers: list[Subscriber]) -> None:
         for subscriber in subscribers:
@@ -141,12 +157,12 @@ class Broker:
             self.fail(request.id, "the worker that had taken it is gone")
 
     def complete(self, request_id: str) -> None:
-        """Its result may yet come, from a tuple that was not anchored."""
+        """Note that its tree has completed. An unanchored tuple may still bring the result."""
         if request := self._requests.get(request_id):
             request.holder, request.completed = None, True
 
     def finish(self, request_id: str, outcome: Outcome) -> None:
-        """An unknown id changes nothing."""
+        """Answer the request's caller. An unknown id is ignored."""
         if request := self._requests.get(request_id):
             self.drop(request)
             request.answer(outcome)
@@ -155,6 +171,7 @@ class Broker:
         self.finish(request_id, DRPCError(ErrorType.FAILED_REQUEST, f"Request failed: {reason}"))
 
     def drop(self, request: Request) -> None:
+        """Forget a request without answering it."""
         if self._requests.pop(request.id, None):
             function = request.function
             if function.queue.pop(request.id, None):
@@ -170,7 +187,8 @@ class Broker:
         """Answer the requests whose time is up, and return when to call again."""
         seconds = self._settings.drpc_timeout
         for request in list(takewhile(lambda each: each.deadline <= now, self._requests.values())):
-            text = f"Timed Out: after {seconds:g} s (drpc.request.timeout.secs), {_plight(request)}"
+            cause = _timeout_cause(request)
+            text = f"Timed Out: after {seconds:g} s (drpc.request.timeout.secs), {cause}"
             self.finish(request.id, DRPCError(ErrorType.SERVER_TIMEOUT, text))
         return next((each.deadline for each in self._requests.values()), now + seconds)
 
@@ -179,7 +197,7 @@ class Broker:
             self.finish(request_id, DRPCError(ErrorType.SERVER_SHUTDOWN, "Server Shutting Down"))
 
 
-def _plight(request: Request) -> str:
+def _timeout_cause(request: Request) -> str:
     function = request.function
     if request.completed:
         return "its tuple tree has completed without a result"

@@ -19,6 +19,8 @@ def _settle(deferred: Deferred, outcome: Outcome) -> None:
 
 
 class DistributedRPC:
+    """The service that callers use."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 
@@ -34,6 +36,8 @@ class DistributedRPC:
 
 
 class DistributedRPCInvocations:
+    """The service that Thrift pollers, such as Storm's own DRPC spouts, use."""
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
 

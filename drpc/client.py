@@ -39,7 +39,7 @@ class _Reply:
         self._data = bytearray()
 
     def add(self, data: bytes) -> bool:
-        """True once it is whole."""
+        """Add received bytes, and return True once the reply is complete."""
         if not data:
             raise ConnectionResetError
         if not self._data:
@@ -58,7 +58,10 @@ class _Reply:
 
 
 class _Pool:
-    """A connection carries one call at a time. Closing it tells the server to drop that call."""
+    """The connection pool of both clients.
+
+    A connection carries one call at a time. Closing it tells the server to drop that call.
+    """
 
     def __init__(
         self,
@@ -81,7 +84,8 @@ class _Pool:
         self._pid = os.getpid()
 
     def _reuse(self) -> socket.socket | None:
-        if self._pid != os.getpid():  # on a shared connection, either process may get the answer
+        # After a fork, either process could read an answer from a shared connection.
+        if self._pid != os.getpid():
             inherited, self._idle, self._pid = self._idle, [], os.getpid()
             for each in inherited:
                 each.close()
@@ -93,7 +97,7 @@ class _Pool:
                     return sock
                 except OSError:
                     pass
-                sock.close()  # the server has restarted since
+                sock.close()  # the server has closed it, for example by restarting
         return None
 
     def _connect(self) -> socket.socket:
@@ -115,7 +119,10 @@ class _Pool:
 
     @contextmanager
     def _using(self, sock: socket.socket) -> Iterator[_Reply]:
-        """After any interruption the connection is closed, or its answer would reach the next."""
+        """Return the connection to the pool after a complete call, and close it otherwise.
+
+        After an interrupted call, the next call on that connection would read the late answer.
+        """
         try:
             yield _Reply()
         except (ConnectionResetError, BrokenPipeError, ssl.SSLError):
@@ -136,7 +143,7 @@ class _Pool:
 
 
 class DRPCClient(_Pool):
-    """Any number of threads may share one, and it survives a fork."""
+    """A blocking client. Any number of threads may share one, and it survives a fork."""
 
     def execute(self, function: str, arguments: str = "") -> str:
         """Raises `DRPCError`, `TimeoutError` or `ConnectionError`. A call is never sent twice."""
@@ -164,8 +171,11 @@ class DRPCClient(_Pool):
         self.close()
 
 
-async def _exchange_securely(sock: socket.socket, call: bytes, reply: _Reply) -> None:
-    """The loop's own socket calls take no TLS socket, and its streams belong to one loop."""
+async def _exchange_over_tls(sock: socket.socket, call: bytes, reply: _Reply) -> None:
+    """Send a call and read its reply on a non-blocking TLS socket.
+
+    asyncio's `sock_*` methods reject TLS sockets, and its streams are tied to one event loop.
+    """
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
 
     async def when_ready(step: Callable[[], T]) -> T:
@@ -191,7 +201,7 @@ async def _exchange_securely(sock: socket.socket, call: bytes, reply: _Reply) ->
 
 
 class AsyncDRPCClient(_Pool):
-    """Any number of calls may be under way at once. Cancelling one drops its request."""
+    """An asyncio client. Calls may run concurrently, and cancelling one drops its request."""
 
     async def execute(self, function: str, arguments: str = "") -> str:
         """Raises `DRPCError`, `TimeoutError` or `ConnectionError`. A call is never sent twice."""
@@ -200,7 +210,7 @@ class AsyncDRPCClient(_Pool):
             sock = self._reuse() or await asyncio.to_thread(self._connect)
             with self._using(sock) as reply:
                 if self._tls:
-                    await _exchange_securely(sock, call, reply)
+                    await _exchange_over_tls(sock, call, reply)
                 else:
                     await loop.sock_sendall(sock, call)
                     while not reply.add(await loop.sock_recv(sock, _READ_BYTES)):

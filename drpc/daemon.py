@@ -1,4 +1,4 @@
-"""Puts the DRPC server together."""
+"""Builds a DRPC server from its parts, and runs it."""
 
 import asyncio
 import time
@@ -40,10 +40,10 @@ async def _expire(broker: Broker) -> None:
 
 @asynccontextmanager
 async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
-    """It runs for as long as the block does.
+    """Run a DRPC server during the block.
 
-    An `embedded` one is part of a cluster that may never use it. So it takes a free port where a
-    default one is taken, and starts gunicorn only for the first HTTP caller.
+    An `embedded` server is part of a cluster that may never use it. So it falls back to a free port
+    if a default port is taken, and starts gunicorn only when the first HTTP caller connects.
     """
     conf = resolved(conf)
     settings = parse(ClusterSettings, conf)

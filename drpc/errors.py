@@ -15,10 +15,12 @@ class ErrorType(IntEnum):
 
 
 class DRPCError(SquallError):
+    """A request was refused, failed or timed out. `type` says which."""
+
     def __init__(self, type: ErrorType, message: str) -> None:
         super().__init__(message)
         self.type = type
 
     def __reduce__(self) -> tuple[object, ...]:
-        """So that it can cross to the parent of a process pool."""
+        """Make it picklable, so that a process pool can pass it to the parent."""
         return DRPCError, (self.type, str(self))

@@ -21,7 +21,8 @@ _STATUS = {
     ErrorType.SERVER_TIMEOUT: 504,
     ErrorType.FAILED_REQUEST: 400,
 }
-_CALL_BYTES = len(framed_call("", "")) - LENGTH_BYTES  # which count against the server's limit
+# A Thrift call's own bytes, which count against the server's size limit.
+_CALL_BYTES = len(framed_call("", "")) - LENGTH_BYTES
 _ROUTES = "The routes are GET /drpc/FUNCTION/ARGUMENTS, GET /drpc/FUNCTION and POST /drpc/FUNCTION"
 
 
@@ -30,6 +31,8 @@ class _RefusedError(Exception):
 
 
 class App:
+    """An ASGI app that passes each HTTP request on to the server's Thrift port."""
+
     def __init__(self) -> None:
         settings = served_settings()
         self._max_bytes = settings.drpc_max_bytes
@@ -38,7 +41,7 @@ class App:
         self._client = AsyncDRPCClient(access.local_address, settings.drpc_port, tls=access.tls)
 
     async def __call__(self, scope: Mapping[str, Any], receive: Receive, send: Send) -> None:
-        """gunicorn cancels this when the caller goes, which drops the request."""
+        """If the caller disconnects, gunicorn cancels this, which drops the request."""
         if scope["type"] != "http":
             return
         try:
@@ -51,7 +54,7 @@ class App:
         headers = [
             (b"content-type", kind),
             (b"content-length", b"%d" % len(content)),
-            (b"x-content-type-options", b"nosniff"),  # a result must never be taken for a page
+            (b"x-content-type-options", b"nosniff"),  # a browser must never render a result as HTML
         ]
         if status == 401:
             headers.append((b"www-authenticate", b"Bearer"))
@@ -70,7 +73,7 @@ class App:
         if self._token and not carries_token(scope["headers"], self._token):
             text = "Send the server's drpc.http.token, as `Authorization: Bearer TOKEN`"
             raise _RefusedError(401, "UNAUTHORIZED", text)
-        # Split before it is unquoted, so that %2F can be part of a name.
+        # Split the path before unquoting it, so that %2F can be part of a function's name.
         _, root, function, rest = [*scope["raw_path"].split(b"/", 3), b"", b"", b""][:4]
         if root != b"drpc" or not function:
             raise _RefusedError(404, "NOT_FOUND", _ROUTES)

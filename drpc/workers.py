@@ -1,4 +1,4 @@
-"""The invocations port, which serves Squall's workers beside Thrift pollers."""
+"""The invocations port, which serves both Squall's workers and Thrift pollers."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,11 +11,11 @@ from squall.cluster.net.sockets import tune
 from squall.cluster.protocol.messages import DRPC_GREETING, DrpcNews, DrpcRequests
 from squall.drpc.broker import Broker, Subscriber
 
-_REQUESTS_A_FRAME = 64  # each may take a megabyte
+_REQUESTS_A_FRAME = 64  # each request may be a megabyte
 
 
 class Invocations(asyncio.Protocol):
-    """Tells the two apart by their first bytes."""
+    """Reads a connection's first bytes, and hands it to the worker or the Thrift protocol."""
 
     def __init__(self, broker: Broker, thrift: Callable[[], asyncio.Protocol]) -> None:
         self._broker = broker
@@ -32,12 +32,18 @@ class Invocations(asyncio.Protocol):
         self._start += data
         if len(self._start) >= len(DRPC_GREETING):
             is_worker = self._start.startswith(DRPC_GREETING)
-            protocol = _Worker(self._broker) if is_worker else self._thrift()
+            protocol = _WorkerConnection(self._broker) if is_worker else self._thrift()
             hand_over(self._transport, protocol)
             protocol.data_received(self._start.removeprefix(DRPC_GREETING))
 
 
-class _Worker(asyncio.Protocol):
+class _WorkerConnection(asyncio.Protocol):
+    """Pushes requests to one worker's DRPC spouts, and receives their results and credit.
+
+    A draining spout withdraws its credit and sends a pause number. The confirmation follows every
+    request that was already pushed, so the spout then knows that no more will come.
+    """
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._frames: Frames[DrpcNews] = Frames(DrpcNews)
@@ -53,29 +59,29 @@ class _Worker(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         try:
-            for news in self._frames.feed(data):
-                self._on_news(news)
+            for message in self._frames.feed(data):
+                self._on_message(message)
         except ConnectionError:
             self._transport.abort()
 
-    def _on_news(self, news: DrpcNews) -> None:
+    def _on_message(self, message: DrpcNews) -> None:
         broker = self._broker
-        for request_id, result in news.results:
+        for request_id, result in message.results:
             broker.finish(request_id, result.decode(errors="replace"))
-        for request_id, reason in news.failures:
+        for request_id, reason in message.failures:
             broker.fail(request_id, reason)
-        for request_id in news.completed:
+        for request_id in message.completed:
             broker.complete(request_id)
-        for task, (function, total) in news.grants.items():
+        for task, (function, total) in message.grants.items():
             if task not in self._subscribers:
                 self._subscribers[task] = Subscriber(function, partial(self._push, task))
                 broker.subscribe(self._subscribers[task])
             broker.grant(self._subscribers[task], total)
-        if news.pauses:
-            self._flush(news.pauses[-1])
+        if message.pauses:
+            self._flush(message.pauses[-1])
 
     def _push(self, task: int, request_id: str, arguments: str) -> None:
-        if not self._requests:  # all that come in this turn of the loop travel together
+        if not self._requests:  # send all the requests of this turn of the loop together
             asyncio.get_running_loop().call_soon(self._flush)
         self._requests.append((task, request_id, arguments))
 

@@ -1,4 +1,10 @@
-"""Puts the supervisor together, and carries out its plan whenever something changes."""
+"""The supervisor daemon, which keeps this host's workers matching what Nimbus has assigned.
+
+At start-up it adopts the workers that an earlier supervisor left running. It changes nothing until
+a leader has answered, so losing Nimbus stops no worker. After that, each change goes through
+`plan`, and each occupied slot has one `SlotRunner`. A clean stop also stops the workers. If the
+connection to the cluster fails fatally, they are left running.
+"""
 
 import asyncio
 import json
@@ -24,15 +30,17 @@ from squall.supervisor.code import CodeCache
 from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
 from squall.supervisor.process import WorkerProcess, workers_dir
-from squall.supervisor.slot import Host, SlotKeeper
+from squall.supervisor.slot import SlotContext, SlotRunner
 
 log = logging.getLogger(__name__)
 
 _LOG_SWEEP_SECS = 3600.0
-_LOG_REQUESTS = 100  # that may wait
+_LOG_REQUESTS = 100  # the most that may be queued
 
 
 class Supervisor:
+    """Receives assignments from Nimbus, and starts, updates and stops the slots to match."""
+
     def __init__(
         self, conf: Conf, store: Store, store_changed: asyncio.Event, folder: Path, tethered: bool
     ) -> None:
@@ -45,11 +53,13 @@ class Supervisor:
             store, store_changed, self._hello, self._on_message, client_tls(settings)
         )
         code = CodeCache(folder, self.uplink, settings)
-        self._host = Host(private_dir(workers_dir(settings)), code, self.uplink.report, tethered)
+        self._context = SlotContext(
+            private_dir(workers_dir(settings)), code, self.uplink.report, tethered
+        )
         self._desired: dict[int, WorkerSpec] = {}
-        self._keepers: dict[int, SlotKeeper] = {}
+        self._runners: dict[int, SlotRunner] = {}
         self._changed = asyncio.Event()
-        # The newest first, so that a rush of searches delays no one who comes after it.
+        # Serve the newest request first, so that a burst of searches does not delay a later one.
         self._log_requests: asyncio.LifoQueue[LogRequest] = asyncio.LifoQueue(_LOG_REQUESTS)
 
     def _on_message(self, message: FromNimbus) -> None:
@@ -64,38 +74,38 @@ class Supervisor:
         elif isinstance(message, LogRequest):
             with suppress(asyncio.QueueFull):  # Nimbus will say that this host did not answer
                 self._log_requests.put_nowait(message)
-        elif keeper := self._keepers.get(message.port):
-            keeper.dump() if message.action == "dump" else keeper.restart()
+        elif runner := self._runners.get(message.port):
+            runner.dump() if message.action == "dump" else runner.restart()
 
     def _spec(self, slot: Slot, deployment: Deployment, message: Desired) -> WorkerSpec:
         return WorkerSpec(
             deployment=deployment,
             slot=slot,
             cluster_conf=self._json_conf,
-            resources_dir=str(self._host.code.resources(deployment)),
+            resources_dir=str(self._context.code.resources(deployment)),
             log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, slot.port)),
             drpc_servers=message.drpc_servers,
             taps=message.taps.get(deployment.id, frozenset()),
         )
 
-    async def stay_in_touch(self) -> None:
-        """A supervisor that fails, say on a wrong password, must not take its workers with it."""
+    async def run_uplink(self) -> None:
+        """Stay connected to Nimbus. A fatal error, like a wrong password, spares the workers."""
         try:
             await self.uplink.run()
         except Exception:
-            self._host.abandoned = True
+            self._context.leave_workers_running = True
             raise
 
     async def run(self) -> None:
-        """When cancelled, stops the workers first."""
+        """Manage the slots. When cancelled, stop the workers before returning."""
         async with asyncio.TaskGroup() as self._group:
-            folders = self._host.workers_dir.iterdir()
+            folders = self._context.workers_dir.iterdir()
             for process, spec in filter(
                 None, await asyncio.gather(*map(WorkerProcess.adopt, folders))
             ):
                 log.info("Adopted worker %s of %s", spec.slot, spec.deployment.id)
-                self._keep(SlotKeeper(self._host, spec, process))
-            await self.uplink.leader()  # until then, whatever runs is right
+                self._start_runner(SlotRunner(self._context, spec, process))
+            await self.uplink.leader()  # leave the adopted workers alone until a leader answers
             self._group.create_task(self._sweep_logs())
             while True:
                 await self._changed.wait()
@@ -104,38 +114,38 @@ class Supervisor:
 
     def _reconcile(self) -> None:
         actual = {
-            port: None if each.stopping else each.spec for port, each in self._keepers.items()
+            port: None if each.stopping else each.spec for port, each in self._runners.items()
         }
         for action in plan(self._desired, actual):
             if isinstance(action, Launch):
-                self._keep(SlotKeeper(self._host, action.spec))
+                self._start_runner(SlotRunner(self._context, action.spec))
             elif isinstance(action, Update):
-                self._keepers[action.spec.slot.port].update(action.spec)
+                self._runners[action.spec.slot.port].update(action.spec)
             else:
-                self._keepers[action.spec.slot.port].stop()
-        self._host.code.keep_only(self._deployments())
+                self._runners[action.spec.slot.port].stop()
+        self._context.code.keep_only(self._deployments())
 
     def _deployments(self) -> list[Deployment]:
-        specs = [*self._desired.values(), *(keeper.spec for keeper in self._keepers.values())]
+        specs = [*self._desired.values(), *(runner.spec for runner in self._runners.values())]
         return [spec.deployment for spec in specs]
 
-    def _keep(self, keeper: SlotKeeper) -> None:
-        async def keep() -> None:
-            await keeper.run()
-            del self._keepers[keeper.spec.slot.port]
+    def _start_runner(self, runner: SlotRunner) -> None:
+        async def run() -> None:
+            await runner.run()
+            del self._runners[runner.spec.slot.port]
             self._changed.set()
 
-        self._keepers[keeper.spec.slot.port] = keeper
-        self._group.create_task(keep())
+        self._runners[runner.spec.slot.port] = runner
+        self._group.create_task(run())
 
     async def serve_logs(self) -> None:
-        """One request at a time, so that searches cannot take over the host."""
+        """Answer one request at a time, so that searches cannot overload the host."""
         own = self._settings.log_path, self._hello.host, self._hello.ports
         while True:
             request = await self._log_requests.get()
             try:
                 self.uplink.reply(await asyncio.to_thread(read_reply, request, *own))
-            except Exception as error:  # whatever it is, it must not stop the workers
+            except Exception as error:  # no error in reading logs may stop the workers
                 log.warning("Cannot read the logs: %s", error)
 
     async def _sweep_logs(self) -> None:
@@ -149,7 +159,7 @@ class Supervisor:
 
 
 def _identity(folder: Path) -> str:
-    """The same after a restart, so that assignments still apply."""
+    """The supervisor's id. It is kept on disk, so that assignments still apply after a restart."""
     path = folder / "id"
     if not path.exists() or not path.read_text():
         path.write_text(str(uuid.uuid4()))
@@ -158,7 +168,7 @@ def _identity(folder: Path) -> str:
 
 @asynccontextmanager
 async def open_supervisor(conf: Conf, tethered: bool = False) -> AsyncIterator[Supervisor]:
-    """It runs for as long as the block does. `tethered` workers end even if it is killed."""
+    """Run a supervisor during the block. `tethered` workers end with it, even if it is killed."""
     conf = resolved(conf)
     settings = parse(ClusterSettings, conf)
     folder = settings.local_path / "supervisor"
@@ -166,7 +176,5 @@ async def open_supervisor(conf: Conf, tethered: bool = False) -> AsyncIterator[S
         private_dir(settings.log_path)
         async with open_store(settings) as (store, store_changed):
             supervisor = Supervisor(conf, store, store_changed, folder, tethered)
-            async with running(
-                supervisor.stay_in_touch(), supervisor.run(), supervisor.serve_logs()
-            ):
+            async with running(supervisor.run_uplink(), supervisor.run(), supervisor.serve_logs()):
                 yield supervisor

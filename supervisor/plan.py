@@ -25,7 +25,11 @@ def _identity(spec: WorkerSpec) -> object:
 def plan(
     desired: Mapping[int, WorkerSpec], actual: Mapping[int, WorkerSpec | None]
 ) -> list[Launch | Update | Stop]:
-    """Both are by port. In `actual`, None is a worker that is stopping, and still has the port."""
+    """Compare the desired workers with the actual ones. Both are keyed by port.
+
+    In `actual`, None is a worker that is stopping and still holds its port. A worker that needs a
+    restart is only stopped here. A later plan launches the new one, once the port is free.
+    """
     actions: list[Launch | Update | Stop] = [
         Launch(spec) for port, spec in desired.items() if port not in actual
     ]

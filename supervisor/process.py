@@ -1,4 +1,9 @@
-"""A worker process, whether this supervisor started it or an earlier one did."""
+"""A worker process, whether this supervisor launched it or adopted it from an earlier one.
+
+Each worker has a folder with its pid file and a Unix socket. The worker listens on that socket, so
+any later supervisor can connect to it. A worker also leads its own Unix session, which lets the
+supervisor kill it together with all its children.
+"""
 
 import asyncio
 import os
@@ -31,7 +36,7 @@ def workers_dir(settings: ClusterSettings) -> Path:
 
 
 def _worker_in(folder: Path) -> psutil.Process | None:
-    """The pid on file may by now be another process's."""
+    """The worker that runs in `folder`. The pid in the file may now belong to another process."""
     with suppress(OSError, ValueError, psutil.Error):
         process = psutil.Process(int((folder / "pid").read_text()))
         if folder.samefile(process.cwd()) and "squall.worker" in process.cmdline():
@@ -40,6 +45,7 @@ def _worker_in(folder: Path) -> psutil.Process | None:
 
 
 def stop_workers(settings: ClusterSettings) -> int:
+    """Stop every worker that has a folder here, and return how many there were."""
     workers = list(filter(None, map(_worker_in, workers_dir(settings).glob("*"))))
     for signal_number in signal.SIGTERM, signal.SIGKILL:
         for worker in workers:
@@ -51,7 +57,7 @@ def stop_workers(settings: ClusterSettings) -> int:
 
 @contextmanager
 def _control_address(folder: Path) -> Iterator[str]:
-    """A socket's path may be only about 100 bytes long, and the folder's may be longer."""
+    """A short path to the folder's socket. Socket paths are limited to about 100 bytes."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{descriptor}/control"
@@ -77,22 +83,25 @@ async def _greet(folder: Path) -> tuple[Channel[FromWorker] | None, WorkerSpec |
 
 
 async def receive_from_worker(
-    channel: Channel[FromWorker], seconds: float, on_suspicion: Callable[[], None]
+    channel: Channel[FromWorker], seconds: float, on_first_timeout: Callable[[], None]
 ) -> FromWorker:
-    """Raises `TimeoutError` if the worker is hung."""
+    """The worker's next message. Raises `TimeoutError` if the worker is hung."""
     with suppress(TimeoutError):
         return await within(seconds, channel.receive())
-    on_suspicion()
-    return await within(_SECOND_CHANCE_SECS, channel.receive())  # it may be we who stood still
+    on_first_timeout()
+    # Try once more, in case this process was the one that was paused.
+    return await within(_SECOND_CHANCE_SECS, channel.receive())
 
 
 class WorkerProcess:
+    """A running worker, and the connection to it."""
+
     def __init__(
-        self, pid: int, channel: Channel[FromWorker], own: subprocess.Popen[bytes] | None = None
+        self, pid: int, channel: Channel[FromWorker], popen: subprocess.Popen[bytes] | None = None
     ) -> None:
         self.pid = pid
         self.channel = channel
-        self._own = own
+        self._popen = popen
 
     @classmethod
     async def launch(cls, folder: Path, log_file: Path, tethered: bool) -> "WorkerProcess":
@@ -119,13 +128,13 @@ class WorkerProcess:
         try:
             (folder / "pid").write_text(str(process.pid))
         except OSError:
-            await worker.end()  # no later supervisor could find it
+            await worker.end()  # without the pid file, no later supervisor could find it
             raise
         return worker
 
     @classmethod
     async def adopt(cls, folder: Path) -> "tuple[WorkerProcess, WorkerSpec] | None":
-        """The worker that runs in `folder`, if there is a sound one. Any other is killed."""
+        """Connect to the worker in `folder`, if any. Kill one that does not answer properly."""
         found = _worker_in(folder)
         if found is None:
             return None
@@ -138,7 +147,7 @@ class WorkerProcess:
         return None
 
     async def reconnect(self, folder: Path) -> bool:
-        """A worker hangs up when it dies, but also on a supervisor that has stood still."""
+        """Connect again. A live worker also disconnects from a supervisor that was paused."""
         channel, _ = await _greet(folder)
         if channel:
             self.channel.close()
@@ -153,6 +162,6 @@ class WorkerProcess:
         """Kill whatever is left of the worker and its children, and say how it ended."""
         self.channel.close()
         kill_session(self.pid)
-        if self._own is None:
+        if self._popen is None:
             return "exited"
-        return describe_exit(await asyncio.to_thread(self._own.wait))
+        return describe_exit(await asyncio.to_thread(self._popen.wait))

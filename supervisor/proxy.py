@@ -1,7 +1,9 @@
-"""Speaks for one worker while its supervisor is dead or hung, so that the host is not lost.
+"""Reports to Nimbus for one worker while its supervisor is dead or hung.
 
-The worker starts it, as `python -m squall.supervisor.proxy FD`. It relays reports and changes
-but launches nothing, and ends when the worker hangs up on it.
+Without it, Nimbus would count the slot as lost and move a healthy worker's executors. The worker
+starts it as `python -m squall.supervisor.proxy FD`. It relays reports and changes, and stops a
+worker that is hung or no longer assigned, but it never launches one. It exits when the worker
+closes the connection.
 """
 
 import asyncio

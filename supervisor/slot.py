@@ -1,4 +1,9 @@
-"""Keeps one worker running in one slot, until it is told to stop."""
+"""Keeps one worker running in one slot, until it is told to stop.
+
+A worker that exits, hangs or cannot be launched is reported to Nimbus as dead, and restarted after
+a back-off. A requested restart is not reported, and has no back-off. A worker may learn from its
+peers that it has been replaced. It is then not restarted until Nimbus sends a new assignment.
+"""
 
 import asyncio
 import logging
@@ -21,35 +26,40 @@ from squall.supervisor.process import WorkerProcess, receive_from_worker
 
 log = logging.getLogger(__name__)
 
-_EXIT_MARGIN_SECS = 2.0  # beyond what the worker allows its children
+_EXIT_MARGIN_SECS = 2.0  # added to the time that the worker gives its children to exit
 _REPLACED_CHECK_SECS = 0.2
 _BLOB_RETRY_SECS = 30.0
 _LOG_TAIL_BYTES = 1500
 
 
 @dataclass
-class Host:
+class SlotContext:
     """What every slot of a supervisor shares."""
 
     workers_dir: Path
     code: CodeCache
     report: Callable[[Report], None]
     tethered: bool
-    abandoned: bool = False  # the workers are to run on, for the next supervisor
+    leave_workers_running: bool = False  # so that the next supervisor can adopt them
 
 
-class SlotKeeper:
-    def __init__(self, host: Host, spec: WorkerSpec, adopted: WorkerProcess | None = None) -> None:
+class SlotRunner:
+    """Launches and restarts one slot's worker, and relays its reports to Nimbus."""
+
+    def __init__(
+        self, context: SlotContext, spec: WorkerSpec, adopted: WorkerProcess | None = None
+    ) -> None:
         self.spec = spec
-        self._host = host
+        self._context = context
         self._process = adopted
         self._log_file = Path(spec.log_dir, "worker.log")
-        self._folder = host.workers_dir / str(spec.slot.port)
+        self._folder = context.workers_dir / str(spec.slot.port)
         conf = layered(spec.cluster_conf, spec.deployment.program.json_conf)
         self._settings = parse(TopologySettings, conf)
         self._stop = asyncio.Event()
         self._updated = asyncio.Event()
-        self._replaced_in: int | None = None  # the epoch that a peer has shown to be over
+        # The epoch in which the worker learnt that it had been replaced.
+        self._replaced_in: int | None = None
         self._restarting = self._reported = False
 
     @property
@@ -63,7 +73,8 @@ class SlotKeeper:
             self._process.channel.send(spec)
 
     def dump(self) -> None:
-        if self._process and self._reported:  # before that, the signal would kill it
+        # Until its first report it has no handler, and the signal would kill it.
+        if self._process and self._reported:
             self._process.signal(signal.SIGUSR1)
 
     def restart(self) -> None:
@@ -75,7 +86,7 @@ class SlotKeeper:
         self._stop.set()
 
     async def run(self) -> None:
-        """Returns once the slot has been stopped and its worker is gone."""
+        """Run the slot. Return once it has been stopped and its worker is gone."""
         keeping = asyncio.create_task(self._keep_running())
         keeping.add_done_callback(lambda _: self.stop())
         try:
@@ -83,7 +94,7 @@ class SlotKeeper:
         finally:
             keeping.cancel()
             await asyncio.wait([keeping])
-            if self._process and not self._host.abandoned:
+            if self._process and not self._context.leave_workers_running:
                 await self._shut_down(self._process)
         if not keeping.cancelled():
             keeping.result()
@@ -97,7 +108,7 @@ class SlotKeeper:
                 started_at = time.monotonic()
                 try:
                     cause = await self._run_once()
-                except Exception as error:  # whatever it is, it must cost only this slot
+                except Exception as error:  # no error here may affect the other slots
                     cause = f"could not be started: {error}"
                 if self._restarting:
                     self._restarting = False
@@ -110,17 +121,18 @@ class SlotKeeper:
         while True:
             await wait_for_event(self._updated, _BLOB_RETRY_SECS)
             try:
-                await self._host.code.provide(self.spec.deployment)
+                await self._context.code.provide(self.spec.deployment)
             except Exception as error:
                 log.warning("Cannot update the files of %s: %s", self.spec.deployment.id, error)
 
     async def _run_once(self) -> str:
+        """Run one worker process to its end, and describe how it ended."""
         if self._process is None:
-            await self._host.code.provide(self.spec.deployment)
+            await self._context.code.provide(self.spec.deployment)
             private_dir(self._log_file.parent)
             self._reported = False
             self._process = await WorkerProcess.launch(
-                self._folder, self._log_file, self._host.tethered
+                self._folder, self._log_file, self._context.tethered
             )
             self._process.channel.send(self.spec)
             log.info(
@@ -133,8 +145,8 @@ class SlotKeeper:
         return hang or ending
 
     async def _relay_reports(self, process: WorkerProcess) -> str | None:
-        """Until the worker exits, or hangs, which the result then describes."""
-        settings, may_reconnect = self._settings, not self._host.tethered
+        """Relay reports until the worker exits (return None) or hangs (return a description)."""
+        settings, may_reconnect = self._settings, not self._context.tethered
         while True:
             allowed = settings.worker_timeout if self._reported else settings.start_timeout
             try:
@@ -144,12 +156,14 @@ class SlotKeeper:
             except ConnectionError:
                 if not (may_reconnect and await process.reconnect(self._folder)):
                     return None
-                may_reconnect = False  # until it has been understood again
+                # Not again until a report arrives, or unreadable messages would make this loop for
+                # ever.
+                may_reconnect = False
                 process.channel.send(self.spec)
                 continue
             if isinstance(message, Report):
-                self._reported, may_reconnect = True, not self._host.tethered
-                self._host.report(message)
+                self._reported, may_reconnect = True, not self._context.tethered
+                self._context.report(message)
             elif isinstance(message, Replaced):
                 log.warning("Worker %s has been replaced. Waiting for Nimbus.", self.spec.slot)
                 self._replaced_in, self._restarting = self.spec.deployment.assignment.epoch, True
@@ -174,7 +188,7 @@ class SlotKeeper:
         now = time.time()
         [placement] = [each for each in deployment.assignment.workers if each.slot == slot]
         components = {executor.component for executor in placement.executors}
-        self._host.report(
+        self._context.report(
             Report(
                 topology_id=deployment.id,
                 epoch=deployment.assignment.epoch,

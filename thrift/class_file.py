@@ -15,10 +15,10 @@ _PRIVATE, _STATIC, _ABSTRACT = 0x2, 0x8, 0x400
 
 
 class ClassFile(NamedTuple):
-    """Its methods are those of an instance, and have a body."""
+    """A class's interfaces, and its methods that are neither static nor abstract."""
 
     interfaces: list[str]
-    methods: set[str]  # that can override another
+    methods: set[str]  # those that are not private, and so can override another
     private_methods: set[str]
 
 
@@ -39,12 +39,12 @@ class _Reader(io.BytesIO):
                 classes[index] = self.number()
             else:
                 self.read(_CONSTANT_BYTES[tag])
-            if tag in (_LONG, _DOUBLE):  # these take two places
+            if tag in (_LONG, _DOUBLE):  # these take up two entries of the pool
                 next(indexes, None)
         return strings | {index: strings[name] for index, name in classes.items()}
 
     def members(self) -> list[tuple[int, int]]:
-        """The flags, and the index of the name, of each in a table of fields or of methods."""
+        """Read a table of fields or methods, and return each one's flags and name index."""
         members = []
         for _ in range(self.number()):
             members.append((self.number(), self.number(">H2x")))
@@ -54,7 +54,7 @@ class _Reader(io.BytesIO):
 
 
 def read_class(class_file: bytes) -> ClassFile:
-    """Raise `ValueError` if it is not a class file."""
+    """Parse a class file. Raises `ValueError` if it is not one."""
     reader = _Reader(class_file)
     try:
         if reader.number(">I4x") != 0xCAFEBABE:

@@ -19,14 +19,15 @@ LOST = TTransportException, ConnectionResetError, TimeoutError, SSLError
 
 
 class _Socket(TSocket):
-    """thriftpy2 would take "HTTP" for the size of a frame, and allocate a gigabyte."""
+    """Detects an HTTP reply, which thriftpy2 would read as a frame size of a gigabyte."""
 
     answered = False
 
     def write(self, buf: bytes) -> None:
         try:
             super().write(buf)  # type: ignore[no-untyped-call]
-        except BrokenPipeError:  # which is also what a caller's closed stdout raises
+        except BrokenPipeError:
+            # Callers would mistake this error for their own stdout being closed.
             raise ConnectionResetError from None
 
     def read(self, sz: int) -> bytes:
@@ -46,7 +47,7 @@ class _Socket(TSocket):
 def open_nimbus(
     seeds: Sequence[tuple[str, int]], call_millis: int = _CALL_MS, tls: SSLContext | None = None
 ) -> Iterator[Any]:
-    """Any Nimbus will do, because followers pass calls on to the leader."""
+    """Connect to the first seed that answers. A follower forwards calls to the leader."""
     client, connection = _connect(seeds, tls, call_millis)
     with closing(client):
         try:
@@ -74,7 +75,8 @@ def _connect(
             transport.open()
             if tls:  # thriftpy2's own TLS socket hides why a handshake has failed
                 connection.set_handle(tls.wrap_socket(connection.sock, server_hostname=host))
-            if index < len(seeds):  # the kernel accepts connections even for one that is frozen
+            # Test it with a call, because the kernel accepts connections even for a frozen Nimbus.
+            if index < len(seeds):
                 client.getLeader()
             connection.set_timeout(call_millis)
             return client, connection
@@ -95,7 +97,7 @@ def chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def upload(nimbus: Any, archive: IO[bytes]) -> str:
-    """Return the location to submit."""
+    """Upload an archive, and return the location to pass to `submitTopology`."""
     location: str = nimbus.beginFileUpload()
     for chunk in chunks(archive):
         nimbus.uploadChunk(location, chunk)

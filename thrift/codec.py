@@ -9,7 +9,7 @@ from thriftpy2.thrift import TApplicationException, TMessageType
 from thriftpy2.transport.memory.cymemory import TCyMemoryBuffer
 
 LENGTH_BYTES = 4
-# A type of TApplicationException, beyond Thrift's own: the same call may succeed later.
+# Squall's own type of TApplicationException. It means that the same call may succeed later.
 UNAVAILABLE = 503
 TURNED_AWAY = (
     "A server turns away hosts that are not in its squall.trusted.networks and, if it has TLS, "
@@ -18,14 +18,14 @@ TURNED_AWAY = (
 
 
 def check_first_bytes(reply: bytes) -> None:
-    """Another protocol's answer reads as the start of a huge frame."""
+    """Raise if the reply is HTTP, which would otherwise look like the start of a huge frame."""
     if reply.startswith(b"HTTP"):
         raise ConnectionError("That port speaks HTTP, and not Thrift.")
 
 
 class _Frame(io.BytesIO):
     def read(self, size: int | None = -1) -> bytes:
-        """Never short: thriftpy2 would go on skipping a list of two billion absent items."""
+        """Raise on a short read. thriftpy2 would otherwise skip billions of missing items."""
         data = io.BytesIO.read(self, size)
         if len(data) != size:
             raise EOFError("the frame ends early")
@@ -33,7 +33,7 @@ class _Frame(io.BytesIO):
 
 
 def reader(body: bytes) -> Any:
-    """A protocol over one frame's body. The compiled one would read past its end."""
+    """A protocol that reads one frame's body. The Cython protocol would read past its end."""
     return TBinaryProtocol(_Frame(body), strict_read=False, strict_decode=True)
 
 

@@ -1,6 +1,8 @@
-"""Where a binary Thrift message ends, and whether it is within the limits. Nothing is decoded.
+"""Finds where a binary Thrift message ends, and checks its limits, without decoding it.
 
-Storm's TLS clients send no frames, so the only way to find a message's end is to walk it.
+Storm's TLS clients send no frames, so the only way to find a message's end is to walk through it.
+The walk is a generator that yields whenever it needs more bytes. It resumes there when they arrive,
+so each byte is visited once.
 """
 
 from collections.abc import Generator
@@ -8,11 +10,12 @@ from collections.abc import Generator
 from thriftpy2.thrift import TType
 
 MOST_DEPTH = 64  # thriftpy2's own limit
-# For each MiB of the size limit. An empty struct is one byte to send, and hundreds to hold.
+# The items allowed for each MiB of the size limit. An empty struct is one byte on the wire, but
+# hundreds in memory.
 MOST_ITEMS = 100_000
 
 _FIXED = {TType.BOOL: 1, TType.BYTE: 1, TType.I16: 2, TType.I32: 4, TType.I64: 8, TType.DOUBLE: 8}
-_Steps = Generator[None, None, None]  # stops wherever more bytes must come
+_Steps = Generator[None, None, None]  # yields whenever it needs more bytes
 
 
 class RefusedError(ValueError):
@@ -20,7 +23,7 @@ class RefusedError(ValueError):
 
 
 class Extent:
-    """The message at the start of `data`, which may still grow. Each byte is passed once."""
+    """Measures the message at the start of `data`, to which the caller may still append."""
 
     def __init__(self, data: bytes | bytearray, max_bytes: int) -> None:
         self._data = data
@@ -30,7 +33,10 @@ class Extent:
         self._steps = self._message()
 
     def size(self) -> int | None:
-        """None until it has all come. Raises `RefusedError` as soon as that is certain."""
+        """The message's size, or None if it is incomplete.
+
+        Raises `RefusedError` as soon as the message is known to be malformed or over a limit.
+        """
         return self._at if next(self._steps, True) else None
 
     def _skip(self, count: int) -> _Steps:

@@ -5,14 +5,14 @@ from typing import Any
 
 import thriftpy2
 
-# The Storm release whose interface this is. Clients parse it, so it must be a plain X.Y.Z.
+# The Storm release whose interface Squall serves. Clients parse it, so it must be a plain X.Y.Z.
 STORM_VERSION = "2.8.8"
 
 storm: Any = thriftpy2.load(Path(__file__).with_name("storm.thrift"))
 
 
 def missing_field(value: Any) -> str | None:
-    """A required field that is unset anywhere in `value`. thriftpy2 itself never checks."""
+    """The name of an unset required field anywhere in `value`. thriftpy2 never checks this."""
     if isinstance(value, dict):
         parts = [*value, *value.values()]
     elif isinstance(value, list):
@@ -25,6 +25,7 @@ def missing_field(value: Any) -> str | None:
     else:
         return None
     for part in parts:
-        if type(part) is not str and (missing := missing_field(part)):  # by far the commonest
+        # Skip strings for speed, as they are by far the commonest parts.
+        if type(part) is not str and (missing := missing_field(part)):
             return missing
     return None

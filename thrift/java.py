@@ -1,4 +1,8 @@
-"""What stands behind the Java objects in a topology: a command, or a class that Squall has."""
+"""Works out what a topology's Java objects should run: a shell command, or a stock class.
+
+No Java runs. Storm's wrapper bolts are unwrapped first. A ShellSpout or ShellBolt then gives its
+command and environment, and any other class must be one of Squall's stock classes.
+"""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +20,7 @@ from squall.stream.topology import Role
 from squall.thrift.serialized import JavaObject, deserialize, text, texts
 
 COORDINATED_BOLT = "coordination.CoordinatedBolt"
-# Each with the field that holds the real bolt.
+# Storm's wrapper bolts, each with the field that holds the wrapped bolt.
 _WRAPPERS = {
     "topology.BasicBoltExecutor": "bolt",
     "drpc.KeyedFairBolt": "delegate",
@@ -25,15 +29,18 @@ _WRAPPERS = {
 _MOST_WRAPPERS = 8
 _ARGUMENT_FIELDS = {DRPC_SPOUT: "function", JOIN_RESULT: "returnComponent"}
 # Storm's own subclasses that only declare streams and conf. They are not in the uploaded jar.
-_DECLARING = {*FLUX_SHELLS.values(), "clojure.RichShellSpout", "clojure.RichShellBolt"}
+_DECLARE_ONLY = {*FLUX_SHELLS.values(), "clojure.RichShellSpout", "clojure.RichShellBolt"}
 
 
 class Code(NamedTuple):
+    """What one component runs."""
+
     stock: str | None
     argv: tuple[str, ...]  # the command, or the stock class's arguments
     environment: tuple[tuple[str, str], ...] = ()
-    subclasses: tuple[str, ...] = ()  # the submitter's own, of ShellSpout or ShellBolt
-    swallows_ids: bool = False  # a CoordinatedBolt keeps PrepareRequest's `id` stream to itself
+    subclasses: tuple[str, ...] = ()  # the user's own subclasses of ShellSpout or ShellBolt
+    # A CoordinatedBolt does not pass PrepareRequest's `id` stream on to the wrapped bolt.
+    ignores_id_stream: bool = False
 
 
 def named_code(role: Role, java_object: Any) -> Code:
@@ -52,12 +59,12 @@ def _words(java_object: Any) -> tuple[str, ...]:
 
 
 def serialized_code(role: Role, data: bytes) -> Code:
-    found, swallows_ids = deserialize(data), False
+    found, ignores_id_stream = deserialize(data), False
     for _ in range(_MOST_WRAPPERS):
         if field := _WRAPPERS.get(without_package(found.classes[0]) or ""):
-            swallows_ids |= found.field("idStreamSpec") is not None
+            ignores_id_stream |= found.field("idStreamSpec") is not None
             found = JavaObject(found.field(field))
-    return _unwrapped(role, found)._replace(swallows_ids=swallows_ids)
+    return _unwrapped(role, found)._replace(ignores_id_stream=ignores_id_stream)
 
 
 def _unwrapped(role: Role, found: JavaObject) -> Code:
@@ -69,7 +76,7 @@ def _unwrapped(role: Role, found: JavaObject) -> Code:
             None,
             texts(found.field("command")),
             tuple(zip(pairs[::2], pairs[1::2], strict=False)),
-            tuple(each for each in below if without_package(each) not in _DECLARING),
+            tuple(each for each in below if without_package(each) not in _DECLARE_ONLY),
         )
     stock = stock_name(found.classes[0])
     field = _ARGUMENT_FIELDS.get(stock)
@@ -77,7 +84,7 @@ def _unwrapped(role: Role, found: JavaObject) -> Code:
 
 
 def partial_key_fields(grouping: Any) -> tuple[str, ...]:
-    """The fields of a custom grouping, of which Squall has only this one."""
+    """The fields of a PartialKeyGrouping. Any other custom grouping is refused."""
     if grouping.custom_object is not None:
         _check_grouping(grouping.custom_object.full_class_name)
         return _words(grouping.custom_object)

@@ -1,4 +1,9 @@
-"""What Java's ObjectOutputStream wrote, read as data. No class is loaded, and nothing runs."""
+"""Reads objects that Java's ObjectOutputStream wrote, as data. No class is loaded or run.
+
+The bytes come from a client and are untrusted. Their size, the depth of a class hierarchy and the
+nesting of collections are all limited, and `deserialize` turns any parser error into an
+`InvalidTopologyError`.
+"""
 
 import io
 from typing import Any
@@ -10,8 +15,9 @@ from javaobj.v2.core import JavaStreamParser
 from squall.stream.errors import InvalidTopologyError
 
 MOST_BYTES = 256 << 10  # a ShellBolt takes 3 KB
-_MOST_VIEWS = 8  # such as Collections.unmodifiableMap, one around another
-_MOST_ANCESTORS = 16  # each object costs a step for each, and a stream may make them a cycle
+_MOST_VIEWS = 8  # nested wrappers, such as Collections.unmodifiableMap
+# Parsing an object visits every ancestor, and a crafted stream can make them a cycle.
+_MOST_ANCESTORS = 16
 
 
 def _decode(data: bytes) -> tuple[str, int]:
@@ -25,6 +31,8 @@ vars(beans)["decode_modified_utf8"] = _decode
 
 
 class JavaObject:
+    """A deserialized object: the names of its class and ancestors, and its fields."""
+
     def __init__(self, instance: Any) -> None:
         if not isinstance(instance, beans.JavaInstance):
             raise InvalidTopologyError("is a serialized Java object that lacks one of its parts")
@@ -32,7 +40,10 @@ class JavaObject:
         self.classes = _lineage(instance.classdesc)
 
     def field(self, name: str) -> Any:
-        """That of the most basic class that has one. Storm 1 began many with an underscore."""
+        """The field's value. If several classes have it, the one nearest the base is used.
+
+        A leading underscore is ignored, because many of Storm 1's field names have one.
+        """
         values = (
             value
             for own in self._instance.field_data.values()
@@ -42,7 +53,7 @@ class JavaObject:
         return next(values, None)
 
     def written(self) -> list[Any]:
-        """What its own `writeObject` added, such as the items of a collection."""
+        """The data that its `writeObject` method added, such as the items of a collection."""
         return [each for own in self._instance.annotations.values() for each in own]
 
 
@@ -58,18 +69,20 @@ def _lineage(description: Any) -> list[str]:
 
 
 class _Opaque(beans.JavaInstance):
-    """Skipped whole, where javaobj would look for fields that were never written."""
+    """An object whose content is skipped. javaobj would look for fields that were never written."""
 
     def load_from_blockdata(self, parser: Any, reader: Any, indent: int = 0) -> bool:
         return True
 
 
-class _Guide(ObjectTransformer):
+class _Transformer(ObjectTransformer):
+    """Tells javaobj which objects to skip, and notes the outermost class for error messages."""
+
     outermost = "Java object"
 
     def create_instance(self, description: Any) -> Any:
         name = _lineage(description)[0]
-        if self.outermost is _Guide.outermost:
+        if self.outermost is _Transformer.outermost:
             self.outermost = name
         external = description.data_type == beans.ClassDataType.OBJECT_ANNOTATION
         thrift = ".storm.generated." in name
@@ -77,9 +90,10 @@ class _Guide(ObjectTransformer):
 
 
 def deserialize(data: bytes) -> JavaObject:
-    guide = _Guide()  # even the start of an object that is too large tells its class
+    # An oversize object is still parsed in part, so that the error can name its class.
+    transformer = _Transformer()
     try:
-        contents = JavaStreamParser(io.BytesIO(data[:MOST_BYTES]), [guide]).run()
+        contents = JavaStreamParser(io.BytesIO(data[:MOST_BYTES]), [transformer]).run()
         if len(data) > MOST_BYTES:
             raise EOFError
         return JavaObject(contents[0])
@@ -88,7 +102,7 @@ def deserialize(data: bytes) -> JavaObject:
         if len(data) > MOST_BYTES:
             reason = f"it takes {len(data):,} bytes, and the limit is {MOST_BYTES:,}"
         raise InvalidTopologyError(
-            f"is a serialized {guide.outermost} that cannot be read: {reason}"
+            f"is a serialized {transformer.outermost} that cannot be read: {reason}"
         ) from None
 
 
@@ -108,7 +122,7 @@ def texts(value: Any) -> tuple[str, ...]:
 
 
 def _contents(collection: JavaObject) -> Any:
-    """A list, or the collection that this one is a view of."""
+    """The collection's items as a list, or the collection that it wraps."""
     names = " ".join(collection.classes)
     if "ImmutableMap$SerializedForm" in names:  # Guava's
         keys, values = collection.field("keys"), collection.field("values")

@@ -2,6 +2,10 @@
 
 The frames are read here, because thriftpy2's own servers allocate whatever size a frame declares,
 drop a connection after three seconds, and leave a failed call unanswered.
+
+A connection's calls are answered one at a time, in order, and every call gets a reply, even if its
+handler raises. A request over a limit gets an error reply, and then its connection is closed. Both
+the size of one request and the bytes buffered over all connections are limited.
 """
 
 import asyncio
@@ -28,16 +32,18 @@ _MOST_HELD_BYTES = 256 << 20  # of unfinished requests, over all connections
 
 
 class Deferred:
-    """An answer that a handler gives later, for less than a future costs."""
+    """An answer that a handler gives later. It is cheaper than a future."""
 
     __slots__ = ("abandon", "settle")
     # The server sets this, and the handler calls it with the answer or an exception.
     settle: Callable[[Any], None]
-    # The handler sets this, and the server calls it if the caller goes first.
+    # The handler sets this, and the server calls it if the caller disconnects before the answer.
     abandon: Callable[[], None]
 
 
 class ThriftServer:
+    """Dispatches the calls of one Thrift service to handler methods of the same names."""
+
     def __init__(
         self,
         service: Any,
@@ -46,16 +52,18 @@ class ThriftServer:
         max_frame_bytes: int,
         forward: Callable[[str, bytes], Awaitable[bytes | None]] | None = None,
     ) -> None:
-        """Between them, `handlers` have a method for each call: plain, async or with a `Deferred`.
+        """Each call goes to whichever of `handlers` has a method of that name.
 
-        `exceptions` gives the IDL's exception for each of their errors that has one. `forward`
-        sees each call's name and body first, and may answer with a framed reply from elsewhere.
+        A method may return its answer or a `Deferred`. `exceptions` maps the methods' errors to the
+        IDL's exceptions. `forward` sees each call's name and body first, and may return a framed
+        reply from another server. A server with `forward` takes async methods in place of
+        `Deferred` ones.
         """
         self.max_frame_bytes = max_frame_bytes
         self.max_held_bytes = max(_MOST_HELD_BYTES, 2 * max_frame_bytes)
         self.held_bytes = 0
         self.forward = forward
-        self.tasks: set[asyncio.Task[None]] = set()  # they finish even if their caller goes
+        self.tasks: set[asyncio.Task[None]] = set()  # these finish even if their caller disconnects
         self._service = service
         self._methods = {
             name: getattr(handler, name)
@@ -67,11 +75,11 @@ class ThriftServer:
         self._processor = TProcessor(service, None)
 
     def new_connection(self, refusal: str | None = None) -> asyncio.Protocol:
-        """With a `refusal`, that is the answer to its first call, and the last."""
+        """With a `refusal`, the first call gets that error, and the connection is closed."""
         return _Connection(self, refusal)
 
     def call(self, name: str, protocol: Any) -> Any:
-        """Whatever the method returns or raises."""
+        """Run the method, and return its result or the exception that it raised."""
         if name not in self._methods:
             text = f"Squall does not serve {name}"
             return TApplicationException(TApplicationException.UNKNOWN_METHOD, text)
@@ -114,7 +122,7 @@ class ThriftServer:
 
 
 class _Connection(asyncio.Protocol):
-    """Calls are answered one at a time, in order."""
+    """One client's connection: splits its bytes into calls, and answers them in order."""
 
     def __init__(self, server: ThriftServer, refusal: str | None) -> None:
         self._server = server
@@ -130,7 +138,7 @@ class _Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def silence_limit(self, idle: float, stall: float) -> float:
-        """The silence that it is allowed. A pooled client may rest, and a call may take long."""
+        """No limit during a call, `stall` partway through a request, and otherwise `idle`."""
         return inf if self._busy else stall if self._buffer and not self._writing_paused else idle
 
     def data_received(self, data: bytes) -> None:
@@ -139,7 +147,7 @@ class _Connection(asyncio.Protocol):
             self._advance()
 
     def eof_received(self) -> bool:
-        """Some clients close without waiting. Their calls still count, but for a deferred one."""
+        """Still run the calls of a client that closes without waiting, except a deferred one."""
         self._ended = True
         self._advance()
         can_stay = self._transport.can_write_eof()  # TLS has no half-closed connections
@@ -169,7 +177,8 @@ class _Connection(asyncio.Protocol):
                 self._begin(body)
             else:
                 crowded = server.held_bytes > server.max_held_bytes
-                if len(buffer) > (0 if crowded else server.max_frame_bytes):  # it sends ahead
+                # The client is sending further calls before it has its answer.
+                if len(buffer) > (0 if crowded else server.max_frame_bytes):
                     transport.pause_reading()
             if buffer or self._held:
                 self._count_held()
@@ -185,7 +194,7 @@ class _Connection(asyncio.Protocol):
         self._held = held
 
     def _take_call(self) -> bytes | None:
-        """The next one's body, if it has all come."""
+        """Remove and return the next call's body, or None if it is incomplete."""
         buffer, limit = self._buffer, self._server.max_frame_bytes
         self._unframed = buffer[0] == _UNFRAMED
         if self._unframed:
@@ -200,7 +209,7 @@ class _Connection(asyncio.Protocol):
             if len(buffer) < (end := LENGTH_BYTES + size):
                 return None
             body = bytes(buffer[LENGTH_BYTES:end])
-            if size > MOST_ITEMS:  # a smaller one has no room for too many
+            if size > MOST_ITEMS:  # a smaller frame cannot hold too many items
                 Extent(body, limit).size()
         if self._refusal:
             raise RefusedError(self._refusal)
@@ -274,7 +283,7 @@ class _Connection(asyncio.Protocol):
     def _resume(self, reply: bytes) -> None:
         self._busy, self._deferred = False, None
         self._write(reply)
-        if self._buffer or self._ended:  # not from here, which may be deep inside the handler
+        if self._buffer or self._ended:  # not directly, because a handler may be calling us
             asyncio.get_running_loop().call_soon(self._advance)
 
     def _write(self, reply: bytes) -> None:

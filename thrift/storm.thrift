@@ -695,11 +695,12 @@ struct ChangeStatus {
   1: required bool changing;
   2: optional string rollback_reason; // why the last change was undone, if it was
   3: optional list<string> starting; // the components with a task that has not started
-  4: optional string crash; // the first of a task or worker in the present assignment
+  4: optional string crash; // the first crash of a task or worker in the current assignment
 }
 
 service Squall extends Nimbus {
-  // Live figures, logs and tuples. Both ways it is MessagePack, as in cluster/questions.py.
+  // Live figures, logs and tuples. The question and the answer are MessagePack,
+  // as defined in cluster/protocol/questions.py.
   binary ask(1: binary question) throws (1: NotAliveException not_alive);
   // Drains the topology, then runs this code and conf under the same name and id.
   void updateTopology(

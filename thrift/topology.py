@@ -1,4 +1,4 @@
-"""Thrift's StormTopology to our model, and back."""
+"""Converts between Thrift's StormTopology and Squall's `Topology`."""
 
 import json
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _PLAIN_GROUPINGS = {
     "direct": Grouping.DIRECT,
     "local_or_shuffle": Grouping.LOCAL_OR_SHUFFLE,
 }
-_TICKS = "__system", "__tick"  # every bolt has them without asking
+_TICKS = "__system", "__tick"  # every bolt gets ticks without subscribing
 
 # Raises `InvalidTopologyError` if the named class does more than run the component's command.
 SubclassCheck = Callable[[Component, str], None]
@@ -74,7 +74,7 @@ def _component(name: str, role: Role, code: java.Code, common: Any) -> Component
     streams = {
         stream: Stream(tuple(info.output_fields), info.direct)
         for stream, info in common.streams.items()
-        if not _coordinates(stream)
+        if not _is_coord_stream(stream)
     }
     return Component(
         id=name,
@@ -86,16 +86,16 @@ def _component(name: str, role: Role, code: java.Code, common: Any) -> Component
             _input(source, grouping)
             for source, grouping in common.inputs.items()
             if (source.componentId, source.streamId) != _TICKS
-            and not _coordinates(source.streamId)
-            and not (code.swallows_ids and source.streamId == "id")
+            and not _is_coord_stream(source.streamId)
+            and not (code.ignores_id_stream and source.streamId == "id")
         ),
         parallelism=1 if common.parallelism_hint is None else common.parallelism_hint,
         json_conf=_with_environment(common.json_conf or "{}", dict(code.environment)),
     )
 
 
-def _coordinates(stream: str) -> bool:
-    """A CoordinatedBolt's counts only ever lead to a Java callback."""
+def _is_coord_stream(stream: str) -> bool:
+    """CoordinatedBolt's own stream is left out, because it only triggers a Java callback."""
     return without_package(stream) == f"{java.COORDINATED_BOLT}/coord-stream"
 
 
