@@ -11,21 +11,23 @@ from squall.stream.python_values import decode, has_marks
 
 
 class Fields:
+    """The field names of one stream. It turns lists of values into named tuples."""
+
     def __init__(self, names: list[str]) -> None:
         self.names = names
         self._type: Any = namedtuple("Values", names, rename=True) if names else tuple
-        if names:  # some, such as `_id` or `from`, cannot be attributes
+        if names:  # `_fields` renames those that cannot be attributes, such as `_id` or `from`
             setattr(self._type, "_declared", names)  # noqa: B010
         self._decoder = msgspec.json.Decoder(GenericAlias(list, self._type))
 
     def name(self, values: list[Any]) -> Any:
-        """Also if there are too few or too many, of which the sender has been told."""
+        """Too few or too many values are accepted: the sender has already been warned."""
         return tuple.__new__(self._type, values)
 
     def read(self, array: bytes) -> list[Any]:
-        """msgspec makes named tuples as it parses, and refuses whatever it would misread."""
+        """Parse a JSON array of rows. msgspec is quickest, and raises if it cannot read exactly."""
         if not has_marks(array):
-            with suppress(ValueError):
+            with suppress(ValueError, msgspec.DecodeError):  # no ValueError in msgspec 0.19
                 rows: list[Any] = self._decoder.decode(array)
                 return rows
         return list(map(self.name, decode(array)))

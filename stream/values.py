@@ -21,7 +21,7 @@ _HUGE = b"0" * (_WIDEST_SAFE_INTEGER + 1)
 
 
 def may_hold_huge_integer(text: bytes) -> bool:
-    """Whether orjson might misread `text`. A regular expression is ten times slower."""
+    """Whether `text` has a run of digits that orjson might round. A regex is ten times slower."""
     return _HUGE in text.translate(_DIGITS_TO_ZERO)
 
 
@@ -40,7 +40,7 @@ EXACT = json.JSONDecoder(
 
 
 def decode(text: bytes) -> Any:
-    """The value of a line that `encode` has written."""
+    """Parse a line for routing or for `encode`. The marks of Python's types are ignored."""
     if not may_hold_huge_integer(text):
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(text)
@@ -48,7 +48,7 @@ def decode(text: bytes) -> Any:
 
 
 def as_array(lines: bytes) -> bytes:
-    """One JSON text for lines that each end in a newline."""
+    """Join lines of JSON, each of which ends in a newline, into one array."""
     return b"[%b]" % lines[:-1].replace(b"\n", b",")
 
 
@@ -70,7 +70,7 @@ def encode(value: Any, option: int = 0) -> bytes:
 
 
 def _encode_in_parts(value: Any, option: int) -> bytes:
-    """Get round a lone surrogate, or nesting deeper than orjson writes."""
+    """Encode what orjson refuses: a lone surrogate, or very deep nesting."""
     if isinstance(value, list):
         return b"[%b]" % b",".join([encode(item, option) for item in value])
     if isinstance(value, dict):
@@ -81,7 +81,7 @@ def _encode_in_parts(value: Any, option: int) -> bytes:
 
 
 def stable_hash(key: list[Any]) -> int:
-    """The same in every process, which `hash` is not. As on Storm, 1, 1.0 and "1" differ."""
+    """Unlike `hash`, it is the same in every process. As on Storm, 1, 1.0 and "1" differ."""
     try:
         text = orjson.dumps(key, None, orjson.OPT_SORT_KEYS)
     except TypeError:

@@ -106,7 +106,7 @@ def test_shuffle_deals_evenly_and_fields_by_key():
 @pytest.mark.parametrize(
     ("arguments", "error", "text"),
     [
-        ({"tup": [{1}]}, TypeError, "type set"),
+        ({"tup": [1j]}, TypeError, "type builtins.complex"),
         ({"tup": "word"}, TypeError, "list of values"),
         ({"tup": [1], "stream": "nope"}, ValueError, r"stream \[nope\]"),
         ({"tup": ["x" * 2000]}, ValueError, "topology.max.tuple.bytes"),
