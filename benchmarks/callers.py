@@ -1,4 +1,4 @@
-"""DRPC callers that cost little: ready-made Thrift frames, plain sockets and one loop."""
+"""A DRPC load generator that uses little CPU: prebuilt Thrift frames, plain sockets, one loop."""
 
 import selectors
 import socket
@@ -23,20 +23,20 @@ class Calls(NamedTuple):
     elapsed: float
 
 
-def call(port: int, callers: int, seconds: float, patience: float = 10) -> Calls:
+def call(port: int, callers: int, seconds: float, timeout: float = 10) -> Calls:
     """Keep one request open for each caller for `seconds`, then wait for the last answers."""
     latencies: list[float] = []
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
         for number in range(callers):
-            line = stack.enter_context(socket.create_connection((LOOPBACK, port), patience))
-            selector.register(line, selectors.EVENT_READ, _Caller(line, number))
+            connection = stack.enter_context(socket.create_connection((LOOPBACK, port), timeout))
+            selector.register(connection, selectors.EVENT_READ, _Caller(connection, number))
         began = time.perf_counter()
         for key in selector.get_map().values():
             key.data.ask()
         while selector.get_map():
-            if not (ready := selector.select(patience)):
-                raise RoundError(f"waited {patience:g} s for a DRPC answer")
+            if not (ready := selector.select(timeout)):
+                raise RoundError(f"waited {timeout:g} s for a DRPC answer")
             for key, _ in ready:
                 caller: _Caller = key.data
                 if not caller.receive():
@@ -51,10 +51,12 @@ def call(port: int, callers: int, seconds: float, patience: float = 10) -> Calls
 
 
 class _Caller:
-    def __init__(self, line: socket.socket, number: int) -> None:
-        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        line.settimeout(None)  # With a timeout, Python polls before every send and receive.
-        self._line = line
+    """One connection, with one request open at a time."""
+
+    def __init__(self, connection: socket.socket, number: int) -> None:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(None)  # With a timeout, Python polls before every send and receive.
+        self._connection = connection
         self._exchanges = cycle([_exchange(number, n) for n in range(ARGUMENTS_A_CALLER)])
         self._expected = self._received = b""
         self.asked = 0.0
@@ -63,11 +65,11 @@ class _Caller:
         request, self._expected = next(self._exchanges)
         self._received = b""
         self.asked = time.perf_counter()
-        self._line.sendall(request)
+        self._connection.sendall(request)
 
     def receive(self) -> bool:
         """Read what has arrived, and return whether the answer is now complete."""
-        if not (data := self._line.recv(4096)):
+        if not (data := self._connection.recv(4096)):
             raise RoundError("the DRPC server closed a caller's connection")
         self._received += data
         if not self._expected.startswith(self._received):

@@ -1,4 +1,4 @@
-"""Run Squall and its peers in turn on the same work, check the results, and compare them."""
+"""Run Squall and other systems in turn on the same workloads, check results, and compare speed."""
 
 import argparse
 import os
@@ -38,29 +38,31 @@ RATE = "sentences a second"
 _PYTHON_API = "squall-tuples squall-batches squall-all-batches"
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     run: Round
-    systems: str  # the peer first
+    systems: str  # separated by spaces, with the system to compare against first
 
 
-def works(cases: list[str]) -> dict[str, Work]:
+def works(cases: list[str]) -> dict[str, Workload]:
     return {
-        "pystorm": Work(WordCount(latency=True), "storm squall"),
-        "two-workers": Work(WordCount(workers=2, kill=True), "storm squall"),
-        "storm.py": Work(WordCount(), "storm-storm.py squall-storm.py"),
-        "python": Work(WordCount(), f"storm-java bytewax {_PYTHON_API}"),
-        "drpc": Work(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
-        "wide": Work(wide.Wide(cases), "storm squall squall-tuples"),
-        "control": Work(control.run_round, "storm squall"),
+        "pystorm": Workload(WordCount(latency=True), "storm squall"),
+        "two-workers": Workload(WordCount(workers=2, kill=True), "storm squall"),
+        "storm.py": Workload(WordCount(), "storm-storm.py squall-storm.py"),
+        "python": Workload(WordCount(), f"storm-java bytewax {_PYTHON_API}"),
+        "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
+        "wide": Workload(wide.Wide(cases), "storm squall squall-tuples"),
+        "control": Workload(control.run_round, "storm squall"),
     }
 
 
 class Target(NamedTuple):
+    """A goal for the ratio between one of Squall's figures and another system's."""
+
     what: str
     label: str
-    ours: tuple[str, str]  # work and system
-    theirs: tuple[str, str]  # of several systems, the best
-    ratio: float | None  # below 1 where less is better; None for a time of under 2 s
+    ours: tuple[str, str]  # a workload and a system
+    theirs: tuple[str, str]  # likewise; if it names several systems, the best one counts
+    ratio: float | None  # below 1 if less is better; None means that the goal is under 2 s
 
 
 def _same(what: str, label: str, work: str, ratio: float | None, peer: str = "storm") -> Target:
@@ -116,7 +118,7 @@ def _arguments() -> argparse.Namespace:
             choices=list(known),
             default=list(known),
             metavar="NAME",
-            help="any of",
+            help="which to run",
         )
     parser.add_argument("--rounds", type=int, default=3, help="rounds on each system")
     parser.add_argument("--seconds", type=float, default=8, help="length of a measurement")
@@ -132,7 +134,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _prepare(systems: list[System], allow_exposed: bool) -> None:
-    """Install first, while the registries can still be reached."""
+    """Install the other systems before leaving the network, which cuts off the registries."""
     for system in systems:
         peers.packages(peers.BYTEWAX) if system.language == "bytewax" else jar(system.language)
     if any(each.start is not start_squall for each in systems):
@@ -143,7 +145,7 @@ def _prepare(systems: list[System], allow_exposed: bool) -> None:
             print(NOT_ISOLATED, file=sys.stderr)
 
 
-def _in_scratch_folder(name: str, work: Work, seconds: float) -> Figures:
+def _in_scratch_folder(name: str, work: Workload, seconds: float) -> Figures:
     folder = Path(tempfile.mkdtemp(prefix="squall-bench-"))
     try:
         with Daemons(folder) as daemons:
@@ -168,7 +170,7 @@ def main() -> None:
     turns = [(name, system) for name in results for system in results[name]]
     _prepare([SYSTEMS[system] for _, system in turns], arguments.allow_exposed_storm)
     failures = []
-    # Alternating makes a drift in the machine's speed fall on all systems alike.
+    # The systems take turns, so that a drift in the machine's speed affects them all equally.
     for number in range(1, arguments.rounds + 1):
         for name, system in turns:
             print(f"Round {number} of {arguments.rounds}: {name} on {system}", file=sys.stderr)

@@ -9,15 +9,17 @@ from typing import Any
 
 import sized
 from daemons import Daemons, RoundError
-from resources.board import Report
+from resources.report_folder import Report
 
 TABLE = """CREATE TABLE t (
     id bigint PRIMARY KEY, time timestamp, page text, amount bigint CHECK (amount >= 0))"""
 
 
 def run(daemons: Daemons, work: str, size: int, conf: dict[str, Any]) -> Report:
-    board = sized.submit(daemons, "connected.py", work, size, {"benchmark.bad.every": 0} | conf)
-    report = daemons.wait_for("the last record", lambda: board.read("end"), 600)
+    report_folder = sized.submit(
+        daemons, "connected.py", work, size, {"benchmark.bad.every": 0} | conf
+    )
+    report = daemons.wait_for("the last record", lambda: report_folder.read("end"), 600)
     return report | {"seconds": report["time"] - report["began"]}
 
 
@@ -59,7 +61,7 @@ def write_sql(
     return report["seconds"]
 
 
-def works_on(server: Any) -> dict[str, sized.Work]:
+def works_on(server: Any) -> dict[str, sized.Workload]:
     return {
         "FileSpout, one file": read_files,
         "FileSpout, 100 lines a file": partial(read_files, per_file=100),

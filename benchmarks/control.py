@@ -22,7 +22,7 @@ WARM_UP_CALLS, CALLS, COMMANDS = 300, 100, 5
 
 
 def run_round(system: System, daemons: Daemons, seconds: float) -> Figures:
-    """No slot is free, so that only Nimbus is measured."""
+    """The cluster has no slots, so no worker starts and only Nimbus is measured."""
     port = system.start(daemons, 0).nimbus
     command = _list_command(system, daemons.folder, port)
     figures: Figures = {}
@@ -44,7 +44,7 @@ def run_round(system: System, daemons: Daemons, seconds: float) -> Figures:
                 figures[f"{name}, {count} topologies, ms"] = _millis(call, CALLS)
             listing = partial(_list, command, f"t{count - 1}")
             figures[f"list command, {count} topologies, ms"] = _millis(listing, COMMANDS)
-        for megabytes in 20, 20, 200:  # the first warms up
+        for megabytes in 20, 20, 200:  # the first upload is a warm-up
             figures[f"upload and submit {megabytes} MB, s"] = _upload(nimbus, megabytes)
     return figures
 

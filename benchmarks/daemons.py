@@ -34,7 +34,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def environment() -> dict[str, str]:
-    """Without the switches that many images set, and that make any Python program slower."""
+    """Return the environment without two variables that images often set and that slow Python."""
     switches = "PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE"
     return {name: value for name, value in os.environ.items() if name not in switches}
 
@@ -51,7 +51,7 @@ class Daemons:
         for each in _STOP_SIGNALS:
             signal.signal(each, signal.default_int_handler)
         if sys.platform == "linux":
-            # Storm's workers outlive their supervisor by design. This keeps orphans ours to find.
+            # Storm's workers outlive their supervisor by design. Adopt them, to end them.
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
         self._inherited = _descendants()
         return self
@@ -89,7 +89,7 @@ class Daemons:
         return value
 
     def reap_orphans(self) -> None:
-        """As init would. Storm restarts a worker only once its children are gone."""
+        """Reap adopted zombies, as init would. Storm restarts a worker only when they are gone."""
         ours = {daemon.pid for daemon in self._started.values()}
         for child in psutil.Process().children():
             if child.pid not in ours and child.status() == psutil.STATUS_ZOMBIE:

@@ -21,11 +21,11 @@ def run_round(system: System, daemons: Daemons, seconds: float) -> Figures:
         daemons.wait_for("the DRPC port", lambda: is_listening(ports.drpc))
         conf = system.topology_conf | {"topology.workers": 1}
         topology.submit(nimbus, topology.FUNCTION, topology.exclaim(), conf)
-    call(ports.drpc, 1, 0, patience=FIRST_ANSWER_SECONDS)  # Held until the worker is up.
+    call(ports.drpc, 1, 0, timeout=FIRST_ANSWER_SECONDS)  # Returns once the worker is up.
 
     call(ports.drpc, CALLERS, system.warm_up_seconds)
     loaded = call(ports.drpc, CALLERS, seconds)
-    call(ports.drpc, 1, SETTLE_SECONDS)  # The JIT has yet to see the paths that wait.
+    call(ports.drpc, 1, SETTLE_SECONDS)  # Warms up the JIT for the code paths of light load.
     millis = [latency * 1000 for latency in call(ports.drpc, 1, seconds).latencies]
     if len(millis) < 2:
         raise RoundError(f"too few answers in {seconds:g} s for a percentile")

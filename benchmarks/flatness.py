@@ -9,8 +9,8 @@ from typing import NamedTuple
 import psutil
 
 MB = 1 << 20
-WARM_UP = 0.2  # of the run, in which queues and logs fill
-# By how much a later peak may pass an earlier one: this amount, or this share if that is more.
+WARM_UP = 0.2  # the share of the run that is ignored, while queues and logs fill
+# A late peak may exceed the early peak by SLACK, or by SHARE of it if that is more.
 SLACK = {"memory": 2.0, "descriptors": 2.0, "disk": 1.0}
 SHARE = 0.05
 
@@ -25,7 +25,10 @@ Sample = dict[Gauge, float]
 
 
 class Peaks(NamedTuple):
-    """Of the two halves of the run after its warm-up. Peaks, because logs rotate."""
+    """A gauge's highest value in each half of the run, after the warm-up.
+
+    Peaks are compared instead of last values, because disk use drops whenever a log rotates.
+    """
 
     early: float
     late: float
@@ -51,7 +54,7 @@ def of_folder(group: str, folder: Path, besides: Path | None = None) -> Sample:
 
 
 def peaks(samples: Sequence[Sample]) -> dict[Gauge, Peaks]:
-    """A process that has come or gone has a peak of 0 in one half."""
+    """A process that existed in only one half has a peak of 0 in the other."""
     judged = samples[round(len(samples) * WARM_UP) :]
     halves = judged[: len(judged) // 2], judged[len(judged) // 2 :]
     return {
@@ -69,7 +72,7 @@ def growths(found: dict[Gauge, Peaks]) -> list[str]:
 
 
 def totals(found: dict[Gauge, Peaks]) -> dict[tuple[str, str], Peaks]:
-    """By group and quantity."""
+    """Sum the peaks by group and quantity."""
     sums: dict[tuple[str, str], Peaks] = defaultdict(lambda: Peaks(0, 0))
     for (group, quantity, _), (early, late) in found.items():
         before = sums[group, quantity]

@@ -7,7 +7,7 @@ import sys
 
 import psutil
 
-# The second form serves users without root, where the kernel lets them have namespaces.
+# The second form works without root, if the kernel allows user namespaces.
 UNSHARE = (["unshare", "--net"], ["unshare", "--map-root-user", "--net"])
 WITH_LOOPBACK = ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
 

@@ -1,7 +1,8 @@
-"""Kafka to keyed count to Kafka beside Quix Streams and Bytewax; then the spout and the bolt alone.
+"""Time a keyed count from Kafka to Kafka on Squall, Quix Streams and Bytewax.
 
 Each system reads a topic that is already full, keeps its counts on disk, and writes one record for
-each that it reads. Time runs from the first record that it writes to the last.
+each that it reads. Time runs from the first record that it writes to the last. Squall's spout and
+bolt are then timed alone.
 """
 
 import argparse
@@ -45,6 +46,8 @@ EXACT = {"aggregate.record.id": ["partition", "offset"]}
 
 @dataclass(frozen=True)
 class Job:
+    """The topics and the size of one measurement."""
+
     daemons: Daemons
     servers: str
     source: str
@@ -105,6 +108,8 @@ PARTS: dict[str, Start] = {
 
 
 class Bench:
+    """Runs jobs against one broker, and checks their output."""
+
     def __init__(self, folder: Path, broker: Broker) -> None:
         self._folder, self._broker = folder, broker
         self._numbers = count()
@@ -119,7 +124,7 @@ class Bench:
         return topic
 
     def run(self, name: str, records: int) -> tuple[float, float]:
-        """Records a second, and microseconds of CPU for each, without the broker's."""
+        """Return records a second, and microseconds of CPU a record, not counting the broker."""
         sink = f"out-{next(self._numbers)}"
         self._broker.create(sink, PARTITIONS, {"message.timestamp.type": "LogAppendTime"})
         (folder := self._folder / sink).mkdir()
@@ -127,7 +132,7 @@ class Bench:
         with Daemons(folder) as daemons, closing(self._broker.consumer()) as watcher:
 
             def written() -> int:
-                time.sleep(0.1)  # the watching must cost little
+                time.sleep(0.1)  # poll rarely, to leave the CPU to the system under test
                 ends = [TopicPartition(sink, number, -1) for number in range(PARTITIONS)]
                 return sum(each.offset for each in watcher.offsets_for_times(ends, 60))
 
@@ -189,15 +194,20 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("--only", default=",".join(SYSTEMS | PARTS), help="what to run")
-    parser.add_argument("--records", type=int, default=300_000, help="for the keyed count")
-    parser.add_argument("--part-records", type=int, default=100_000, help="and ten times as many")
-    parser.add_argument("--rounds", type=int, default=3, help="of the keyed count")
+    parser.add_argument("--records", type=int, default=300_000, help="records to count")
+    parser.add_argument(
+        "--part-records",
+        type=int,
+        default=100_000,
+        help="records for the spout and bolt alone; a second run has ten times as many",
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="rounds of the keyed count")
     arguments = parser.parse_args()
     names = arguments.only.split(",")
     if unknown := set(names) - set(SYSTEMS | PARTS):
         parser.error(f"--only takes {', '.join(SYSTEMS | PARTS)}, and not {', '.join(unknown)}")
     if min(arguments.records, arguments.part_records) < 20_000 or arguments.rounds < 1:
-        parser.error("it takes a round or more, of 20,000 records or more")
+        parser.error("at least one round of at least 20,000 records is needed")
     print(
         f"Kafka {KAFKA_VERSION}, {QUIX}, {BYTEWAX}. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
@@ -207,7 +217,7 @@ def main() -> None:
         with Daemons(folder), Broker(folder / "broker", *free_ports(2)) as broker:
             broker.start()
             bench = Bench(folder, broker)
-            bench.run("squall", arguments.records)  # the broker's code is compiled as it runs
+            bench.run("squall", arguments.records)  # warms up the broker's JIT
             if systems := [(name, arguments.records) for name in SYSTEMS if name in names]:
                 compare(bench, systems, arguments.rounds)
             sizes = arguments.part_records, 10 * arguments.part_records

@@ -32,12 +32,14 @@ FLUX = "org.apache.storm.flux.wrappers"
 
 @dataclass(frozen=True)
 class Scenario:
+    """A spout and a bolt from resources/overloaded.py, and how they are connected."""
+
     spout: str
     bolt: str
     tasks: int = 1  # of the bolt
     loops: bool = False
     may_fail: bool = False
-    libraries: tuple[str, ...] = ("pystorm", "squall")  # one for each dialect
+    libraries: tuple[str, ...] = ("pystorm", "squall")  # one for each protocol
 
 
 SCENARIOS = {
@@ -62,7 +64,7 @@ class Counts(NamedTuple):
 
 
 def flux(name: str, scenario: Scenario, library: str) -> dict[str, object]:
-    """Two workers, and otherwise the defaults."""
+    """Build a Flux topology with two workers and otherwise default settings."""
 
     def component(role: str, code: str) -> dict[str, object]:
         is_node = code.endswith(".js")
@@ -81,7 +83,7 @@ def flux(name: str, scenario: Scenario, library: str) -> dict[str, object]:
     }
 
 
-class Rig:
+class Cluster:
     """One host's daemons, each in a process of its own, and the topologies on them."""
 
     def __init__(self, daemons: Daemons, slots: int) -> None:
@@ -135,7 +137,7 @@ def _counts(stats: list) -> Counts:
 
 
 def stalls(name: str, scenario: Scenario, counts: list[Counts]) -> list[str]:
-    """Standing still would be flat too."""
+    """Report a topology that has stopped or is failing, whose memory would also stay flat."""
     problems = []
     if counts[-1].executed == counts[len(counts) * 9 // 10 - 1].executed:
         problems.append(f"{name}: its bolt has stopped")
@@ -155,16 +157,16 @@ def run(daemons: Daemons, chosen: list[str], minutes: float) -> list[str]:
         for name in dict.fromkeys([HEALTHY, *chosen])
         for library in SCENARIOS[name].libraries
     }
-    rig = Rig(daemons, slots=2 * len(runs))
+    cluster = Cluster(daemons, slots=2 * len(runs))
     for name, (scenario, library) in runs.items():
-        rig.submit(name, scenario, library)
+        cluster.submit(name, scenario, library)
     daemons.wait_for(
-        "every bolt to work", lambda: all(c.executed for c in rig.sample()[1].values())
+        "every bolt to work", lambda: all(c.executed for c in cluster.sample()[1].values())
     )
     samples, counts, ends_at = [], [], time.monotonic() + 60 * minutes
     while time.monotonic() < ends_at:
         time.sleep(SAMPLE_SECONDS)
-        sample, counted = rig.sample()
+        sample, counted = cluster.sample()
         samples.append(sample)
         counts.append(counted)
     peaks = flatness.peaks(samples)
@@ -202,7 +204,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
     options = parser.parse_args()
     if options.minutes < 1:
-        parser.error("it takes a minute to have samples to compare")
+        parser.error("--minutes must be at least 1, to give enough samples")
     try:
         with (
             tempfile.TemporaryDirectory(prefix="squall-overload-") as folder,

@@ -30,7 +30,8 @@ CLUSTERS = (
     (1, 10, 1, 1),
     (100, 10, 1, 1),
     (1, 10, 100, 20),
-)  # topologies, components, tasks, workers
+    # Each entry is topologies, components a topology, tasks a component, and workers a topology.
+)
 WARM_UP_SECONDS = 15
 ROUNDS = 9
 
@@ -38,7 +39,7 @@ ROUNDS = 9
 def submit(
     port: int, folder: Path, topologies: int, components: int, tasks: int, workers: int
 ) -> str:
-    """Chains of components. Returns the id of one."""
+    """Submit topologies that are chains of components, and return the first one's id."""
     streams = {"default": Stream(("value",))}
     chain = [Component("c0", "spout", ("true",), streams, (), tasks)] + [
         Component(f"c{n}", "bolt", ("true",), streams, (Input(f"c{n - 1}"),), tasks)
@@ -142,7 +143,7 @@ async def measure(daemons: Daemons, shape: tuple[int, int, int, int]) -> str:
 
 
 def main() -> None:
-    print(f"Median of {ROUNDS} requests, in ms; and Nimbus's CPU while no one looks, in %")
+    print(f"Median of {ROUNDS} requests, in ms; and Nimbus's CPU between requests, in %")
     names = "executors", "cluster", "topology", "component", "REST", "metrics", "Nimbus"
     print("topologies" + "".join(f"{each:>11}" for each in names))
     for shape in CLUSTERS:

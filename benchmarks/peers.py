@@ -1,4 +1,4 @@
-"""Install Apache Storm and the other peers from their registries, into the user's cache."""
+"""Install Apache Storm and the other systems that Squall is compared with into the user's cache."""
 
 import hashlib
 import os
@@ -41,7 +41,7 @@ def storm_lib() -> Path:
 
 
 def multilang(suffix: str) -> bytes:
-    """Storm's own library for py, js or rb."""
+    """Return Storm's own multilang library. `suffix` is py, js or rb."""
     name = "multilang-" + {"py": "python", "js": "javascript", "rb": "ruby"}[suffix]
     artifact = f"-Dartifact=org.apache.storm:{name}:{STORM_VERSION}"
     [jar] = maven(name, COPY_ALONE, artifact).iterdir()
@@ -50,7 +50,7 @@ def multilang(suffix: str) -> bytes:
 
 
 def packages(requirement: str) -> Path:
-    """Return a folder with that Python package and what it needs, apart from Squall's."""
+    """Return a folder with that Python package and its dependencies, separate from Squall's."""
     install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--compile-bytecode"]
     command = [*install, "--target", ".", requirement]
     name = requirement.partition("=")[0].partition("[")[0]
@@ -71,7 +71,7 @@ def maven(name: str, *arguments: str, pom: Path | None = None) -> Path:
 
 
 def installed(name: str, recipe: str, command: Callable[[Path], list[str]]) -> Path:
-    """Return a folder in the cache, in which `command` has run: once for each `recipe`."""
+    """Return a cache folder in which `command` has run. It runs only once for each `recipe`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     folder = (
         cache / "squall" / "peers" / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
@@ -80,7 +80,7 @@ def installed(name: str, recipe: str, command: Callable[[Path], list[str]]) -> P
         return folder
     print(f"Installing {name} into {folder}", file=sys.stderr)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # Renamed into place when complete, so an interrupted download never passes for an install.
+    # Rename the folder only when it is complete, so that a partial download is never used.
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         staged = Path(scratch, name)
         staged.mkdir()

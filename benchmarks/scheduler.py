@@ -34,7 +34,7 @@ def deployment(number: int, workers: int) -> Deployment:
 def schedule(
     deployments: list[Deployment], slots: set[Slot], lost: set[Slot]
 ) -> tuple[float, list[Deployment]]:
-    """The median seconds, and the deployments that it changed."""
+    """Return the median time of `reconcile` in seconds, and the deployments that it changed."""
     seen = Observed(
         slots - lost, lost.__contains__, defaultdict(TopologyStats), {}, ClusterSettings(), 0
     )
@@ -45,8 +45,8 @@ def schedule(
         times.append(time.perf_counter() - began)
     changed = [action.deployment for action in actions]
     for each in changed:
-        placed = [executor for worker in each.assignment.workers for executor in worker.executors]
-        assert sorted(placed) == list(each.program.executors) and lost.isdisjoint(each.slots)
+        assigned = [executor for worker in each.assignment.workers for executor in worker.executors]
+        assert sorted(assigned) == list(each.program.executors) and lost.isdisjoint(each.slots)
     return median(times), changed
 
 

@@ -1,4 +1,4 @@
-"""For benchmarks that time one topology on a cluster of its own, at one and ten times a size."""
+"""The harness for benchmarks that time one topology at a given size and at ten times that size."""
 
 import argparse
 import json
@@ -13,28 +13,30 @@ from typing import Any
 
 from daemons import Daemons, free_ports
 from jars import RESOURCES
-from resources.board import CONF_KEY, Board
+from resources.report_folder import CONF_KEY, ReportFolder
 from systems import SQUALL, is_listening, start_squall
 
 SUPPORT = Path(__file__).parents[1] / "tests" / "support"
-Work = Callable[[Daemons, int], float]  # takes a number of records, and returns the seconds
+Workload = Callable[[Daemons, int], float]  # takes a number of records, and returns seconds
 
 
-def submit(daemons: Daemons, script: str, work: str, size: int, conf: dict[str, Any]) -> Board:
+def submit(
+    daemons: Daemons, script: str, work: str, size: int, conf: dict[str, Any]
+) -> ReportFolder:
     port = start_squall(daemons, slots=1).nimbus
     daemons.wait_for("Nimbus's port", lambda: is_listening(port))
     own = {"nimbus.thrift.port": port, "benchmark.size": size, CONF_KEY: str(daemons.folder)}
     options = [word for k, v in (conf | own).items() for word in ("-c", f"{k}={json.dumps(v)}")]
     command = [SQUALL, "submit", RESOURCES / script, *options]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"WORK": work})
-    return Board(daemons.folder)
+    return ReportFolder(daemons.folder)
 
 
-def main(description: str, size: int, works_on: Callable[[Any], dict[str, Work]]) -> None:
-    """`works_on` takes a PostgreSQL server."""
+def main(description: str, size: int, works_on: Callable[[Any], dict[str, Workload]]) -> None:
+    """`works_on` takes a PostgreSQL server, and returns the workloads by name."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--size", type=int, default=size, help="records")
-    parser.add_argument("--works", default="", help="only those whose name starts like this")
+    parser.add_argument("--works", default="", help="only workloads with this prefix")
     arguments = parser.parse_args()
     sys.path.append(str(SUPPORT))
     sizes = arguments.size, 10 * arguments.size
@@ -48,6 +50,6 @@ def main(description: str, size: int, works_on: Callable[[Any], dict[str, Work]]
                 print(f"{name:42}", *(f"{_rate(work, each):10,.0f}" for each in sizes), flush=True)
 
 
-def _rate(work: Work, size: int) -> float:
+def _rate(work: Workload, size: int) -> float:
     with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
         return size / work(daemons, size)

@@ -5,7 +5,7 @@ from statistics import median
 from rich import box
 from rich.table import Table
 
-Figures = dict[str, float]  # of one round, by a label that ends in its unit
+Figures = dict[str, float]  # one round's results, by a label that ends in the unit
 Results = dict[str, list[Figures]]  # by system
 
 
@@ -35,7 +35,7 @@ def new_table(title: str, *headings: str) -> Table:
 
 
 def table(title: str, results: Results) -> Table:
-    """Give each system a column. Then add each one's median over the first one's."""
+    """Give each system a column, and add the ratio of each system's median to the first's."""
     first, *others = results
     output = new_table(title, *results, *(f"{name} / {first}" for name in others))
     for label in dict.fromkeys(k for rounds in results.values() for each in rounds for k in each):

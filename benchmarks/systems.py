@@ -16,7 +16,7 @@ from resources.corpus import SENTENCES
 
 SQUALL = Path(sys.executable).with_name("squall")
 STORM_FILES = Path(__file__).resolve().with_name("storm")
-# The copy inside Storm's own jars, which spares a separate install.
+# Storm's jars contain a copy of ZooKeeper, so it needs no separate install.
 ZOOKEEPER = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
 
 
@@ -27,6 +27,8 @@ class Ports(NamedTuple):
 
 @dataclass(frozen=True)
 class System:
+    """A system under test, with its tuning and the language of its components."""
+
     start: Callable[[Daemons, int], Ports]  # Takes the number of slots.
     warm_up_seconds: float
     topology_conf: dict[str, object]
@@ -103,7 +105,7 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-# No topology.producer.batch.size: at 100, sentences failed with these shell bolts.
+# topology.producer.batch.size keeps its default, because at 100 tuples failed with shell bolts.
 _STORM_CONF: dict[str, object] = {"topology.shellbolt.max.pending": 1000}
 # Waiting bolts sleep instead of spinning, which leaves the cores to the components.
 _NO_SPINNING = {"topology.bolt.wait.progressive.level2.count": 0}
@@ -114,20 +116,26 @@ _QUICK_POLLS = {
 }
 _JIT_SECONDS = 35
 _TUNED = _STORM_CONF | _NO_SPINNING
-_DEEP: dict[str, object] = {"topology.max.spout.pending": 5000}  # keeps fast components busy
-_JAVA_CONF = {**_DEEP, "topology.producer.batch.size": 500, "benchmark.sentences": SENTENCES}
+_MANY_PENDING: dict[str, object] = {
+    "topology.max.spout.pending": 5000
+}  # keeps fast components busy
+_JAVA_CONF = {
+    **_MANY_PENDING,
+    "topology.producer.batch.size": 500,
+    "benchmark.sentences": SENTENCES,
+}
 _with_drpc = partial(start_storm, drpc=True)
 SYSTEMS = {
     "squall": System(start_squall, 3, {}),
     "squall-storm.py": System(start_squall, 3, {}, "storm.py"),
-    "squall-tuples": System(start_squall, 3, _DEEP, "squall"),
-    "squall-batches": System(start_squall, 3, _DEEP, "batch"),
-    "squall-all-batches": System(start_squall, 3, _DEEP, "all-batch"),
+    "squall-tuples": System(start_squall, 3, _MANY_PENDING, "squall"),
+    "squall-batches": System(start_squall, 3, _MANY_PENDING, "batch"),
+    "squall-all-batches": System(start_squall, 3, _MANY_PENDING, "all-batch"),
     "storm": System(start_storm, _JIT_SECONDS, _TUNED),
     "storm-storm.py": System(start_storm, _JIT_SECONDS, _TUNED, "storm.py"),
     "storm-java": System(start_storm, _JIT_SECONDS, _JAVA_CONF | _NO_SPINNING, "java"),
     # No one tuning is best for both DRPC's rate and its latency.
     "storm-drpc": System(_with_drpc, _JIT_SECONDS, _TUNED | _QUICK_POLLS),
     "storm-drpc-spinning": System(_with_drpc, _JIT_SECONDS, _STORM_CONF | _QUICK_POLLS),
-    "bytewax": System(start_squall, 3, {}, "bytewax"),  # which starts no cluster
+    "bytewax": System(start_squall, 3, {}, "bytewax"),  # `start` is never called
 }

@@ -25,7 +25,7 @@ PROGRAMS = {"py": sys.executable, "js": "node", "rb": "ruby"}
 
 @contextmanager
 def connect(daemons: Daemons, port: int, slots: bool = True) -> Iterator[Any]:
-    """Give a client of Nimbus, once it leads, and has a supervisor if there are to be `slots`."""
+    """Yield a Nimbus client once there is a leader and, if `slots` is true, a supervisor."""
     daemons.wait_for("Nimbus's port", lambda: is_listening(port))
     with closing(get_nimbus_client(host=LOOPBACK, port=port, timeout=NIMBUS_TIMEOUT_MS)) as nimbus:
         daemons.wait_for(
@@ -56,7 +56,7 @@ def kill(nimbus: Any, name: str) -> None:
 
 
 def chain(relays: tuple[str, ...], checkers: int) -> Any:
-    """A spout of payloads, those scripts in a row, and tasks that check what arrives."""
+    """Build a chain: a spout of payloads, the `relays` scripts, and a bolt that checks values."""
     shuffle, source, bolts = thrift.Grouping(shuffle=thrift.NullStruct()), "payloads", {}
     for number, script in enumerate(relays):
         common = _common({source: shuffle}, ["value"], {})

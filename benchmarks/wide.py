@@ -1,23 +1,25 @@
-"""Other values, languages and shapes of topology, each at one and ten times the size."""
+"""Time other payloads, languages and topology shapes, each at one and ten times a base size."""
 
 import time
 from typing import Any, NamedTuple
 
 import topology
 from daemons import Daemons, RoundError
-from resources.board import CONF_KEY, Board
+from resources.report_folder import CONF_KEY, ReportFolder
 from summary import Figures
 from systems import System
-from wordcount import MAX_SPOUT_PENDING, Watch, is_settled
+from wordcount import MAX_SPOUT_PENDING, Observer, is_settled
 
 
 class Case(NamedTuple):
+    """One topology to time, and the payload that goes through it."""
+
     tuples: int  # at the smaller size
     payload: str = "10 B"
     relays: tuple[str, ...] = ("relay.py",)
     checkers: int = 1
     conf: dict[str, Any] = {}
-    rate: float = 0  # of a spout that sleeps until each tuple is due
+    rate: float = 0  # tuples a second; if set, the spout sleeps until each tuple is due
 
 
 CASES = {
@@ -50,28 +52,28 @@ class Wide:
 
 
 def _run(system: System, daemons: Daemons, nimbus: Any, topology_name: str, name: str) -> Figures:
-    case, board = CASES[name], Board(daemons.folder / topology_name)
-    board.folder.mkdir()
+    case, report_folder = CASES[name], ReportFolder(daemons.folder / topology_name)
+    report_folder.folder.mkdir()
     conf = {
         "topology.max.spout.pending": MAX_SPOUT_PENDING // (10 if case.payload == "100 KB" else 1),
         **{k: v for k, v in system.topology_conf.items() if k != "topology.max.spout.pending"},
         **case.conf,
         "benchmark.payload": case.payload,
-        CONF_KEY: str(board.folder),
+        CONF_KEY: str(report_folder.folder),
     }
-    board.pause()
+    report_folder.pause()
     chain = topology.chain(case.relays, case.checkers)
     topology.submit(nimbus, topology_name, chain, conf, system.language)
-    watch = Watch(daemons, board)
-    watch.report("sentences", "the spout", bool)
-    _arrivals(watch, case, 0)
+    observer = Observer(daemons, report_folder)
+    observer.report("sentences", "the spout", bool)
+    _arrivals(observer, case, 0)
     warm_at = time.monotonic() + system.warm_up_seconds * 0.4
     while time.monotonic() < warm_at:
-        _arrivals(watch, case, watch.order(3 * case.tuples)["emitted"])
+        _arrivals(observer, case, observer.order(3 * case.tuples)["emitted"])
     figures = {}
     for times in 1, 10:
-        report = watch.order(times * case.tuples, case.rate, sleeps=bool(case.rate))
-        last = _arrivals(watch, case, report["emitted"])
+        report = observer.order(times * case.tuples, case.rate, sleeps=bool(case.rate))
+        last = _arrivals(observer, case, report["emitted"])
         if case.rate:
             figures[f"{name} x{times}: median latency, ms"] = 1000 * report["median"]
         else:
@@ -82,18 +84,21 @@ def _run(system: System, daemons: Daemons, nimbus: Any, topology_name: str, name
     return figures
 
 
-def _arrivals(watch: Watch, case: Case, emitted: int) -> float:
+def _arrivals(observer: Observer, case: Case, emitted: int) -> float:
     """Wait until all have been checked and acked, and return when the last one arrived."""
 
     def complete() -> list[dict[str, Any]] | None:
-        reports = [watch.board.read(each.stem) for each in watch.board.folder.glob("check-*.json")]
+        reports = [
+            observer.report_folder.read(each.stem)
+            for each in observer.report_folder.folder.glob("check-*.json")
+        ]
         is_all = len(reports) == case.checkers and sum(r["got"] for r in reports) >= emitted
         return reports if is_all else None
 
-    reports = watch.daemons.wait_for("the last tuple", complete, 180)
+    reports = observer.daemons.wait_for("the last tuple", complete, 180)
     got, wrong = (sum(each[key] for each in reports) for key in ("got", "wrong"))
     if wrong or got != emitted:
         raise RoundError(f"wrong result: of {emitted} tuples, {got} came, {wrong} of them changed")
     if not case.conf:
-        watch.report("sentences", "the last ack", is_settled)
+        observer.report("sentences", "the last ack", is_settled)
     return float(max(each["last"] for each in reports))

@@ -12,8 +12,8 @@ import peers
 import topology
 from daemons import Daemons, RoundError
 from jars import RESOURCES, jar
-from resources.board import CONF_KEY, Board, Report
 from resources.corpus import word_counts
+from resources.report_folder import CONF_KEY, Report, ReportFolder
 from summary import Figures
 from systems import System
 
@@ -23,35 +23,35 @@ IDLE_SECONDS = 4
 RECOVERY_SECONDS = 180
 
 
-class Watch:
-    """What the components say on their board."""
+class Observer:
+    """Reads the components' reports, and controls the spout."""
 
-    def __init__(self, daemons: Daemons, board: Board) -> None:
-        self.daemons, self.board = daemons, board
+    def __init__(self, daemons: Daemons, report_folder: ReportFolder) -> None:
+        self.daemons, self.report_folder = daemons, report_folder
 
     def report(self, component: str, what: str, accept: Callable[[Report], object]) -> Report:
         """Wait for an acceptable report from a component. A failed tuple ends the round."""
 
         def probe() -> Report | None:
-            report = self.board.read(component)
+            report = self.report_folder.read(component)
             if report.get("failed"):
                 raise RoundError(f"wrong result: {report['failed']} tuples failed")
             return report if report and accept(report) else None
 
         return self.daemons.wait_for(what, probe, 180)
 
-    def fresh_report(self, component: str) -> Report:
+    def next_report(self, component: str) -> Report:
         now = time.monotonic()
         return self.report(component, f"a report from {component}", lambda r: r["time"] > now)
 
     def pause(self) -> Report:
-        self.board.pause()
+        self.report_folder.pause()
         return self.report("sentences", "the last ack", lambda r: r["paused"] and is_settled(r))
 
     def order(self, tuples: int, rate: float = 0, sleeps: bool = False) -> Report:
         """Have a paused spout emit that many more. Return its report once it has."""
-        total = self.board.read("sentences")["emitted"] + tuples
-        self.board.publish("order", tuples=tuples, rate=rate, sleeps=sleeps)
+        total = self.report_folder.read("sentences")["emitted"] + tuples
+        self.report_folder.publish("order", tuples=tuples, rate=rate, sleeps=sleeps)
         return self.report(
             "sentences",
             f"{tuples:,} tuples",
@@ -59,9 +59,9 @@ class Watch:
         )
 
     def rate(self, seconds: float) -> float:
-        before = self.fresh_report("sentences")
+        before = self.next_report("sentences")
         time.sleep(seconds)
-        after = self.fresh_report("sentences")
+        after = self.next_report("sentences")
         if after["acked"] == before["acked"]:
             raise RoundError(f"no sentence was acked in {seconds:g} s")
         return float((after["acked"] - before["acked"]) / (after["time"] - before["time"]))
@@ -71,7 +71,7 @@ class Watch:
         if totals["acked"] != totals["emitted"]:
             raise RoundError(f"wrong result: {totals['acked']} acks, {totals['emitted']} sentences")
         expected = word_counts(totals["emitted"])
-        counted = Counter(self.fresh_report("count")["counts"])
+        counted = Counter(self.next_report("count")["counts"])
         if counted != expected:
             missing, extra = (expected - counted).total(), (counted - expected).total()
             raise RoundError(f"wrong result: {missing} words missing and {extra} extra")
@@ -82,21 +82,23 @@ def is_settled(report: Report) -> bool:
 
 
 class WordCount:
+    """The word count workload. Calling it runs one round on one system."""
+
     def __init__(self, workers: int = 1, latency: bool = False, kill: bool = False) -> None:
-        """`latency` is taken at half the rate of the system that runs first."""
+        """With `latency`, also measure latency, at half the rate of the first system to run."""
         self._workers, self._latency, self._kill = workers, latency, kill
         self._half_rate = 0.0
 
     def __call__(self, system: System, daemons: Daemons, seconds: float) -> Figures:
-        watch = Watch(daemons, Board(daemons.folder))
+        observer = Observer(daemons, ReportFolder(daemons.folder))
         if system.language == "bytewax":
-            return _on_bytewax(watch, system, seconds)
+            return _on_bytewax(observer, system, seconds)
         submitted = self._submit(system, daemons)
-        first_ack = watch.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
+        first_ack = observer.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
         time.sleep(system.warm_up_seconds)
-        components, workers = self._processes(watch, in_worker=system.language == "java")
+        components, workers = self._processes(observer, in_worker=system.language == "java")
         with _cores(workers) as in_workers, _cores(components) as in_components:
-            rate = watch.rate(seconds)
+            rate = observer.rate(seconds)
         ours = set(psutil.Process().children(recursive=True)) - components
         figures = {
             "sentences a second": rate,
@@ -105,20 +107,20 @@ class WordCount:
             "workers' CPU a sentence, µs": in_workers[0] / rate * 1e6,
             "components' CPU a sentence, µs": in_components[0] / rate * 1e6,
         }
-        watch.pause()
+        observer.pause()
         if self._latency:
             half = self._half_rate = self._half_rate or rate / 2
-            watch.order(int(half * SETTLE_SECONDS), half)
-            figures["p99 latency, ms"] = 1000 * watch.order(int(half * seconds), half)["p99"]
-        watch.check_counts()
+            observer.order(int(half * SETTLE_SECONDS), half)
+            figures["p99 latency, ms"] = 1000 * observer.order(int(half * seconds), half)["p99"]
+        observer.check_counts()
         if self._latency:
             time.sleep(SETTLE_SECONDS)
             with _cores(workers) as idle:
                 time.sleep(IDLE_SECONDS)
-            watch.fresh_report("sentences")  # Idling counts only if the spout is still polled.
+            observer.next_report("sentences")  # Idling counts only if the spout is still polled.
             figures["idle worker, % of a core"] = 100 * idle[0]
         if self._kill:
-            figures["kill -9 to acks, s"] = _recovery(watch, workers)
+            figures["kill -9 to acks, s"] = _recovery(observer, workers)
         return figures
 
     def _submit(self, system: System, daemons: Daemons) -> float:
@@ -137,9 +139,11 @@ class WordCount:
         return began
 
     def _processes(
-        self, watch: Watch, in_worker: bool
+        self, observer: Observer, in_worker: bool
     ) -> tuple[set[psutil.Process], set[psutil.Process]]:
-        reports = [watch.report(name, f"the pid of {name}", bool) for name in topology.COMPONENTS]
+        reports = [
+            observer.report(name, f"the pid of {name}", bool) for name in topology.COMPONENTS
+        ]
         components = {psutil.Process(report["pid"]) for report in reports}
         if in_worker:
             return set(), components
@@ -149,37 +153,37 @@ class WordCount:
         return components, workers
 
 
-def _recovery(watch: Watch, workers: set[psutil.Process]) -> float:
-    """Of the worker without the spout, until a full window of new tuples has been acked."""
-    watch.board.resume()
-    watch.rate(SETTLE_SECONDS)
-    spouts = psutil.Process(watch.board.read("sentences")["pid"]).ppid()
-    next(each for each in workers if each.pid != spouts).kill()
+def _recovery(observer: Observer, workers: set[psutil.Process]) -> float:
+    """Kill the worker that has no spout, and time how long 2,000 further acks take."""
+    observer.report_folder.resume()
+    observer.rate(SETTLE_SECONDS)
+    spout_worker = psutil.Process(observer.report_folder.read("sentences")["pid"]).ppid()
+    next(each for each in workers if each.pid != spout_worker).kill()
     killed = time.monotonic()
-    enough = watch.board.read("sentences")["acked"] + 2 * MAX_SPOUT_PENDING
+    enough = observer.report_folder.read("sentences")["acked"] + 2 * MAX_SPOUT_PENDING
 
     def is_flowing() -> bool:  # Sentences fail here, as they should.
-        watch.daemons.reap_orphans()
-        return bool(watch.board.read("sentences")["acked"] >= enough)
+        observer.daemons.reap_orphans()
+        return bool(observer.report_folder.read("sentences")["acked"] >= enough)
 
-    watch.daemons.wait_for("acks to flow again", is_flowing, RECOVERY_SECONDS)
+    observer.daemons.wait_for("acks to flow again", is_flowing, RECOVERY_SECONDS)
     return time.monotonic() - killed
 
 
-def _on_bytewax(watch: Watch, system: System, seconds: float) -> Figures:
+def _on_bytewax(observer: Observer, system: System, seconds: float) -> Figures:
     path = f"PYTHONPATH={peers.packages(peers.BYTEWAX)}:{RESOURCES}"
     command = ["env", path, sys.executable, "-B", "-m", "bytewax.run", "bytewax_count"]
-    watch.daemons.start("bytewax", command)
-    watch.report("sentences", "the first count", lambda r: r["acked"])
+    observer.daemons.start("bytewax", command)
+    observer.report("sentences", "the first count", lambda r: r["acked"])
     time.sleep(system.warm_up_seconds)
-    rate = watch.rate(seconds)
-    watch.check_counts()
+    rate = observer.rate(seconds)
+    observer.check_counts()
     return {"sentences a second": rate}
 
 
 @contextmanager
 def _cores(processes: set[psutil.Process]) -> Iterator[list[float]]:
-    """After the block, the list holds the cores that they kept busy."""
+    """After the block, the list holds the mean number of cores that the processes kept busy."""
 
     def used() -> float:
         return sum(times.user + times.system for times in (p.cpu_times() for p in processes))

@@ -1,1 +1,1 @@
-"""The `squall` command: parse, call, print."""
+"""The `squall` command. Each subcommand parses its arguments, calls the library and prints."""

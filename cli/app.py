@@ -1,4 +1,4 @@
-"""What commands share: the app, common arguments, and how they reach Nimbus and print."""
+"""What all commands share: the Typer app, common arguments, the Nimbus client and printing."""
 
 import json
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ command = partial(app.command, epilog=COMMON_OPTIONS)
 
 Name = Annotated[str, typer.Argument(help="The topology's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-MOST = 2**31 - 1  # that Thrift can carry
+MAX_THRIFT_INT = 2**31 - 1  # the largest value of Thrift's i32
 
 
 def options(context: typer.Context) -> Options:

@@ -1,4 +1,9 @@
-"""A cluster's own authority, and the folders that it issues to hosts and clients."""
+"""Creates a cluster's certificate authority, and issues certificates to hosts and clients.
+
+An existing authority is never replaced, because every certificate that it has signed would stop
+working. Each host and client gets one folder with all that it needs. Files are readable only by
+their owner, and are replaced atomically.
+"""
 
 import os
 import secrets
@@ -32,6 +37,8 @@ _USAGES = (
 
 @dataclass(frozen=True)
 class Identity:
+    """A private key and its certificate."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
@@ -48,7 +55,10 @@ class Identity:
 def _issue(
     name: str, days: int, issuer: Identity | None, *extensions: x509.ExtensionType
 ) -> Identity:
-    """Without an `issuer` it is an authority. P-256 is what OpenSSL, Java and nng all take."""
+    """Create a key and a certificate. Without an `issuer`, it is a self-signed authority.
+
+    The curve is P-256, because OpenSSL, Java and nng all support it.
+    """
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name[:_LONGEST_COMMON_NAME])])
     signer, end = issuer.key if issuer else key, now + timedelta(days)
@@ -75,7 +85,8 @@ def _issue(
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:
     for name, content in files.items():
-        with tempfile.NamedTemporaryFile(dir=private_dir(folder), delete=False) as draft:  # private
+        # A temporary file is created readable only by its owner.
+        with tempfile.NamedTemporaryFile(dir=private_dir(folder), delete=False) as draft:
             draft.write(content)
             draft.flush()
             os.fsync(draft.fileno())
@@ -83,7 +94,7 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def open_authority(folder: Path) -> Identity:
-    """The one in `folder`, or else a new one. One that is there is never replaced."""
+    """Load the authority in `folder`, or create one if the folder has none."""
     certificate_path, key_path = folder / AUTHORITY, folder / AUTHORITY_KEY
     if not (certificate_path.exists() or key_path.exists()):
         made = _issue(f"Squall authority {secrets.token_hex(4)}", _AUTHORITY_DAYS, None)
@@ -117,7 +128,7 @@ def _write_identity(folder: Path, authority: Identity, own: Identity) -> None:
 
 
 def issue_host(authority: Identity, folder: Path, names: list[str], days: int) -> Identity:
-    """Commands on the host itself reach it by loopback."""
+    """The certificate also names loopback, which commands on the host itself connect to."""
     every = map(_general_name, dict.fromkeys([*names, "localhost", LOOPBACK]))
     uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
     extensions = x509.SubjectAlternativeName(every), x509.ExtendedKeyUsage(uses)
@@ -127,25 +138,25 @@ def issue_host(authority: Identity, folder: Path, names: list[str], days: int) -
 
 
 def issue_client(authority: Identity, folder: Path, name: str, days: int, port: int) -> Identity:
-    """Also the stores for Java and browsers, and a conf that serves Squall and Storm alike."""
+    """Also write PKCS#12 files for Java and browsers, and a storm.yaml for Squall or Storm."""
     client = _issue(name, days, authority, x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]))
     _write_identity(folder, authority, client)
-    password = f"p{secrets.token_hex(16)}"  # which no YAML parser can take for a number
-    sealed = serialization.BestAvailableEncryption(password.encode())
+    password = f"p{secrets.token_hex(16)}"  # the letter stops YAML from reading it as a number
+    encryption = serialization.BestAvailableEncryption(password.encode())
     trusted = pkcs12.PKCS12Certificate(authority.certificate, b"squall")
     conf: dict[str, object] = {
         "squall.tls.dir": str(folder),
         "nimbus.thrift.client.use.tls": True,
         "nimbus.thrift.tls.port": port,
     }
-    for store in "keystore", "truststore":
-        conf[f"nimbus.thrift.tls.client.{store}.path"] = str(folder / f"{store}.p12")
-        conf[f"nimbus.thrift.tls.client.{store}.password"] = password
+    for kind in "keystore", "truststore":
+        conf[f"nimbus.thrift.tls.client.{kind}.path"] = str(folder / f"{kind}.p12")
+        conf[f"nimbus.thrift.tls.client.{kind}.password"] = password
     files = {
         "keystore.p12": pkcs12.serialize_key_and_certificates(
-            name.encode(), client.key, client.certificate, [authority.certificate], sealed
+            name.encode(), client.key, client.certificate, [authority.certificate], encryption
         ),
-        "truststore.p12": pkcs12.serialize_java_truststore([trusted], sealed),
+        "truststore.p12": pkcs12.serialize_java_truststore([trusted], encryption),
         "storm.yaml": yaml.safe_dump(conf, sort_keys=False).encode(),
     }
     _write(folder, files)

@@ -1,11 +1,11 @@
-"""Follows a topology that is starting or changing, and says how that ends."""
+"""Waits for a topology to start or to finish a change, and reports the outcome."""
 
 import time
 from typing import Annotated, Any
 
 import typer
 
-from squall.cli.app import MOST, nimbus
+from squall.cli.app import MAX_THRIFT_INT, nimbus
 from squall.cli.terminal import note, say
 from squall.stream.errors import SquallError
 
@@ -15,7 +15,7 @@ Wait = Annotated[
         "--wait",
         "-w",
         min=0,
-        max=MOST,
+        max=MAX_THRIFT_INT,
         metavar="SECONDS",
         help="The longest wait for tuples to finish. Default: the message timeout.",
     ),
@@ -25,13 +25,16 @@ _FAILOVER_SECS = 60.0
 _SLOW_SECS = 5.0
 
 
-def tell_of_shortage(summary: Any) -> None:
+def print_slot_shortage(summary: Any) -> None:
     if summary.sched_status:
         say(f"{summary.sched_status}.")
 
 
 def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
-    """The change is in the store, so it carries on under another leader, and so do we."""
+    """Wait until the change has ended, and return its status and the topology's info.
+
+    A change is recorded in the store, so a new leader continues it. This waits through a failover.
+    """
     give_up_at = time.monotonic() + _FAILOVER_SECS
     while True:
         try:
@@ -45,13 +48,16 @@ def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
                 raise
             if time.monotonic() > give_up_at:
                 raise SquallError(
-                    f"{error}\nThe change goes on when a Nimbus leads again."
+                    f"{error}\nThe change will continue when a Nimbus is the leader again."
                 ) from None
             time.sleep(1)
 
 
 def await_change(context: typer.Context, name: str, done: str) -> Any:
-    """Return the topology's info."""
+    """Wait for the change, and return the topology's info.
+
+    `done` is the verb with which to report success, such as "Updated".
+    """
     status, info = _follow_change(context, name)
     if status.rollback_reason:
         raise SquallError(f"{name} did not start, and is back as it was. {status.rollback_reason}")
@@ -60,12 +66,13 @@ def await_change(context: typer.Context, name: str, done: str) -> Any:
     if workers := {(each.host, each.port) for each in info.executors}:
         say(f"{done} {name}: {len(info.executors)} executors on {len(workers)} worker(s).")
     else:
-        say(f"{done} {name}, but it has not been tried, because it has no slot.")
-    tell_of_shortage(info)
+        say(f"{done} {name}, but it has not started, because it has no slot.")
+    print_slot_shortage(info)
     return info
 
 
 def await_start(context: typer.Context, name: str) -> None:
+    """Wait until every component has started once. Raise if one fails to start."""
     from thriftpy2.thrift import TApplicationException
 
     slow_at, waiting = time.monotonic() + _SLOW_SECS, None
@@ -73,7 +80,7 @@ def await_start(context: typer.Context, name: str) -> None:
         while True:
             try:
                 status = client.getChangeStatus(name)
-            except TApplicationException:  # Apache Storm cannot tell
+            except TApplicationException:  # Apache Storm's Nimbus does not have this call
                 return
             waiting = [each for each in status.starting if waiting is None or each in waiting]
             if not waiting:
@@ -82,24 +89,25 @@ def await_start(context: typer.Context, name: str) -> None:
             if not client.getTopologySummaryByName(name).num_workers:
                 raise SquallError(f"{name} has no slot to start in. It starts when one is free.")
             if status.crash:
-                _refuse_if_failing(name, waiting, client.getTopologyInfoByName(name).errors)
+                _raise_if_failing(name, waiting, client.getTopologyInfoByName(name).errors)
             if time.monotonic() >= slow_at:
                 slow_at = float("inf")
                 note(f"Still starting: {', '.join(waiting)}. Ctrl-C only stops this wait.")
             time.sleep(_POLL_SECS / 2)
 
 
-def _refuse_if_failing(name: str, waiting: list[str], errors: dict[str, list[Any]]) -> None:
-    """A crash comes after the exception that caused it, so the latest two say most."""
+def _raise_if_failing(name: str, waiting: list[str], errors: dict[str, list[Any]]) -> None:
+    """Show the last two errors, because the report of a crash follows the exception behind it."""
     from squall.worker.journal import LAST_ERROR
 
     failing = [each for each in waiting if errors.get(each)]
     if failing:
         texts = [each.error for each in errors[failing[0]][1::-1]]
-        texts = [text for text in texts if LAST_ERROR in text] or texts  # that one says both
+        # A crash report that quotes the exception makes the exception's own entry redundant.
+        texts = [text for text in texts if LAST_ERROR in text] or texts
         if len({text.split()[0] for text in texts if text}) == 1:
             texts = texts[-1:]
         raise SquallError(
             f"{', '.join(failing)} did not start.\n" + "\n".join(texts) + f"\n{name} keeps "
-            f"trying. Mend it and `squall update`, or `squall kill {name}`."
+            f"trying. Fix it and run `squall update`, or run `squall kill {name}`."
         )

@@ -1,4 +1,9 @@
-"""The conf of a command: `storm.yaml` or `--config FILE`, then each `-c key=value`."""
+"""Builds a command's conf from `storm.yaml` or `--config FILE`, and then each `-c key=value`.
+
+Only one file is read. Clients look in `~/.storm` first, and daemons look in the
+cluster's conf folder first. `dev` and `run` ignore the keys that would join them to a real cluster,
+unless the user gave the file with `--config`.
+"""
 
 import argparse
 import os
@@ -19,7 +24,7 @@ from squall.cluster.settings.unused_keys import ASKING_FOR_TLS, near_misses, ref
 from squall.projects.yaml_file import parse_yaml, read_mapping
 from squall.stream.errors import SquallError
 
-# The keys that say which cluster to be part of.
+# The keys, or prefixes of keys, that tie a process to one particular cluster.
 _CLUSTER_KEYS = (
     "storm.zookeeper.",
     "storm.local.dir",
@@ -38,13 +43,15 @@ _CLUSTER_KEYS = (
 
 @dataclass(frozen=True)
 class Options:
+    """The `-c` and `--config` options of a command line, and the confs that follow from them."""
+
     overrides: Conf
     file: str | None
     _project_conf: Conf = field(default_factory=dict)
     _files: dict[Path, Conf] = field(default_factory=dict)
 
-    def aimed_at(self, cluster: Conf) -> "Options":
-        """At the cluster that a project names, unless the command line names one."""
+    def with_project_cluster(self, cluster: Conf) -> "Options":
+        """Use the cluster that a project names, unless the command line names one."""
         is_named = self.file or self.overrides.keys() & {"nimbus.seeds", "nimbus.host"}
         return self if is_named else replace(self, _project_conf=cluster)
 
@@ -56,11 +63,11 @@ class Options:
         return _checked(self._read_for_daemon() | self.overrides)
 
     def for_certificates(self) -> Conf:
-        """It may well ask for the TLS that is only now being made."""
+        """Skip the check of TLS settings, because the certificates may not exist yet."""
         return self._read_for_daemon() | self.overrides
 
     def for_private_cluster(self) -> Conf:
-        """A file that was only found must not make `dev` or `run` part of a real cluster."""
+        """The conf for `dev` and `run`, which must not join a real cluster by accident."""
         conf = self._read_for_daemon()
         if self.file is None:
             conf = {key: each for key, each in conf.items() if not key.startswith(_CLUSTER_KEYS)}
@@ -71,15 +78,15 @@ class Options:
 
     def _read(self, folders: list[Path]) -> Conf:
         if self.file is None:
-            places = [folder / "storm.yaml" for folder in folders]
+            candidates = [folder / "storm.yaml" for folder in folders]
         else:
-            places = [folder / self.file for folder in [Path(), *folders]]
-        path = next((each for each in places if each.exists()), None)
+            candidates = [folder / self.file for folder in [Path(), *folders]]
+        path = next((each for each in candidates if each.exists()), None)
         if path is None:
             if self.file is not None:
                 raise SquallError(f"--config {self.file}: no such file")
             return {}
-        if path not in self._files:  # once, so that each warning comes once
+        if path not in self._files:  # cached, so that no warning is printed twice
             conf = self._files[path] = read_mapping(path)
             check_conf({k: each for k, each in conf.items() if k not in self.overrides}, str(path))
         return self._files[path]
@@ -98,7 +105,7 @@ def _cluster_folders() -> list[Path]:
 
 
 def check_conf(conf: Mapping[str, object], source: str) -> None:
-    """Refuse a wrong value, and warn of a key that looks like a slip."""
+    """Refuse an invalid value, and warn about a key that looks like a typo."""
     for warning in near_misses(conf):
         warn(f"{source}: {warning}")
     try:

@@ -23,21 +23,25 @@ T = TypeVar("T")
 
 
 class _PrivateLog(RotatingFileHandler):
+    """A rotating log whose files only their owner can read."""
+
     def _open(self) -> TextIOWrapper:
         return open(self.baseFilename, "a", errors="backslashreplace", opener=private_opener)
 
 
 def stop_requests() -> asyncio.Event:
-    """An event that Ctrl-C, SIGTERM and a closed terminal set."""
+    """Return an event that is set on Ctrl-C, on SIGTERM, and when the terminal closes."""
     stop = asyncio.Event()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # under nohup
+        # nohup ignores SIGHUP, and it must stay ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
 
 
 @asynccontextmanager
 async def open_cluster(conf: Conf) -> AsyncIterator[tuple[Candidate, Ports]]:
+    """Run Nimbus, a DRPC server and a supervisor in this process."""
     async with (
         open_nimbus(conf) as nimbus,
         open_drpc(conf, embedded=True) as drpc_ports,
@@ -71,14 +75,14 @@ def _serve(
         stop, daemon = stop_requests(), asyncio.create_task(run())
         daemon.add_done_callback(lambda _: stop.set())
         await stop.wait()
-        daemon.cancel()  # also if it is still waiting for ZooKeeper
+        daemon.cancel()  # this also interrupts a wait for ZooKeeper
         with suppress(asyncio.CancelledError):
             await daemon
 
     path = private_dir(settings.log_path) / f"{name}.log"
     handlers = logging.StreamHandler(), _PrivateLog(path, "a", ROTATE_BYTES, OLD_LOGS)
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, handlers=handlers)
-    logging.raiseExceptions = False  # on a full disk each line would bring a traceback
+    logging.raiseExceptions = False  # or a full disk would print a traceback for each line
     allow_many_files()
     asyncio.run(serve())
 
@@ -123,6 +127,7 @@ def ui(conf: Conf) -> None:
 
 def dev(conf: Conf) -> None:
     settings = parse(ClusterSettings, conf)
-    if settings.local_dir is None:  # not the folder of `squall nimbus`, which is a real cluster
+    # The default folder belongs to `squall nimbus`, and may hold a real cluster's topologies.
+    if settings.local_dir is None:
         conf = conf | {"storm.local.dir": str(state_home() / f"dev-{settings.nimbus_port}")}
     _serve("dev", conf, _open_dev, lambda addresses: addresses)

@@ -39,10 +39,10 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def run_flux(
     options: Options, jar: Path, main: str, arguments: list[str], seconds: float | None = None
 ) -> None:
-    """With `seconds` it runs on a private cluster, whatever the arguments say."""
+    """Submit or run a Flux file. With `seconds`, always run it on a private cluster."""
     if main != FLUX:
         raise SquallError(
-            f"{main} needs a JVM; Squall stands in only for {FLUX}. Run it with Storm's own "
+            f"{main} needs a JVM; Squall implements only {FLUX}. Run it with Storm's own "
             "`storm jar`, with nimbus.seeds set to a Squall cluster."
         )
     flags = _parse(arguments)

@@ -13,7 +13,7 @@ _COLOURS = {"ERROR": "red", "WARNING": "yellow"}
 
 
 def plain_console() -> Console:
-    """One that takes users' text as it is."""
+    """Return a console that does not interpret markup or emoji codes in users' text."""
     return Console(markup=False, highlight=False, emoji=False)
 
 
@@ -21,7 +21,7 @@ def print_logs(console: Console, lines: Iterable[LogLine], in_full: bool) -> Non
     shown = Text()
     for line in lines:
         shown.append(printable(f"{log_line(line, in_full)}\n"), _COLOURS.get(line.label))
-    if not console.is_terminal:  # Rich takes far longer over many lines
+    if not console.is_terminal:  # print() is much faster than Rich for many lines
         print(shown.plain, end="", flush=True)
     elif shown:
         console.print(shown, end="", soft_wrap=True)

@@ -36,7 +36,8 @@ _REGISTERED_BY_IMPORT = (
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # for a terminal that cannot show a name
+    # Escape the characters that the terminal's encoding lacks, instead of crashing.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     print_log(logging.getLogger("squall.projects"))
     try:

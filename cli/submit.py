@@ -16,6 +16,7 @@ from squall.thrift.topology import to_thrift
 
 
 def checked(definition: Definition, source: str, overrides: Conf) -> Definition:
+    """Check the topology's confs, print any warnings, and apply the `-c` options."""
     for bolt in definition.left_out:
         warn(f"{source}: leaving out bolt [{bolt}], because no stream leads to it")
     check_conf({k: each for k, each in definition.conf.items() if k not in overrides}, source)
@@ -42,13 +43,13 @@ def _upload(nimbus: Any, archive: IO[bytes]) -> str:
 
 
 def arguments(nimbus: Any, definition: Definition, archive: IO[bytes]) -> tuple[Any, ...]:
-    """Upload the code, and return what a call to submit or update begins with."""
+    """Upload the code, and return the arguments that Nimbus's submit and update calls share."""
     location = _upload(nimbus, archive)
     return definition.name, location, json.dumps(definition.conf), to_thrift(definition.topology)
 
 
 def submit(nimbus: Any, definition: Definition, archive: IO[bytes], active: bool = True) -> Any:
-    """Return the new topology's summary."""
+    """Upload and submit the topology, and return its summary."""
     status = storm.TopologyInitialStatus
     options = storm.SubmitOptions(status.ACTIVE if active else status.INACTIVE)
     nimbus.submitTopologyWithOpts(*arguments(nimbus, definition, archive), options)

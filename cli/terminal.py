@@ -1,4 +1,4 @@
-"""Users' text, made safe to print."""
+"""Prints text safely, even if it comes from users."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """A name or a log line must not steer the terminal."""
+    """Escape control characters, so that a name or a log line cannot control the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -17,7 +17,7 @@ def say(text: str) -> None:
 
 
 def note(text: str) -> None:
-    """Progress, which is not the command's result."""
+    """Print progress to stderr, apart from the command's result."""
     print(printable(text), file=sys.stderr)
 
 

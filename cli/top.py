@@ -17,13 +17,13 @@ _COLUMNS = "tasks", "emit/s", "ack/s", "fail/s", "p95", "busy", "held", "queued"
 _COLOURS = {"error": "red", "warning": "yellow"}
 
 
-def show(looks: Iterator[Topologies], once: bool) -> None:
-    console, first = plain_console(), next(looks)
+def show(snapshots: Iterator[Topologies], once: bool) -> None:
+    console, first = plain_console(), next(snapshots)
     if once or not console.is_terminal:
         console.print(_view(first))
         return
     with Live(_view(first), console=console, auto_refresh=False) as live:
-        for topologies in looks:
+        for topologies in snapshots:
             live.update(_view(topologies), refresh=True)
 
 
@@ -52,7 +52,8 @@ def _view(topologies: Topologies) -> RenderableType:
             Text(printable(f"{topology.name}: {each.title}. {each.detail}"), _COLOURS[each.level])
             for each in found
         ]
-    return Group(*notes, *([""] if notes else []), table)  # a short terminal cuts off the end
+    # The findings come first, because a short terminal cuts off the end.
+    return Group(*notes, *([""] if notes else []), table)
 
 
 def _cells(figures: Figures, tasks: list[TaskState]) -> list[str]:

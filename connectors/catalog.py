@@ -1,4 +1,4 @@
-"""Squall's own Python components, as Flux files and Thrift topologies name them."""
+"""Finds Squall's own Python components by the names that topologies use, and checks options."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ from squall.stream.topology import (
     public_module,
 )
 
-# By the package that exports them, and then by name.
+# The classes by the package that exports them, and then by name.
 CLASSES: dict[str, dict[str, type[Configurable[Any]]]] = {
     package.__name__: {
         name: kind
@@ -29,7 +29,7 @@ CLASSES: dict[str, dict[str, type[Configurable[Any]]]] = {
 
 
 def find(module: str, name: str, role: Role) -> type[Configurable[Any]] | None:
-    """None if that module is not Squall's. A user's module is never imported here."""
+    """Return Squall's class of that name, or None for a user's module, which is never imported."""
     package = public_module(module)
     if package not in CLASSES:
         return None

@@ -1,1 +1,1 @@
-"""Web pages, REST and metrics, as a client of Nimbus."""
+"""The web pages, the REST API and Prometheus metrics. The UI gets all its data from Nimbus."""

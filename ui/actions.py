@@ -1,4 +1,4 @@
-"""Storm's REST API: what changes the cluster. The pages' buttons use it too."""
+"""The routes of Storm's REST API that change the cluster. The pages' buttons use them too."""
 
 from typing import Annotated, Literal
 
@@ -19,7 +19,7 @@ class _Wait(Struct):
 class _RebalanceOptions(Struct, rename="camel", forbid_unknown_fields=True):
     num_workers: Count | None = None
     executors: dict[str, Count] = {}
-    tasks: dict[str, Count] = {}  # Storm cannot change these
+    tasks: dict[str, Count] = {}  # an addition: Storm cannot change task counts
 
 
 class _Rebalance(Struct, rename="camel"):
@@ -27,7 +27,7 @@ class _Rebalance(Struct, rename="camel"):
 
 
 class _Level(Struct):
-    target_level: str | None  # None removes it
+    target_level: str | None  # None removes the logger's level
     timeout: Count | None = None
 
 
@@ -101,16 +101,16 @@ def set_log_config(call: Call) -> Json:
 
 @routes.add("POST", *(f"{each}/debug/{{action}}/{{percent}}" for each in (TOPOLOGY, COMPONENT)))
 def debug(call: Call) -> Json:
-    wish = parameters(call.request, _Debug)
-    call.thrift.debug(_name(call), wish.component, wish.action == "enable", wish.percent)
-    return _done(call, f"debug/{wish.action}")
+    asked = parameters(call.request, _Debug)
+    call.thrift.debug(_name(call), asked.component, asked.action == "enable", asked.percent)
+    return _done(call, f"debug/{asked.action}")
 
 
-# Storm takes these by GET, so that any link can restart a worker.
+# Storm takes these by GET, which lets any link restart a worker. Squall requires POST.
 @routes.add("POST", f"{TOPOLOGY}/profiling/{{action}}/{{host}}:{{port}}")
 def profile(call: Call) -> Json:
-    wish, actions = parameters(call.request, _Profile), storm.ProfileAction
-    action = actions.JSTACK_DUMP if wish.action == "dumpjstack" else actions.JVM_RESTART
-    request = storm.ProfileRequest(storm.NodeInfo(wish.host, [wish.port]), action)
-    call.thrift.setWorkerProfiler(wish.id, request)
-    return {"status": "ok", "id": f"{wish.host}:{wish.port}"}
+    asked, actions = parameters(call.request, _Profile), storm.ProfileAction
+    action = actions.JSTACK_DUMP if asked.action == "dumpjstack" else actions.JVM_RESTART
+    request = storm.ProfileRequest(storm.NodeInfo(asked.host, [asked.port]), action)
+    call.thrift.setWorkerProfiler(asked.id, request)
+    return {"status": "ok", "id": f"{asked.host}:{asked.port}"}

@@ -30,7 +30,7 @@ async def _on_error(request: Request, error: Exception) -> Response:
     elif isinstance(error, SquallError):  # Storm's API says 500 for whatever Nimbus refuses
         status = 500 if not is_page else 404 if isinstance(error, NotFoundError) else 400
     else:
-        status, text = 500, f"The UI has a fault, which it has logged: {error!r}"
+        status, text = 500, f"Internal error, which the UI has logged: {error!r}"
     if is_page:
         return pages.render(request, "error", status, code=status, message=text)
     name = "Server Error" if status == 500 else HTTPStatus(status).phrase

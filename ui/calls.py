@@ -1,4 +1,7 @@
-"""What the UI's handlers share: they block, on a thread, with a connection to Nimbus."""
+"""What the UI's request handlers share.
+
+A handler is a blocking function. It runs on a thread, and gets its own connection to Nimbus.
+"""
 
 import json
 from collections.abc import Callable
@@ -17,7 +20,7 @@ from squall.ui.client import Nimbus, connect
 
 _MOST_BODY_BYTES = 1 << 20
 T = TypeVar("T")
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]  # that Thrift can carry
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]  # it must fit Thrift's i32
 
 
 def settings_of(request: Request) -> ClusterSettings:
@@ -33,7 +36,7 @@ def checked(value: object, kind: type[T], what: str) -> T:
 
 
 def parameters(request: Request, kind: type[T]) -> T:
-    """From the path and the query. A form sends an empty field for what was left out."""
+    """Parse the path and query parameters. An empty one counts as absent, as forms send those."""
     given = {key: value for key, value in request.query_params.items() if value}
     return checked(given | request.path_params, kind, "parameters")
 
@@ -65,6 +68,8 @@ async def with_nimbus(request: Request, work: Callable[[Nimbus], T]) -> T:
 
 @dataclass(frozen=True)
 class Call:
+    """One HTTP request, and the connection to Nimbus with which to answer it."""
+
     nimbus: Nimbus
     request: Request
     body: bytes
@@ -78,10 +83,12 @@ class Call:
         return str(self.request.base_url)
 
 
-Handler = Callable[[Call], Any]  # returns a response, or what is to be sent as JSON
+Handler = Callable[[Call], Any]  # returns a response, or a value to send as JSON
 
 
 class Routes(list[Route]):
+    """A list of routes, with a decorator that adds a blocking handler."""
+
     def add(self, method: str, *paths: str) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
             async def endpoint(request: Request) -> Response:
@@ -105,5 +112,5 @@ class _Json(JSONResponse):
     def render(self, content: Any) -> bytes:
         try:
             return msgspec.json.encode(content)
-        except UnicodeEncodeError:  # a conf may hold half a surrogate pair
+        except UnicodeEncodeError:  # a conf may hold a lone surrogate, which is not UTF-8
             return json.dumps(content).encode()

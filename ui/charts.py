@@ -50,7 +50,7 @@ def _kinds(role: str | None) -> list[_Kind]:
 
 
 def charts(role: str | None, points: Points, latest: Figures, now: float) -> list[Chart]:
-    """`role` is a component's, or None for a topology."""
+    """`role` is "spout" or "bolt" for a component's charts, and None for a topology's."""
     return [
         Chart(
             kind.title,

@@ -1,4 +1,4 @@
-"""Nimbus, as the UI and the commands that watch a cluster see it."""
+"""The Nimbus client of the UI, and of `squall top`, `logs` and `tap`."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,20 +17,22 @@ from squall.thrift.client import LOST, open_nimbus
 from squall.thrift.codec import TURNED_AWAY, UNAVAILABLE
 from squall.thrift.idl import storm
 
-POLL_SECS = 0.5  # for new log lines and tuples
+POLL_SECS = 0.5  # the time between polls for new log lines and tuples
 _CALL_MILLIS = 15_000  # longer than a follower waits for an election
 T = TypeVar("T")
 
 
 class NimbusDownError(SquallError):
-    pass
+    """No leading Nimbus answers. A later attempt may succeed."""
 
 
 class NotFoundError(SquallError):
-    pass
+    """The topology, component or supervisor does not exist."""
 
 
 class Nimbus:
+    """A connection to Nimbus. `thrift` has Storm's calls, and the methods are Squall's queries."""
+
     def __init__(self, thrift: Any) -> None:
         self.thrift = thrift
 
@@ -53,7 +55,10 @@ class Nimbus:
 
 @contextmanager
 def connect(settings: ClusterSettings) -> Iterator[Nimbus]:
-    """Tells a Nimbus that is away from one that refuses."""
+    """Connect for the length of the block.
+
+    Raise `NimbusDownError` only if Nimbus is unavailable.
+    """
     seeds, tls = settings.seeds, client_tls(settings)
     with ExitStack() as stack:
         try:
@@ -73,7 +78,7 @@ def connect(settings: ClusterSettings) -> Iterator[Nimbus]:
 
 
 class LogFollower:
-    """Gives the newest lines, and then each time those that have come since."""
+    """The first poll returns the newest log lines. Each later poll returns those written since."""
 
     _MOST_AT_A_TIME = 5000
 
@@ -90,7 +95,7 @@ class LogFollower:
 
 
 class TapFollower:
-    """Keeps a tap on for as long as it is polled."""
+    """Samples a component's tuples. Nimbus ends the tap soon after the polls stop."""
 
     def __init__(self, topology: str, component: str, stream: str | None) -> None:
         self._question = questions.AskTap(topology, component, stream, None)

@@ -1,4 +1,4 @@
-"""Puts the UI on its port."""
+"""Starts the UI's web server."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,10 +12,10 @@ from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 
 @asynccontextmanager
 async def open_ui(conf: Conf, embedded: bool = False) -> AsyncIterator[str]:
-    """It runs for as long as the block does, at the address that this yields.
+    """Serve the UI for the length of the block, and yield its URL.
 
-    An `embedded` one shows the Nimbus of its own process, and may never be looked at. So it takes
-    a free port if the default one is taken, and starts gunicorn only for its first visitor.
+    An `embedded` UI belongs to `squall dev` or `squall run`, and may never get a visitor. So it
+    takes a free port if the default one is in use, and starts gunicorn only on the first request.
     """
     conf = resolved(conf)
     settings = parse(ClusterSettings, conf)

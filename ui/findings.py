@@ -1,4 +1,9 @@
-"""Says why a topology is slow or failing, from its state."""
+"""Diagnoses why a topology is slow or failing. Every function is pure.
+
+A finding reports a shortage of slots, a change that was rolled back, a recent error, tasks that are
+not running, failing tuples, or the bottleneck. Each cause is reported once: a spout's failures are
+left out if a bolt is failing tuples, and a bolt that waits for another is not the bottleneck.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,11 +15,13 @@ from squall.ui import formats
 _SATURATED = 0.8  # Storm's UI turns red at a capacity of 0.9, over ten minutes
 _HELD_BACK = 0.5
 _RECENT_ERROR_SECS = 120
-_EXCERPT = 200
-_NAMED = 3
+_EXCERPT_CHARACTERS = 200
+_MOST_NAMES = 3
 
 
 class Finding(NamedTuple):
+    """One problem, and the components that it concerns."""
+
     level: Literal["error", "warning"]
     components: tuple[str, ...]
     title: str
@@ -22,7 +29,7 @@ class Finding(NamedTuple):
 
 
 def bottleneck(topology: TopologyState) -> ComponentState | None:
-    """The busiest bolt, if it has no time to spare and is not itself waiting for another."""
+    """Return the busiest bolt that is saturated and is not held back by a bolt downstream."""
     candidates = [
         each
         for each in reversed(topology.components)
@@ -34,16 +41,19 @@ def bottleneck(topology: TopologyState) -> ComponentState | None:
 
 
 def headline(error: str) -> str:
-    """A traceback says most at its two ends."""
+    """Shorten an error to its first and last lines, which say most in a traceback."""
     first, *rest = error.strip().split("\n")
     last = [] if not rest or rest[-1].startswith("Directory: ") else [rest[-1].strip()]
     last = [each for each in last if each not in first]
-    ends = (each if len(each) <= _EXCERPT else f"{each[:_EXCERPT]}..." for each in [first, *last])
+    ends = (
+        each if len(each) <= _EXCERPT_CHARACTERS else f"{each[:_EXCERPT_CHARACTERS]}..."
+        for each in [first, *last]
+    )
     return " \N{EM DASH} ".join(ends)
 
 
 def findings(topology: TopologyState) -> list[Finding]:
-    """The gravest first."""
+    """Return the topology's problems, with errors before warnings."""
     return sorted(_findings(topology), key=lambda each: each.level != "error")
 
 
@@ -59,11 +69,16 @@ def _findings(topology: TopologyState) -> Iterator[Finding]:
         yield from _of_tasks(topology)
     yield from _of_failures(topology)
     if slowest := bottleneck(topology):
-        yield Finding("warning", (slowest.id,), f"{slowest.id} is the bottleneck", _why(slowest))
+        yield Finding(
+            "warning",
+            (slowest.id,),
+            f"{slowest.id} is the bottleneck",
+            _explain_bottleneck(slowest),
+        )
 
 
 def _of_tasks(topology: TopologyState) -> Iterator[Finding]:
-    """A worker's death is an error of each of its components, and is told once."""
+    """Components with the same error share one finding, as they do when their worker dies."""
     by_error: dict[tuple[float, str] | None, list[ComponentState]] = defaultdict(list)
     for each in topology.components:
         if each.error and topology.now - each.error.time < _RECENT_ERROR_SECS:
@@ -72,7 +87,9 @@ def _of_tasks(topology: TopologyState) -> Iterator[Finding]:
             by_error[None].append(each)
     for error, components in by_error.items():
         names = tuple(each.id for each in components)
-        who = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+        who = ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (
+            len(names) > _MOST_NAMES
+        )
         tasks = [task for each in components for task in each.tasks]
         down, restarts = sum(not t.running for t in tasks), sum(t.restarts for t in tasks)
         not_running = f"{down} of {formats.some(len(tasks), 'task')} not running"
@@ -107,7 +124,7 @@ def _of_failures(topology: TopologyState) -> Iterator[Finding]:
             yield Finding("error", (each.id,), f"{rate} from {each.id} fail", detail)
 
 
-def _why(bolt: ComponentState) -> str:
+def _explain_bottleneck(bolt: ComponentState) -> str:
     loads = {task.id: task.figures.busy for task in bolt.tasks}
     worst = max(bolt.tasks, key=lambda task: (task.stalled, task.figures.busy))
     if worst.stalled:

@@ -1,4 +1,4 @@
-"""Numbers and times, as people read them."""
+"""Formats numbers and times for people to read."""
 
 from datetime import datetime
 
@@ -8,14 +8,14 @@ NOTHING = "\N{EN DASH}"
 
 
 def log_line(line: LogLine, in_full: bool) -> str:
-    """In this host's time zone. `in_full` adds the date and the host."""
+    """Format a line in this host's time zone. `in_full` adds the date and the host."""
     date, clock = datetime.fromtimestamp(line.time).isoformat(" ", "milliseconds").split()
     start = f"{date} {clock} {line.location}" if in_full else clock
     return f"{start} {line.source} {line.label} {line.text}"
 
 
 def uptime(seconds: float) -> str:
-    """As Storm writes it: `1h 2m 3s`."""
+    """Format a duration as Storm does: `1h 2m 3s`."""
     minutes, seconds = divmod(max(0, int(seconds)), 60)
     hours, minutes = divmod(minutes, 60)
     days, hours = divmod(hours, 24)
@@ -32,7 +32,7 @@ def rate(value: float) -> str:
 
 
 def brief(value: float) -> str:
-    """In five characters or so."""
+    """Format a number in about five characters, such as `12.3k`."""
     for size, suffix in (1e6, "M"), (1e3, "k"):
         if value >= 0.9995 * size:
             return f"{value / size:.3g}{suffix}"
@@ -50,6 +50,7 @@ def duration(seconds: float | None) -> str:
 
 
 def some(number: int, noun: str) -> str:
+    """Format a count with its noun, such as `1 task` or `2 tasks`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -1,4 +1,8 @@
-"""Where a topology's components and streams go on the page."""
+"""Lays out a topology's graph from left to right. `templates/graph.html` draws it.
+
+graphlay positions the nodes and routes the edges. The layout depends only on the graph's shape, so
+it is cached, and nothing moves when the page refreshes. A graph that is too wide is wrapped.
+"""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +14,7 @@ from squall.cluster.protocol.questions import ComponentState, Edge, TopologyStat
 WIDTH, HEIGHT = 176, 78
 _LABEL_WIDTH, _LABEL_HEIGHT = 72, 32
 _MARGIN = 14
-WIDEST = 1700  # that can be read when it is shrunk to the page
+WIDEST = 1700  # in pixels; a wider graph is unreadable when it is scaled to fit the page
 _OPTIONS = {
     "direction": "leftright",
     "spacing": {"layer_gap": 28, "node_gap": 24},
@@ -28,6 +32,8 @@ class _Layout(NamedTuple):
 
 
 class Graph(NamedTuple):
+    """A topology's components and streams, with their coordinates in pixels."""
+
     width: int
     height: int
     nodes: list[tuple[ComponentState, Point]]
@@ -55,7 +61,8 @@ def _lay_out(nodes: int, edges: tuple[tuple[int, int], ...]) -> _Layout:
     for _ in range(nodes):
         shape.node(width=WIDTH, height=HEIGHT)
     for source, target in edges:
-        # As a node, a label lies on its edge. In a crowd, graphlay's own drift far from theirs.
+        # Each label is a node in the middle of its edge, because in a dense graph graphlay puts
+        # edge labels far from their edges.
         label = shape.node(width=_LABEL_WIDTH, height=_LABEL_HEIGHT)
         shape.edge(source, label)
         shape.edge(label, target)

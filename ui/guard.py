@@ -1,4 +1,9 @@
-"""Keeps out callers without the token, and other websites that act through a user's browser."""
+"""Refuses requests that lack the token, and requests that other websites send through a browser.
+
+The Host header must be an IP address or a known name, which prevents DNS rebinding. A browser's
+request must come from the UI's own origin, or be a click on a link, which prevents cross-site
+request forgery. If `ui.token` is set, the request must also carry it.
+"""
 
 import socket
 from collections.abc import Iterable
@@ -12,7 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from squall.cluster.net.http_gate import carries_token
 
-# A browser keeps a Basic password for this origin alone. A cookie would go to every port.
+# A browser sends a Basic password only to this origin. It would send a cookie to every port.
 _CHALLENGE = {"www-authenticate": 'Basic realm="Squall", charset="UTF-8"'}
 _NO_TOKEN = (
     "Give the cluster's ui.token: as the password of any user name, "
@@ -29,6 +34,8 @@ _HEADERS = {
 
 
 class Guard:
+    """ASGI middleware that applies these rules, and adds security headers to every response."""
+
     def __init__(self, app: ASGIApp, names: Iterable[str], token: str | None) -> None:
         self._app = app
         self._token = token
@@ -55,11 +62,11 @@ class Guard:
 
     def _refusal(self, method: str, headers: Headers) -> str | None:
         host = headers.get("host", "")
-        # Another site can point a name of its own at us, but cannot have our address as its name.
+        # Another site can point its DNS name at this host, but its name cannot be an IP address.
         if not (_is_address(name := _name_in(host)) or (name and name in self._names)):
             return f'To reach the UI by the name "{name}", add that to ui.allowed.hosts'
         site, origin = headers.get("sec-fetch-site"), headers.get("origin")
-        if site is None:  # not a browser, or one on plain HTTP off loopback
+        if site is None:  # browsers send this header only over HTTPS or to loopback
             own = origin is None or origin.partition("://")[2].lower() == host.lower()
         else:
             follows_link = method == "GET" and headers.get("sec-fetch-dest") == "document"

@@ -1,4 +1,4 @@
-"""The pages' addresses. They are Storm's where it has the page, so that bookmarks carry over."""
+"""The pages' URLs. A page that Storm also has keeps Storm's URL, so that bookmarks still work."""
 
 from urllib.parse import quote, urlencode
 

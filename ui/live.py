@@ -1,4 +1,4 @@
-"""What pages get besides themselves: log lines and tuples as they come, and DRPC answers."""
+"""The routes that pages call from scripts: live log lines, live tuples and DRPC calls."""
 
 import asyncio
 import re
@@ -48,7 +48,7 @@ class _DrpcCall(msgspec.Struct):
 
 
 def _events(request: Request, poll: Callable[[Nimbus], dict[str, object]]) -> Response:
-    """Server-sent events, which go on through an error, because Nimbus may come back."""
+    """Stream each poll as a server-sent event. An error does not end it: Nimbus may return."""
 
     async def events() -> AsyncIterator[bytes]:
         while True:
@@ -59,7 +59,7 @@ def _events(request: Request, poll: Callable[[Nimbus], dict[str, object]]) -> Re
             yield b"data: %s\n\n" % msgspec.json.encode(event)
             await asyncio.sleep(POLL_SECS)
 
-    unbuffered = {"x-accel-buffering": "no"}  # for nginx
+    unbuffered = {"x-accel-buffering": "no"}  # or nginx would hold the events back
     body = events() if request.method == "GET" else ()  # the answer to a HEAD would never end
     return StreamingResponse(body, media_type="text/event-stream", headers=unbuffered)
 
@@ -104,7 +104,7 @@ async def call_drpc(request: Request) -> Response:
 
 
 async def storm_log_link(request: Request) -> Response:
-    """The file's name is only parsed. It never becomes a path."""
+    """Redirect a link of Storm's log viewer to the logs page. `file` is never used as a path."""
     query = request.query_params
     file = query.get("file", "")
     if worker := _WORKER_LOG.fullmatch(file):

@@ -16,7 +16,7 @@ async def metrics(request: Request) -> Response:
 
     try:
         text = await with_nimbus(request, scrape)
-    except NimbusDownError:  # so that an alert can tell this from a UI that is down
+    except NimbusDownError:  # still answer, so that alerts can tell this from a UI that is down
         text = generate_latest(Scrape(None, []))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -26,6 +26,6 @@ routes = Routes([Route("/metrics", metrics)])
 
 @routes.add("GET", "/health")
 def health(call: Call) -> dict[str, str]:
-    """A follower knows its leader's name even if that hangs, so this asks what only leaders say."""
+    """Call `getClusterInfo`, which only the leader answers. A follower can name a hung leader."""
     leader = next(each for each in call.thrift.getClusterInfo().nimbuses if each.isLeader)
     return {"status": "ok", "leader": f"{leader.host}:{leader.port}"}

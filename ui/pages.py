@@ -1,4 +1,4 @@
-"""The pages. Each is made whole on the server, and a script fetches it again to keep it live."""
+"""The HTML pages. The server renders each one whole, and `refresh.js` fetches it again."""
 
 from typing import Any
 

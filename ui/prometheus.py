@@ -17,24 +17,27 @@ from squall.stream import counters
 
 _OUTPUTS: dict[counters.Metric, str] = {
     "emitted": "Tuples emitted.",
-    "transferred": "Tuples sent, once for each task that gets them.",
+    "transferred": "Tuples sent, counted once for each task that receives them.",
 }
 _OUTCOMES: dict[counters.Metric, str] = {
-    "executed": "Tuples that a bolt has got through.",
+    "executed": "Tuples that a bolt has executed.",
     "acked": "Tuples that a bolt has acked, or a spout's trees that have completed.",
     "failed": "Tuples that a bolt has failed, or a spout's trees that have failed.",
 }
 _SUMS: dict[counters.Metric, tuple[str, str]] = {
-    "execute_secs": ("busy_seconds", "Time for which its children have been working."),
-    "blocked_secs": ("blocked_seconds", "Time for which full queues have held its tasks back."),
-    "restarts": ("restarts", "Restarts of its children."),
+    "execute_secs": ("busy_seconds", "Time that the component's tasks have spent working."),
+    "blocked_secs": ("blocked_seconds", "Time that its tasks have been held back by full queues."),
+    "restarts": ("restarts", "Restarts of the component's task processes."),
 }
 _GAUGES: dict[str, tuple[str, Callable[[ComponentState], float]]] = {
-    "tasks": ("Its tasks.", lambda each: len(each.tasks)),
-    "tasks_running": ("Its tasks whose child has started.", lambda each: each.running),
-    "queued_tuples": ("Tuples that wait in its tasks' queues.", lambda each: each.queued),
+    "tasks": ("The component's tasks.", lambda each: len(each.tasks)),
+    "tasks_running": (
+        "The component's tasks whose process has started.",
+        lambda each: each.running,
+    ),
+    "queued_tuples": ("Tuples that wait in the component's queues.", lambda each: each.queued),
     "busy_ratio": (
-        "Share of the last 5 s for which its busiest task was working.",
+        "Share of the last 5 s for which the component's busiest task was working.",
         lambda each: each.figures.busy,
     ),
 }
@@ -42,13 +45,13 @@ _LABELS = ["topology", "component"]
 
 
 class Scrape(NamedTuple):
-    """A collector. Without `cluster`, Nimbus is down."""
+    """A Prometheus collector for one scrape. `cluster` is None if Nimbus is down."""
 
     cluster: Any | None
     topologies: list[TopologyState]
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("squall_nimbus_up", "Whether a Nimbus leads.", bool(self.cluster))
+        yield GaugeMetricFamily("squall_nimbus_up", "1 if there is a leader.", bool(self.cluster))
         if self.cluster:
             yield from _of_cluster(self.cluster)
             yield from _of_topologies(self.topologies)
@@ -57,16 +60,16 @@ class Scrape(NamedTuple):
             yield from _of_components(parts)
 
 
-_Parts = list[tuple[list[str], ComponentState]]  # each with its labels
+_Parts = list[tuple[list[str], ComponentState]]  # each component, after its label values
 
 
 def _of_cluster(cluster: Any) -> Iterator[Metric]:
     supervisors = cluster.supervisors
     for name, text, value in [
-        ("nimbuses", "Nimbuses, the leader among them.", len(cluster.nimbuses)),
+        ("nimbuses", "Nimbuses, including the leader.", len(cluster.nimbuses)),
         ("supervisors", "Live supervisors.", len(supervisors)),
-        ("slots", "Their slots.", sum(each.num_workers for each in supervisors)),
-        ("slots_used", "Their slots in use.", sum(each.num_used_workers for each in supervisors)),
+        ("slots", "Slots of live supervisors.", sum(each.num_workers for each in supervisors)),
+        ("slots_used", "Slots in use.", sum(each.num_used_workers for each in supervisors)),
     ]:
         yield GaugeMetricFamily(f"squall_{name}", text, value)
 
@@ -79,7 +82,7 @@ def _of_topologies(topologies: list[TopologyState]) -> Iterator[Metric]:
     for name, text, field in [
         ("workers", "Workers assigned.", "workers"),
         ("workers_wanted", "Workers asked for.", "workers_wanted"),
-        ("uptime_seconds", "Time since it was submitted.", "uptime"),
+        ("uptime_seconds", "Time since the topology was submitted.", "uptime"),
     ]:
         family = GaugeMetricFamily(f"squall_topology_{name}", text, labels=["topology"])
         for each in topologies:
@@ -88,7 +91,7 @@ def _of_topologies(topologies: list[TopologyState]) -> Iterator[Metric]:
 
 
 def _of_streams(parts: _Parts) -> Iterator[Metric]:
-    """Every declared stream has a series from the start, or `increase` would miss its first."""
+    """Every declared stream has a series from the start, or `increase()` misses its first count."""
     for metric, text in _OUTPUTS.items():
         family = CounterMetricFamily(f"squall_tuples_{metric}", text, labels=[*_LABELS, "stream"])
         for labels, each in parts:
@@ -132,7 +135,7 @@ def _of_components(parts: _Parts) -> Iterator[Metric]:
 
 
 def _buckets(component: ComponentState) -> list[tuple[str, float]]:
-    """Every second one, which makes one for each doubling."""
+    """Export every second bucket of the histogram, so that each bound is twice the one before."""
     bounds = counters.LATENCY_BOUNDS
     counts = (component.totals.get(("acked_within", str(i), ""), 0) for i in range(len(bounds)))
     names = (floatToGoString(round(each, 6)) for each in bounds)  # type: ignore[no-untyped-call]

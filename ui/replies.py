@@ -1,6 +1,6 @@
-"""Nimbus's Thrift structs in the shapes of Storm's REST API, key for key.
+"""Converts Nimbus's Thrift structs to the JSON of Storm's REST API, with the same keys.
 
-Squall schedules by slots, so memory and CPU are 0. Clients index those keys all the same.
+Squall schedules by slots, so memory and CPU are 0. Those keys stay, because clients read them.
 """
 
 import json
@@ -41,7 +41,7 @@ def window_name(window: str) -> str:
 
 
 def _windows(names: Any) -> list[Json]:
-    """The shortest first, which is the one that monitoring tools read."""
+    """Sort the shortest window first, because monitoring tools read the first one."""
     ordered = sorted(names, key=lambda each: float("inf" if each == ALL_TIME else each))
     return [{"window": each, "windowPretty": window_name(each)} for each in ordered]
 
@@ -119,7 +119,7 @@ def owner(summary: Any) -> Json:
 
 
 def topology_summary(summary: Any) -> Json:
-    """From a summary or a page info."""
+    """`summary` is Thrift's TopologySummary or TopologyPageInfo."""
     return {
         "id": summary.id,
         "encodedId": _encoded(summary.id),
@@ -173,7 +173,7 @@ def _without(stats: Json, *keys: str) -> Json:
 
 
 def _error(error: Any, topology_id: str, base: str, now: float) -> Json:
-    """Blank if there is none."""
+    """Return the keys that describe an error. Their values are empty if `error` is None."""
     link = error and _worker_log(base, topology_id, error.host, error.port)
     return {
         "errorHost": error.host if error else "",
@@ -184,7 +184,7 @@ def _error(error: Any, topology_id: str, base: str, now: float) -> Json:
     }
 
 
-def _shown(page: Any, window: str) -> Json:
+def _view_keys(page: Any, window: str) -> Json:
     debug = page.debug_options or storm.DebugOptions(False, 10.0)
     return {
         "window": window,
@@ -225,7 +225,7 @@ def topology(page: Any, window: str, base: str, now: float) -> Json:
     memory = "RegularOnHeapMem RegularOffHeapMem SharedOnHeapMem SharedOffHeapMem"
     return {
         **topology_summary(page),
-        **_shown(page, window),
+        **_view_keys(page, window),
         **_zeros("requested assigned", memory),
         "msgTimeout": conf["topology.message.timeout.secs"],
         "configuration": conf,
@@ -308,13 +308,13 @@ def component(page: Any, window: str, base: str, now: float) -> Json:
         "profileActionEnabled": False,
         "profilerActive": [],
         "requestedGenericResources": "",
-        **_shown(page, window),
+        **_view_keys(page, window),
         **_zeros("requested", "MemOnHeap MemOffHeap Cpu"),
     }
 
 
 def stream_metrics(reply: Json) -> Json:
-    """A component's reply, by stream, as Storm 1.2 gave it to monitoring tools."""
+    """Regroup a component's reply by stream, in the format of Storm 1.2 that monitors parse."""
     names = {
         "complete": "completeLatency",
         "process": "processLatency",

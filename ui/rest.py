@@ -1,4 +1,4 @@
-"""Storm's REST API: what only reads."""
+"""The read-only routes of Storm's REST API."""
 
 import json
 import time
@@ -14,11 +14,13 @@ from squall.ui.replies import ALL_TIME, Json
 
 routes = Routes()
 TOPOLOGY = "/topology/{id}"
-# A component's id may hold a slash, so routes that go on after it must come first.
+# A component's id may contain a slash, so routes that extend this path must be registered first.
 COMPONENT = f"{TOPOLOGY}/component/{{component:path}}"
 
 
 class View(Struct):
+    """The query parameters that choose a time window, and whether system streams count."""
+
     window: Annotated[str, Meta(pattern=r"\A(:all-time|[0-9]{1,10})\Z")] = ALL_TIME
     sys: bool = False
 
@@ -34,7 +36,7 @@ def component_reply(call: Call, topology_id: str, component: str, view: View) ->
 
 
 def _log_viewer(call: Call) -> Json:
-    """The UI serves every host's logs."""
+    """Point clients at the UI itself, which serves every host's logs."""
     url = call.request.url
     port = url.port or (443 if url.scheme == "https" else 80)
     return {"logviewerPort": port, "logviewerScheme": url.scheme, "schedulerDisplayResource": False}
@@ -107,8 +109,8 @@ def topology(call: Call) -> Json:
 @routes.add("GET", "/topology-workers/{id}")
 def topology_workers(call: Call) -> Json:
     workers = topology(call)["workers"]
-    places = [{"host": each["host"], "port": each["port"]} for each in workers]
-    return {"hostPortList": places} | _log_viewer(call)
+    addresses = [{"host": each["host"], "port": each["port"]} for each in workers]
+    return {"hostPortList": addresses} | _log_viewer(call)
 
 
 @routes.add("GET", f"{TOPOLOGY}/lag")

@@ -1,4 +1,4 @@
-"""The rows of the pages' tables: Storm's replies, joined with live figures and links."""
+"""The rows of the pages' tables: REST replies, combined with live figures and links."""
 
 import json
 from collections.abc import Iterable
@@ -52,8 +52,8 @@ def tasks(topology_id: str, component: ComponentState) -> list[Json]:
         _live(task.figures)
         | {
             "id": task.id,
-            "place": task.slot and str(task.slot),
-            "place_link": task.slot and links.supervisor(task.slot.supervisor),
+            "worker": task.slot and str(task.slot),
+            "worker_link": task.slot and links.supervisor(task.slot.supervisor),
             "status": "Not running"
             if not task.running
             else "Stalled"
@@ -78,12 +78,12 @@ def own_metrics(component: ComponentState) -> list[Json]:
 
 
 def workers(replies: Iterable[Json]) -> list[Json]:
-    """Or executors."""
+    """Build the rows for REST replies about workers or about executors."""
     return [
         each
         | {
-            "place": f"{each['host']}:{each['port']}",
-            "place_link": "supervisorId" in each and links.supervisor(each["supervisorId"]),
+            "worker": f"{each['host']}:{each['port']}",
+            "worker_link": "supervisorId" in each and links.supervisor(each["supervisorId"]),
             "topology_link": "topologyId" in each and links.topology(each["topologyId"]),
             "components": ", ".join(
                 f"{name} \N{MULTIPLICATION SIGN}{count}"

@@ -1,4 +1,4 @@
-"""Sorts and shortens the pages' tables, as their address asks."""
+"""Sorts and shortens the pages' tables, as the URL's query asks."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -11,11 +11,13 @@ _ROWS_SHOWN = 50
 
 
 class Column(NamedTuple):
+    """Describes a column. A row is a dict, and `key` names the value to show."""
+
     title: str
     key: str
-    number: Callable[[float], str] | None = None  # how to write it, if it is one
-    link: str | None = None  # the key of its address
-    style: str = ""  # the key of its class, or else the class
+    number: Callable[[float], str] | None = None  # formats the value, in a numeric column
+    link: str | None = None  # the row's key that holds the cell's URL
+    style: str = ""  # the row's key that holds the CSS class, or the class itself
     hint: str = ""
 
 
@@ -41,7 +43,7 @@ class Table(NamedTuple):
 def table(
     url: URL, name: str, rows: Iterable[Mapping[str, Any]], columns: list[Column], order: str = ""
 ) -> Table:
-    """`order` is the key to sort by at first, after a minus for the largest first."""
+    """`order` is the key to sort by unless the URL names one. A leading minus means descending."""
     query, here = QueryParams(url.query), URL(path=url.path, query=url.query)
     order, rows = query.get(f"sort-{name}", order), list(rows)
     descending = order.startswith("-")
@@ -64,7 +66,7 @@ def table(
 
 
 def _sort_key(column: Column, value: Any) -> Any:
-    """Storm's replies have some numbers as text."""
+    """Storm's REST replies give some numbers as strings, which must still sort as numbers."""
     return float(-1 if value is None else value) if column.number else str(value or "")
 
 

@@ -1,4 +1,4 @@
-"""The bolt, fed by a spout that costs little."""
+"""`KafkaBolt` alone, fed by a spout that uses little CPU."""
 
 from squall import Spout, Topology
 from squall.connectors import KafkaBolt

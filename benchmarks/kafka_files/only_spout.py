@@ -1,4 +1,4 @@
-"""The spout, into a bolt that only notes when all has come."""
+"""`KafkaSpout` alone, feeding a bolt that only records when the last record has arrived."""
 
 import json
 import time

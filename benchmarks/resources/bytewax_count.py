@@ -1,19 +1,19 @@
-"""The word count on Bytewax, as a running count with no acking. It runs in the board's folder."""
+"""The word count on Bytewax, as a running count with no acking. It runs in the report folder."""
 
 import time
 from collections import Counter
 from typing import Any
 
 import bytewax.operators as op
-from board import Board
 from bytewax.dataflow import Dataflow
 from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 from corpus import sentence
+from report_folder import ReportFolder
 
 BATCH = 1000
 REPORT_SECONDS = 0.25
-board, counts = Board("."), Counter[str]()
+report_folder, counts = ReportFolder("."), Counter[str]()
 
 
 class Sentences(DynamicSource, StatelessSourcePartition):
@@ -24,10 +24,13 @@ class Sentences(DynamicSource, StatelessSourcePartition):
 
     def next_batch(self) -> list[str]:
         if time.monotonic() >= self.next_report:
-            self.next_report, self.paused = time.monotonic() + REPORT_SECONDS, board.is_paused()
+            self.next_report, self.paused = (
+                time.monotonic() + REPORT_SECONDS,
+                report_folder.is_paused(),
+            )
             done = counts.total() // 10
-            board.publish("count", counts=counts)
-            board.publish("sentences", emitted=self.emitted, acked=done, paused=self.paused)
+            report_folder.publish("count", counts=counts)
+            report_folder.publish("sentences", emitted=self.emitted, acked=done, paused=self.paused)
         first, self.emitted = self.emitted, self.emitted + (0 if self.paused else BATCH)
         return list(map(sentence, range(first, self.emitted)))
 

@@ -1,11 +1,11 @@
-"""One connector, beside a spout or a bolt that costs little. $WORK says which."""
+"""One connector, with a spout or a bolt that uses little CPU. $WORK chooses the connector."""
 
 import os
 import time
 import zlib
 from typing import Any
 
-from board import CONF_KEY, Board
+from report_folder import CONF_KEY, ReportFolder
 
 from squall import Bolt, Spout, Topology, Tuples
 from squall.connectors import FileSpout, JsonLinesBolt, SqlBolt
@@ -31,7 +31,9 @@ class Records(Spout):
     def ack(self, tup_id: int) -> None:
         self.acked += 1
         if self.acked + self.failed == self.size:
-            Board(self.storm_conf[CONF_KEY]).publish("end", began=self.began, failed=self.failed)
+            ReportFolder(self.storm_conf[CONF_KEY]).publish(
+                "end", began=self.began, failed=self.failed
+            )
 
     def fail(self, tup_id: int) -> None:
         self.failed += 1
@@ -41,7 +43,7 @@ class Records(Spout):
 
 class Lines(FileSpout):
     def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
-        Board(conf[CONF_KEY]).publish("lines")
+        ReportFolder(conf[CONF_KEY]).publish("lines")
         super().initialize(conf, context)
 
 
@@ -53,8 +55,8 @@ class Checksum(Bolt):
         self.sum += sum(map(zlib.crc32, map(str.encode, tups.column("line"))))
         self.left -= len(tups)
         if self.left <= 0:
-            board = Board(self.storm_conf[CONF_KEY])
-            board.publish("end", began=board.read("lines")["time"], sum=self.sum)
+            report_folder = ReportFolder(self.storm_conf[CONF_KEY])
+            report_folder.publish("end", began=report_folder.read("lines")["time"], sum=self.sum)
 
 
 class Connected(Topology):

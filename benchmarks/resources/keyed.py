@@ -4,12 +4,12 @@ import os
 import time
 from typing import Any
 
-from board import CONF_KEY, Board
+from report_folder import CONF_KEY, ReportFolder
 
 from squall import Bolt, Grouping, Spout, Topology, Tuples
 from squall.state import AggregateBolt, Session, Sliding, Tumbling, Window, WindowedBolt
 
-PER_KEY = 20  # records; so ten times the records make ten times the state
+PER_KEY = 20  # records a key, so state grows in proportion to the records
 ACTIVE_KEYS = 1000
 
 
@@ -23,7 +23,7 @@ class Records(Spout):
     def next_tuple(self) -> None:
         number = self.emitted
         self.began = self.began or time.monotonic()
-        if number <= self.size:  # the extra one ends every window
+        if number <= self.size:  # an extra record with a far later time closes every window
             group, at = divmod(number, PER_KEY * ACTIVE_KEYS)
             seconds = 60 * group + at // ACTIVE_KEYS + 1000 * (number == self.size)
             self.emit([f"user{group}-{at % ACTIVE_KEYS}", number, seconds], tup_id=number)
@@ -32,10 +32,10 @@ class Records(Spout):
     def ack(self, tup_id: int) -> None:
         self.acked += 1
         if self.acked > self.size:
-            Board(self.storm_conf[CONF_KEY]).publish("records", began=self.began)
+            ReportFolder(self.storm_conf[CONF_KEY]).publish("records", began=self.began)
 
     def fail(self, tup_id: int) -> None:
-        Board(self.storm_conf[CONF_KEY]).publish("records", failed=tup_id)
+        ReportFolder(self.storm_conf[CONF_KEY]).publish("records", failed=tup_id)
 
 
 class Sizes(WindowedBolt):
@@ -51,7 +51,7 @@ class Sizes(WindowedBolt):
 
 
 class Total(Bolt):
-    """Publishes its sum when that is what it should come to."""
+    """Publishes the sum of the counts once it reaches the expected total."""
 
     def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
         self.total, self.expected = 0, conf["benchmark.expected"]
@@ -59,7 +59,7 @@ class Total(Bolt):
     def process_all(self, tups: Tuples) -> None:
         self.total += sum(tups.column("count"))
         if self.total >= self.expected:
-            Board(self.storm_conf[CONF_KEY]).publish("total", total=self.total)
+            ReportFolder(self.storm_conf[CONF_KEY]).publish("total", total=self.total)
 
 
 SHAPES = {

@@ -1,4 +1,4 @@
-"""As much of pystorm's interface as the word count uses, on Storm's own storm.py."""
+"""The part of pystorm's interface that the word count uses, built on Storm's own storm.py."""
 
 from typing import Any
 

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from board import CONF_KEY, Board
 from pystorm import Bolt, Tuple
+from report_folder import CONF_KEY, ReportFolder
 from sentences import Sentences
 
 _TEXT = 'The quick brown fox said: "jump", 42 times.\n'
@@ -34,7 +34,7 @@ class Payloads(Sentences):
 
 class Check(Bolt):
     def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self.board, self.name = Board(conf[CONF_KEY]), f"check-{context['taskid']}"
+        self.report_folder, self.name = ReportFolder(conf[CONF_KEY]), f"check-{context['taskid']}"
         self.payload = _KINDS[conf["benchmark.payload"]]
         self.got = self.wrong = 0
         self.last = 0.0
@@ -45,7 +45,7 @@ class Check(Bolt):
         self.last = time.monotonic()
 
     def process_tick(self, tup: Tuple) -> None:
-        self.board.publish(self.name, got=self.got, wrong=self.wrong, last=self.last)
+        self.report_folder.publish(self.name, got=self.got, wrong=self.wrong, last=self.last)
 
 
 if __name__ == "__main__":

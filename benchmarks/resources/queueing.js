@@ -1,4 +1,4 @@
-// An asynchronous bolt: it reads all that it is sent, answers heartbeats at once, and gets through
+// An asynchronous bolt: it reads all that it is sent, answers heartbeats at once, and acks
 // ten tuples a second.
 const readline = require("node:readline");
 

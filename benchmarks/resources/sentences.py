@@ -3,16 +3,16 @@
 import time
 from typing import Any
 
-from board import CONF_KEY, Board
 from corpus import sentence
 from pystorm import Spout
+from report_folder import CONF_KEY, ReportFolder
 
 REPORT_SECONDS = 0.25
 
 
 class Sentences(Spout):
     def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
-        self.board = Board(conf[CONF_KEY])
+        self.report_folder = ReportFolder(conf[CONF_KEY])
         self.emitted = self.acked = self.failed = 0
         self.first_ack: float | None = None
         self.paused = False
@@ -20,7 +20,7 @@ class Sentences(Spout):
         self.pace: Pace | None = None
 
     def next_tuple(self) -> None:
-        # Files are touched on a timer, so that a sentence costs only a look at the clock.
+        # Files are read and written on a timer, so that each sentence only reads the clock.
         if time.monotonic() >= self.next_report:
             self.report()
         if not self.paused or (self.pace and self.pace.admits(self.emitted)):
@@ -42,11 +42,11 @@ class Sentences(Spout):
 
     def report(self) -> None:
         self.next_report = time.monotonic() + REPORT_SECONDS
-        self.paused = self.board.is_paused()
-        order = self.board.read("order")
+        self.paused = self.report_folder.is_paused()
+        order = self.report_folder.read("order")
         if order and not (self.pace and self.pace.order == order):
             self.pace = Pace(order, self.emitted)
-        self.board.publish(
+        self.report_folder.publish(
             "sentences",
             emitted=self.emitted,
             acked=self.acked,
@@ -58,7 +58,7 @@ class Sentences(Spout):
 
 
 class Pace:
-    """An order to a paused spout: so many more tuples, at a rate or as fast as they go."""
+    """A request that a paused spout emit some more tuples, at a given rate or at full speed."""
 
     def __init__(self, order: dict[str, Any], first: int) -> None:
         self.order, self.first = order, first
@@ -76,7 +76,7 @@ class Pace:
         return not self.order["rate"] or time.monotonic() >= self.due(number)
 
     def note_ack(self, number: int) -> None:
-        """From when the tuple was due, so that a stall counts for all that it has held back."""
+        """Measure from when the tuple was due, so that a stall counts for every delayed tuple."""
         if self.order["rate"]:
             self.latencies.append(time.monotonic() - self.due(number))
 

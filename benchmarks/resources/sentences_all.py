@@ -1,4 +1,4 @@
-"""The spout, a hundred sentences at a time. Those share a tree."""
+"""The spout, emitting a hundred sentences at a time. Each hundred shares one tuple tree."""
 
 from corpus import sentence
 from sentences import Sentences

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from board import CONF_KEY, Board
 from pystorm import Bolt, Tuple
+from report_folder import CONF_KEY, ReportFolder
 
 
 class Split(Bolt):
     def initialize(self, conf: dict[str, Any], context: dict[str, Any]) -> None:
-        Board(conf[CONF_KEY]).publish("split")  # The harness needs only the pid.
+        ReportFolder(conf[CONF_KEY]).publish("split")  # The harness needs only the pid.
 
     def process(self, tup: Tuple) -> None:
         for word in tup.values[0].split():

@@ -1,7 +1,7 @@
 import org.apache.storm.utils.NimbusClient;
 import org.apache.storm.utils.Utils;
 
-/** What `storm list` does, whose own class is in a jar that the benchmarks do not install. */
+/** Does what `storm list` does. That command's class is in a jar that is not installed here. */
 public class ListTopologies {
     public static void main(String[] arguments) throws Exception {
         try (NimbusClient nimbus = NimbusClient.getConfiguredClient(Utils.readStormConfig())) {

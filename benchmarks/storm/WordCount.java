@@ -19,8 +19,8 @@ import org.apache.storm.utils.TupleUtils;
 
 /** The components of resources/, in Java. The submitter declares their streams. */
 public class WordCount {
-    static Path board(Map<String, Object> conf) {
-        return Path.of((String) conf.get("benchmark.board"));
+    static Path reportFolder(Map<String, Object> conf) {
+        return Path.of((String) conf.get("benchmark.report.folder"));
     }
 
     /** On Linux, nanoTime is the monotonic clock that the harness reads. */
@@ -28,14 +28,14 @@ public class WordCount {
         return System.nanoTime() / 1e9;
     }
 
-    static void publish(Path board, String component, Map<String, Object> fields) {
+    static void publish(Path reportFolder, String component, Map<String, Object> fields) {
         Map<String, Object> report = new HashMap<>(fields);
         report.put("pid", ProcessHandle.current().pid());
         report.put("time", now());
         try {
-            Path draft = board.resolve(component + ".draft");
+            Path draft = reportFolder.resolve(component + ".draft");
             Files.writeString(draft, JSONValue.toJSONString(report));
-            Files.move(draft, board.resolve(component + ".json"), StandardCopyOption.ATOMIC_MOVE);
+            Files.move(draft, reportFolder.resolve(component + ".json"), StandardCopyOption.ATOMIC_MOVE);
         } catch (IOException error) {
             throw new UncheckedIOException(error);
         }
@@ -43,7 +43,7 @@ public class WordCount {
 
     public static class Sentences extends BaseRichSpout {
         SpoutOutputCollector collector;
-        Path board;
+        Path reportFolder;
         List<?> sentences;
         long emitted, acked, failed;
         double firstAck, nextReport;
@@ -51,15 +51,15 @@ public class WordCount {
 
         public void open(Map<String, Object> conf, TopologyContext context, SpoutOutputCollector out) {
             collector = out;
-            board = board(conf);
+            reportFolder = reportFolder(conf);
             sentences = (List<?>) conf.get("benchmark.sentences");
         }
 
         public void nextTuple() {
             if (now() >= nextReport) {
                 nextReport = now() + 0.25;
-                paused = Files.exists(board.resolve("pause"));
-                publish(board, "sentences", Map.of(
+                paused = Files.exists(reportFolder.resolve("pause"));
+                publish(reportFolder, "sentences", Map.of(
                     "emitted", emitted, "acked", acked, "failed", failed,
                     "first_ack", firstAck, "paused", paused));
             }
@@ -87,7 +87,7 @@ public class WordCount {
 
         public void prepare(Map<String, Object> conf, TopologyContext context, OutputCollector out) {
             collector = out;
-            publish(board(conf), "split", Map.of());
+            publish(reportFolder(conf), "split", Map.of());
         }
 
         public void execute(Tuple input) {
@@ -103,16 +103,16 @@ public class WordCount {
     public static class Count extends BaseRichBolt {
         final HashMap<String, Long> counts = new HashMap<>();
         OutputCollector collector;
-        Path board;
+        Path reportFolder;
 
         public void prepare(Map<String, Object> conf, TopologyContext context, OutputCollector out) {
             collector = out;
-            board = board(conf);
+            reportFolder = reportFolder(conf);
         }
 
         public void execute(Tuple input) {
             if (TupleUtils.isTick(input)) {
-                publish(board, "count", Map.of("counts", counts));
+                publish(reportFolder, "count", Map.of("counts", counts));
             } else {
                 counts.merge(input.getString(0), 1L, Long::sum);
                 collector.ack(input);

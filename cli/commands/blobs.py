@@ -8,15 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
-from squall.cli.app import MOST, AsJson, app, nimbus, print_json, print_table
+from squall.cli.app import MAX_THRIFT_INT, AsJson, app, nimbus, print_json, print_table
 from squall.cli.terminal import say
 from squall.stream.errors import SquallError
 
-blobstore = typer.Typer(help="Keep files that topologies use.", no_args_is_help=True)
+blobstore = typer.Typer(
+    help="Manage blobs, the files that topologies download.", no_args_is_help=True
+)
 app.add_typer(blobstore, name="blobstore", rich_help_panel="Manage topologies")
 
 Source = Annotated[Path | None, typer.Option("--file", "-f", help="Default: standard input.")]
-Factor = Annotated[int | None, typer.Option("--replication-factor", "-r", min=1, max=MOST)]
+Factor = Annotated[
+    int | None, typer.Option("--replication-factor", "-r", min=1, max=MAX_THRIFT_INT)
+]
 _ACL_TYPES = {"o": 1, "u": 2}
 _ACCESS_BITS = {"r": 1, "w": 2, "a": 4}
 
@@ -58,7 +62,7 @@ def list_blobs(
     keys: Annotated[list[str] | None, typer.Argument()] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List all blobs, or those named."""
+    """List all blobs, or only those with the given keys."""
     with nimbus(context) as client:
         if not keys:
             keys, session = [], ""
@@ -81,7 +85,7 @@ def cat(
         Path | None, typer.Option("--file", "-f", help="Default: standard output.")
     ] = None,
 ) -> None:
-    """Read a blob."""
+    """Print a blob's content, or write it to a file."""
     with nimbus(context) as client:
         session = client.beginBlobDownload(key).session
         with file.open("wb") if file else nullcontext(sys.stdout.buffer) as output:
@@ -97,7 +101,7 @@ def create(
     acl: Annotated[str, typer.Option("--acl", "-a")] = "",
     factor: Factor = None,
 ) -> None:
-    """Make a blob."""
+    """Create a blob."""
     from squall.thrift.idl import storm
 
     meta = storm.SettableBlobMeta(_parse_acl(acl), factor)
@@ -108,7 +112,7 @@ def create(
 
 @blobstore.command()
 def update(context: typer.Context, key: str, file: Source = None) -> None:
-    """Replace a blob's content, also for running topologies."""
+    """Replace a blob's content. Running topologies get the new content too."""
     with nimbus(context) as client:
         _upload(client, client.beginUpdateBlob(key), file)
     say(f"Updated {key}.")
@@ -141,7 +145,7 @@ def replication(
     update: Annotated[bool, typer.Option("--update/--read")] = False,
     factor: Factor = None,
 ) -> None:
-    """Print how many Nimbuses hold a blob. Each keeps every blob, whatever factor is recorded."""
+    """Print how many Nimbuses hold a blob. Every Nimbus keeps every blob, whatever the factor."""
     if update and factor is None:
         raise SquallError("--update needs --replication-factor")
     with nimbus(context) as client:

@@ -18,15 +18,15 @@ _CLIENT = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
 @command(rich_help_panel="Run a cluster")
 def certs(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="Holds the authority, which is made only once.")],
+    folder: Annotated[Path, typer.Argument(help="Where the certificate authority is kept.")],
     host: Annotated[
         list[str] | None,
-        typer.Option(help="A host's name or address, and others of it after commas. Repeatable."),
+        typer.Option(help="One host's names and addresses, separated by commas. Repeatable."),
     ] = None,
     client: Annotated[
-        list[str] | None, typer.Option(help="A person or application. Repeatable.")
+        list[str] | None, typer.Option(help="The name of a person or application. Repeatable.")
     ] = None,
-    days: Annotated[int, typer.Option(min=1, max=3650, help="Until they expire.")] = 825,
+    days: Annotated[int, typer.Option(min=1, max=3650, help="Days until they expire.")] = 825,
 ) -> None:
     """Make or renew the certificates for mutual TLS."""
     from squall.cli.certificates import AUTHORITY_KEY, issue_client, issue_host, open_authority
@@ -42,12 +42,12 @@ def certs(
     port, folder = settings.thrift_tls_port or settings.thrift_port, folder.expanduser().absolute()
     authority, issued = open_authority(folder), {}
     for names in hosts:
-        own = folder / "hosts" / names[0]
-        issued[own] = issue_host(authority, own, names, days)
+        target = folder / "hosts" / names[0]
+        issued[target] = issue_host(authority, target, names, days)
     for name in client or ():
-        own = folder / "clients" / name
-        issued[own] = issue_client(authority, own, name, days, port)
-    for own, identity in issued.items():
-        say(f"{own}, until {identity.certificate.not_valid_after_utc:%Y-%m-%d}")
-    say("Copy each folder to its host or client, and name it there in squall.tls.dir.")
-    say(f"Keep {folder / AUTHORITY_KEY} off the cluster: whoever has it can make more.")
+        target = folder / "clients" / name
+        issued[target] = issue_client(authority, target, name, days, port)
+    for target, identity in issued.items():
+        say(f"{target}, until {identity.certificate.not_valid_after_utc:%Y-%m-%d}")
+    say("Copy each folder to its host or client, and set squall.tls.dir to its path there.")
+    say(f"Keep {folder / AUTHORITY_KEY} off the cluster: whoever has it can issue certificates.")

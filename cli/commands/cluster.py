@@ -14,7 +14,7 @@ command = partial(commands.command, rich_help_panel="Run a cluster")
 
 @command()
 def dev(context: typer.Context) -> None:
-    """Start a one-host cluster for development: Nimbus, a supervisor and DRPC."""
+    """Start a one-host cluster for development: Nimbus, a supervisor, DRPC and the UI."""
     from squall.cli import daemons
 
     daemons.dev(options(context).for_private_cluster())

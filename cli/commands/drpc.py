@@ -19,7 +19,7 @@ def drpc(context: typer.Context) -> None:
     daemons.drpc(options(context).for_daemon())
 
 
-@command("drpc-client", rich_help_panel="Look")
+@command("drpc-client", rich_help_panel="Inspect")
 def drpc_client(
     context: typer.Context,
     words: Annotated[

@@ -1,4 +1,4 @@
-"""Commands that only read."""
+"""Commands that print information about a cluster and change nothing."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from squall.cli.terminal import say
 from squall.cluster.settings.conf import with_defaults, with_paths
 from squall.stream.errors import SquallError
 
-command = partial(commands.command, rich_help_panel="Look")
+command = partial(commands.command, rich_help_panel="Inspect")
 
 _COLUMNS = {
     "Topology_name": "name",
@@ -82,7 +82,7 @@ def monitor(
 def _totals(
     client: Any, name: str, component: str | None, stream: str, watch: str
 ) -> dict[str, list[int]]:
-    """Each executor's count, by component."""
+    """Return each executor's all-time count, grouped by component."""
     info = client.getTopologyInfoByName(name)
     if component is not None and component not in info.errors:
         raise SquallError(f"{name} has no component {component}. It has {', '.join(info.errors)}.")
@@ -110,12 +110,12 @@ def _print_value(conf: dict[str, Any], key: str) -> None:
 
 @command()
 def localconfvalue(context: typer.Context, key: str) -> None:
-    """Print a setting as this host's commands see it."""
+    """Print a setting's value on this host."""
     _print_value(with_defaults(with_paths(options(context).for_client())), key)
 
 
 @command()
 def remoteconfvalue(context: typer.Context, key: str) -> None:
-    """Print a setting as the leading Nimbus has it."""
+    """Print a setting's value on the leading Nimbus."""
     with nimbus(context) as client:
         _print_value(json.loads(client.getNimbusConf()), key)

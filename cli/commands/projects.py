@@ -1,4 +1,4 @@
-"""Commands that take a topology from a project's files."""
+"""Commands that load a topology from a project's files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ import typer
 
 from squall.cli import app as commands
 from squall.cli.app import nimbus, options
-from squall.cli.changes import Wait, await_change, await_start, tell_of_shortage
+from squall.cli.changes import Wait, await_change, await_start, print_slot_shortage
 from squall.cli.terminal import say
 from squall.stream.errors import SquallError
 
@@ -25,7 +25,7 @@ File = Annotated[
     Path | None,
     typer.Argument(help="A Python or Flux file. Default: this folder's only topology."),
 ]
-Name = Annotated[str | None, typer.Option("--name", "-n", help="In place of the topology's own.")]
+Name = Annotated[str | None, typer.Option("--name", "-n", help="Use this as the topology's name.")]
 Environment = Annotated[
     str | None,
     typer.Option("--env", help="One of a streamparse project's `envs`, or a key of `par` dicts."),
@@ -40,7 +40,7 @@ EnvFilter = Annotated[
 
 
 @command()
-def init(folder: Annotated[Path, typer.Argument(help="Its name is the topology's.")]) -> None:
+def init(folder: Annotated[Path, typer.Argument(help="The topology is named after it.")]) -> None:
     """Write a small Python project, with a test."""
     sources = {
         each.name.removesuffix(".txt").replace("gitignore", ".gitignore"): each
@@ -63,7 +63,7 @@ def run(
     ] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Restart when a file changes.")] = False,
     debug: Annotated[
-        bool, typer.Option("--debug", help="Stop at breakpoint(), and let nothing time out.")
+        bool, typer.Option("--debug", help="Stop at breakpoint(), and turn timeouts off.")
     ] = False,
     name: Name = None,
     environment: Environment = None,
@@ -83,12 +83,15 @@ def run(
 def _ready_to_send(
     context: typer.Context, choices: "Choices"
 ) -> Iterator[tuple[Any, "Definition", IO[bytes]]]:
-    """The rest of the command then also talks to the project's Nimbus."""
+    """Load and package the project, and connect to its Nimbus.
+
+    If the project names a cluster, later calls of `nimbus(context)` connect to that cluster too.
+    """
     from squall.cli.submit import load_checked
     from squall.projects.project import find_project
 
     project = find_project(choices, options(context).overrides)
-    context.obj = options(context).aimed_at(project.client_conf)
+    context.obj = options(context).with_project_cluster(project.client_conf)
     definition = load_checked(project, options(context).overrides)
     with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:
         yield client, definition, archive
@@ -115,7 +118,7 @@ def submit(
     with _ready_to_send(context, choices) as (client, definition, archive):
         summary = submit(client, definition, archive, active=not inactive)
     say(f"Submitted {summary.name} as {summary.id}.")
-    tell_of_shortage(summary)
+    print_slot_shortage(summary)
     if wait:
         await_start(context, summary.name)
 
@@ -130,12 +133,13 @@ def update(
     filter_file: Filter = None,
     env_filter: EnvFilter = False,
 ) -> None:
-    """Replace a running topology's code and conf. If the new one does not start, go back."""
+    """Replace a running topology's code and conf. Roll back if the new version does not start."""
     from squall.cli.submit import arguments
     from squall.projects.project import Choices
 
     choices = Choices(file, name, environment, filter_file, env_filter)
     with _ready_to_send(context, choices) as (client, definition, archive):
-        client.getTopologySummaryByName(definition.name)  # before the upload, which may be long
+        # Check that the topology exists before the upload, which may take long.
+        client.getTopologySummaryByName(definition.name)
         client.updateTopology(*arguments(client, definition, archive), wait)
     await_change(context, definition.name, "Updated")

@@ -1,4 +1,4 @@
-"""`squall state`: what a topology's components have stored."""
+"""`squall state`: shows or deletes the state of a topology's components."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -29,14 +29,17 @@ def _urls(context: typer.Context, namespace: str) -> list[str]:
     if url := parse(TopologySettings, options(context).for_client()).state_url:
         return [url]
     with nimbus(context) as client:
-        place = state_location_in(parse(ClusterSettings, parse_json_conf(client.getNimbusConf())))
-    files = sorted(place.folder_of(namespace).glob("*.sqlite")) if place.folder else []
+        location = state_location_in(
+            parse(ClusterSettings, parse_json_conf(client.getNimbusConf()))
+        )
+    files = sorted(location.folder_of(namespace).glob("*.sqlite")) if location.folder else []
     return [f"sqlite:///{each}" for each in files]
 
 
 def _found(
     context: typer.Context, namespace: str, component: str | None
 ) -> Iterator[tuple["Database", str]]:
+    """Yield the database and the name of each matching component that has state."""
     from squall.state.store import inventory
     from squall.state.store.database import connect
 
@@ -71,9 +74,9 @@ def clear(
     context: typer.Context,
     namespace: Namespace,
     component: Component = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
 ) -> None:
-    """Delete it for good. A task that is running starts again with none."""
+    """Delete state permanently. A running task restarts with empty state."""
     from squall.state.store import inventory
 
     for database, name in _found(context, namespace, component):

@@ -1,4 +1,4 @@
-"""Commands that answer as Storm's own do, for the tools that call `storm`."""
+"""Commands that behave like Storm's own, for tools that call `storm`."""
 
 import os
 import re
@@ -13,25 +13,25 @@ from squall.cli import app as commands
 from squall.cli.app import options
 from squall.cli.terminal import say
 
-command = partial(commands.command, rich_help_panel="Stand in for the storm command")
+command = partial(commands.command, rich_help_panel="Compatible with the storm command")
 
 _STORM_DEPENDENCY = re.compile(r'^[^;\n]*org\.apache\.storm/storm-core\s+"([\d.]+)"', re.MULTILINE)
-_PASS_ON = {"ignore_unknown_options": True}
+_ALLOW_FLUX_OPTIONS = {"ignore_unknown_options": True}
 
 Jar = Annotated[Path, typer.Argument(help="A jar or zip, with the components under resources/.")]
 Main = Annotated[str, typer.Argument(metavar="CLASS", help="org.apache.storm.flux.Flux")]
 Arguments = Annotated[list[str] | None, typer.Argument(help="Flux's options, and its YAML file.")]
 
 
-@command(context_settings=_PASS_ON)
+@command(context_settings=_ALLOW_FLUX_OPTIONS)
 def jar(context: typer.Context, jar: Jar, main: Main, arguments: Arguments = None) -> None:
-    """Submit a Flux file with the code in a jar, or with --local run it."""
+    """Submit a Flux file with the code in a jar. With --local, run it on a private cluster."""
     from squall.cli.jar import run_flux
 
     run_flux(options(context), jar, main, arguments or [])
 
 
-@command(context_settings=_PASS_ON)
+@command(context_settings=_ALLOW_FLUX_OPTIONS)
 def local(
     context: typer.Context,
     jar: Jar,
@@ -49,11 +49,11 @@ def local(
 
 @command()
 def version() -> None:
-    """Print the version of Storm that Squall stands in for, and its own."""
+    """Print the version of Storm that Squall is compatible with, and Squall's own version."""
     from squall.thrift.idl import STORM_VERSION
 
-    # `sparse run` demands just the version that its project names, and Squall serves any.
+    # `sparse run` requires exactly the version in project.clj. Squall works with any, so echo it.
     project = Path("project.clj")
     named = project.is_file() and _STORM_DEPENDENCY.search(project.read_text(errors="replace"))
     say(f"Storm {os.environ.get('SQUALL_STORM_VERSION') or (named and named[1]) or STORM_VERSION}")
-    say(f"Squall {squall.__version__}, standing in for it")
+    say(f"Squall {squall.__version__}, compatible with it")

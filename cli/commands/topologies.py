@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from squall.cli import app as commands
-from squall.cli.app import MOST, Name, nimbus, options
+from squall.cli.app import MAX_THRIFT_INT, Name, nimbus, options
 from squall.cli.changes import Wait, await_change
 from squall.cli.terminal import say
 from squall.cluster.settings.keys import ClusterSettings, parse
@@ -24,7 +24,7 @@ command = partial(commands.command, rich_help_panel="Manage topologies")
 
 @command()
 def restart(context: typer.Context, name: Name, wait: Wait = None) -> None:
-    """Drain a topology, and start all its tasks afresh, with any -c settings."""
+    """Drain a topology, and restart all its tasks. Any -c settings are added to its conf."""
     with nimbus(context) as client:
         client.restartTopology(name, json.dumps(options(context).overrides), wait)
     await_change(context, name, "Restarted")
@@ -34,7 +34,7 @@ def _counts(words: list[str] | None) -> dict[str, int]:
     counts = {}
     for word in words or []:
         name, _, count = word.rpartition("=")
-        if not (name and count.isdecimal() and int(count) <= MOST):
+        if not (name and count.isdecimal() and int(count) <= MAX_THRIFT_INT):
             raise SquallError(f"{word}: expected COMPONENT=NUMBER")
         counts[name] = int(count)
     return counts
@@ -44,7 +44,9 @@ def _counts(words: list[str] | None) -> dict[str, int]:
 def rebalance(
     context: typer.Context,
     name: Name,
-    workers: Annotated[int | None, typer.Option("--num-workers", "-n", min=1, max=MOST)] = None,
+    workers: Annotated[
+        int | None, typer.Option("--num-workers", "-n", min=1, max=MAX_THRIFT_INT)
+    ] = None,
     executors: Annotated[
         list[str] | None, typer.Option("--executor", "-e", metavar="COMPONENT=N")
     ] = None,
@@ -52,14 +54,14 @@ def rebalance(
         list[str] | None, typer.Option(metavar="COMPONENT=N", help="This restarts every task.")
     ] = None,
     conf: Annotated[
-        str, typer.Option("--topology-conf", "-t", metavar="JSON", help="So does new conf.")
+        str, typer.Option("--topology-conf", "-t", metavar="JSON", help="This restarts every task.")
     ] = "{}",
     resources: Annotated[
         str | None, typer.Option("--resources", "-r", metavar="JSON", help="Has no effect.")
     ] = None,
     wait: Wait = None,
 ) -> None:
-    """Drain a topology, and change its workers, executors or tasks. Tasks that stay run on."""
+    """Drain a topology, and change its number of workers, executors or tasks."""
     from squall.thrift.idl import storm
 
     wanted, overrides = _counts(executors), parse_yaml(conf, "-t")
@@ -87,7 +89,7 @@ def kill(
     names: Annotated[list[str], typer.Argument(help="The topologies' names.")],
     wait: Wait = None,
     ignore_errors: Annotated[
-        bool, typer.Option("--ignore-errors", "-i", help="Pass over those that are not alive.")
+        bool, typer.Option("--ignore-errors", "-i", help="Skip topologies that are not running.")
     ] = False,
 ) -> None:
     """Stop a topology's spouts, and remove it as soon as its tuples have finished."""
@@ -135,7 +137,7 @@ def set_log_level(
         list[str] | None, typer.Option("--remove-log-setting", "-r", metavar="LOGGER")
     ] = None,
 ) -> None:
-    """Set which lines go to the tasks' logs. Without options, show that."""
+    """Set the log level of a topology's tasks. Without options, print the current levels."""
     from squall.thrift.idl import storm
 
     changes = {logger: storm.LogLevel(storm.LogLevelAction.REMOVE) for logger in removed or []}
@@ -159,8 +161,12 @@ def set_log_level(
 @command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
 def shell(
     context: typer.Context,
-    folder: Annotated[Path, typer.Argument(help="Zipped under its own name: call it resources.")],
-    program: Annotated[list[str], typer.Argument(help="Put -- before it if it has a -c option.")],
+    folder: Annotated[
+        Path, typer.Argument(help="It is zipped under its name, so call it resources.")
+    ],
+    program: Annotated[
+        list[str], typer.Argument(help="Put -- before the program if it has a -c option.")
+    ],
 ) -> None:
     """Upload a folder, then run a program with Nimbus's host and port and the upload's location."""
     from squall.projects.package import folder_contents, write_zip

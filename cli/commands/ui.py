@@ -1,4 +1,4 @@
-"""The web UI, and the commands that show in a terminal what it shows."""
+"""Starts the web UI, and shows its logs, tuples and rates in a terminal."""
 
 import json
 import time
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from squall.cli.app import MOST, AsJson, Name, command, options
+from squall.cli.app import MAX_THRIFT_INT, AsJson, Name, command, options
 from squall.cli.terminal import say, warn
 from squall.cluster.settings.keys import ClusterSettings, parse
 
@@ -27,7 +27,10 @@ def ui(context: typer.Context) -> None:
 
 
 def _polls(context: typer.Context, poll: Callable[["Nimbus"], T], pause: float = 0) -> Iterator[T]:
-    """For ever. Once Nimbus has answered, it may go and come back."""
+    """Yield the result of `poll` at intervals, without end.
+
+    It is an error if Nimbus is down at the first poll. Later outages are waited out.
+    """
     from squall.ui.client import POLL_SECS, NimbusDownError, connect
 
     settings = parse(ClusterSettings, options(context).for_client())
@@ -48,15 +51,17 @@ def _polls(context: typer.Context, poll: Callable[["Nimbus"], T], pause: float =
         time.sleep(pause or POLL_SECS)
 
 
-@command(rich_help_panel="Look")
+@command(rich_help_panel="Inspect")
 def logs(
     context: typer.Context,
     name: Annotated[str, typer.Argument(help="The topology's name or id. It may have ended.")],
-    component: Annotated[str | None, typer.Argument(help="Default: all, and the workers.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until Ctrl-C.")] = False,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="The newest so many.")] = 100,
-    search: Annotated[str, typer.Option("--grep", "-g", help="Plain text, in any case.")] = "",
-    task: Annotated[int | None, typer.Option("--task", "-t", min=1, max=MOST)] = None,
+    component: Annotated[str | None, typer.Argument(help="Default: all, and worker.log.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Follow until Ctrl-C.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many to print.")] = 100,
+    search: Annotated[
+        str, typer.Option("--grep", "-g", help="Plain text to find, ignoring case.")
+    ] = "",
+    task: Annotated[int | None, typer.Option("--task", "-t", min=1, max=MAX_THRIFT_INT)] = None,
     host: Annotated[str | None, typer.Option()] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -88,14 +93,15 @@ def logs(
                 return
 
 
-@command(rich_help_panel="Look")
+@command(rich_help_panel="Inspect")
 def tap(
     context: typer.Context,
     name: Name,
-    component: Annotated[str, typer.Argument(help="The one whose tuples to show.")],
+    component: Annotated[str, typer.Argument(help="The component whose tuples to show.")],
     stream: Annotated[str | None, typer.Option("--stream", "-s", help="Default: all.")] = None,
     count: Annotated[
-        int | None, typer.Option("--count", "-n", min=1, max=MOST, help="Default: until Ctrl-C.")
+        int | None,
+        typer.Option("--count", "-n", min=1, max=MAX_THRIFT_INT, help="Default: until Ctrl-C."),
     ] = None,
 ) -> None:
     """Print a sample of the tuples that a component emits: task, stream and values."""
@@ -109,17 +115,19 @@ def tap(
             say(f"{sample.task}\t{sample.stream}\t{sample.values}")
 
 
-@command(rich_help_panel="Look")
+@command(rich_help_panel="Inspect")
 def top(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(help="A topology. Default: all.")] = None,
-    once: Annotated[bool, typer.Option("--once", help="As it does in a pipe.")] = False,
+    once: Annotated[
+        bool, typer.Option("--once", help="Print once and exit, as in a pipe.")
+    ] = False,
 ) -> None:
-    """Show rates, latencies and what is wrong, until Ctrl-C."""
+    """Show rates, latencies and problems, until Ctrl-C."""
     from squall.cli import top
 
-    def look(nimbus: "Nimbus") -> top.Topologies:
+    def snapshot(nimbus: "Nimbus") -> top.Topologies:
         return nimbus.cluster().topologies if name is None else [nimbus.topology(name)]
 
     with suppress(KeyboardInterrupt):
-        top.show(_polls(context, look, pause=1), once)
+        top.show(_polls(context, snapshot, pause=1), once)

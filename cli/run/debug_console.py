@@ -1,4 +1,4 @@
-"""`squall run --debug`: lends the terminal to whichever task stops at a breakpoint."""
+"""`squall run --debug`: connects the terminal to the task that has stopped at a breakpoint."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from squall.cluster.settings.keys import Conf
 
 _FOR_EVER_SECS = 10**7
-PATIENT_CONF: Conf = {
+NO_TIMEOUTS_CONF: Conf = {
     "topology.enable.message.timeouts": False,
     "topology.subprocess.timeout.secs": _FOR_EVER_SECS,
     "drpc.request.timeout.secs": _FOR_EVER_SECS,
@@ -17,9 +17,15 @@ PATIENT_CONF: Conf = {
 
 
 class DebugConsole:
+    """A folder with links to this process's stdin and stdout, and a lock file that guards them.
+
+    A task holds the lock while its debugger prompts, and the display holds it while it prints.
+    """
+
     def __init__(self, folder: Path) -> None:
-        """Tasks started from now on find it through their environment."""
-        from squall.runtime.python.debugger import CONSOLE_VARIABLE  # other runs are spared pdb
+        """Tasks that start from now on find the folder through an environment variable."""
+        # Imported here so that runs without --debug do not load pdb.
+        from squall.runtime.python.debugger import CONSOLE_VARIABLE
 
         folder.mkdir()
         for descriptor, name in enumerate(["stdin", "stdout"]):
@@ -30,7 +36,7 @@ class DebugConsole:
 
     @contextmanager
     def claimed(self) -> Iterator[bool]:
-        """True unless a debugger is prompting. None can start to while the block runs."""
+        """Try to lock the terminal for the block. Yield False if a debugger has it."""
         with self._lock.open() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -17,15 +17,19 @@ from squall.nimbus.stats.topology import ALL_TIME, TopologyStats, tasks_by_compo
 from squall.stream.counters import is_system
 
 _COLUMNS = "emitted", "executed", "acked", "failed"
-_MOST_LINES = 20_000  # at a time. A terminal cannot keep up with more, and the counts would freeze.
-_PLAIN_TABLE_SECS = 5.0  # where the output is a file or a pipe, and cannot be redrawn
+# Log lines per refresh. A terminal cannot keep up with more, and the counts would freeze.
+_MOST_LINES = 20_000
+# The time between tables when the output is a file or a pipe, which cannot be redrawn.
+_PLAIN_TABLE_SECS = 5.0
 
 
 class Display:
+    """Prints one topology's new log lines, and a table of its counts."""
+
     def __init__(
         self, deployment: Deployment, stats: TopologyStats, log_path: Path, live: bool
     ) -> None:
-        """Unless it may be `live`, the table is printed now and then, and not redrawn."""
+        """With `live`, a terminal's table is redrawn. Otherwise it is printed at intervals."""
         self._deployment = deployment
         self._stats = stats
         self._tasks = {k: set(each) for k, each in tasks_by_component(deployment.program).items()}
@@ -54,7 +58,7 @@ class Display:
 
     @property
     def never_started(self) -> list[str]:
-        """The components that have tried to start, and only failed."""
+        """The components that have reported an error and have not yet started."""
         return [name for name in self._waiting_for if self._stats.errors(name)]
 
     @property

@@ -1,4 +1,4 @@
-"""The conf of a cluster that lives as long as one command, on ports that nothing else has."""
+"""The conf of a cluster that lasts for one command, with a temporary folder and free ports."""
 
 import socket
 import tempfile
@@ -25,7 +25,11 @@ def private_conf(slots: int) -> Iterator[Conf]:
 
 
 def _reserve_port(stack: ExitStack) -> int:
-    """While a socket that does not listen is bound to it, only a listener can take it."""
+    """Hold a free port until `stack` closes.
+
+    The socket is bound but does not listen. The kernel then gives the port to no one who asks for a
+    free one, and a daemon can still listen on it.
+    """
     holder = stack.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind((LOOPBACK, 0))

@@ -13,19 +13,22 @@ _QUIET_MILLIS = 50  # an editor saves in several steps
 
 
 async def watch(project: Project, changed: asyncio.Event) -> None:
-    """Only files that go with the topology count, and not one that our output is going to."""
-    ours = {Path(f"/proc/self/fd/{descriptor}").resolve() for descriptor in (1, 2)}
+    """Set `changed` whenever a file in the topology's package changes.
+
+    A file to which this command's output is redirected does not count, or reloads would never end.
+    """
+    output_files = {Path(f"/proc/self/fd/{descriptor}").resolve() for descriptor in (1, 2)}
     before = _files(project)
     folders = {project.root, project.file.parent}
     async for changes in awatch(*folders, step=_QUIET_MILLIS):
         now = await asyncio.to_thread(_files, project)
-        if {Path(path).resolve() for _, path in changes} & ((before | now) - ours):
+        if {Path(path).resolve() for _, path in changes} & ((before | now) - output_files):
             changed.set()
         before = now
 
 
 def _files(project: Project) -> set[Path]:
     paths = [project.file]
-    with suppress(OSError, SquallError):  # the reload will tell of it
+    with suppress(OSError, SquallError):  # the reload will report the error
         paths += project.contents().values()
     return {each.resolve() for each in paths if not each.is_dir()}

@@ -1,4 +1,9 @@
-"""`squall run`: one topology on a cluster of its own."""
+"""`squall run`: runs one topology on a private cluster inside this process.
+
+The topology is submitted through Thrift, as it would be to a real cluster. `--for` counts from when
+every component has started. At the end the topology is drained, unless a second Ctrl-C interrupts
+that. A reload checks the new version first, and kills the old one only if the new one is valid.
+"""
 
 import asyncio
 import json
@@ -11,7 +16,7 @@ from typing import IO
 from urllib.parse import quote
 
 from squall.cli.daemons import open_cluster, stop_requests
-from squall.cli.run.debug_console import PATIENT_CONF, DebugConsole
+from squall.cli.run.debug_console import NO_TIMEOUTS_CONF, DebugConsole
 from squall.cli.run.display import Display
 from squall.cli.run.isolation import Isolated, isolate
 from squall.cli.run.private_cluster import private_conf
@@ -43,7 +48,7 @@ def run(
     choices: Choices, conf: Conf, overrides: Conf, seconds: float | None, reload: bool, debug: bool
 ) -> None:
     project = find_project(choices, overrides)
-    overrides = (PATIENT_CONF if debug else {}) | overrides
+    overrides = (NO_TIMEOUTS_CONF if debug else {}) | overrides
     definition = load_checked(project, overrides)
     with project.packaged(conf) as archive:
         run_packaged(
@@ -72,6 +77,8 @@ def run_packaged(
 
 
 class _Runner:
+    """Starts the cluster, and takes the topology through its start, reloads and drain."""
+
     _master: Master
     _drpc: Ports
     _display: Display
@@ -85,12 +92,13 @@ class _Runner:
         self._seconds = float("inf") if seconds is None else seconds
         self._console = console
         self._changed = asyncio.Event()
-        self._shown = ExitStack()  # closed after the cluster, so that the last logs are in
+        # Holds the display. It closes after the cluster, so that it prints the last log lines.
+        self._display_stack = ExitStack()
 
     async def run(self, isolated: Isolated, archive: IO[bytes], watched: Project | None) -> None:
         self._stop = stop_requests()
         async with AsyncExitStack() as stack:
-            stack.enter_context(self._shown)
+            stack.enter_context(self._display_stack)
             nimbus, self._drpc = await stack.enter_async_context(open_cluster(self._conf))
             self._ui = await stack.enter_async_context(open_ui(self._conf, embedded=True))
             self._master = nimbus.master
@@ -129,7 +137,7 @@ class _Runner:
             raise SquallError("There is no slot to run in: see supervisor.slots.ports")
         stats, live = master.stats[deployment.id], self._console is None
         display = self._display = Display(deployment, stats, settings.log_path, live)
-        self._shown.enter_context(display)
+        self._display_stack.enter_context(display)
         display.say(
             f"Running {deployment.name} on {len(deployment.assignment.workers)} worker(s). "
             f"Nimbus is on {LOOPBACK}:{settings.nimbus_port}. Ctrl-C stops it."
@@ -143,12 +151,12 @@ class _Runner:
                 display.say(f"DRPC on port {drpc.thrift}{curl}")
 
     async def _show_until(self, done: Callable[[], bool]) -> bool:
-        """False if it ends early, because the user or a kill has ended the topology."""
+        """Refresh the display until `done`. Return False if Ctrl-C or a kill came first."""
         while not self._stop.is_set() and self._master.find(self._name):
-            with self._console.claimed() if self._console else nullcontext(True) as is_ours:
-                if is_ours and done():
+            with self._console.claimed() if self._console else nullcontext(True) as has_terminal:
+                if has_terminal and done():
                     return True
-                if is_ours:
+                if has_terminal:
                     self._display.refresh()
             await asyncio.sleep(_REFRESH_SECS)
         return False
@@ -159,7 +167,7 @@ class _Runner:
         )
 
     async def _reload(self, choices: Choices) -> None:
-        """A version with a mistake leaves the one before it running."""
+        """Replace the running version. If the new one is invalid, leave the old one running."""
         self._changed.clear()
         with ExitStack() as stack:
             try:
@@ -179,7 +187,7 @@ class _Runner:
             await self._kill(_RELOAD_WAIT_SECS)
             await self._show_until(lambda: False)
             if not self._stop.is_set():
-                self._shown.close()
+                self._display_stack.close()
                 note("Reloading.")
                 await self._start(isolated, archive)
 

@@ -1,4 +1,4 @@
-// Sends the forms that have `data-post`. Each `{name}` in that address stands for a field.
+// Sends the forms that have `data-post`. Each `{name}` in that URL is replaced by that field.
 
 import { refresh } from "./refresh.js";
 import { UI_DOWN } from "./watching.js";
@@ -36,7 +36,7 @@ async function post(form) {
 }
 
 const sending = new WeakSet();
-const typedTasks = new Map(); // by field, since its dialog opened
+const typedTasks = new Map(); // the task counts that the user has typed since the dialog opened
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -67,7 +67,7 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
-// Nimbus would quietly give a component no more executors than it has tasks.
+// Nimbus gives a component no more executors than it has tasks, so raise the tasks to match.
 document.addEventListener("input", ({ target }) => {
   if (target.name === "tasks") typedTasks.set(target, target.valueAsNumber);
   if (target.name !== "executors") return;

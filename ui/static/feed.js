@@ -1,6 +1,6 @@
 // Fills a table with log lines or tuples as they come. Each row starts with its time.
 
-import { UI_DOWN, isWatching, onChange, showTrouble } from "./watching.js";
+import { UI_DOWN, isWatching, onChange, showBanner } from "./watching.js";
 
 const MOST_ROWS = 2000;
 const feed = document.querySelector("[data-source]");
@@ -9,7 +9,7 @@ const clock = new Intl.DateTimeFormat(undefined, {
   hour: "2-digit",
   minute: "2-digit",
   second: "2-digit",
-  // A tuple has only the time at which its report came.
+  // A tuple's time is only when Nimbus received it, so milliseconds would mislead.
   fractionalSecondDigits: newestFirst ? undefined : 3,
   hourCycle: "h23",
 });
@@ -24,10 +24,10 @@ function rowOf([time, ...cells]) {
 
 function add(rows) {
   const body = feed.querySelector("tbody");
-  const fresh = rows.slice(-MOST_ROWS).map(rowOf);
+  const added = rows.slice(-MOST_ROWS).map(rowOf);
   const atEnd = feed.scrollHeight - feed.scrollTop - feed.clientHeight < 40;
-  if (newestFirst) body.prepend(...fresh.reverse());
-  else body.append(...fresh);
+  if (newestFirst) body.prepend(...added.reverse());
+  else body.append(...added);
   while (body.rows.length > MOST_ROWS) body.deleteRow(newestFirst ? -1 : 0);
   if (atEnd && !newestFirst) feed.scrollTop = feed.scrollHeight;
 }
@@ -38,14 +38,14 @@ function follow() {
   source?.close();
   if (!isWatching()) return;
   source = new EventSource(feed.dataset.source);
-  // Each connection starts with the newest lines, so it would repeat some.
+  // Each connection starts with the newest lines. Clear the table, or it would show some twice.
   source.onopen = () => feed.querySelector("tbody").replaceChildren();
-  source.onerror = () => showTrouble(UI_DOWN);
+  source.onerror = () => showBanner(UI_DOWN);
   source.onmessage = ({ data }) => {
     const { rows = [], notes = [], error = "" } = JSON.parse(data);
-    showTrouble(error);
+    showBanner(error);
     if (rows.length) add(rows);
-    // A note stays up, though a silent host may come back, so it says when it was true.
+    // A note stays on the page even after a silent host is back, so it shows its time.
     const dated = notes.map((note) => `${clock.format(new Date())} ${note}`);
     if (notes.length) document.getElementById("notes").textContent = dated.join("\n");
   };

@@ -1,41 +1,41 @@
 // Keeps the page live: fetches it again, and changes only what differs, so that focus,
 // scrolling and what has been typed all stay.
 
-import { UI_DOWN, isWatching, onChange, showTrouble } from "./watching.js";
+import { UI_DOWN, isWatching, onChange, showBanner } from "./watching.js";
 
 const INTERVAL_MS = 1000;
 const main = document.querySelector("main");
 let timer;
 let latest = 0;
 
-function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
+function patch(old, next) {
+  if (old.nodeName !== next.nodeName || old.id !== next.id) return old.replaceWith(next);
   if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    if (old.nodeValue !== next.nodeValue) old.nodeValue = next.nodeValue;
     return;
   }
-  if (old.matches("[data-keep], dialog[open]") || old.isEqualNode(fresh)) return;
-  if (old.open) fresh.open = true;
+  if (old.matches("[data-keep], dialog[open]") || old.isEqualNode(next)) return;
+  if (old.open) next.open = true;
   for (const name of old.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    if (!next.hasAttribute(name)) old.removeAttribute(name);
   }
-  for (const { name, value } of fresh.attributes) {
+  for (const { name, value } of next.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const [before, after] = [[...old.childNodes], [...fresh.childNodes]];
+  const [before, after] = [[...old.childNodes], [...next.childNodes]];
   before.slice(after.length).forEach((node) => node.remove());
   after.forEach((node, index) => (before[index] ? patch(before[index], node) : old.append(node)));
 }
 
 function show(response, page) {
-  if (!page?.querySelector("main")) return showTrouble(`${UI_DOWN} This is what it last showed.`);
+  if (!page?.querySelector("main")) return showBanner(`${UI_DOWN} This is what it last showed.`);
   if (response.status === 503 && !main.querySelector("#reason")) {
     const reason = page.querySelector("#reason").textContent;
-    return showTrouble(`Nimbus is down, so this is what it last showed. ${reason}`);
+    return showBanner(`Nimbus is down, so this is what it last showed. ${reason}`);
   }
-  // A page with a feed that was opened while Nimbus was down has yet to start it.
+  // A logs or tap page that was opened while Nimbus was down needs a reload to start its feed.
   if (page.querySelector("[data-source]")) return location.reload();
-  showTrouble("");
+  showBanner("");
   document.title = page.title;
   patch(main, page.querySelector("main"));
 }
@@ -48,11 +48,11 @@ export async function refresh() {
     response = await fetch(location.href);
     page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
-    // `show` tells of it.
+    // `show` reports the failure.
   }
   if (number !== latest) return;
   show(response, page);
-  // A large cluster is asked less often, so that watching takes at most a third of its time.
+  // Refresh less often if the server is slow, so that this page takes at most a third of its time.
   const took = performance.now() - began;
   schedule(Math.min(Math.max(INTERVAL_MS - took, 2 * took), 10 * INTERVAL_MS));
 }
@@ -60,7 +60,7 @@ export async function refresh() {
 function schedule(delay) {
   clearTimeout(timer);
   if (!isWatching() || !main.hasAttribute("data-refresh")) return;
-  // Text that someone is selecting must stay put.
+  // Do not change the page while the user has text selected.
   timer = setTimeout(() => (getSelection().isCollapsed ? refresh() : schedule(INTERVAL_MS)), delay);
 }
 

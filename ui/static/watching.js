@@ -1,4 +1,4 @@
-// Whether anyone is looking. While no one is, the page asks nothing of the cluster.
+// Tracks whether the page is visible and not paused. Otherwise it sends no requests.
 
 export const UI_DOWN = "The UI's server does not answer.";
 const button = document.getElementById("pause");
@@ -9,7 +9,7 @@ let paused = false;
 export const isWatching = () => !paused && !document.hidden;
 export const onChange = (listener) => listeners.push(listener);
 
-export function showTrouble(text) {
+export function showBanner(text) {
   if (banner.textContent !== text) banner.textContent = text;
   banner.hidden = !text;
 }

@@ -6,12 +6,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-CONF_KEY = "benchmark.board"
+CONF_KEY = "benchmark.report.folder"
 
 Report = dict[str, Any]
 
 
-class Board:
+class ReportFolder:
+    """Holds each component's latest report as a JSON file, and a flag that pauses the spout."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self._pause_flag = self.folder / "pause"
