@@ -1,4 +1,4 @@
-"""What bolts have in common that write their inputs in batches, and ack them afterwards."""
+"""The base of bolts that write their inputs in batches, and ack them afterwards."""
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -17,7 +17,7 @@ class Sink(ConfigurableBolt[T]):
     def rows_of(
         self, tups: Tuples, feed: Feed, fields: Sequence[str]
     ) -> tuple[list[Any], list[Row]]:
-        """Their ids, and their values of those fields. One with too few or too many is failed."""
+        """Return the tuples' ids, and their values for `fields`. Fail any of the wrong length."""
         ids, rows, width = list(tups.ids), tups.values, len(feed.fields)
         if set(map(len, rows)) != {width}:
             problem = f"[{feed.component}] declares {width} fields"
@@ -30,7 +30,7 @@ class Sink(ConfigurableBolt[T]):
         return ids, rows
 
     def refuse(self, ids: list[Any], rows: Sequence[Row], bad: Mapping[int, str]) -> list[Any]:
-        """Fail those that have a problem, by position, and return the ids of the others."""
+        """Fail the rows whose positions are in `bad`, report why, and return the others' ids."""
         if not bad:
             return ids
         first = min(bad)

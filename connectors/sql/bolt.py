@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -15,7 +15,7 @@ from squall.stream.backoff import Backoff
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from squall.connectors.sql.table import Insert
+    from squall.connectors.sql.insert import Insert
 
 _LONGEST_RETRY_SECS = 2.0
 Source = tuple[str, str]  # a component and its stream
@@ -40,6 +40,16 @@ class SqlOptions(Options, frozen=True, kw_only=True):
     version: Annotated[
         str | None, "A column. An upsert leaves a row alone if that has a greater value in it."
     ] = None
+    time_unit: Annotated[
+        Literal["days", "seconds", "milliseconds", "microseconds", "nanoseconds"] | None,
+        "What a number for a date or time column counts since 1970. "
+        "Unset: seconds or milliseconds, whichever gives a year from 1980 to 2199.",
+    ] = None
+    date_zone: Annotated[
+        Literal["utc", "offset"] | None,
+        "Which day a date column gets from a time with an offset: that in UTC, or that at the "
+        "offset. Unset: the row is refused if they differ.",
+    ] = None
     setup: Annotated[
         list[str] | str | None,
         "Statements that each task runs at its start, such as `CREATE TABLE IF NOT EXISTS`.",
@@ -48,7 +58,7 @@ class SqlOptions(Options, frozen=True, kw_only=True):
     batch_secs: Annotated[float, Meta(ge=0), "The longest that a row waits for others."] = 0.02
 
     def fields_for(self, feed: Feed) -> dict[str, str]:
-        """By column."""
+        """Map each column to the field that it is written from."""
         names = self.columns or feed.fields
         return dict(names) if isinstance(names, dict) else {each: each for each in names}
 
@@ -81,7 +91,8 @@ class SqlBolt(Sink[SqlOptions]):
 
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         errors = import_extra("sqlalchemy", "sql").exc
-        from squall.connectors.sql.writer import Writer, cause_of, engine_for
+        from squall.connectors.sql.engine import cause_of, engine_for
+        from squall.connectors.sql.writer import Writer
 
         self._feeds = {(feed.component, feed.stream): feed for feed in feeds_of(context)}
         self._batches: dict[Source, tuple[list[Any], list[Row]]] = {}
@@ -92,11 +103,13 @@ class SqlBolt(Sink[SqlOptions]):
                 try:
                     self._set_up(connection)
                 except (errors.IntegrityError, errors.ProgrammingError):
-                    self._set_up(connection)  # another task was creating the same
+                    self._set_up(connection)  # another task was creating the same table
                 self._inserts = self._plan(connection)
         except (errors.SQLAlchemyError, ValueError) as error:
             raise OptionError(f"Cannot use {redact(self.options.url)}: {cause_of(error)}") from None
         self._writer = Writer(engine, self._plan)
+        for warning in sorted({text for each in self._inserts.values() for text in each.warnings}):
+            self.runtime_context.error(warning)
 
     def _set_up(self, connection: "Connection") -> None:
         with connection.begin():
@@ -104,7 +117,9 @@ class SqlBolt(Sink[SqlOptions]):
                 connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
     def _plan(self, connection: "Connection") -> dict[Source, "Insert"]:
-        from squall.connectors.sql.table import Insert, reflect
+        from squall.connectors.sql.insert import Insert
+        from squall.connectors.sql.table import reflect
+        from squall.connectors.sql.times import TimeReader
 
         options = self.options
         table = reflect(connection, str(options.table), None)
@@ -115,6 +130,7 @@ class SqlBolt(Sink[SqlOptions]):
                 list(options.fields_for(feed)),
                 _listed(options.key),
                 options.version,
+                TimeReader(options.time_unit, options.date_zone),
             )
             for source, feed in self._feeds.items()
         }
@@ -124,7 +140,7 @@ class SqlBolt(Sink[SqlOptions]):
         feed = self._feeds[source]
         new_ids, new_rows = self.rows_of(tups, feed, list(self.options.fields_for(feed).values()))
         if self.options.key and source not in self._batches:
-            self.process_timer()  # so that the last to arrive is the last to be written
+            self.process_timer()  # upserts from different streams must keep their order
         ids, rows = self._batches.setdefault(source, ([], []))
         ids += new_ids
         rows += new_rows
@@ -137,29 +153,21 @@ class SqlBolt(Sink[SqlOptions]):
         batches, self._batches, size = self._batches, {}, self.options.batch_size
         for source, (ids, rows) in batches.items():
             for at in range(0, len(rows), size):
-                self._write(self._inserts[source], ids[at : at + size], rows[at : at + size])
-
-    def _write(self, insert: "Insert", ids: list[Any], given: list[Row]) -> None:
-        bad: dict[int, str] = {}
-        columns = zip(insert.targets, zip(*given, strict=True), strict=True)
-        rows = list(zip(*[target.convert(values, bad) for target, values in columns], strict=True))
-        good = [each for each in range(len(rows)) if each not in bad]
-        if good:
-            refused = self._commit(insert, [rows[each] for each in good])
-            bad |= {good[each]: problem for each, problem in refused.items()}
-        self.ack_all(self.refuse(ids, given, bad))
+                some = rows[at : at + size]
+                refused = self._commit(self._inserts[source], some)
+                self.ack_all(self.refuse(ids[at : at + size], some, refused))
 
     def _commit(self, insert: "Insert", rows: Sequence[Row]) -> dict[int, str]:
-        """While the database is away this takes no input, and so holds the spouts back."""
-        from squall.connectors.sql.writer import Away
+        """Retry through an outage. The task takes no input meanwhile, which slows the spouts."""
+        from squall.connectors.sql.writer import Outage
 
         backoff, failures = Backoff(), 0
         while True:
             try:
                 return self._writer.write(insert, rows)
-            except Away as error:
+            except Outage as error:
                 failures += 1
-                # Any output tells the worker that the task lives.
+                # Each attempt writes something, so that the worker knows that the task is alive.
                 text = f"Waiting for {redact(self.options.url)}: {error}"
                 self.runtime_context.error(text) if failures == 2 else self.log(text, "warn")
                 time.sleep(backoff.after_death(0, _LONGEST_RETRY_SECS))

@@ -1,9 +1,13 @@
-"""Converts tuples' values to what a column takes. No IO."""
+"""Converts a tuple's values to what their columns take, or says why it cannot. No IO.
 
-import json
+A column may round a value to the precision that it declares. Any other loss is refused here if the
+database would let it pass.
+"""
+
+import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,40 +15,25 @@ from uuid import UUID
 
 import msgspec
 from sqlalchemy import types
+from sqlalchemy.dialects import mysql, postgresql
 
-_MILLISECONDS_FROM = 10**11  # as seconds, the year 5138; as milliseconds, 1973
-_START = datetime(1970, 1, 1)
-_EPOCH = re.compile(r"-?\d{9,}(\.\d*)?")  # eight digits are a date
+from squall.connectors.sql.times import TimeReader
+from squall.stream.python_values import strict_json
+
+MYSQL = "mysql", "mariadb"  # the names of its dialects
 _TRUTH = dict.fromkeys(["true", "t", "yes", "y", "1"], True)
 _TRUTH |= dict.fromkeys(["false", "f", "no", "n", "0"], False)
-_WRONG = ValueError, TypeError, ArithmeticError, OSError, RecursionError
+_CONVERSION_ERRORS = ValueError, TypeError, ArithmeticError, OSError, RecursionError
+_MOST_DIGITS = 131_072  # PostgreSQL's limit, and the highest. MySQL's driver writes out every zero.
+_NUMERIC_TEXT = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+_BLOBS = mysql.TINYBLOB, mysql.MEDIUMBLOB, mysql.LONGBLOB
 
 
-def _timestamp(value: Any) -> datetime:
-    """In UTC, which is also assumed where there is no offset, so that hosts agree."""
-    if isinstance(value, str):
-        text = value.strip().upper()
-        value = float(text) if _EPOCH.fullmatch(text) else datetime.fromisoformat(text)
-    if type(value) is int or type(value) is float:
-        secs = value if abs(value) < _MILLISECONDS_FROM else value / 1000
-        return datetime.fromtimestamp(secs, UTC)
-    if not isinstance(value, datetime):
-        raise TypeError("a time is a number, a datetime or ISO 8601 text")
-    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+class NumericAffinity(types.NullType):
+    """A SQLite column of a type that SQLite does not know, such as UUID.
 
-
-def _naive_timestamp(value: Any) -> datetime:
-    if (type(value) is float or type(value) is int) and 0 <= value < _MILLISECONDS_FROM:
-        return _START + timedelta(0, value)  # the usual case, and quicker
-    return _timestamp(value).replace(tzinfo=None)
-
-
-def _date(value: Any) -> date:
-    return _timestamp(value).date()
-
-
-def _time(value: Any) -> time:
-    return time.fromisoformat(value.strip()) if isinstance(value, str) else _timestamp(value).time()
+    It takes any value, but turns text that looks like a number into a number.
+    """
 
 
 def _integer(value: Any) -> int:
@@ -56,28 +45,44 @@ def _integer(value: Any) -> int:
 
 def _decimal(value: Any) -> Decimal:
     try:
-        return Decimal(int(value) if isinstance(value, bool) else str(value))
+        number = Decimal(int(value) if isinstance(value, bool) else str(value))
     except ArithmeticError:
         raise ValueError("it is not a number") from None
+    if abs(number.adjusted()) > _MOST_DIGITS:
+        raise ValueError("it is out of range")
+    return number
+
+
+def _truth(value: Any) -> bool | None:
+    return _TRUTH.get(str(value).strip().lower().removesuffix(".0"))
 
 
 def _boolean(value: Any) -> bool:
-    if (truth := _TRUTH.get(str(value).strip().lower().removesuffix(".0"))) is None:
+    if (truth := _truth(value)) is None:
         raise ValueError("it is neither true nor false")
     return truth
 
 
-def _json(value: Any) -> Any:
-    """Without bytes, datetimes or NaN, which JSON lacks."""
-    return json.loads(msgspec.json.encode(value))
+def _boolean_or_integer(value: Any) -> int:
+    """MySQL's BOOLEAN is another name for TINYINT(1), which some tables use for small numbers."""
+    truth = _truth(value)
+    return _integer(value) if truth is None else int(truth)
+
+
+def _json(value: Any) -> str:
+    return strict_json(value).decode()
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bytes):
         return value.decode()
-    if isinstance(value, datetime):
+    if isinstance(value, date | time):
         return value.isoformat()
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    if isinstance(value, timedelta | UUID | Decimal):
+        return str(msgspec.to_builtins(value))
+    return _json(value)
 
 
 def _bytes(value: Any) -> bytes:
@@ -85,10 +90,14 @@ def _bytes(value: Any) -> bytes:
 
 
 def _scalar(value: Any) -> Any:
-    return _text(value) if isinstance(value, list | dict | datetime) else value
+    return value if isinstance(value, int | float | bytes) else _text(value)
 
 
 def _array(item: Callable[[Any], Any], value: Any) -> list[Any]:
+    if hasattr(value, "tolist"):  # a numpy array
+        value = value.tolist()
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)  # a replay must give the same order
     if not isinstance(value, list):
         raise TypeError("it is not a list")
     inner = partial(_array, item)
@@ -99,46 +108,102 @@ def _uuid(value: Any) -> UUID:
     return UUID(_text(value).strip())
 
 
+def _interval(value: Any) -> Any:
+    if not isinstance(value, timedelta):
+        return _scalar(value)
+    sign, size = "-" if value.days < 0 else "+", abs(value)
+    return f"{sign}{size.days} days {sign}{size.seconds}.{size.microseconds:06} seconds"
+
+
+def _sqlite_float(value: Any) -> float:
+    if math.isnan(number := float(value)):
+        raise ValueError("SQLite would store NaN as NULL")
+    return number
+
+
+def _sqlite_decimal(scale: int | None, value: Any) -> int | float:
+    """SQLite has no decimals. It stores an integer of 64 bits, or else a float."""
+    number = _decimal(value)
+    nearest = _sqlite_float(number)
+    if -(2**63) <= number < 2**63 and number == int(number):
+        return int(number)
+    stored = Decimal(repr(nearest))
+    if stored != number and (scale is None or abs(stored - number).scaleb(scale) >= 0.5):
+        raise ValueError(f"SQLite would store {nearest!r}. A TEXT column keeps every digit")
+    return nearest
+
+
+def _sqlite_checked(convert: Callable[[Any], Any], value: Any) -> Any:
+    """For a column in which SQLite turns numeric text into a number."""
+    result = convert(value)
+    is_numeric = isinstance(result, str) and _NUMERIC_TEXT.fullmatch(result)
+    return _sqlite_decimal(None, result) if is_numeric else result
+
+
 class Converter(NamedTuple):
     convert: Callable[[Any], Any]
-    ready: frozenset[type] = frozenset()  # the types that it would leave as they are
+    unchanged: frozenset[type] = frozenset()  # the types that need no conversion
 
 
-def _converter(kind: Any, dialect: str) -> Converter:
-    if dialect == "sqlite" and type(kind) is types.NUMERIC:  # what a name like UUID is taken for
-        return Converter(_scalar)
+def _for_sqlite(kind: Any) -> Converter | None:
+    if isinstance(kind, types.Float):
+        return Converter(_sqlite_float)
+    if isinstance(kind, types.Numeric):
+        return Converter(partial(_sqlite_decimal, kind.scale))
+    if isinstance(kind, types.JSON):
+        return Converter(partial(_sqlite_checked, _json))
+    if isinstance(kind, NumericAffinity):
+        return Converter(partial(_sqlite_checked, _scalar))
+    return None
+
+
+def _for_mysql(kind: Any, times: TimeReader) -> Converter | None:
+    if isinstance(kind, mysql.BIT) or (isinstance(kind, mysql.TINYINT) and kind.display_width == 1):
+        return Converter(_boolean_or_integer, frozenset([int]))
+    if isinstance(kind, mysql.TIME):  # which is also its type for durations
+        return Converter(lambda x: x if isinstance(x, timedelta) else times.to_naive_time(x))
+    return None
+
+
+def _converter(kind: Any, dialect: str, times: TimeReader) -> Converter:
+    if dialect == "sqlite" and (special := _for_sqlite(kind)):
+        return special
+    if dialect in MYSQL and (special := _for_mysql(kind, times)):
+        return special
     if isinstance(kind, types.DateTime):
-        return Converter(_timestamp if kind.timezone else _naive_timestamp)
+        return Converter(times.to_timestamp if kind.timezone else times.to_naive_timestamp)
+    if isinstance(kind, types.Time):
+        return Converter(times.to_time if kind.timezone else times.to_naive_time)
     if isinstance(kind, types.ARRAY):
-        return Converter(partial(_array, _converter(kind.item_type, dialect).convert))
-    for base, convert, ready in (
+        return Converter(partial(_array, _converter(kind.item_type, dialect, times).convert))
+    for base, convert, unchanged in (
         (types.Boolean, _boolean, [bool]),
         (types.Integer, _integer, [int]),
         (types.Float, float, [float]),
         (types.Numeric, _decimal, []),
-        (types.Date, _date, []),
-        (types.Time, _time, []),
-        (types.JSON, _json, [int, bool]),
+        (types.Date, times.to_date, [date]),
+        (postgresql.INTERVAL, _interval, []),
+        (types.JSON, _json, []),
         (types.Uuid, _uuid, []),
         (types.String, _text, [str]),
-        ((types.LargeBinary, types.BINARY, types.VARBINARY), _bytes, [bytes]),
+        ((types.LargeBinary, types.BINARY, types.VARBINARY, *_BLOBS), _bytes, [bytes]),
     ):
         if isinstance(kind, base):
-            return Converter(convert, frozenset(ready))
-    return Converter(_scalar, frozenset([str, int, float]))  # the database reads it, or refuses
+            return Converter(convert, frozenset(unchanged))
+    return Converter(_scalar, frozenset([str, int, float]))  # the database parses or refuses it
 
 
-class Target:
-    """A column that is written."""
-
-    def __init__(self, name: str, kind: Any, nullable: bool, dialect: str) -> None:
+class ColumnConverter:
+    def __init__(
+        self, name: str, kind: Any, nullable: bool, dialect: str, times: TimeReader
+    ) -> None:
         self.name, self._nullable = name, nullable
-        self._convert, ready = _converter(kind, dialect)
-        self._ready = ready | {type(None)} if nullable else ready
+        self._convert, unchanged = _converter(kind, dialect, times)
+        self._unchanged = unchanged | {type(None)} if nullable else unchanged
 
-    def convert(self, values: Sequence[Any], bad: dict[int, str]) -> Sequence[Any]:
-        """Notes in `bad`, by position, the problem with each value that will not do."""
-        if self._ready.issuperset(map(type, values)):
+    def convert(self, values: Sequence[Any], refused: dict[int, str]) -> Sequence[Any]:
+        """For each value that cannot be converted, add its position and the reason to `refused`."""
+        if self._unchanged.issuperset(map(type, values)):
             return values
         converted, convert = [], self._convert
         for value in values:
@@ -146,8 +211,8 @@ class Target:
                 if value is None and not self._nullable:
                     raise ValueError("it is NOT NULL")
                 converted.append(value if value is None else convert(value))
-            except _WRONG as error:
+            except _CONVERSION_ERRORS as error:
                 problem = f"the column {self.name} cannot take {value!r:.100}: {error}"
-                bad.setdefault(len(converted), problem)
+                refused.setdefault(len(converted), problem)
                 converted.append(None)
         return converted

@@ -1,88 +1,33 @@
-"""Commits rows, and tells those that the database refuses from a database that is away."""
+"""Commits rows, and says which were refused and why. It knows nothing of tuples or acks.
 
-import sqlite3
+A batch is first tried whole. If the database refuses it, smaller parts are tried in savepoints
+until the bad rows are found, and the others are committed. A row that the table already has is a
+replay, and is not refused. An error that no row has caused is an outage: nothing is refused, and
+the caller tries the same rows again later.
+"""
+
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import exc
 
 from squall.connectors.sink import Row
-from squall.connectors.sql.table import Insert
-from squall.sdk.options import import_extra
+from squall.connectors.sql.engine import cause_of, is_outage
+from squall.connectors.sql.insert import Insert
 
-_WAIT_SECS = 10  # well within the time for which a worker lets a child be silent
-_DRIVERS = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mariadb+pymysql",
-}
-# The classes of SQLSTATE for connections, a read-only standby, logging in, a missing database,
-# deadlocks, resources, locks, shutdown and IO.
-_POSTGRES_AWAY = "08", "25006", "28", "3D", "40", "53", "55P03", "57", "58"
-_SQLITE_AWAY = {"BUSY", "LOCKED", "READONLY", "IOERR", "FULL", "CANTOPEN", "NOMEM", "PROTOCOL"}
-_REFUSALS = exc.StatementError, ValueError, OverflowError  # the last two are drivers' own
-_MYSQL_AWAY = {1021, 1040, 1044, 1045, 1049, 1053, 1114, 1205, 1213, 1290, 1317, 1792, 1836, 1927}
+# Drivers raise the last two for a value that they cannot send.
+_REFUSALS = exc.StatementError, ValueError, ArithmeticError
 
 
-class Away(Exception):
-    """It is no fault of the rows, and the same may work later."""
+class Outage(Exception):
+    """The database takes no rows now. The same rows may succeed later."""
 
 
-def engine_for(text: str) -> sa.Engine:
-    url = sa.make_url(text.strip())
-    url = url.set(drivername=_DRIVERS.get(url.drivername.lower(), url.drivername.lower()))
-    backend, driver = url.get_backend_name(), url.get_driver_name()
-    arguments: dict[str, Any] = {}
-    if driver in ("psycopg", "pymysql"):
-        import_extra(driver, "sql")
-        arguments = {"connect_timeout": _WAIT_SECS}
-    if driver == "psycopg":
-        arguments["tcp_user_timeout"] = _WAIT_SECS * 1000
-    if backend == "sqlite":
-        url = url.set(database=str(Path(url.database or "").expanduser()))
-        arguments = {"timeout": _WAIT_SECS, "isolation_level": None}
-    arguments = {name: value for name, value in arguments.items() if name not in url.query}
-    engine = sa.create_engine(url, connect_args=arguments, pool_size=1, hide_parameters=True)
-    if backend == "sqlite":  # whose driver would begin none before a savepoint
-        sa.event.listen(engine, "begin", lambda each: each.exec_driver_sql("BEGIN IMMEDIATE"))
-    if backend in ("mysql", "mariadb"):
-        sa.event.listen(engine, "connect", _use_utc)
-    return engine
-
-
-def _use_utc(connection: Any, _: object) -> None:
-    connection.cursor().execute("SET time_zone = '+00:00'")
-
-
-def cause_of(error: Exception) -> str:
-    """Without the statement and a link to SQLAlchemy's pages."""
-    return " ".join(str(getattr(error, "orig", None) or error).split())
-
-
-def _is_away(error: Exception, dialect: str) -> bool:
-    if not isinstance(error, exc.DBAPIError):
-        return False
-    cause: Any = error.orig
-    if error.connection_invalidated:
-        return True
-    if isinstance(cause, sqlite3.Error):
-        return f"{getattr(cause, 'sqlite_errorname', '')}_".split("_")[1] in _SQLITE_AWAY
-    if dialect in ("mysql", "mariadb") and cause.args and isinstance(cause.args[0], int):
-        return cause.args[0] in _MYSQL_AWAY or 2000 <= cause.args[0] < 3000  # the client's
-    if dialect == "postgresql" and (
-        state := getattr(cause, "sqlstate", getattr(cause, "pgcode", ""))
-    ):
-        return bool(state.startswith(_POSTGRES_AWAY))
-    return isinstance(error, exc.OperationalError | exc.InterfaceError)
-
-
-def _is_duplicate(error: Exception) -> bool:
-    """May be. PostgreSQL has other codes for NOT NULL, a foreign key and a check."""
+def _may_be_duplicate(error: Exception) -> bool:
+    """Only PostgreSQL's codes rule out NOT NULL, a foreign key and a check."""
     if not isinstance(error, exc.IntegrityError):
         return False
     return getattr(error.orig, "sqlstate", None) not in ("23502", "23503", "23514")
@@ -90,19 +35,28 @@ def _is_duplicate(error: Exception) -> bool:
 
 class Writer:
     def __init__(self, engine: sa.Engine, check_table: Callable[[sa.Connection], object]) -> None:
-        """`check_table` raises if the table is no longer fit for any row."""
+        """`check_table` raises if the table has changed so that it can take no row."""
         self._engine = engine
         self._check_table = check_table
 
     def write(self, insert: Insert, rows: Sequence[Row]) -> dict[int, str]:
-        """Commit all but the bad ones, and return their problems by position. Or raise `Away`."""
+        """Commit the good rows, and return the others' problems by position. Or raise `Outage`."""
+        if not rows:
+            return {}
+        converted, refused = insert.convert(rows)
+        good = [each for each in range(len(rows)) if each not in refused]
+        if not good:
+            return refused
         try:
             with self._engine.connect() as connection:
-                return self._write(connection, insert, rows)
+                problems = self._write(connection, insert, [converted[each] for each in good])
         except exc.DBAPIError as error:
-            if _is_away(error, self._engine.name):
-                raise Away(cause_of(error)) from None
-            raise
+            if not is_outage(error, self._engine.name):
+                raise
+            # After a failover the old connection may still work, but lead to a read-only standby.
+            self._engine.dispose()
+            raise Outage(cause_of(error)) from None
+        return refused | {good[each]: problem for each, problem in problems.items()}
 
     def _write(
         self, connection: sa.Connection, insert: Insert, rows: Sequence[Row]
@@ -114,18 +68,20 @@ class Writer:
             with connection.begin():
                 self._check_table(connection)
         bad: dict[int, str] = {}
-        # In one transaction; but a constraint may be deferred until that ends, or may end it.
+        # Savepoints do not help if a constraint is deferred to the commit, or rolls the whole
+        # transaction back. Then each part gets a transaction of its own.
         if self._attempt(
             connection.begin,
-            lambda: self._sift(connection, connection.begin_nested, insert, rows, bad),
+            lambda: self._bisect(connection, connection.begin_nested, insert, rows, bad),
         ):
             bad.clear()
-            self._sift(connection, connection.begin, insert, rows, bad)
+            self._bisect(connection, connection.begin, insert, rows, bad)
         return bad
 
     def _attempt(
         self, begin: Callable[[], AbstractContextManager[Any]], work: Callable[[], object]
     ) -> Exception | None:
+        """Do the work in a transaction or savepoint. Return a refusal, and raise an outage."""
         failure = None
         try:
             with begin():
@@ -135,15 +91,15 @@ class Writer:
                     failure = error
                     raise
         except _REFUSALS as error:
-            # Another error on top is a failed rollback: the whole transaction has been lost.
-            if _is_away(error, self._engine.name) or (failure and error is not failure):
+            # A second error means that the rollback failed, and the whole transaction is lost.
+            if is_outage(error, self._engine.name) or (failure and error is not failure):
                 raise (
-                    failure if failure and _is_away(failure, self._engine.name) else error
+                    failure if failure and is_outage(failure, self._engine.name) else error
                 ) from None
             return error
         return None
 
-    def _sift(
+    def _bisect(
         self,
         connection: sa.Connection,
         begin: Callable[[], AbstractContextManager[Any]],
@@ -151,19 +107,21 @@ class Writer:
         rows: Sequence[Row],
         bad: dict[int, str],
     ) -> None:
-        """In order, in parts that are halved when they fail, and sized by the rate of bad rows.
+        """Write the rows in order, and add those that are refused to `bad`.
 
-        So a few bad rows cost a few statements each, and nothing but bad rows one each.
+        A part that fails is halved. After a bad row, the size of the next part follows the rate of
+        bad rows so far. So a rare bad row costs a few statements, and a run of them one each.
         """
 
-        def repeats(positions: list[int]) -> set[int]:
+        def replays(positions: list[int]) -> set[int]:
             found: set[int] = set()
             some = [rows[each] for each in positions]
-            self._attempt(begin, lambda: found.update(insert.repeats(connection, some)))
+            if find := insert.find_replays:
+                self._attempt(begin, lambda: found.update(find(connection, some)))
             return {positions[each] for each in found}
 
         left, start, size = list(range(len(rows))), 0, 1
-        suspects = len(rows)  # so many from `start` on are known to hold a bad one
+        suspects = len(rows)  # this many rows from `start` on are known to include a bad one
         has_looked = False
         while part := left[start : start + (max(1, suspects // 2) if suspects else size)]:
             error = self._attempt(begin, partial(insert.run, connection, [rows[i] for i in part]))
@@ -174,9 +132,9 @@ class Writer:
             if not error:
                 suspects, size = max(0, suspects - len(part)), min(size * 2, len(rows))
                 continue
-            if not (insert.may_repeat and _is_duplicate(error) and repeats(part)):
+            if not (_may_be_duplicate(error) and replays(part)):
                 bad[part[0]] = cause_of(error)
-            elif not has_looked:  # replays come together
-                known, has_looked = repeats(left[start:]), True
+            elif not has_looked:  # one replay suggests more, so look for them all at once
+                known, has_looked = replays(left[start:]), True
                 left[start:] = [each for each in left[start:] if each not in known]
             suspects, size = 0, max(1, start // (len(bad) + 1) // 2)

@@ -1,81 +1,18 @@
 """SqlBolt on SQLite, a real PostgreSQL and a real MariaDB."""
 
-import sqlite3
 import threading
-from contextlib import ExitStack, closing, contextmanager
-from datetime import UTC, date, datetime
+from contextlib import closing, contextmanager
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
 import pytest
 import sqlalchemy as sa
 
-import servers
-from squall.connectors import SqlBolt
+from postgres import Database, Postgres
+from sql_tables import Db
 from squall.stream.errors import SquallError
-from squall.testing import BoltTester
 from waiting import until
-
-
-class Db:
-    def __init__(self, url, driver_url=None):
-        self.url = url
-        self.engine = sa.create_engine(driver_url or url, poolclass=sa.NullPool)
-        self.quote = self.engine.dialect.identifier_preparer.quote_identifier
-
-    def __call__(self, statement):
-        with self.engine.begin() as connection:
-            result = connection.exec_driver_sql(statement)
-            return sorted(map(tuple, result), key=repr) if result.returns_rows else None
-
-    def bolt(self, fields, **options):
-        options = {"url": self.url, "table": "t", **options}
-        conf = {f"sql.{name.replace('_', '.')}": value for name, value in options.items()}
-        return BoltTester(SqlBolt, fields, conf)
-
-    def write(self, fields, *rows, **options):
-        """Returns those that fail."""
-        with self.bolt(fields, **options) as bolt:
-            bolt.send(*rows)
-            bolt.advance(0.1)
-            assert len(bolt.acked()) + len(bolt.failed()) == len(rows)
-            self.errors = bolt.cluster.errors("tested")
-            return bolt.failed()
-
-
-@pytest.fixture(scope="module")
-def mariadb(tmp_path_factory, ports):
-    folder, port = tmp_path_factory.mktemp("mariadb"), ports.reserve()
-    with ExitStack() as stack:
-        db = Db(
-            f"mysql://root@127.0.0.1:{port}/test", f"mysql+pymysql://root@127.0.0.1:{port}/test"
-        )
-        db.start, db.stop = lambda: stack.enter_context(servers.mariadb(folder, port)), stack.close
-        db.start()
-        yield db
-
-
-@pytest.fixture
-def pg(database):
-    db = Db(database.url, database.url.replace(":", "+psycopg:", 1))
-    db.start, db.stop = database.server.start, database.server.stop
-    return db
-
-
-@pytest.fixture(params=["sqlite", "postgres", pytest.param("mysql", marks=pytest.mark.heavy)])
-def db(request, tmp_path):
-    if request.param == "postgres":
-        return request.getfixturevalue("pg")
-    if request.param == "mysql":
-        db = request.getfixturevalue("mariadb")
-        db("DROP TABLE IF EXISTS t")
-        return db
-    db = Db(f"sqlite:///{tmp_path}/db")
-    lock = sqlite3.connect(tmp_path / "db", check_same_thread=False)
-    request.addfinalizer(lock.close)
-    db.url += "?timeout=0.05"
-    db.stop, db.start = lambda: lock.execute("BEGIN EXCLUSIVE"), lock.rollback
-    return db
 
 
 @contextmanager
@@ -264,3 +201,104 @@ def test_a_row_that_rolls_the_whole_transaction_back_loses_no_other(tmp_path):
     rows = [(1, "a"), (2, "b"), (3, "d")]
     assert db.write(["n", "s"], *rows[:2], (1, "c"), rows[2]) == [(1, "c")]
     assert db("SELECT * FROM t") == rows
+
+
+def test_bolts_behind_pgbouncer_each_write_to_their_own_table(pg, database, ports):
+    pg("CREATE TABLE a (n integer); CREATE TABLE b (n integer)")
+    with (
+        database.pooled(ports.reserve()) as url,
+        pg.bolt(["n"], url=url, table="a", batch_size=1) as first,
+        pg.bolt(["n"], url=url, table="b", batch_size=1) as second,
+    ):
+        for n in range(1, 21):
+            first.send([n])
+            second.send([-n])
+        assert len(first.acked()) == len(second.acked()) == 20
+    assert sorted(pg("SELECT n FROM a")) == [(n,) for n in range(1, 21)]
+    assert sorted(pg("SELECT -n FROM b")) == [(n,) for n in range(1, 21)]
+
+
+@pytest.mark.parametrize("server", ["pg", pytest.param("mariadb", marks=pytest.mark.heavy)])
+def test_it_reconnects_after_a_read_only_error(server, request):
+    """The setting holds for a connection's life, like a primary that has become a standby."""
+    db = request.getfixturevalue(server)
+    if server == "pg":
+        name = db.engine.url.database
+        setting = f"SET TRANSACTION READ WRITE; ALTER DATABASE {name} SET "
+        setting += "default_transaction_read_only = {}"
+    else:
+        setting = "SET GLOBAL tx_read_only = {}"
+    db("CREATE TABLE t (n integer)")
+    db(setting.format(1))
+    with db.bolt(["n"], batch_size=1) as bolt:
+        db(setting.format(0))
+        waits = []
+
+        def log(text, _):
+            waits.append(text)
+            assert len(waits) < 3
+
+        bolt.instance.log = log
+        bolt.send([1])
+        assert bolt.acked() == db("SELECT * FROM t") == [(1,)]
+    assert len(waits) == 1 and "only" in waits[0].lower()
+
+
+def test_of_several_hosts_it_takes_the_one_that_can_be_written(pg, database, ports):
+    pg("CREATE TABLE t (n integer)")
+    with Postgres(ports.reserve()) as standby:
+        standby.start()
+        other = Database(standby, "postgres")
+        other.execute(f"CREATE DATABASE {database.name}")
+        other.execute(f"ALTER DATABASE {database.name} SET default_transaction_read_only = on")
+        hosts = "&".join(f"host=127.0.0.1:{each.port}" for each in (standby, database.server))
+        assert pg.write(["n"], [1], url=f"postgresql://squall@/{database.name}?{hosts}") == []
+    assert pg("SELECT * FROM t") == [(1,)]
+
+
+_ROUNDED = {  # a column's type, a value that it changes, and a value that it keeps apart
+    "sqlite": [("numeric(5, 1)", "1.26", "1.5"), ("timestamp", 1700000000.6, 1700000001)],
+    "postgresql": [
+        ("timestamptz(3)", 1700000000.1236, 1700000000.1234),
+        ("timestamp(0)", 1700000000.6, 1700000000.4),
+        ("time(0)", "12:00:00.6", "12:00:00.4"),
+        ("interval(0)", timedelta(seconds=1.6), timedelta(seconds=1.4)),
+        ("char(5)", "ab", "AB"),
+        ("varchar(3)", "ab    ", "ab"),
+        ("numeric(5, 1)", "1.25", "1.24"),
+        ("numeric(5, 1)[]", ["1.25"], ["1.24"]),
+        ("real", 0.1, 0.100001),
+        ("macaddr", "08-00-2B-01-02-03", "08-00-2B-01-02-04"),
+    ],
+    "mysql": [
+        ("datetime", 1700000000.6, 1700000002),
+        ("timestamp(3)", 1700000000.1236, 1700000000.125),
+        ("time", "12:00:00.6", "12:00:02"),
+        ("char(5)", "ab ", "AB"),
+        ("varchar(3) CHARACTER SET latin1", "éb    ", "eb"),
+        ("binary(4)", b"ab", b"abc"),
+        ("decimal(5, 1)", "1.25", "1.24"),
+        ("float", 0.1, 0.100001),
+        ("double(5, 1)", 1.26, 1.24),
+        ("enum('ok', 'no')", "OK", "no"),
+        ("bit(8)", 1, 49),
+        ("uuid", str(UUID(int=10)).upper(), str(UUID(int=11))),
+    ],
+}
+
+
+def test_a_replay_is_acked_though_its_columns_round_or_pad(db):
+    for kind, value, other in _ROUNDED[db.engine.name]:
+        db("DROP TABLE IF EXISTS t")
+        db(f"CREATE TABLE t (k {kind} PRIMARY KEY, v {kind} NULL)")
+        assert db.write(["k", "v"], (value, value)) == [], (kind, db.errors)
+        failed = db.write(["k", "v"], (value, value), (value, other), (value, None))
+        assert failed == [(value, other), (value, None)], (kind, db.errors)
+        assert db("SELECT count(*) FROM t") == [(1,)]
+
+
+def test_a_row_with_null_in_its_key_is_never_taken_for_a_replay(db):
+    db("CREATE TABLE t (k integer UNIQUE, v integer)")
+    for _ in range(2):
+        assert db.write(["k", "v"], (1, None), (None, 2)) == []
+    assert db("SELECT * FROM t") == [(1, None), (None, 2), (None, 2)]
