@@ -14,11 +14,10 @@ from squall.stream.counters import Counters
 from squall.stream.pace import Pace
 from squall.stream.timing import SYSTEM, TICK_STREAM
 
-# The child's backlog outlasts our scheduling delays, yet ticks and replies do not wait long.
+# Enough work to cover the worker's scheduling delays, yet ticks and replies do not wait long.
 _BACKLOG_SECS = 0.05
-# The queue before it also covers a round trip to another worker.
-_QUEUE_SECS, _MOST_QUEUED = 0.2, 8192
-PROBATION_TUPLES = 100  # fed one at a time after a crash
+# The inbox also covers a round trip to another worker.
+_QUEUE_SECS, _MAX_QUEUED = 0.2, 8192
 
 
 class _Write(NamedTuple):
@@ -33,7 +32,7 @@ class Backlog:
         self._writes: deque[_Write] = deque()
         self._heartbeats: deque[int] = deque()  # the positions of those not yet answered
         # The start is random, so that an id is unlikely to occur in a tuple by chance, or in
-        # another run: some bolts drop a tuple whose id they have seen.
+        # another process: some bolts drop a tuple whose id they have seen.
         self.sent = self.consumed = self.synced = self.marked = randrange(10**14, 9 * 10**14)
         self.own_pace = Pace()  # while the child has something to do
         self.pace = Pace()  # also counting the time for which back pressure holds it
@@ -52,13 +51,13 @@ class Backlog:
         return max(1, (self._heartbeats[0] if self._heartbeats else self.sent) - self.consumed)
 
     def window(self, most: int, turn_secs: float) -> int:
-        """The tuples that the child should have before it."""
+        """How many tuples the child should have waiting."""
         return self.pace.worth(_BACKLOG_SECS, most, turn_secs)
 
     @property
     def queue_limit(self) -> int:
         """A power of two changes seldom, and each change is a message to other workers."""
-        return 1 << self.pace.worth(_QUEUE_SECS, _MOST_QUEUED).bit_length()
+        return 1 << self.pace.worth(_QUEUE_SECS, _MAX_QUEUED).bit_length()
 
     def rest(self, now: float) -> None:
         """Nothing is waiting for the child, so the time until now says nothing of its pace."""
@@ -91,7 +90,7 @@ class Backlog:
         self.pace.record(count, now - self._wanted_since)
         self._working_since = self._wanted_since = now
         unsure = 0.0
-        if position == self.sent:  # it has run out of work, at some moment of that time
+        if position == self.sent:  # it ran out of work at some unknown moment of that time
             unsure = working if working <= unwatched_secs else unwatched_secs / 2
         while self.consumed < position:
             first, payloads, receipt = self._writes[0]
@@ -109,7 +108,7 @@ class Backlog:
                 self._writes.popleft()
 
     def count_other_work(self, seconds: float, now: float) -> None:
-        """Work that has just ended, on no tuple. Where it kept one waiting, it is counted there."""
+        """Count time just spent on a tick or timer, except what a waiting tuple will count."""
         waited = now - self._working_since if self else 0.0
         self._counters["execute_secs", SYSTEM, TICK_STREAM] += max(0.0, seconds - waited)
 

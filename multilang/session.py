@@ -1,4 +1,8 @@
-"""One run of a child, in either dialect: bytes and time in, bytes out."""
+"""A session is the worker's side of the protocol with one child process.
+
+It does no IO. Its owner passes in the child's output and the time, and writes `outgoing` to the
+child. When the child is restarted, the task gets a new session.
+"""
 
 import logging
 from abc import ABC, abstractmethod
@@ -8,16 +12,16 @@ from squall.multilang.task import Task
 from squall.stream.timing import NEVER
 from squall.stream.values import describe
 
-_MOST_METRICS = 1000
+_MAX_METRICS = 1000
 
 
-class Dialogue(ABC):
+class Session(ABC):
     def __init__(self, task: Task, opening: bytes, now: float) -> None:
         self.task = task
         self.outgoing = [opening]  # the owner writes these to the child, and clears the list
         self.pid: int | None = None
         self.ready = False  # the child has finished its own set-up
-        self.has_worked = False  # it has survived a tuple, so a crash is no crash loop
+        self.has_worked = False  # it has survived a tuple, so it is not in a crash loop
         self.wake_at = NEVER  # when `pump` has work even if nothing else happens
         self.heard_at = now
         self._metrics: dict[str, Any] = {}
@@ -56,12 +60,12 @@ class Dialogue(ABC):
 
     @property
     def backlog_secs(self) -> float:
-        """The work that the child has before it, if its output is worth gathering."""
+        """How long the child will be busy, so that the worker can leave it alone meanwhile."""
         return 0.0
 
     @property
     def needs_turns(self) -> bool:
-        """Whether the child gets on only as fast as we answer it."""
+        """Whether the child is waiting for the worker to answer it."""
         return False
 
     @property
@@ -70,7 +74,7 @@ class Dialogue(ABC):
         return False
 
     def catch_up(self, now: float) -> None:  # noqa: B027
-        """Draw the conclusions that were put off while the task was gathering."""
+        """Do the bookkeeping that was put off while the task was coalescing."""
 
     @abstractmethod
     def _awaited(self) -> str | None: ...
@@ -79,10 +83,10 @@ class Dialogue(ABC):
         return self.task.settings.silence_allowed(self.ready)
 
     def _note_metric(self, name: str, value: Any) -> None:
-        if len(self._metrics) >= _MOST_METRICS:
+        if len(self._metrics) >= _MAX_METRICS:
             self._log_metrics()
         self._metrics[name] = value
-        if name in self.task.metrics or len(self.task.metrics) < _MOST_METRICS:
+        if name in self.task.metrics or len(self.task.metrics) < _MAX_METRICS:
             self.task.metrics[name] = value
 
     def _log_metrics(self) -> None:

@@ -1,4 +1,4 @@
-"""What a task keeps from one run of its child to the next."""
+"""What a task keeps when its child process restarts. Sessions act on it, and it does no IO."""
 
 import logging
 from collections import Counter
@@ -36,7 +36,7 @@ class Journal(Protocol):
         """Log a problem, and report it to Nimbus."""
 
     def warn(self, text: str) -> None:
-        """An error that may come with every tuple."""
+        """Report an error that may recur with every tuple, and so must be throttled."""
 
 
 @dataclass
@@ -48,13 +48,13 @@ class Task:
     router: Router
     counters: Counters
     journal: Journal
-    part: Part | None = None  # in gathering DRPC requests
+    part: Part | None = None  # its part in gathering DRPC requests
     active: bool = False  # whether spouts should be activated
     flowing: bool = False  # whether they may also be asked for tuples
     draining: bool = False
     has_crashed: bool = False
-    is_gathering: bool = False  # its emits wait for the next full turn, to make fewer batches
-    dismissed: bool = False  # being stopped; its queue may by now serve a successor
+    is_coalescing: bool = False  # emits wait for the worker's next full turn, to make fewer batches
+    is_stopping: bool = False  # its inbox may by now serve a successor
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest that its child has reported
     tap: Tap | None = None
     logged: float = 0.0  # the fraction of its emits
@@ -89,7 +89,7 @@ class Task:
 
     def flush(self) -> None:
         """Send on what has been emitted."""
-        if not self.is_gathering:
+        if not self.is_coalescing:
             self.exchange.deliver(self.router.flush())
 
     def report(self, request: int, sent: Counter[int], roots: Roots) -> int:
@@ -102,16 +102,16 @@ class Task:
     def take_verdicts(
         self, ledger: Ledger, now: float, most: int = maxsize
     ) -> list[tuple[Failure | None, list[Any]]]:
-        """Count the oldest, and return their message ids in runs that share an outcome."""
-        runs = []
+        """Count the oldest, and return their message ids in groups that share an outcome."""
+        groups = []
         for (failure, stream, emitted_at), alike in groupby(ledger.take(most), _OUTCOME):
             ids = list(map(_MESSAGE_ID, alike))
-            runs.append((failure, ids))
+            groups.append((failure, ids))
             if failure:
                 self.counters["failed", "", stream] += len(ids)
             else:
                 count_acks(self.counters, "", stream, len(ids), now - emitted_at)
-        return runs
+        return groups
 
     def next_poll(self, asked_at: float, idle_secs: float) -> float:
         shortest, longest = self.settings.empty_millis / 1000, self.settings.idle_millis / 1000

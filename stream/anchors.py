@@ -11,7 +11,7 @@ from squall.stream.batch import Batch, Roots
 from squall.stream.ledger import Cause, Failure, Updates
 
 TupleId = Any  # whatever the holder numbers its inputs with
-_MOST_UNTRACKED = 100_000  # held inputs that only a drain would wait for
+_MAX_UNTRACKED = 100_000  # untracked inputs are held only so that a drain can wait for them
 
 
 class Receipt:
@@ -132,7 +132,7 @@ class HeldInputs:
         return list(takewhile(lambda each: self._held[each].receipt.time < time, self._held))
 
     def overdue(self, time: float, timeouts: bool) -> list[TupleId]:
-        """Those to forget: their trees have timed out by now, or they have none."""
+        """The inputs to forget: their trees have timed out by now, or they are untracked."""
         old = [each for each in self.older_than(time) if timeouts or not self._held[each].roots]
-        surplus = islice(self._held.items(), max(0, len(self._held) - _MOST_UNTRACKED))
+        surplus = islice(self._held.items(), max(0, len(self._held) - _MAX_UNTRACKED))
         return old + [each for each, run in surplus if not run.roots]

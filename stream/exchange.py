@@ -7,9 +7,8 @@ from random import getrandbits
 from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
 from squall.stream.ledger import Cause, Failure, Ledger, Updates, by_task
 from squall.stream.link import Envelope, Link, Loss
+from squall.stream.timing import NEVER
 from squall.stream.topology import Topology
-
-_EVER = float("inf")
 
 
 class Exchange:
@@ -29,8 +28,8 @@ class Exchange:
         self.links: dict[int, Link] = {}
         self.updates = Updates()
         self.delivered = 0  # batches so far
-        self.unwatched_secs = 0.0  # for which what is read in this turn may have been waiting
-        self.turn_secs = 0.0  # for which the worker has lately been away from each task
+        self.unwatched_secs = 0.0  # how long this turn's input may have waited to be read
+        self.turn_secs = 0.0  # how long the worker's turns have lately taken
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 
     def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
@@ -49,15 +48,15 @@ class Exchange:
         # A spout that has left may still be exiting, but its updates belong to its successor.
         self.ledgers = {task: each for task, each in self.ledgers.items() if workers[task] == me}
         for ledger in self.ledgers.values():
-            ledger.fail_older_than(_EVER, Cause.LOST)
+            ledger.fail_older_than(NEVER, Cause.LOST)
 
     def open_ledger(self, task: int) -> Ledger:
-        """For a new run of a spout task."""
+        """For a new process of a spout task."""
         ledger = self.ledgers[task] = Ledger(task)
         return ledger
 
     def close_ledger(self, task: int, ledger: Ledger) -> None:
-        """Unless a successor's has taken its place."""
+        """Does nothing if a successor has opened its own by now."""
         if self.ledgers.get(task) is ledger:
             del self.ledgers[task]
 
@@ -134,7 +133,7 @@ class Exchange:
         there = {self._components[task] for task, at in self._workers.items() if at == worker}
         for task, ledger in self.ledgers.items():
             if there & self._topology.downstream(self._components[task]):
-                ledger.fail_older_than(_EVER, Cause.LOST)
+                ledger.fail_older_than(NEVER, Cause.LOST)
 
     @property
     def queued(self) -> int:

@@ -23,10 +23,10 @@ from squall.stream.batch import Roots
 TASK_BITS = 16
 TASK_MASK = (1 << TASK_BITS) - 1
 SUSPECT = 1 << 62  # a replay of what a child died with, which bolts are given on its own
-REPLAY = 1 << 61  # of any other failure; a bolt that joins trees keeps it apart
+REPLAY = 1 << 61  # a replay after any other failure, which a batch bolt also gets on its own
 BEHIND = 1 << 60  # of a spout's backlog, in which event times may be far out of order
-_MOST_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
-_MOST_UNHEEDED = 1000  # marks for overload, until a replay shows that the spout has use for them
+_MAX_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
+_MAX_UNHEEDED = 1000  # marks for timeouts and drops, kept for a spout that has never replayed
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Verdict(Struct, gc=False):
     message_id: Any  # as JSON; or the root, for a spout that keeps its own ids
     stream: str
     emitted_at: float
-    edges: int = 0  # the XOR of those that have been heard of once, while the tree is open
+    edges: int = 0  # the XOR of the edges that are not yet acked
 
 
 class Updates:
@@ -98,10 +98,10 @@ def by_task(updates: dict[int, T]) -> dict[int, dict[int, T]]:
 
 
 class RootIds:
-    """Numbers the roots of one run of one spout task."""
+    """Numbers the roots of one process of a spout task."""
 
     def __init__(self, task: int) -> None:
-        # A random start keeps updates for an earlier run's roots from meaning anything here.
+        # A random start keeps updates for an earlier process's roots from meaning anything here.
         self._last = getrandbits(43) << TASK_BITS | task
         self.marks: dict[Hashable, int] = {}  # by message id; take one out when it is acked
         self._replays = False
@@ -123,48 +123,48 @@ class RootIds:
 
     def note(self, message_id: Hashable, failure: Failure) -> None:
         is_overload = failure.cause in (Cause.TIMEOUT, Cause.DROPPED)
-        if is_overload and not self._replays and len(self.marks) >= _MOST_UNHEEDED:
+        if is_overload and not self._replays and len(self.marks) >= _MAX_UNHEEDED:
             return
-        if len(self.marks) >= _MOST_MARKED:
+        if len(self.marks) >= _MAX_MARKED:
             self.marks.clear()
         mark = SUSPECT if failure.cause is Cause.CRASHED else REPLAY
         self.marks[message_id] = self.marks.get(message_id, 0) | mark
 
 
 class Ledger:
-    """The open roots of one run of one spout task."""
+    """The open roots of one process of a spout task."""
 
     def __init__(self, task: int) -> None:
         self._ids = RootIds(task)
         self.new_root = self._ids.new
-        self._unsaid: dict[int, Verdict] = {}
+        self._open: dict[int, Verdict] = {}
         self.verdicts: deque[Verdict] = deque()
 
     @property
     def pending(self) -> int:
         """Tuples of which the spout has not yet been told the outcome."""
-        return len(self._unsaid) + len(self.verdicts)
+        return len(self._open) + len(self.verdicts)
 
     def open(self, root: int, edges: int, message_id: bytes, stream: str, now: float) -> None:
-        self._unsaid[root] = Verdict(None, message_id, stream, now, edges)
+        self._open[root] = Verdict(None, message_id, stream, now, edges)
         if not edges:  # no task gets the tuple
             self.update({root: 0})
 
     def open_all(self, edges: dict[int, int], stream: str, now: float) -> None:
         """Roots that the spout has numbered itself, each with edges that are not zero."""
         verdicts = map(Verdict, repeat(None), edges, repeat(stream), repeat(now), edges.values())
-        self._unsaid.update(zip(edges, verdicts, strict=True))
+        self._open.update(zip(edges, verdicts, strict=True))
 
     def decide(self, failure: Failure | None, message_id: bytes, stream: str, now: float) -> None:
         """Give the verdict on a tuple that has no tree to wait for."""
         self.verdicts.append(Verdict(failure, message_id, stream, now))
 
     def update(self, acks: dict[int, int]) -> None:
-        unsaid, marks, acked = self._unsaid, self._ids.marks, []
+        open_, marks, acked = self._open, self._ids.marks, []
         for root, edges in acks.items():
-            if verdict := unsaid.get(root):
+            if verdict := open_.get(root):
                 if verdict.edges == edges:
-                    del unsaid[root]
+                    del open_[root]
                     acked.append(verdict)
                 else:
                     verdict.edges ^= edges
@@ -173,7 +173,7 @@ class Ledger:
             marks.pop(verdict.message_id, None)
 
     def fail(self, root: int, failure: Failure) -> None:
-        if verdict := self._unsaid.pop(root, None):
+        if verdict := self._open.pop(root, None):
             verdict.failure = failure
             self.verdicts.append(verdict)
             self._ids.note(verdict.message_id, failure)
@@ -183,7 +183,7 @@ class Ledger:
         return list(starmap(self.verdicts.popleft, repeat((), min(most, len(self.verdicts)))))
 
     def fail_older_than(self, time: float, cause: Cause) -> int:
-        old = list(takewhile(lambda root: self._unsaid[root].emitted_at < time, self._unsaid))
+        old = list(takewhile(lambda root: self._open[root].emitted_at < time, self._open))
         for root in old:
             self.fail(root, Failure(cause))
         return len(old)

@@ -25,13 +25,13 @@ from squall.stream.ledger import Cause, Failure, Updates
 
 # Small enough that acks never wait long behind data. One tuple may go beyond it.
 _DATA_BYTES = 1 << 20
-_MOST_UPDATES = 20_000
-_MOST_HELD_UPDATES = 200_000  # for a silent peer. Past that, their trees are left to time out.
+_MAX_UPDATES = 20_000
+_MAX_HELD_UPDATES = 200_000  # for a silent peer. Past that, their trees are left to time out.
 # What an envelope can hold besides that one tuple, generously.
 ENVELOPE_SLACK_BYTES = 4 << 20
 # Envelopes come every second, so this much silence is not just a busy machine.
 SILENCE_SECS = 10.0
-_LIVES_KEPT = 16  # news of a death is long past by then
+_LIVES_KEPT = 16  # by then, every worker has long heard of the oldest one's death
 
 _NO_UPDATES = Updates()
 
@@ -41,7 +41,7 @@ T = TypeVar("T")
 class Loss(NamedTuple):
     worker: int
     life: int
-    died: bool  # rather than fallen silent, which it may be only to the one that says so
+    died: bool  # False if it only fell silent, which may be so for the reporter alone
 
 
 class Envelope(Struct, array_like=True):
@@ -117,7 +117,7 @@ class Link:
             return False
         self._heard_at = now
         self.silences += 1
-        if len(self.updates.acks) + len(self.updates.fails) > _MOST_HELD_UPDATES:
+        if len(self.updates.acks) + len(self.updates.fails) > _MAX_HELD_UPDATES:
             self.updates = Updates()
         self.losses.clear()
         if self._agreed:
@@ -225,4 +225,4 @@ def _weight(batch: Batch) -> int:
 
 
 def _take_some(updates: dict[int, T]) -> dict[int, T]:
-    return {root: updates.pop(root) for root in list(islice(updates, _MOST_UPDATES))}
+    return {root: updates.pop(root) for root in list(islice(updates, _MAX_UPDATES))}

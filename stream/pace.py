@@ -28,8 +28,8 @@ class Pace:
     def worth(self, seconds: float, most: int, turn_secs: float = 0.0) -> int:
         """Tuples that take about `seconds`. It starts at one, and can double with each round.
 
-        They outlast several of the worker's turns. With fewer, the task would stand idle, seem
-        slow for that, and get fewer still.
+        They also last for several of the worker's turns. With fewer, the task would stand idle,
+        would therefore seem slow, and would get fewer still.
         """
         seconds = max(seconds, min(_TURNS * turn_secs, _LONGEST_TURNS_SECS))
         estimate = int(seconds * self._tuples / self._seconds) if self._seconds else most

@@ -1,4 +1,4 @@
-"""One task's emits, checked, routed and gathered into batches."""
+"""One task's emits, checked, routed and collected into batches."""
 
 from collections.abc import Callable, Collection, Mapping
 from itertools import chain, islice
@@ -157,7 +157,7 @@ class Router:
     def deal(self, batch: Batch) -> bool:
         """Route a packed batch that has no target yet. False if no task gets it.
 
-        The edges of the runs that come of a run XOR to the edge that it had.
+        Where a run is split among tasks, the edges of its parts XOR to the edge that it had.
         """
         output = self._outputs[batch.stream]
         output.emitted += batch.count

@@ -37,7 +37,7 @@ from squall.worker.stock.catalog import CATALOG
 from squall.worker.stock.drpc_servers import Server, Servers
 
 _STATE_URL = "topology.state.url"
-_MOST_TURNS = 100_000  # in which the tuples of one step must come to rest
+_MAX_TURNS = 100_000  # in which the tuples of one step must come to rest
 
 
 class _Recorder(Tap):
@@ -139,7 +139,7 @@ class LocalCluster:
             raise run.stopped.__cause__ or run.stopped
 
     def _settle(self) -> None:
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             self._exchange.settle()
             delivered = self._exchange.delivered
             for stock in self._stock:

@@ -1,6 +1,6 @@
 """Waiting on descriptors and signals.
 
-This is not asyncio because a worker must be able to let input gather between turns, and because
+This is not asyncio because a worker must be able to let input pile up between turns, and because
 asyncio's import alone would be a good part of a worker's start time and memory.
 """
 

@@ -14,10 +14,10 @@ from squall.stream.coordination import REPORT_STREAM
 from squall.stream.exchange import Exchange
 from squall.stream.layout import components_by_task
 from squall.stream.timing import NEVER
-from squall.worker.child.memory import Census
+from squall.worker.child.memory import ProcessTable
 from squall.worker.child.runner import Runner
 from squall.worker.loop import Loop
-from squall.worker.net.drpc_connections import DrpcLines
+from squall.worker.net.drpc_connections import DrpcConnections
 from squall.worker.stock.runner import StockRunner
 from squall.worker.tasks import drpc_servers, largest_tuple, new_runner, write_credentials
 
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Crew:
+class TaskSet:
+    """Follows the assignment, and gives each task its turn."""
+
     def __init__(self, spec: WorkerSpec, loop: Loop, on_replaced: Callable[[float], None]) -> None:
         self.spec = spec
         self.runners: dict[int, Runner | StockRunner] = {}
@@ -39,7 +41,9 @@ class Crew:
         self._exchange = Exchange(self._topology, self._components, self._warn)
         self._transport: Transport | None = None
         self._credentials: dict[str, str] = {}  # as written
-        self._drpc = DrpcLines(loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path)
+        self._drpc = DrpcConnections(
+            loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path
+        )
 
     def follow(self, spec: WorkerSpec, now: float) -> None:
         """Take up the first spec, or a later one for the same program."""
@@ -94,7 +98,7 @@ class Crew:
         }
         local = {task for task, index in workers.items() if index == me}
         log.info("Running tasks %s of %s", sorted(local), deployment.id)
-        self.dismiss(self.runners.keys() - local, now)
+        self.stop_tasks(self.runners.keys() - local, now)
         self._exchange.assign(workers, me, now)
         rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
         self.runners = {
@@ -119,7 +123,7 @@ class Crew:
         if self._transport:
             self._transport.connect(deployment)
 
-    def dismiss(self, tasks: set[int], now: float) -> None:
+    def stop_tasks(self, tasks: set[int], now: float) -> None:
         for task in tasks:
             self.leaving.append(self.runners.pop(task))
             self.leaving[-1].stop(now)
@@ -156,11 +160,11 @@ class Crew:
             self._transport.pulse()
 
     def _limit_memory(self) -> None:
-        census = None
+        processes = None
         for runner in self.runners.values():
-            if runner.run and (megabytes := runner.task.settings.max_memory_mb):
-                census = census or Census()
-                runner.run.limit_memory(megabytes, census)
+            if runner.driver and (megabytes := runner.task.settings.max_memory_mb):
+                processes = processes or ProcessTable()
+                runner.driver.limit_memory(megabytes, processes)
 
     def reap(self, now: float) -> None:
         for runner in [*self.runners.values(), *self.leaving]:

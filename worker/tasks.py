@@ -25,7 +25,7 @@ from squall.stream.exchange import Exchange
 from squall.stream.router import Router
 from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
 from squall.stream.topology import PYTHON_COMMAND, Component
-from squall.worker.child.run import Launch
+from squall.worker.child.driver import Launch
 from squall.worker.child.runner import Runner
 from squall.worker.journal import LogFile, TaskJournal
 from squall.worker.loop import Loop
@@ -87,7 +87,7 @@ def new_runner(
         return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
-    offer = {DIALECT_VARIABLE: "" if part else DIALECT, STATE_VARIABLE: _state_place(spec)}
+    offer = {DIALECT_VARIABLE: "" if part else DIALECT, STATE_VARIABLE: _state_location(spec)}
     built = _python_environment(spec)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
@@ -100,12 +100,12 @@ def new_runner(
         conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
-        welcome=setup_for(task, topology),
+        setup=setup_for(task, topology),
     )
     return Runner(task, launch, journal, loop)
 
 
-def _state_place(spec: WorkerSpec) -> str:
+def _state_location(spec: WorkerSpec) -> str:
     """By the cluster's conf alone: a submitter's may name any folder."""
     generation = int(spec.deployment.submitted_at * 1000), spec.deployment.revision
     place = state_location_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)

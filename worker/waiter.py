@@ -9,7 +9,7 @@ from time import monotonic
 
 _AWAKE_SECS = 0.00015
 # Staying awake in vain may have kept the child from the only free processor. So it must be rare.
-_PENALTY, _MOST_CREDIT = 16, 128
+_PENALTY, _MAX_CREDIT = 16, 128
 
 
 class Waiter:
@@ -27,5 +27,5 @@ class Waiter:
                     return poll.poll(seconds * 1000)
         else:
             events = poll.poll(seconds * 1000)
-        self._credit += self._credit < _MOST_CREDIT and monotonic() < until
+        self._credit += self._credit < _MAX_CREDIT and monotonic() < until
         return events

@@ -12,7 +12,7 @@ from squall.stream.tap import Tap
 _SAMPLES_A_SECOND = (
     20  # of each stream, from all of a component's tasks, but at least one from each
 )
-_MOST_METRICS = 1000
+_MAX_METRICS = 1000
 _LONGEST_NAME = 200
 
 
@@ -38,7 +38,7 @@ def numbers(metrics: dict[str, Any]) -> dict[str, float]:
     """The members of a map become `name.key`. Whatever is not a number is only in the log."""
     return {
         name[:_LONGEST_NAME].encode(errors="backslashreplace").decode(): value
-        for name, value in islice(_flattened(metrics), _MOST_METRICS)
+        for name, value in islice(_flattened(metrics), _MAX_METRICS)
     }
 
 

@@ -13,16 +13,16 @@ from squall.cluster.settings.keys import ClusterSettings, parse
 from squall.multilang.task import Task
 from squall.stream.timing import NEVER
 from squall.worker import watch
-from squall.worker.child.coalesce import gather
+from squall.worker.child.coalesce import coalesce
 from squall.worker.child.work_time import WorkTime, runnable_secs
 from squall.worker.loop import Loop
 from squall.worker.net.control import Control
-from squall.worker.task_set import Crew
+from squall.worker.task_set import TaskSet
 
 log = logging.getLogger(__name__)
 
 _PULSE_SECS = 1.0
-_STREAMING_SECS = 0.001  # input that comes sooner than this is worth gathering
+_STREAMING_SECS = 0.001  # input that comes sooner than this is worth coalescing
 _NO_WAIT_SECS = 0.0001  # input that comes sooner than this was there already
 _WEIGHT_OF_A_TURN = 0.2
 _LONGEST_PATIENCE_SECS = 10.0  # with a supervisor that does not read its reports
@@ -49,21 +49,21 @@ class Worker:
         self._report_numbers = count()
         self._reported: object = None
         self._work_times: dict[int, WorkTime] = {}
-        self._crew = Crew(spec, loop, self._on_replaced)
+        self._task_set = TaskSet(spec, loop, self._on_replaced)
         timeout = parse(ClusterSettings, parse_json_conf(spec.cluster_conf)).supervisor_timeout
         self._patience_secs = min(_LONGEST_PATIENCE_SECS, timeout / 4)
-        loop.on_signal(signal.SIGCHLD, self._crew.reap)
+        loop.on_signal(signal.SIGCHLD, self._task_set.reap)
         loop.on_signal(signal.SIGTERM, self._stop)
         loop.on_signal(signal.SIGINT, self._stop)
-        loop.on_signal(signal.SIGUSR1, lambda _: log.info("Dump:\n%s", self._crew.describe()))
+        loop.on_signal(signal.SIGUSR1, lambda _: log.info("Dump:\n%s", self._task_set.describe()))
         faulthandler.register(signal.SIGUSR1, chain=True)  # works even if the loop is stuck
 
     def run(self) -> None:
-        crew, control, loop = self._crew, self._control, self._loop
-        self._follow(crew.spec, time.monotonic())
+        task_set, control, loop = self._task_set, self._control, self._loop
+        self._follow(task_set.spec, time.monotonic())
         pulse_at = wake_at = 0.0
         now, exchange = time.monotonic(), self._tasks[0].exchange
-        while not self._stopping or crew.leaving:
+        while not self._stopping or task_set.leaving:
             before = time.monotonic()
             exchange.turn_secs += (before - now - exchange.turn_secs) * _WEIGHT_OF_A_TURN
             ready = loop.wait(min(wake_at, pulse_at) - before)
@@ -73,44 +73,44 @@ class Worker:
             exchange.unwatched_secs = 0.0
             if self._tethered and not control.connected:
                 self._stop(now)
-            if control.spec and control.spec is not crew.spec and not self._stopping:
+            if control.spec and control.spec is not task_set.spec and not self._stopping:
                 self._follow(control.spec, now)
             if now >= pulse_at:
                 pulse_at = (now // _PULSE_SECS + 1) * _PULSE_SECS
                 self._pulse(now)
-            wake_at = crew.pump(now)
-            self._report_news()
+            wake_at = task_set.pump(now)
+            self._report_changes()
             if ready and now - before < _STREAMING_SECS:
-                runs = [runner.run for runner in crew.runners.values() if runner.run]
-                wake_at = min(wake_at, gather(runs, loop))
+                drivers = [runner.driver for runner in task_set.runners.values() if runner.driver]
+                wake_at = min(wake_at, coalesce(drivers, loop))
 
     @property
     def _tasks(self) -> list[Task]:
-        return [runner.task for runner in self._crew.runners.values()]
+        return [runner.task for runner in self._task_set.runners.values()]
 
     def _follow(self, spec: WorkerSpec, now: float) -> None:
-        self._crew.follow(spec, now)
+        self._task_set.follow(spec, now)
         watch.set_taps(self._tasks, spec.taps)
         self._reported = None
 
     def _pulse(self, now: float) -> None:
-        self._crew.pulse(now)
+        self._task_set.pulse(now)
         self._reported = None
         if not (self._tethered or self._stopping):
             self._control.keep_in_touch(self._patience_secs, now)
 
-    def _report_news(self) -> None:
+    def _report_changes(self) -> None:
         """Report once a second, and at once when the worker has started or drained."""
-        spec, runners = self._crew.spec, self._crew.runners
+        spec, runners = self._task_set.spec, self._task_set.runners
         settled = self._reported == (True, None) and not spec.deployment.draining
         if self._stopping or settled:
             return
         ready = frozenset(task for task, runner in runners.items() if runner.ready)
-        drained = self._crew.drained()
-        news = (len(ready) == len(runners), drained)
-        if news == self._reported:
+        drained = self._task_set.drained()
+        status = (len(ready) == len(runners), drained)
+        if status == self._reported:
             return
-        self._reported, tasks = news, self._tasks
+        self._reported, tasks = status, self._tasks
         self._settle_work_times()
         self._control.send(
             Report(
@@ -122,7 +122,7 @@ class Worker:
                 crash=next(filter(None, (each.journal.crash for each in runners.values())), None),
                 counters={task.id: task.counters for task in tasks},
                 ready=ready,
-                errors=self._crew.errors(),
+                errors=self._task_set.errors(),
                 queued={t.id: count for t in tasks if (count := t.exchange.queues[t.id].count)},
                 metrics={task.id: watch.numbers(task.metrics) for task in tasks if task.metrics},
                 samples=watch.take_samples(tasks),
@@ -131,10 +131,10 @@ class Worker:
         )
 
     def _settle_work_times(self) -> None:
-        runners = self._crew.runners
+        runners = self._task_set.runners
         self._work_times = {task: self._work_times.get(task) or WorkTime() for task in runners}
         for task, runner in runners.items():
-            runnable = runnable_secs(runner.run.child.pid) if runner.run else 0.0
+            runnable = runnable_secs(runner.driver.child.pid) if runner.driver else 0.0
             self._work_times[task].settle(runner.task.counters, runnable)
 
     def _on_replaced(self, now: float) -> None:
@@ -145,4 +145,4 @@ class Worker:
 
     def _stop(self, now: float) -> None:
         self._stopping = True
-        self._crew.dismiss(set(self._crew.runners), now)
+        self._task_set.stop_tasks(set(self._task_set.runners), now)

@@ -1,4 +1,4 @@
-"""The batched dialect: what a worker and a child on Squall's Python API tell each other.
+"""The batched protocol: what a worker and a child on Squall's Python API tell each other.
 
 The worker offers it in the environment, and the child takes it up in its answer to the handshake.
 From then on both send frames, the worker first.
@@ -29,7 +29,7 @@ class Setup(Message, frozen=True):
 
 
 class Routing(Message, frozen=True):
-    """Sent after the welcome, and whenever they change."""
+    """Sent after `Setup`, and whenever they change."""
 
     local: frozenset[int]  # the tasks in this worker
     watched: bool  # by a tap or by the log, so that the worker wants to see the emits
@@ -58,7 +58,7 @@ Request = Setup | Routing | BoltRequest | SpoutRequest
 class Results(Message, frozen=True, omit_defaults=True):
     """All that has happened in the child since its last message."""
 
-    answered: int = 0  # orders, counting its start as one
+    answered: int = 0  # requests, counting its start as one
     batches: list[Batch] = []
     acks: dict[int, int] = {}
     fails: dict[int, Failure] = {}
@@ -84,7 +84,7 @@ class Results(Message, frozen=True, omit_defaults=True):
 def in_parts(results: Results) -> list[Results]:
     """Large tuples, each for many tasks, would not fit one frame.
 
-    Roots must be open before their tuples arrive, and an order is answered after them.
+    Roots must be open before their tuples arrive, and a request is answered after them.
     """
     if sum([batch.size for batch in results.batches]) <= OVERFLOW_BYTES:
         return [results]

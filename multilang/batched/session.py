@@ -4,12 +4,12 @@ import logging
 
 from squall.cluster.net.frames import MAX_FRAME_BYTES, Frames, frame
 from squall.multilang.batched.messages import BoltRequest, Results, Routing, Setup, SpoutRequest
-from squall.multilang.session import Dialogue
+from squall.multilang.session import Session
 from squall.multilang.task import Task
 from squall.stream.topology import Topology
 from squall.stream.values import decode
 
-_MOST_ROOM = 1024
+_MAX_ROOM = 1024
 
 
 def setup_for(task: Task, topology: Topology) -> Setup:
@@ -17,13 +17,11 @@ def setup_for(task: Task, topology: Topology) -> Setup:
     return Setup(task.id, topology, task.components, limit, task.settings.tracking, ticks)
 
 
-class BatchedSession(Dialogue):
-    """As far as spouts and bolts are alike."""
-
-    def __init__(self, task: Task, welcome: Setup, now: float) -> None:
-        super().__init__(task, frame(welcome), now)
-        self._unanswered = 1  # orders
-        most_bytes = MAX_FRAME_BYTES + welcome.max_tuple_bytes
+class BatchedSession(Session):
+    def __init__(self, task: Task, setup: Setup, now: float) -> None:
+        super().__init__(task, frame(setup), now)
+        self._unanswered = 1  # requests
+        most_bytes = MAX_FRAME_BYTES + setup.max_tuple_bytes
         self._frames: Frames[Results] = Frames(Results, most_bytes)
         self._watched = False
         self._local: object = None
@@ -55,10 +53,10 @@ class BatchedSession(Dialogue):
             self._note_metric(name, decode(value))
 
     def _room(self) -> int:
-        """For new roots: no more at a time than the slowest bolt downstream may have waiting."""
+        """How many tuples to ask for: no more than the smallest inbox downstream may hold."""
         task = self.task
         limits = [task.exchange.queues[target].limit for target in task.router.forward]
-        return 0 if task.blocked else min([_MOST_ROOM, *limits])
+        return 0 if task.blocked else min([_MAX_ROOM, *limits])
 
     def _tell_of_changes(self) -> None:
         local, watched = self.task.router.local, bool(self.task.tap or self.task.logged)
@@ -66,9 +64,9 @@ class BatchedSession(Dialogue):
             self._local, self._watched = local, watched
             self.outgoing.append(frame(Routing(frozenset(local), watched)))
 
-    def _order(self, order: BoltRequest | SpoutRequest, now: float) -> None:
+    def _request(self, request: BoltRequest | SpoutRequest, now: float) -> None:
         if not self._unanswered:
             self.heard_at = now  # the hang clock starts
         self._unanswered += 1
         self._tell_of_changes()
-        self.outgoing.append(frame(order))
+        self.outgoing.append(frame(request))

@@ -1,4 +1,4 @@
-"""One run of a spout's child on the batched dialect."""
+"""The worker's side of a spout on the batched protocol: it asks for tuples, and passes on acks."""
 
 from collections import Counter, deque
 
@@ -8,17 +8,17 @@ from squall.multilang.task import Task
 from squall.stream.ledger import Failure
 from squall.stream.timing import NEVER
 
-_ORDERS_AHEAD = 2  # so that a busy spout never waits for the next
-# All that may be pending, in one batch, would keep only one task of a chain busy at a time.
-# But a share that is dealt to many tasks must still be worth waking each.
+_REQUESTS_AHEAD = 2  # so that a busy spout never waits for the next
+# The pending limit is asked for in shares: one batch would keep only one task of a chain busy at
+# a time. But a share that is split among many tasks must still be worth waking each of them.
 _SHARES, _LEAST_FOR_A_TASK = 4, 64
 
 
 class BatchedSpoutSession(BatchedSession):
-    def __init__(self, task: Task, welcome: Setup, now: float) -> None:
-        super().__init__(task, welcome, now)
+    def __init__(self, task: Task, setup: Setup, now: float) -> None:
+        super().__init__(task, setup, now)
         self._ledger = task.exchange.open_ledger(task.id)
-        # For each unanswered order, the most tuples that it should lead to.
+        # For each unanswered request, the most tuples that it should lead to.
         self._promised = deque([0])
         self._least_share = _LEAST_FOR_A_TASK * max(Counter(task.components.values()).values())
         self._activated = False
@@ -41,7 +41,7 @@ class BatchedSpoutSession(BatchedSession):
 
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = NEVER
-        if not writable or self._unanswered >= (_ORDERS_AHEAD if self._is_busy else 1):
+        if not writable or self._unanswered >= (_REQUESTS_AHEAD if self._is_busy else 1):
             return
         task, verdicts = self.task, self._ledger.verdicts
         if verdicts:  # they often give the spout something to emit
@@ -52,7 +52,7 @@ class BatchedSpoutSession(BatchedSession):
             self._activated = task.active
             self._asked_at = now
             self._promised.append(wanted + len(failed))  # a fail may turn into a replay
-            self._order(SpoutRequest(task.active, acked, failed, wanted), now)
+            self._request(SpoutRequest(task.active, acked, failed, wanted), now)
 
     def _take_verdicts(self, now: float) -> tuple[list[int], dict[int, Failure]]:
         acked: list[int] = []

@@ -1,31 +1,39 @@
-"""One run of a bolt's child."""
+"""The worker's side of a bolt on Storm's multilang protocol.
+
+Tuples are written ahead, as `Feeder` allows. The protocol has no way to say "I have read this", so
+heartbeats are mixed in: the `sync` that answers one shows that the child has consumed everything
+before it. An ack shows the same. A child that consumes tuples without acking them is *quiet*: it
+batches or is asynchronous, and `Allowance` bounds what it may hold.
+
+Acks are collected while the child's output is read, and applied together in `catch_up`.
+"""
 
 import re
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
-from squall.multilang.backlog import PROBATION_TUPLES, Backlog
-from squall.multilang.shell.deferred import Deferred
+from squall.multilang.feeder import Feeder
+from squall.multilang.shell.allowance import Allowance
 from squall.multilang.shell.framing import END, Garbled, Message
-from squall.multilang.shell.session import Session
+from squall.multilang.shell.session import ShellSession
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause
-from squall.stream.timing import NEVER, SYSTEM, SYSTEM_TASK, TICK_STREAM, next_tick, tick_values
+from squall.stream.timing import NEVER, SYSTEM, SYSTEM_TASK, TICK_STREAM, tick_values
 from squall.stream.topology import DEFAULT_STREAM
-from squall.stream.values import describe, encode, excerpt
+from squall.stream.values import describe, encode
 
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
-_MOST_BACKLOG = 2048
+_MAX_BACKLOG = 2048
 _WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
 _RAISED = re.compile(r"Python \w+ raised")
 _ID = re.compile(r"[1-9][0-9]{14}")  # as `Backlog` gives them out
 _LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
-# Of the message timeout: how long a run of suspects may be slowed by waiting for each one's ack.
+# Suspect tuples wait for each other's acks for at most this share of the message timeout.
 _PATIENCE, _LONGEST_PATIENCE_SECS = 1 / 6, 5.0
 
 
@@ -35,35 +43,31 @@ def _template(component: str, stream: str, task: int) -> bytes:
     return b'{"id":"%d",' + source.replace(b"%", b"%%") + b',"tuple":%b}' + END
 
 
-class BoltSession(Session):
+class ShellBoltSession(ShellSession):
     def __init__(self, task: Task, handshake: bytes, now: float) -> None:
         super().__init__(task, handshake, now)
         self._commands |= {"ack": self._on_ack, "fail": self._on_fail}
-        self._inbox = task.exchange.queues[task.id]
+        self._feeder = Feeder(task, _MAX_BACKLOG, now)
+        self._inbox, self._backlog = self._feeder.inbox, self._feeder.backlog
         self._held = HeldInputs(task.exchange.updates, task.id)
-        self._backlog = Backlog(task.counters, now)
         self._acked: dict[str, None] = {}  # ids, whose acks are applied together
-        # The last emit without its values, while another just like it would have the same fate.
+        # The last emit, while another that differs only in its values would take the same route.
         self._last_emit: Message | None = None
         self._last_waits = False  # for task ids
         self._last_route: tuple[str, list[str], Roots] = "", [], ()
-        self._synced = self._backlog.synced  # when it last caught up
-        self._deferred = Deferred(task.settings.message_timeout)
+        self._synced = self._backlog.synced  # its value at the last `catch_up`
+        self._allowance = Allowance(task.settings.message_timeout)
         self._finished: list[str] = []  # the ids, in the output that is being read
         self._last_finished = "0"
-        self._tick_at = NEVER
-        self._probation = PROBATION_TUPLES if task.has_crashed else 0
-        self._alone = False  # the last tuple sent must be confirmed before any other follows
         self._quiet = False  # the child has been seen to consume a tuple without acking it
         self._patient_until = -NEVER
         self._sync_is_surplus = False
         self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
         self._last_tick = 0  # its position
-        self._resting = True  # nothing was waiting for the child at the last pump
 
     def receive(self, data: bytes, now: float) -> None:
         super().receive(data, now)
-        if not (self.task.is_gathering and self.is_at_work):
+        if not (self.task.is_coalescing and self.is_at_work):
             self.catch_up(now)
 
     def catch_up(self, now: float) -> None:
@@ -71,19 +75,18 @@ class BoltSession(Session):
         synced, self._synced = self._synced, backlog.synced
         self._apply_acks()
         if finished := self._finished:
-            self._deferred.finish(len(finished), int(min(finished)), synced, len(self._held), now)
+            self._allowance.finish(len(finished), int(min(finished)), synced, len(self._held), now)
             finished.clear()
         self.has_worked |= backlog.synced > synced
         backlog.advance(self._position(), now, self.task.exchange.unwatched_secs)
         self._quiet |= len(self._held) > len(backlog)
-        if self.ready and not self.task.dismissed:
-            self._inbox.limit = backlog.queue_limit
+        self._feeder.limit_inbox(self.ready)
 
     def _position(self) -> int:
         return max(self._backlog.consumed, self._backlog.synced, int(self._last_finished))
 
     def _on_emit(self, message: Message) -> None:
-        """One input often leads to many emits, and the later ones need no second look."""
+        """One input often leads to many alike emits, so only the first is checked in full."""
         if (last := self._last_emit) and type(values := message.get("tuple")) is list:
             last["tuple"] = values
             if message == last:
@@ -119,13 +122,13 @@ class BoltSession(Session):
         if held := self._held.among(acked):
             self._finished += held
             self._last_finished = held[-1]
-        if self._deferred.forgotten:
+        if self._allowance.forgotten:
             for tuple_id in acked.keys() - held:
                 self._finish_late(tuple_id)
         for receipt, count in self._held.ack_all(held).items():
             seconds = now - receipt.time
             count_acks(self.task.counters, receipt.component, receipt.stream, count, seconds)
-            self._deferred.took(seconds)
+            self._allowance.took(seconds)
 
     def _on_fail(self, message: Message) -> None:
         tuple_id = _id(message.get("id"))
@@ -136,8 +139,8 @@ class BoltSession(Session):
             self._finish_late(tuple_id)
 
     def _finish_late(self, tuple_id: str) -> None:
-        """It is too late for the tuple's tree, but shows how far behind the child is."""
-        if _ID.fullmatch(tuple_id) and int(tuple_id) <= self._deferred.forgotten:
+        """The tuple has timed out, but its ack or fail still shows how far behind the child is."""
+        if _ID.fullmatch(tuple_id) and int(tuple_id) <= self._allowance.forgotten:
             self._finished.append(tuple_id)
 
     def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:
@@ -160,10 +163,11 @@ class BoltSession(Session):
         self._backlog.sync()
         if not self.ready and self.pid is not None:
             self.ready = True
-            self.wake_at = self._tick_at = self._now + (self.task.settings.tick_secs or NEVER)
+            self._feeder.start_ticks(self._now)
+            self.wake_at = self._feeder.tick_at
 
     def _fail_tuple_of(self, event: Message | Garbled) -> None:
-        """Fail the inputs that the message names, or else all that it may be about."""
+        """Fail the inputs that a bad message names, or else all that it may be about."""
         self._apply_acks()
         given = event.text if isinstance(event, Garbled) else event.get("anchors")
         if given == []:
@@ -183,60 +187,55 @@ class BoltSession(Session):
         if self.pid is None:
             return
         self._now = now
-        backlog = self._backlog
-        if self._resting:
-            backlog.rest(now)
+        backlog, feeder = self._backlog, self._feeder
+        feeder.begin_turn(now)
         if not self.ready:
             if not backlog.awaits_sync:
                 self._heartbeat()
             return
-        if now >= self._tick_at:
+        if feeder.take_tick(now):
             self._tick(now)
-        self.wake_at = self._tick_at
-        if writable and self._inbox.count and not self.task.blocked:
+        self.wake_at = feeder.tick_at
+        if writable and feeder.has_input:
             self._feed(now)
         if self.task.draining and backlog.marked < backlog.sent:
             self._heartbeat()
-        self._resting = not (backlog or self._inbox.count)
+        feeder.end_turn()
 
     def _feed(self, now: float) -> None:
-        backlog, inbox = self._backlog, self._inbox
+        backlog, inbox, feeder = self._backlog, self._inbox, self._feeder
         if self._may_be_dying:
             if not backlog.awaits_sync:
                 self._heartbeat()
             return
-        most = min(self.task.settings.max_backlog or _MOST_BACKLOG, _MOST_BACKLOG)
-        window = backlog.window(most, self.task.exchange.turn_secs)
-        room = _WRITE_BYTES
+        window, room = feeder.window, _WRITE_BYTES
         while inbox.count and room > 0 and len(backlog) < window:
-            alone = self._probation > 0 or inbox.batches[0].suspect
-            if (alone or self._alone) and backlog.synced < backlog.sent:
+            if feeder.needs_empty_backlog and backlog.synced < backlog.sent:
                 # Only a sync will do: a child may well ack or fail a tuple and then die of it.
                 if backlog.marked < backlog.sent:
                     self._heartbeat()
                 return
             if inbox.batches[0].suspect and self._held and self._has_patience(now):
                 return  # an asynchronous child syncs at once, and dies of a tuple later
-            count = min(window - len(backlog), self._room_to_defer(now))
+            count = min(window - len(backlog), self._allowed_now(now))
             if count <= 0:
-                self.wake_at = min(self.wake_at, now + self._deferred.step_secs / 4)
+                self.wake_at = min(self.wake_at, now + self._allowance.step_secs / 4)
                 return
-            self._alone = alone
-            self._probation -= self._probation > 0
-            batch = inbox.take(1 if alone else count, room)
+            batch = feeder.take(count, room)
+            batch.open()
             room -= batch.size
             self._write(batch, self._stride(window), now)
         if len(backlog) >= window and not backlog.awaits_sync:  # the window has shrunk
             self._heartbeat()
 
-    def _room_to_defer(self, now: float) -> int:
+    def _allowed_now(self, now: float) -> int:
         is_bounded = self.task.settings.max_pending and any(self._inbox.batches[0].roots)
         if is_bounded or not self._quiet:
-            return _MOST_BACKLOG
-        return self._deferred.room(self._backlog.sent, len(self._held), now)
+            return _MAX_BACKLOG
+        return self._allowance.room(self._backlog.sent, len(self._held), now)
 
     def _has_patience(self, now: float) -> bool:
-        """It runs out, because a batching bolt acks nothing until it has more."""
+        """Whether to go on waiting for acks. A batching bolt acks nothing until it gets more."""
         timeout = self.task.settings.message_timeout
         if now > self._patient_until + timeout:
             self._patient_until = now + min(_PATIENCE * timeout, _LONGEST_PATIENCE_SECS)
@@ -244,10 +243,10 @@ class BoltSession(Session):
 
     def _stride(self, window: int) -> int:
         """Tuples between heartbeats. For a quiet child they are the only sign of life."""
-        if self._alone:
+        if self._feeder.last_was_alone:
             return 1
         if self._quiet:
-            return max(1, _LONGEST_QUIET_STRIDE * window // _MOST_BACKLOG)
+            return max(1, _LONGEST_QUIET_STRIDE * window // _MAX_BACKLOG)
         return max(1, min(_LONGEST_STRIDE, window // 2))
 
     def _write(self, batch: Batch, stride: int, now: float) -> None:
@@ -263,12 +262,10 @@ class BoltSession(Session):
         self.outgoing += messages
 
     def _tick(self, now: float) -> None:
-        period = self.task.settings.tick_secs or NEVER
-        self._tick_at = next_tick(self._tick_at, period, now)
         if self._last_tick > self._backlog.consumed:
             return  # the one before is still waiting
         self._expect_answer()
-        payload = encode(tick_values(period))
+        payload = encode(tick_values(self.task.settings.tick_secs or 0))
         (self._last_tick,) = self._backlog.add([payload], Receipt(SYSTEM, TICK_STREAM, now))
         self.outgoing.append(
             _template(SYSTEM, TICK_STREAM, SYSTEM_TASK) % (self._last_tick, payload)
@@ -300,26 +297,23 @@ class BoltSession(Session):
         self.task.warn_of_unacked(sum(bool(self._held.roots([each])) for each in old))
         for tuple_id in old:
             self._held.fail(tuple_id, Cause.TIMEOUT)
-        self._deferred.forgotten = max([self._deferred.forgotten, *map(int, old)])
+        self._allowance.forgotten = max([self._allowance.forgotten, *map(int, old)])
 
     @property
     def _silent_stretch(self) -> int:
-        """The tuples that the child may get through without a word."""
+        """How many tuples the child may process without writing anything."""
         return min(_LONGEST_QUIET_STRIDE, self._backlog.quiet_stretch) if self._quiet else 1
 
     def _silence_allowed(self) -> float:
         return super()._silence_allowed() * self._silent_stretch
 
     def _awaited(self) -> str | None:
-        if oldest := self._backlog.oldest():
-            payload, receipt = oldest
-            return f"the tuple {excerpt(payload)} from [{receipt.component}]"
-        return "a heartbeat" if self._backlog.awaits_sync else None
+        heartbeat = "a heartbeat" if self._backlog.awaits_sync else None
+        return self._feeder.describe_oldest() or heartbeat
 
     def close(self) -> None:
         super().close()
-        if not self.task.dismissed:
-            self._inbox.limit = 0
+        self._feeder.limit_inbox(False)
         for tuple_id in self._held.older_than(NEVER):
             self._fail(tuple_id, Cause.CRASHED)
 
@@ -333,12 +327,13 @@ class BoltSession(Session):
 
     @property
     def needs_turns(self) -> bool:
-        return self._replied or ((self._alone or self._may_be_dying) and self._backlog.awaits_sync)
+        is_unproven = self._feeder.last_was_alone or self._may_be_dying
+        return self._replied or (is_unproven and self._backlog.awaits_sync)
 
     @property
     def is_at_work(self) -> bool:
         backlog = self._backlog
-        left = backlog.sent - backlog.consumed - len(self._acked) - len(self._finished)
+        left = len(backlog) - len(self._acked) - len(self._finished)
         return left > 0 and backlog.synced == self._synced
 
 

@@ -1,13 +1,13 @@
-"""One run of a bolt's child that takes part in gathering DRPC requests.
+"""The session of a bolt that takes part in gathering DRPC requests.
 
-The state goes with the run, so a restarted child never finishes a request that it has forgotten.
+Its counts end with the session, so a restarted child never finishes a request that it forgot.
 """
 
 from itertools import count, takewhile
 from random import getrandbits
 from typing import Any
 
-from squall.multilang.shell.bolt import BoltSession
+from squall.multilang.shell.bolt import ShellBoltSession
 from squall.multilang.shell.framing import Garbled, Message
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
@@ -20,7 +20,7 @@ from squall.stream.timing import SYSTEM_TASK
 from squall.stream.values import decode, encode
 
 
-class CoordinatedSession(BoltSession):
+class CoordinatedSession(ShellBoltSession):
     def __init__(self, task: Task, handshake: bytes, now: float) -> None:
         super().__init__(task, handshake, now)
         assert task.part

@@ -19,7 +19,7 @@ END = b"\nend\n"
 _MESSAGE_START = re.compile(rb'^(?:.*"(?:command|pid)"|[ \t]*\{(?!.*\}[ \t]*$))', re.MULTILINE)
 _COMMAND = re.compile(rb'"command"\s*:\s*"(?:emit|ack|fail|sync)"')
 _NOTHING_MORE_ON_LINE = re.compile(r"[ \t]*(?:\n|$)")
-_MOST_GUESSES = 16  # of each kind; each costs a pass over the frame
+_MAX_GUESSES = 16  # of each kind; each costs a pass over the frame
 _KEPT_BYTES = 1000  # of text that is only needed to describe a garbled message
 
 
@@ -160,9 +160,9 @@ def _beside(text: bytes) -> list[Event]:
 def _guess_starts(text: str) -> Iterator[int]:
     key = max(text.rfind('"command"'), text.rfind('"pid"'), 0)
     line = text.rfind("\n", 0, key) + 1
-    for brace in islice(re.compile(r"\{").finditer(text, line, key), _MOST_GUESSES):
+    for brace in islice(re.compile(r"\{").finditer(text, line, key), _MAX_GUESSES):
         yield brace.start()
     # Printed text may hold any number of braces, but most libraries put the command first.
     yield from [text.rfind("{", line, key)] if "{" in text[line:key] else []
     above = re.compile(r"^[ \t]*\{", re.MULTILINE).finditer(text, 0, line)
-    yield from [opening.end() - 1 for opening in above][: -_MOST_GUESSES - 1 : -1]
+    yield from [opening.end() - 1 for opening in above][: -_MAX_GUESSES - 1 : -1]

@@ -1,4 +1,4 @@
-"""One run of a child on plain multilang, as far as spouts and bolts are alike."""
+"""What the sessions of spouts and bolts share on Storm's multilang protocol."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from squall.cluster.host.processes import TRACE
-from squall.multilang.session import Dialogue
+from squall.multilang.session import Session
 from squall.multilang.shell.framing import END, Decoder, Event, Garbled, Message, Stray
 from squall.multilang.task import Emit, Task
 from squall.stream.batch import Roots
@@ -29,8 +29,8 @@ class _Reader(Protocol):
     def finish(self) -> list[Event]: ...
 
 
-class Session(Dialogue):
-    _route: Emit | None = None  # stands in for the task's `emit`
+class ShellSession(Session):
+    _route: Emit | None = None  # if set, it is called in place of the task's `emit`
 
     def __init__(self, task: Task, handshake: bytes, now: float) -> None:
         super().__init__(task, handshake, now)
@@ -118,7 +118,7 @@ class Session(Dialogue):
 
     def _on_error(self, message: Message) -> None:
         text = _text(message.get("msg"))
-        if not (self.task.dismissed and _END_OF_INPUT.search(text)):  # we have closed its stdin
+        if not (self.task.is_stopping and _END_OF_INPUT.search(text)):  # we have closed its stdin
             self.task.journal.error(f"Shell Process Exception: {text}")
 
     def _on_metrics(self, message: Message) -> None:

@@ -1,8 +1,8 @@
-"""One run of a spout's child.
+"""The worker's side of a spout on Storm's multilang protocol.
 
 The protocol is lock-step: one command, then its sync. Libraries known to handle commands strictly
 in turn are sent several ahead, which spares both sides most of their system calls. Others may
-leave some commands unanswered, as `Manners` learns.
+leave some commands unanswered, as `SpoutQuirks` learns.
 """
 
 import logging
@@ -12,8 +12,8 @@ from itertools import takewhile
 from math import ceil
 
 from squall.multilang.shell.framing import END, Garbled, Message
-from squall.multilang.shell.session import Session
-from squall.multilang.shell.spout_quirks import CHECKS, Manners
+from squall.multilang.shell.session import ShellSession
+from squall.multilang.shell.spout_quirks import CHECKS, SpoutQuirks
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause, Failure, Verdict
@@ -26,19 +26,19 @@ _NEXT, _ACTIVATE, _DEACTIVATE = (
     b'{"command":"%b","id":""}' % name + END for name in (b"next", b"activate", b"deactivate")
 )
 _ACK, _FAIL = (b'{"command":"%b","id":%%b}' % name + END for name in (b"ack", b"fail"))
-_MOST_COMMANDS = 512
-_MOST_VERDICTS = 1_000_000  # about 200 MB
-_AHEAD_SECS, _MOST_AHEAD = 0.01, 256  # `next` commands outstanding
+_MAX_COMMANDS = 512
+_MAX_VERDICTS = 1_000_000  # about 200 MB
+_AHEAD_SECS, _MAX_AHEAD = 0.01, 256  # `next` commands outstanding
 # A spout that runs dry often sleeps in each `next`. Those that it has not read can be taken back,
 # so it gets them in small writes.
 _NEXTS_PER_WRITE = 4
 _QUICK_SECS = 0.001  # for one command
 
 
-class SpoutSession(Session):
-    def __init__(self, task: Task, handshake: bytes, now: float, manners: Manners) -> None:
+class ShellSpoutSession(ShellSession):
+    def __init__(self, task: Task, handshake: bytes, now: float, quirks: SpoutQuirks) -> None:
         super().__init__(task, handshake, now)
-        self._manners = manners
+        self._quirks = quirks
         self._ledger = task.exchange.open_ledger(task.id)
         self._outstanding: deque[bytes] = deque()
         self._nexts = 0  # among the outstanding commands
@@ -79,8 +79,8 @@ class SpoutSession(Session):
             self._pace.record(done, now - self._working_since)
             self._next_pace.record(nexts - self._nexts, now - self._working_since)
             self._working_since = now
-        if self._has_emitted and not self._manners.takes_activate:
-            self._manners.on_emit_without_activate()
+        if self._has_emitted and not self._quirks.takes_activate:
+            self._quirks.on_emit_without_activate()
 
     def _on_error(self, message: Message) -> None:
         super()._on_error(message)
@@ -116,7 +116,7 @@ class SpoutSession(Session):
 
     def _on_sync(self, message: Message) -> None:
         if not self._outstanding:
-            self._manners.on_surplus_sync()
+            self._quirks.on_surplus_sync()
             return
         self.ready = True
         command = self._outstanding.popleft()
@@ -124,7 +124,7 @@ class SpoutSession(Session):
             self._nexts -= 1
             if self._emits:
                 # While it waits for task ids, a child reads all that there is.
-                most = _NEXTS_PER_WRITE if self._asks_for_ids else _MOST_AHEAD
+                most = _NEXTS_PER_WRITE if self._asks_for_ids else _MAX_AHEAD
                 self._ahead = min(self._ahead + 1, most)
                 self._emits_per_next = self._emits
                 self._busy_at = self._now
@@ -138,7 +138,7 @@ class SpoutSession(Session):
                 self._fails -= 1
             if self.check_at != NEVER:
                 self.check_at = NEVER
-                self._manners.on_answer(_name(command))
+                self._quirks.on_answer(_name(command))
         self._emits = 0
 
     def check(self, has_read_all: bool, now: float) -> None:
@@ -152,7 +152,7 @@ class SpoutSession(Session):
             name = _name(self._outstanding.popleft())
             self.check_at, self._fails, self._emits = NEVER, 0, 0
             self.ready = True
-            self._manners.on_silence(name)
+            self._quirks.on_silence(name)
             self.task.journal.log(
                 logging.INFO, f"The spout sends no sync for `{name.decode()}`. Not waiting for one."
             )
@@ -167,7 +167,7 @@ class SpoutSession(Session):
             and _ACTIVATE in self._outstanding
             and not (killed or self.is_pystorm or self._has_reported)
         )
-        self._manners.on_death(of_activate)
+        self._quirks.on_death(of_activate)
         return of_activate
 
     def take_back(self, unread: bytes) -> bytes:
@@ -185,9 +185,9 @@ class SpoutSession(Session):
         self.wake_at = self.check_at
         if self.pid is None or not writable:
             return
-        if self._manners.unanswered and not self._outstanding:
+        if self._quirks.unanswered and not self._outstanding:
             self._send_unanswered(now)
-        room = (_MOST_COMMANDS if self._pipelined else 1) - len(self._outstanding)
+        room = (_MAX_COMMANDS if self._pipelined else 1) - len(self._outstanding)
         commands = self._activation() if room > 0 and self._must_switch else []
         if self._ledger.verdicts:
             commands += self._verdicts(room - len(commands), now)
@@ -207,24 +207,24 @@ class SpoutSession(Session):
     @property
     def _must_switch(self) -> bool:
         active = self.task.active
-        return self._activated != active or (self._told != active and self._manners.takes_activate)
+        return self._activated != active or (self._told != active and self._quirks.takes_activate)
 
     def _activation(self) -> list[bytes]:
         self._activated = self.task.active
-        if not self._manners.takes_activate or self._told == self._activated:
+        if not self._quirks.takes_activate or self._told == self._activated:
             return []
         self._told = self._activated
         return [_ACTIVATE if self._told else _DEACTIVATE]
 
     def _await_sync(self, command: bytes, now: float) -> None:
         self._has_read_command = False
-        if patience := self._manners.patience(_name(command)):
+        if patience := self._quirks.patience(_name(command)):
             self._check_secs, self._idle_checks = patience / CHECKS, 0
             self.wake_at = self.check_at = now + self._check_secs
 
     def _send_unanswered(self, now: float) -> None:
         """Those commands, of the ones that are due first, to which no sync will come."""
-        unanswered, verdicts = self._manners.unanswered, self._ledger.verdicts
+        unanswered, verdicts = self._quirks.unanswered, self._ledger.verdicts
         if self._must_switch and (b"activate" if self.task.active else b"deactivate") in unanswered:
             self.outgoing += self._activation()
         if count := sum(1 for _ in takewhile(lambda v: _verdict_name(v) in unanswered, verdicts)):
@@ -263,14 +263,14 @@ class SpoutSession(Session):
         super().pulse(now)
         self.task.time_out(self._ledger, now)
         self._limit_verdicts()
-        if not self._manners.takes_activate and self.task.flowing:
-            self._manners.on_idle_without_activate(now - self._started_at)
+        if not self._quirks.takes_activate and self.task.flowing:
+            self._quirks.on_idle_without_activate(now - self._started_at)
 
     def _limit_verdicts(self) -> None:
         """A spout that emits in an endless loop never reads them, and holding it would stop it."""
         verdicts = self._ledger.verdicts
-        if len(verdicts) > _MOST_VERDICTS:
-            fails = [each for each in verdicts if each.failure][-_MOST_VERDICTS // 2 :]
+        if len(verdicts) > _MAX_VERDICTS:
+            fails = [each for each in verdicts if each.failure][-_MAX_VERDICTS // 2 :]
             self.task.journal.error(
                 f"Dropped {len(verdicts) - len(fails):,} acks and fails that the spout has not "
                 f"read. It must return from {self._awaited()} to get them."

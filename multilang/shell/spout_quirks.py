@@ -9,12 +9,12 @@ CHECKS = 4  # in a row, at each of which a child has read all its input, before 
 _FIRST_PATIENCE_SECS = 2.0
 _PATIENCE_SECS = 1.0  # once it has left some command unanswered
 _LONGEST_PATIENCE_SECS = 8.0
-_FATAL_ACTIVATES = 2  # in a row, before a run goes without
+_FATAL_ACTIVATES = 2  # in a row, before the child is started without `activate`
 _FIRST_TRIAL_SECS = 10.0
 
 
-class Manners:
-    """Of one task, over all the runs of its child. Commands are known by name."""
+class SpoutQuirks:
+    """What is known of one task's spout. It outlasts restarts of the child."""
 
     def __init__(self) -> None:
         self.unanswered: set[bytes] = set()
@@ -40,7 +40,7 @@ class Manners:
         self._patience = self._patience or _PATIENCE_SECS
 
     def on_surplus_sync(self) -> None:
-        """So it does answer one of those commands, only slowly."""
+        """A sync that was not expected shows that the spout does answer, only slowly."""
         if self.unanswered and self._patience and self._patience < _LONGEST_PATIENCE_SECS:
             self.unanswered.clear()
             self._patience *= 2

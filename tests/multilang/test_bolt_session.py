@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from squall.cluster.settings.keys import TopologySettings
-from squall.multilang.shell.bolt import BoltSession
+from squall.multilang.shell.bolt import ShellBoltSession
 from squall.multilang.task import Task
 from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
@@ -34,7 +34,7 @@ class Bench:
         self.source.connect(topology, TASKS, TASKS)
         task = Task(1, TASKS, settings, self.exchange, own, new_counters(), Mock())
         self.now, self.unread = 0.0, []
-        self.session = BoltSession(task, b"", self.now)
+        self.session = ShellBoltSession(task, b"", self.now)
         self.say({"pid": 1})
 
     def say(self, message):
@@ -227,7 +227,7 @@ def test_acks_that_come_while_the_worker_gathers_count_when_it_has_done():
     session, task = bench.session, bench.session.task
     while bench.read()["stream"] != "__heartbeat":
         pass
-    task.is_gathering = True
+    task.is_coalescing = True
     before = task.counters["acked", "spout", "default"]
     for _ in range(3):
         bench.say({"command": "ack", "id": json.loads(bench.unread.pop(0))["id"]})

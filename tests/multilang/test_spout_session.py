@@ -6,8 +6,8 @@ from unittest.mock import Mock
 import pytest
 
 from squall.cluster.settings.keys import TopologySettings
-from squall.multilang.shell.spout import SpoutSession
-from squall.multilang.shell.spout_quirks import Manners
+from squall.multilang.shell.spout import ShellSpoutSession
+from squall.multilang.shell.spout_quirks import SpoutQuirks
 from squall.multilang.task import Task
 from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
@@ -22,7 +22,7 @@ STEP = 0.01
 class Bench:
     """Plays an asynchronous child, which reads at once and syncs after `delays`, or never."""
 
-    def __init__(self, delays, manners=None, emits=True, **settings):
+    def __init__(self, delays, quirks=None, emits=True, **settings):
         topology = Topology((SPOUT,))
         exchange = Exchange(topology, TASKS, pytest.fail)
         router = Router(1, SPOUT, 999, new_counters(), pytest.fail)
@@ -34,7 +34,7 @@ class Bench:
         self.delays, self.emits = {"next": 0.05} | delays, emits
         self.now, self.got, self.syncs = 0.0, [], []
         self.overlapped_at = None  # when a command last came while another was under way
-        self.session = SpoutSession(self.task, b"", self.now, manners or Manners())
+        self.session = ShellSpoutSession(self.task, b"", self.now, quirks or SpoutQuirks())
         self.say(pid=1)
 
     def say(self, **message):
@@ -100,16 +100,16 @@ def test_with_pipelining_set_either_way_every_sync_is_waited_for():
 
 
 def die_twice_of_activate():
-    manners = Manners()
+    quirks = SpoutQuirks()
     for _ in range(2):
-        assert Bench({}, manners).run(0.1).session.note_death(has_read_all=True)
-    return manners
+        assert Bench({}, quirks).run(0.1).session.note_death(has_read_all=True)
+    return quirks
 
 
 def test_a_spout_that_emits_without_activate_never_gets_it_again():
-    manners = die_twice_of_activate()
+    quirks = die_twice_of_activate()
     for emits in True, False:
-        bench = Bench({"ack": 0}, manners, emits).run(30)
+        bench = Bench({"ack": 0}, quirks, emits).run(30)
         bench.task.active = False
         assert bench.run(1).session.drained
         assert set(bench.got) <= {"next", "ack"} and not bench.session.note_death(True)
@@ -120,9 +120,9 @@ def test_a_spout_that_idles_or_dies_without_activate_gets_it_after_all():
     assert set(bench.run(9).got) == {"next"}
     assert bench.run(60).got.count("activate") == 1
 
-    manners = die_twice_of_activate()
-    Bench({}, manners, emits=False).run(1).session.note_death(has_read_all=True)
-    assert Bench({}, manners).run(1).got == ["activate"]
+    quirks = die_twice_of_activate()
+    Bench({}, quirks, emits=False).run(1).session.note_death(has_read_all=True)
+    assert Bench({}, quirks).run(1).got == ["activate"]
 
 
 def test_a_spout_that_reports_its_error_knows_activate():

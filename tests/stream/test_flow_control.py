@@ -107,10 +107,10 @@ class Network:
         steps += [(self.receive, *pair, loss) for pair in self.wires]
         speeds = [self.random.choice([1, 30]) for _ in steps]
         while True:
-            order = sorted(
+            request = sorted(
                 zip(map(self.random.expovariate, speeds), steps, strict=True), key=lambda e: e[0]
             )
-            if not any(step(*arguments) for _, (step, *arguments) in order):
+            if not any(step(*arguments) for _, (step, *arguments) in request):
                 return
             for exchange in self.exchanges:
                 for queue in exchange.queues.values():

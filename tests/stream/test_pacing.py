@@ -19,7 +19,7 @@ def test_long_turns_do_not_starve_a_quick_task_or_flood_a_slow_one(cost, expecte
 
 
 def turns_of(cost, conf, par=1):
-    """The tuples that a spout sends in each order, and the most orders that it has before it."""
+    """The tuples that a spout sends in each request, and the most requests that wait for it."""
     sizes = []
 
     class Steady(Source):
@@ -31,12 +31,12 @@ def turns_of(cost, conf, par=1):
     cluster = chain(Steady, Sink, par=par, conf=conf)
     (run,) = cluster._runs_of("c0")
     ask, run.child.ask = run.child.ask, lambda wanted: sizes.append(0) or ask(wanted)
-    cluster._tasks[run._dialogue.task.id].flowing = True
+    cluster._tasks[run._session.task.id].flowing = True
     ahead = []
     for _ in range(80):
         for _ in range(3):
-            run._dialogue.pump(cluster.now, True)
-        ahead.append(run._dialogue._unanswered)
+            run._session.pump(cluster.now, True)
+        ahead.append(run._session._unanswered)
         cluster._exchange.settle()
         for each in cluster._runs.values():
             each.turn()

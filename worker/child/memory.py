@@ -23,7 +23,7 @@ class _Process(NamedTuple):
     resident: int  # bytes
 
 
-class Census:
+class ProcessTable:
     """This host's processes, at one moment."""
 
     def __init__(self) -> None:

@@ -66,12 +66,10 @@ class Child:
 
             try:
                 pipe = own(os.open(f"/proc/self/fd/{self.stdin}", os.O_RDONLY | os.O_NONBLOCK))
-                output, intake = map(own, os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
-                size = fcntl.fcntl(
-                    intake, fcntl.F_SETPIPE_SZ, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)
-                )
+                output, sink = map(own, os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
+                size = fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
                 # In one step: between two reads of ours, the child could take a later part.
-                os.splice(pipe, intake, size, flags=os.SPLICE_F_NONBLOCK)
+                os.splice(pipe, sink, size, flags=os.SPLICE_F_NONBLOCK)
             except OSError:
                 return b""
             data = b"".join([*iter(lambda: self.read(output) or b"", b""), *self.unwritten])

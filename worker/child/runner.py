@@ -5,11 +5,11 @@ import signal
 
 from squall.cluster.host.processes import describe_exit
 from squall.cluster.settings.masking import shown_command
-from squall.multilang.shell.spout_quirks import Manners
+from squall.multilang.shell.spout_quirks import SpoutQuirks
 from squall.multilang.task import Task
 from squall.stream.backoff import Backoff
 from squall.stream.timing import NEVER
-from squall.worker.child.run import Launch, Run
+from squall.worker.child.driver import ChildDriver, Launch
 from squall.worker.journal import TaskJournal
 from squall.worker.loop import Loop
 
@@ -25,72 +25,74 @@ class Runner:
         self._launch = launch
         self._loop = loop
         self._backoff = Backoff()
-        self._manners = Manners()
-        self.run: Run | None = None
+        self._quirks = SpoutQuirks()
+        self.driver: ChildDriver | None = None
         self._start_at = 0.0
         self._stop_steps: list[tuple[float, signal.Signals]] = []
 
     @property
     def ready(self) -> bool:
-        return self.run is not None and self.run.session.ready
+        return self.driver is not None and self.driver.session.ready
 
     @property
     def drained(self) -> bool:
-        return self.task.draining and (self.run is None or self.run.session.drained)
+        return self.task.draining and (self.driver is None or self.driver.session.drained)
 
     def describe(self) -> str:
-        if self.run is None:
+        if self.driver is None:
             return "waiting to restart"
         blocked = ", held back by a full queue" if self.task.blocked else ""
-        owed = self.run.session.owed() or "nothing"
-        return f"pid {self.run.child.pid}, has yet to answer {owed}{blocked}"
+        owed = self.driver.session.owed() or "nothing"
+        return f"pid {self.driver.child.pid}, has yet to answer {owed}{blocked}"
 
     def pump(self, now: float) -> float:
         """Do what is due, and return when to call again if nothing else happens."""
-        if self.task.dismissed:
+        if self.task.is_stopping:
             wake_at = self._keep_stopping(now)
         else:
-            if self.run is None and now >= self._start_at:
+            if self.driver is None and now >= self._start_at:
                 self._start(now)
-            wake_at = self.run.pump(now) if self.run else self._start_at
+            wake_at = self.driver.pump(now) if self.driver else self._start_at
         self.journal.file.flush()
         return wake_at
 
     def pulse(self, now: float) -> None:
         self.journal.pulse()
-        if self.run and not self.task.dismissed:
-            self.run.pulse(now)
+        if self.driver and not self.task.is_stopping:
+            self.driver.pulse(now)
 
     def _start(self, now: float) -> None:
         try:
-            self.run = Run(self.task, self._launch, self._manners, self._loop, now)
+            self.driver = ChildDriver(self.task, self._launch, self._quirks, self._loop, now)
         except (OSError, ValueError) as error:
             self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
         else:
             command = shown_command(self._launch.component.argv)
-            self.journal.log(logging.INFO, f"Started `{command}` as pid {self.run.child.pid}")
+            self.journal.log(logging.INFO, f"Started `{command}` as pid {self.driver.child.pid}")
 
     def reap(self, now: float) -> None:
         """Call when some child of this process has exited."""
-        run = self.run
-        if run is None or (status := run.child.exit_status()) is None:
+        driver = self.driver
+        if driver is None or (status := driver.child.exit_status()) is None:
             return
-        self.run = None
-        run.finish(now)
-        if self.task.dismissed:
+        self.driver = None
+        driver.finish(now)
+        if self.task.is_stopping:
             return
-        if run.session.has_worked:
+        if driver.session.has_worked:
             self._backoff.reset()
-        lived = now - run.started_at
-        if run.session.ready:
+        lived = now - driver.started_at
+        if driver.session.ready:
             wait = self._backoff.after_death(lived, _LONGEST_BACKOFF_AFTER_START_SECS)
         else:
             wait = self._backoff.after_death(lived)
-        cause = f"{run.killed_for}, and was killed" if run.killed_for else describe_exit(status)
-        if run.died_of_activate:
+        cause = (
+            f"{driver.killed_for}, and was killed" if driver.killed_for else describe_exit(status)
+        )
+        if driver.died_of_activate:
             cause += " on `activate`"
-            cause += "" if self._manners.takes_activate else ", which its next run will not get"
-        self._died(cause, run.stderr_tail, wait, now, excused=run.died_of_activate)
+            cause += "" if self._quirks.takes_activate else ", which its next process will not get"
+        self._died(cause, driver.stderr_tail, wait, now, excused=driver.died_of_activate)
 
     def _died(
         self, cause: str, stderr: bytes, wait: float, now: float, excused: bool = False
@@ -112,21 +114,21 @@ class Runner:
 
     def stop(self, now: float) -> None:
         """End the child for good: close its stdin, then SIGTERM, then SIGKILL."""
-        self.task.dismissed = True
+        self.task.is_stopping = True
         self._stop_steps = [
             (now + _EOF_GRACE_SECS, signal.SIGTERM),
             (now + _EOF_GRACE_SECS + self.task.settings.shutdown_secs, signal.SIGKILL),
         ]
-        if self.run:
-            self.run.hang_up()
+        if self.driver:
+            self.driver.hang_up()
 
     def close_if_stopped(self) -> bool:
-        if self.run is None:
+        if self.driver is None:
             self.journal.file.close()
-        return self.run is None
+        return self.driver is None
 
     def _keep_stopping(self, now: float) -> float:
         steps = self._stop_steps
-        while self.run and steps and now >= steps[0][0]:
-            self.run.child.signal(steps.pop(0)[1])
-        return steps[0][0] if self.run and steps else NEVER
+        while self.driver and steps and now >= steps[0][0]:
+            self.driver.child.signal(steps.pop(0)[1])
+        return steps[0][0] if self.driver and steps else NEVER

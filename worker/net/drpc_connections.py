@@ -26,7 +26,7 @@ _UNLISTED_SECS = 600.0
 _COMPLETED_WAIT_SECS = 0.05
 
 
-class DrpcLines:
+class DrpcConnections:
     def __init__(self, loop: Loop, tls: Path | None) -> None:
         self._tls = tls
         self._would_block: type[OSError] = BlockingIOError

@@ -22,11 +22,11 @@ from squall.stream.errors import SquallError
 from squall.stream.exchange import Exchange
 from squall.stream.link import ENVELOPE_SLACK_BYTES, SILENCE_SECS, Envelope, Link
 from squall.worker.loop import Loop
-from squall.worker.net import sweeper as doorman
+from squall.worker.net import sweeper
 
 # nng waits a second by default, which would be most of a worker's start or recovery.
 _RECONNECT_MIN_MS, _RECONNECT_MAX_MS = 10, 200
-_MOST_READS = 64  # in one turn, so that children get theirs
+_MAX_READS = 64  # in one turn, so that children get theirs
 _SWEEP_PULSES = 5
 _SPARE_CONNECTIONS = 256  # beyond one for each worker of the topology
 
@@ -35,11 +35,11 @@ class _Packet(msgspec.Struct, array_like=True):
     proof: bytes
     epoch: int
     sender: Slot
-    envelope: Envelope | None  # none tells the receiver that this epoch has no place for it
+    envelope: Envelope | None  # none tells the receiver that this epoch no longer includes it
 
 
 def _proof(deployment: Deployment, receiver: Slot) -> bytes:
-    """That a packet is from this topology. Whoever else has a peer's port learns no other's."""
+    """Shows that a packet is from this topology. It differs by receiver, so none can reuse it."""
     text = f"{deployment.id} {receiver}".encode(errors="surrogatepass")
     return hmac.digest(deployment.secret.encode(), text, "sha256")[:16]
 
@@ -82,7 +82,7 @@ def _url(address: object, tls: Path | None) -> str:
     return f"{'tls+' if tls else ''}tcp{'' if is_loopback(host) else 4}://{address}"
 
 
-class _Line:
+class _Peer:
     """A connection to one slot, which nng keeps dialling."""
 
     def __init__(self, slot: Slot, deployment: Deployment, tls: Path | None, loop: Loop) -> None:
@@ -129,9 +129,9 @@ class Transport:
         self._loop = loop
         self._on_replaced = on_replaced
         self._workers: dict[Slot, int] = {}
-        self._lines: dict[Slot, _Line] = {}
+        self._peers: dict[Slot, _Peer] = {}
         self._silences: dict[Slot, int] = {}
-        self._notices: dict[Slot, _Line] = {}  # to workers that have been replaced
+        self._notices: dict[Slot, _Peer] = {}  # to workers that have been replaced
         self._stale: set[Slot] = set()  # those heard since the last pulse
         self._decoder = msgspec.msgpack.Decoder(_Packet)
         self._access = access_for(parse(ClusterSettings, parse_json_conf(spec.cluster_conf)))
@@ -163,15 +163,15 @@ class Transport:
 
     def connect(self, deployment: Deployment) -> None:
         """Dial the workers to which the exchange now has links."""
-        for line in self._lines.values():
-            line.close()
+        for peer in self._peers.values():
+            peer.close()
         self._deployment = deployment
         self._workers = {deployment.slots[index]: index for index in self._exchange.links}
-        self._lines = {slot: self._dial(slot) for slot in self._workers}
+        self._peers = {slot: self._dial(slot) for slot in self._workers}
         self._silences = dict.fromkeys(self._workers, 0)
 
-    def _dial(self, slot: Slot) -> _Line:
-        return _Line(slot, self._deployment, self._access.tls, self._loop)
+    def _dial(self, slot: Slot) -> _Peer:
+        return _Peer(slot, self._deployment, self._access.tls, self._loop)
 
     def _link(self, slot: Slot) -> Link:
         return self._exchange.links[self._workers[slot]]
@@ -179,42 +179,42 @@ class Transport:
     def flush(self) -> bool:
         """True if that has made room in an outbox."""
         made_room = False
-        for slot, line in self._lines.items():
+        for slot, peer in self._peers.items():
             link = self._link(slot)
             sent = link.sent
-            line.flush(partial(self._poll, line, link))
+            peer.flush(partial(self._poll, peer, link))
             made_room |= link.sent != sent
-        for line in self._notices.values():
-            line.flush(lambda: None)
+        for peer in self._notices.values():
+            peer.flush(lambda: None)
         return made_room
 
-    def _poll(self, line: _Line, link: Link) -> bytes | None:
+    def _poll(self, peer: _Peer, link: Link) -> bytes | None:
         envelope = link.poll()
-        return None if envelope is None else self._pack(line, envelope)
+        return None if envelope is None else self._pack(peer, envelope)
 
-    def _pack(self, line: _Line, envelope: Envelope | None) -> bytes:
+    def _pack(self, peer: _Peer, envelope: Envelope | None) -> bytes:
         epoch = self._deployment.assignment.epoch
-        return msgspec.msgpack.encode(_Packet(line.proof, epoch, self._slot, envelope))
+        return msgspec.msgpack.encode(_Packet(peer.proof, epoch, self._slot, envelope))
 
     def pulse(self) -> None:
-        for slot, line in self._lines.items():
+        for slot, peer in self._peers.items():
             # After a long partition, TCP would wait about as long again before it retried.
             if self._link(slot).silences > self._silences[slot]:
                 self._silences[slot] = self._link(slot).silences
-                line.close()
-                self._lines[slot] = self._dial(slot)
-        for line in self._notices.values():
-            line.close()
+                peer.close()
+                self._peers[slot] = self._dial(slot)
+        for peer in self._notices.values():
+            peer.close()
         self._notices = {slot: self._dial(slot) for slot in self._stale}
         self._stale.clear()
-        for line in self._notices.values():
-            line.flush([None, self._pack(line, None)].pop)
+        for peer in self._notices.values():
+            peer.flush([None, self._pack(peer, None)].pop)
         if next(self._pulses) % _SWEEP_PULSES == 0:
-            most = len(self._lines) + _SPARE_CONNECTIONS
-            doorman.sweep(self._slot.port, most, max(self._access.stall_secs, SILENCE_SECS))
+            most = len(self._peers) + _SPARE_CONNECTIONS
+            sweeper.sweep(self._slot.port, most, max(self._access.stall_secs, SILENCE_SECS))
 
     def _on_readable(self, now: float) -> None:
-        for _ in range(_MOST_READS):
+        for _ in range(_MAX_READS):
             try:
                 packet = self._decoder.decode(self._socket.recv(block=False))
             except pynng.TryAgain:

@@ -17,7 +17,7 @@ from squall.stream.topology import DEFAULT_STREAM, Component
 from squall.stream.values import decode, excerpt
 from squall.worker.stock.drpc_servers import Servers
 
-_MOST_QUEUED = 1024
+_MAX_QUEUED = 1024
 
 
 class Stock(ABC):
@@ -54,7 +54,7 @@ class StockBolt(Stock):
         super().__init__(task, component, servers)
         self.held = HeldInputs(task.exchange.updates, task.id)
         self._inbox = task.exchange.queues[task.id]
-        self._inbox.limit = _MOST_QUEUED
+        self._inbox.limit = _MAX_QUEUED
         self._ids = map(str, count())
         self._now = 0.0
         self._reads = SIGNATURES[component.stock or ""].reads
@@ -92,7 +92,7 @@ class StockBolt(Stock):
         return NEVER
 
     def _execute_batch(self, now: float) -> None:
-        batch = self._inbox.take(_MOST_QUEUED, FULL_BYTES)
+        batch = self._inbox.take(_MAX_QUEUED, FULL_BYTES)
         receipt = Receipt(self.task.components[batch.source], batch.stream, now)
         ids = [next(self._ids) for _ in batch.payloads]
         self.held.hold(ids, batch, receipt)

@@ -9,7 +9,7 @@ from squall.stream.values import encode
 from squall.worker.stock.base import Stock
 from squall.worker.stock.drpc_servers import Server, Servers
 
-_MOST_GRANTED = 256  # requests that a server may push ahead; a caller who leaves cannot recall them
+_MAX_GRANTED = 256  # requests that a server may push ahead; a caller who leaves cannot recall them
 
 
 class DRPCSpout(Stock):
@@ -56,9 +56,9 @@ class DRPCSpout(Stock):
         if not task.flowing or task.blocked:
             return 0
         queues = [task.exchange.queues[target] for target in task.router.forward]
-        room = max([queue.limit - queue.count for queue in queues] or [_MOST_GRANTED])
+        room = max([queue.limit - queue.count for queue in queues] or [_MAX_GRANTED])
         free = (task.settings.max_pending or NEVER) - self._ledger.pending
-        return int(max(0, min(room, free, _MOST_GRANTED)))
+        return int(max(0, min(room, free, _MAX_GRANTED)))
 
     def _grant(self, server: Server, room: int) -> None:
         """Top the grant up when half is used, and take it back only to stop."""

@@ -6,7 +6,7 @@ from squall.worker.stock.base import Stock
 
 
 class StockRunner:
-    run = None  # it has no child
+    driver = None  # it has no child
     ready = True
 
     def __init__(self, stock: Stock, journal: TaskJournal) -> None:
@@ -22,7 +22,7 @@ class StockRunner:
         return f"{type(self._stock).__name__}, in the worker"
 
     def pump(self, now: float) -> float:
-        wake_at = NEVER if self.task.dismissed else self._stock.pump(now)
+        wake_at = NEVER if self.task.is_stopping else self._stock.pump(now)
         self.journal.file.flush()
         return wake_at
 
@@ -34,7 +34,7 @@ class StockRunner:
         """No exit is this task's."""
 
     def stop(self, now: float) -> None:
-        self.task.dismissed = True
+        self.task.is_stopping = True
         self._stock.close()
 
     def close_if_stopped(self) -> bool:

@@ -1,4 +1,4 @@
-"""One run of a task's child: carries bytes between the process and its session."""
+"""Carries bytes between one child process and its session."""
 
 import fcntl
 import logging
@@ -13,17 +13,17 @@ from squall.cluster.settings.keys import Conf
 from squall.multilang.batched.bolt import BatchedBoltSession
 from squall.multilang.batched.messages import DIALECT, Setup
 from squall.multilang.batched.spout import BatchedSpoutSession
-from squall.multilang.session import Dialogue
-from squall.multilang.shell.bolt import BoltSession
+from squall.multilang.session import Session
+from squall.multilang.shell.bolt import ShellBoltSession
 from squall.multilang.shell.coordinated import CoordinatedSession
 from squall.multilang.shell.serializers import speaks_msgpack
-from squall.multilang.shell.session import Session
-from squall.multilang.shell.spout import SpoutSession
-from squall.multilang.shell.spout_quirks import Manners
+from squall.multilang.shell.session import ShellSession
+from squall.multilang.shell.spout import ShellSpoutSession
+from squall.multilang.shell.spout_quirks import SpoutQuirks
 from squall.multilang.task import Task
 from squall.stream.errors import BadMessageError
 from squall.stream.topology import Component
-from squall.worker.child.memory import Census
+from squall.worker.child.memory import ProcessTable
 from squall.worker.child.process import Child
 from squall.worker.child.pystorm import has_pystorm_log_open
 from squall.worker.loop import WRITE, Loop
@@ -37,29 +37,31 @@ _LAST_READS = 16  # what a dead child can have left in a pipe, even one that it 
 
 @dataclass(frozen=True)
 class Launch:
+    """How to start a task's child."""
+
     component: Component
     cwd: str
     environment: Mapping[str, str]
     conf: Conf
     handshake: bytes
     pid_dir: Path
-    welcome: Setup
+    setup: Setup
 
 
-class Run:
+class ChildDriver:
     def __init__(
-        self, task: Task, launch: Launch, manners: Manners, loop: Loop, now: float
+        self, task: Task, launch: Launch, quirks: SpoutQuirks, loop: Loop, now: float
     ) -> None:
         self.child = Child(launch.component.argv, launch.cwd, launch.environment)
-        bolt_kind = CoordinatedSession if task.part else BoltSession
+        bolt_kind = CoordinatedSession if task.part else ShellBoltSession
         session = (
-            SpoutSession(task, launch.handshake, now, manners)
+            ShellSpoutSession(task, launch.handshake, now, quirks)
             if launch.component.role == "spout"
             else bolt_kind(task, launch.handshake, now)
         )
         if speaks_msgpack(launch.component.argv, task.settings.serializer):
             session.use_msgpack()
-        self.session: Dialogue = session
+        self.session: Session = session
         self._pack = session.pack
         self.died_of_activate = False
         self.started_at = now
@@ -77,16 +79,12 @@ class Run:
         loop.watch(self.child.stderr, self._on_stderr)
 
     @property
-    def needs_turns(self) -> bool:
-        return self.session.needs_turns
-
-    @property
     def has_full_pipe(self) -> bool:
         return self._pipe_was_full or bool(self.child.unwritten)
 
     def pump(self, now: float) -> float:
         session, child = self.session, self.child
-        if isinstance(session, SpoutSession):
+        if isinstance(session, ShellSpoutSession):
             if session.overdrawn:
                 child.write([session.take_back(child.recall())])
             if now >= session.check_at:
@@ -100,14 +98,16 @@ class Run:
             self._throttle()
         return session.wake_at
 
-    def set_gathering(self, is_gathering: bool, now: float) -> None:
-        self.session.task.is_gathering = is_gathering
-        if not is_gathering:
-            self.session.task.flush()
-            self.session.catch_up(now)
-            self._throttle()
+    def begin_coalescing(self) -> None:
+        self.session.task.is_coalescing = True
 
-    def converse(self, now: float) -> bool:
+    def end_coalescing(self, now: float) -> None:
+        self.session.task.is_coalescing = False
+        self.session.task.flush()
+        self.session.catch_up(now)
+        self._throttle()
+
+    def serve_between_turns(self, now: float) -> bool:
         """Read and answer, between full turns. False once it is no longer to be read."""
         self._read(now)
         session = self.session
@@ -143,13 +143,13 @@ class Run:
         if not self._held_back and not self.killed_for and (hang := self.session.hang(now)):
             self._kill(hang)
 
-    def limit_memory(self, megabytes: float, census: Census) -> None:
-        if not self.killed_for and (used := census.excess(self.child.pid, int(megabytes * _MB))):
+    def limit_memory(self, megabytes: float, processes: ProcessTable) -> None:
+        if not self.killed_for and (used := processes.excess(self.child.pid, int(megabytes * _MB))):
             self._kill(
                 f"took {used / _MB:,.0f} MB of memory, which is over its limit "
                 f"of {megabytes:,g} MB (topology.task.max.memory.mb)"
             )
-            census.kill(self.child.pid)
+            processes.kill(self.child.pid)
 
     def _kill(self, reason: str) -> None:
         self.killed_for = reason
@@ -180,19 +180,23 @@ class Run:
         except Exception as error:  # a fault of ours, but it need not cost the other tasks
             log.exception("Cannot handle the output of task %d", session.task.id)
             self._kill(f"wrote something that Squall could not handle ({error!r})")
-        if not self._identified and isinstance(session, Session):
+        if not self._identified and isinstance(session, ShellSession):
             self._identify(session, now)
 
-    def _identify(self, session: Session, now: float) -> None:
+    def _identify(self, session: ShellSession, now: float) -> None:
         if session.dialect == DIALECT and not self._hung_up:
-            kind = BatchedSpoutSession if isinstance(session, SpoutSession) else BatchedBoltSession
-            self.session = kind(session.task, self._launch.welcome, now)
+            kind = (
+                BatchedSpoutSession
+                if isinstance(session, ShellSpoutSession)
+                else BatchedBoltSession
+            )
+            self.session = kind(session.task, self._launch.setup, now)
             self.session.pid, self._identified = session.pid, True
         elif session.ready and session.pid:
             self._identified = True
             launch = self._launch
             session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)
-            if session.is_pystorm and isinstance(session, SpoutSession) and not self._hung_up:
+            if session.is_pystorm and isinstance(session, ShellSpoutSession) and not self._hung_up:
                 self.child.use_packets()
 
     def _on_stderr(self, now: float) -> None:
@@ -234,7 +238,7 @@ class Run:
         self._flush_stderr()
         self.session.close()
         if not self._hung_up:
-            if isinstance(self.session, SpoutSession):
+            if isinstance(self.session, ShellSpoutSession):
                 killed = bool(self.killed_for)
                 self.died_of_activate = self.session.note_death(self._has_read_all(), killed)
             self.hang_up()

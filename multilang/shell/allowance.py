@@ -12,7 +12,7 @@ from math import inf
 
 _FIRST_ALLOWANCE = 32
 _LONGEST_STEP_SECS, _STEPS_IN_TIMEOUT = 0.5, 60
-_MOST_DOUBLINGS = 50
+_MAX_DOUBLINGS = 50
 
 
 @dataclass(slots=True)
@@ -22,7 +22,7 @@ class _Step:
     oldest: float = inf  # the lowest position among those
 
 
-class Deferred:
+class Allowance:
     """Inputs are known by their position, as in `Backlog`."""
 
     def __init__(self, message_timeout: float) -> None:
@@ -61,7 +61,7 @@ class Deferred:
         if self._silent_since is None:
             self._silent_since = now
         self._forget(now)
-        doublings = min((now - self._silent_since) / self.step_secs, _MOST_DOUBLINGS)
+        doublings = min((now - self._silent_since) / self.step_secs, _MAX_DOUBLINGS)
         # By position, for a bolt that passes over inputs and never means to ack them.
         advance = self._oldest - self._steps[0].oldest if self._steps else 0
         room = max(self._finished, advance) - (sent - self._oldest)

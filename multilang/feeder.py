@@ -1,0 +1,79 @@
+"""Decides what a bolt's child gets next, on either protocol.
+
+The child has a *window* of tuples written to it, sized by its measured pace. A tuple that may kill
+the child is given *alone*: nothing else is written until the child has shown that it is still
+alive, so that a crash is blamed on the right tuple. That applies to a replay of something that a
+child died with, and to the first tuples after any crash, which is called *probation*.
+"""
+
+from squall.multilang.backlog import Backlog
+from squall.multilang.task import Task
+from squall.stream.batch import Batch
+from squall.stream.timing import NEVER, next_tick
+from squall.stream.values import excerpt
+
+_PROBATION_TUPLES = 100
+
+
+class Feeder:
+    def __init__(self, task: Task, max_window: int, now: float) -> None:
+        self.inbox = task.exchange.queues[task.id]
+        self.backlog = Backlog(task.counters, now)
+        self.last_was_alone = False
+        self.tick_at = NEVER
+        self._task = task
+        self._max_window = min(task.settings.max_backlog or max_window, max_window)
+        self._tick_secs = task.settings.tick_secs or NEVER
+        self._probation = _PROBATION_TUPLES if task.has_crashed else 0
+        self._was_idle = True  # at the end of the last turn
+
+    @property
+    def has_input(self) -> bool:
+        """Whether tuples are waiting, and there is room downstream for what comes of them."""
+        return bool(self.inbox.count) and not self._task.blocked
+
+    @property
+    def window(self) -> int:
+        return self.backlog.window(self._max_window, self._task.exchange.turn_secs)
+
+    @property
+    def next_goes_alone(self) -> bool:
+        return self._probation > 0 or self.inbox.batches[0].suspect
+
+    @property
+    def needs_empty_backlog(self) -> bool:
+        """Whether the next tuple must wait until the child has survived all those before it."""
+        return self.last_was_alone or self.next_goes_alone
+
+    def take(self, count: int, size: int) -> Batch:
+        """The next tuples for the child. A packed batch stays packed if all of it is taken."""
+        self.last_was_alone = self.next_goes_alone
+        self._probation -= self._probation > 0
+        return self.inbox.take_unopened(1 if self.last_was_alone else count, size)
+
+    def start_ticks(self, now: float) -> None:
+        self.tick_at = now + self._tick_secs
+
+    def take_tick(self, now: float) -> bool:
+        """Whether a tick is due. If so, the next one is scheduled."""
+        if now < self.tick_at:
+            return False
+        self.tick_at = next_tick(self.tick_at, self._tick_secs, now)
+        return True
+
+    def begin_turn(self, now: float) -> None:
+        if self._was_idle:
+            self.backlog.rest(now)
+
+    def end_turn(self) -> None:
+        self._was_idle = not (self.backlog or self.inbox.count)
+
+    def limit_inbox(self, is_running: bool) -> None:
+        """Tell the senders how many tuples may wait. A stopping task's inbox is its successor's."""
+        if not self._task.is_stopping:
+            self.inbox.limit = self.backlog.queue_limit if is_running else 0
+
+    def describe_oldest(self) -> str | None:
+        """The tuple that the child is presumably working on."""
+        oldest = self.backlog.oldest()
+        return oldest and f"the tuple {excerpt(oldest[0])} from [{oldest[1].component}]"
