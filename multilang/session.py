@@ -73,6 +73,11 @@ class Session(ABC):
         """Whether the child has something to go on with, once it has what is `outgoing`."""
         return False
 
+    @property
+    def is_closing(self) -> bool:
+        """Whether a child whose input has ended is known to be in its `close` hook."""
+        return False
+
     def catch_up(self, now: float) -> None:  # noqa: B027
         """Do the bookkeeping that was put off while the task was coalescing."""
 

@@ -135,7 +135,7 @@ class TaskContext(ABC):
 
     @abstractmethod
     def on_close(self, close: Callable[[], None]) -> None:
-        """Call this after the operator's `close`."""
+        """Release a resource with this call if the task ends inside a unit test's process."""
 
     @abstractmethod
     def restart(self, cause: RestartTask) -> None:

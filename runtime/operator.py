@@ -38,7 +38,7 @@ class Operator(ABC):
         """Return when the work that earlier calls left running in the background has ended."""
 
     def close(self) -> None:
-        """Called last, if the task ends while its process lives on, as in a unit test."""
+        """Called last, when the task is stopped in good order. It is not called after a crash."""
 
 
 class Source(Operator):
@@ -47,6 +47,11 @@ class Source(Operator):
     @property
     def is_behind(self) -> bool:
         """Whether it is reading a backlog out of order, so that windows should wait."""
+        return False
+
+    @property
+    def has_replays(self) -> bool:
+        """Whether failed tuples are waiting to be emitted again, so that a drain should wait."""
         return False
 
     def set_active(self, is_active: bool) -> None:

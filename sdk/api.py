@@ -14,8 +14,8 @@ from squall.sdk.foreign import ReturnResults as ReturnResults
 from squall.sdk.foreign import ShellBolt as ShellBolt
 from squall.sdk.foreign import ShellSpout as ShellSpout
 from squall.sdk.function import DRPCFunction as DRPCFunction
+from squall.sdk.reliable import ReliableSpout as ReliableSpout
 from squall.sdk.specs import Grouping as Grouping
 from squall.sdk.specs import Stream as Stream
-from squall.sdk.spout import ReliableSpout as ReliableSpout
 from squall.sdk.spout import Spout as Spout
 from squall.sdk.topology import Topology as Topology

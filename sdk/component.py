@@ -71,6 +71,9 @@ class Component(Declared):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> Any:
         """Called once, before any other hook."""
 
+    def close(self) -> Any:
+        """Called last when the task is stopped, but not after a crash. It has 30 seconds."""
+
     def create_operator(self) -> Source | Processor:
         raise NotImplementedError
 
@@ -131,6 +134,7 @@ class ComponentOperator(Operator, Generic[C, H]):
         component.debug = bool(conf.get("topology.debug"))
         component.logger = logging.getLogger(component.component_name)
         self.hooks = self._create_caller()
+        context.on_close(self.hooks.close)
         with self.restart_on_error():
             self.hooks.run(component.initialize, conf, context.handshake)
 
@@ -147,4 +151,4 @@ class ComponentOperator(Operator, Generic[C, H]):
         self.hooks.wait_until_idle()
 
     def close(self) -> None:
-        self.hooks.close()
+        self.hooks.call(self.component.close)

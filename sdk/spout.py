@@ -1,6 +1,5 @@
-"""`Spout` and `ReliableSpout`, and the operator that calls their hooks."""
+"""`Spout`, and the operator that calls its hooks."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -112,49 +111,3 @@ class SpoutOperator(ComponentOperator[Spout, HookCaller[Spout]], Source):
 
     def on_failed(self, ids: Sequence[Any]) -> None:
         self.hooks.call_each(self.component.fail, ids)
-
-
-class ReliableSpout(Spout):
-    """Replays each tuple that fails. If you override `ack` or `fail`, call this class's too."""
-
-    max_fails = 3
-    """Replays of one tuple. When they too have failed, it is dropped, and an error says so."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.unacked_tuples: dict[Any, tuple[Sequence[Any], str | None, int | None, bool]] = {}
-        self.failed_tuples: Counter[Any] = Counter()
-
-    def emit(
-        self,
-        tup: Sequence[Any],
-        tup_id: Any = None,
-        stream: str | None = None,
-        direct_task: int | None = None,
-        need_task_ids: bool = False,
-    ) -> TaskIds:
-        """Send a list of values, and keep it for replay. It needs a `tup_id`."""
-        if tup_id is None:
-            raise ValueError("A ReliableSpout's tuple needs a tup_id, by which to replay it")
-        kept = tup[:] if type(tup) is list else tup  # the caller may reuse its list
-        self.unacked_tuples[tup_id] = kept, stream, direct_task, need_task_ids
-        return super().emit(tup, tup_id, stream, direct_task, need_task_ids)
-
-    def ack(self, tup_id: Any) -> Any:
-        self.unacked_tuples.pop(tup_id, None)
-        self.failed_tuples.pop(tup_id, None)
-
-    def fail(self, tup_id: Any) -> Any:
-        if tup_id not in self.unacked_tuples:
-            return None
-        tup, stream, direct_task, need_task_ids = self.unacked_tuples[tup_id]
-        if self.failed_tuples[tup_id] >= self.max_fails:
-            self.runtime_context.error(
-                f"Dropped tuple {tup_id!r} after {self.max_fails} replays: {tup!r}"
-            )
-            return self.ack(tup_id)  # which may have to be awaited
-        self.failed_tuples[tup_id] += 1
-        self.emit(
-            tup, tup_id=tup_id, stream=stream, direct_task=direct_task, need_task_ids=need_task_ids
-        )
-        return None

@@ -6,6 +6,11 @@ _FIRST_SECS = 0.1
 _HEALTHY_SECS = 10.0  # whatever has run this long starts with a clean record
 
 
+def doubling(failures: int, first_secs: float, longest_secs: float) -> float:
+    """The pause after that many failures in a row."""
+    return min(longest_secs, first_secs * 2.0 ** min(failures - 1, 64))
+
+
 class Backoff:
     def __init__(self) -> None:
         self._deaths = 0
@@ -20,7 +25,7 @@ class Backoff:
         self._deaths += 1
         if self._deaths == 1:
             return 0.0
-        return min(longest_secs, _FIRST_SECS * 2.0 ** min(self._deaths - 2, 16))
+        return doubling(self._deaths - 1, _FIRST_SECS, longest_secs)
 
 
 class Retries(NamedTuple):
@@ -29,4 +34,4 @@ class Retries(NamedTuple):
     most: int | None  # None for no limit
 
     def delay(self, failures: int) -> float:
-        return min(self.longest_secs, self.first_secs * 2.0 ** min(failures - 1, 64))
+        return doubling(failures, self.first_secs, self.longest_secs)

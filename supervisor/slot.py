@@ -171,7 +171,7 @@ class SlotRunner:
     async def _shut_down(self, process: WorkerProcess) -> None:
         process.signal(signal.SIGTERM)
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._settings.shutdown_secs + _EXIT_MARGIN_SECS):
+            async with asyncio.timeout(self._settings.longest_stop_secs + _EXIT_MARGIN_SECS):
                 await self._relay_reports(process)
         await process.end()
         log.info("Stopped worker %s of %s", self.spec.slot, self.spec.deployment.id)

@@ -274,9 +274,11 @@ class LocalCluster:
         return list(self._journals[component].errors)
 
     def close(self) -> None:
-        """End asynchronous components' threads, and remove state. A `with` block does this."""
+        """Call the components' `close` hooks, and remove state. A `with` block does this."""
         while self._runs:
-            self._runs.popitem()[1].close()
+            run = self._runs.popitem()[1]
+            run.do(run.child.operator.close)
+            run.close()
         self._remove_state()
 
     def __enter__(self) -> Self:

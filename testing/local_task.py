@@ -110,7 +110,6 @@ class LocalTask:
         self._session.pulse(self._clock())
 
     def close(self) -> None:
-        self.child.operator.close()
         self.child.leave()
         self._receive()
         self._session.close()

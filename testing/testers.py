@@ -39,7 +39,7 @@ class Tester:
         self.cluster.restart(_NAME)
 
     def close(self) -> None:
-        """End the thread of an asynchronous component. A `with` block does this."""
+        """Call its `close` hook, and remove its state. A `with` block does this."""
         self.cluster.close()
 
     def __enter__(self) -> Self:

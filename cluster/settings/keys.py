@@ -226,6 +226,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
         return Path(self.log_dir or self.local_path / "logs").expanduser().absolute()
 
 
+CLOSE_SECS = 30  # that a Python component's `close` hook may take
+
+
 class TopologySettings(Struct, frozen=True, kw_only=True):
     """A component's conf lies over its topology's, which lies over the cluster's."""
 
@@ -313,9 +316,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     start_timeout: Annotated[Seconds, "Silence allowed to one that is starting."] = field(
         name="supervisor.worker.start.timeout.secs", default=120
     )
-    shutdown_secs: Annotated[Seconds, "Time that a child gets to exit before SIGKILL."] = field(
-        name="supervisor.worker.shutdown.sleep.secs", default=3
-    )
+    shutdown_secs: Annotated[
+        Seconds, "Time that a child gets to exit once its input ends, and again after SIGTERM."
+    ] = field(name="supervisor.worker.shutdown.sleep.secs", default=3)
     pipelined: Annotated[
         bool | None,
         "Send a spout commands ahead of its syncs. Unset: only pystorm spouts. Set either way, "
@@ -340,6 +343,11 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     @property
     def tracking(self) -> bool:
         return (self.old_ackers if self.ackers is None else self.ackers) != 0
+
+    @property
+    def longest_stop_secs(self) -> float:
+        """How long a worker may take to stop its children."""
+        return CLOSE_SECS + 2 * self.shutdown_secs
 
     def silence_allowed(self, started: bool) -> float:
         """For a child."""

@@ -68,6 +68,7 @@ class Results(Message, frozen=True, omit_defaults=True):
     errors: list[bytes] = []
     warnings: list[str] = []
     metrics: dict[str, bytes] = {}  # as JSON
+    closed: bool = False  # its `close` hook has returned
     # Of a bolt. It numbers its inputs from 0.
     consumed: int = 0  # inputs, in all
     unfinished: dict[int, int] = {}  # by first id, for batches with news: inputs that are left
@@ -78,6 +79,7 @@ class Results(Message, frozen=True, omit_defaults=True):
     # Of a spout, or of such a bolt.
     opened: dict[str, dict[int, int]] = {}  # by stream: roots and their edges
     dry: bool = False  # its last `next_tuple` emitted nothing
+    has_replays: bool = False  # when it answered, tuples were waiting to be emitted again
     slow: bool = False  # it took long for each tuple, as one that waits for its source does
 
 

@@ -23,7 +23,7 @@ class BatchedSession(Session):
         self._unanswered = 1  # requests
         most_bytes = MAX_FRAME_BYTES + setup.max_tuple_bytes
         self._frames: Frames[Results] = Frames(Results, most_bytes)
-        self._watched = False
+        self._watched = self._has_closed = False
         self._local: object = None
         self._tell_of_changes()
 
@@ -32,7 +32,12 @@ class BatchedSession(Session):
         for results in self._frames.feed(data):
             self._unanswered -= results.answered
             self.ready |= results.answered > 0
+            self._has_closed |= results.closed
             self._take(results, now)
+
+    @property
+    def is_closing(self) -> bool:
+        return not (self._unanswered or self._has_closed)
 
     def _take(self, results: Results, now: float) -> None:
         task = self.task

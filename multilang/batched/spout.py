@@ -22,7 +22,7 @@ class BatchedSpoutSession(BatchedSession):
         self._promised = deque([0])
         self._least_share = _LEAST_FOR_A_TASK * max(Counter(task.components.values()).values())
         self._activated = False
-        self._is_busy = False
+        self._is_busy = self._has_replays = False
         self._busy_at = self._asked_at = now
         self._resume_at = 0.0
 
@@ -36,6 +36,7 @@ class BatchedSpoutSession(BatchedSession):
             self._promised.popleft()
         if results.answered:
             self._is_busy = not (results.dry or results.slow)
+            self._has_replays = results.has_replays
         if results.dry:
             self._resume_at = self.task.next_poll(self._asked_at, now - self._busy_at)
 
@@ -90,4 +91,5 @@ class BatchedSpoutSession(BatchedSession):
 
     @property
     def drained(self) -> bool:
-        return not (self._activated or self._unanswered or self._ledger.pending)
+        is_waiting = self._ledger.pending or self._has_replays
+        return not (self._activated or self._unanswered or is_waiting)

@@ -3,13 +3,15 @@
 An asynchronous bolt reads all that it is sent, so its heartbeats hide a queue inside it. It may
 hold as much as it has finished in the last half of the message timeout. But a bolt may also be
 waiting for a tick or a full batch, or never ack. So the allowance keeps doubling for as long as the
-bolt finishes nothing.
+bolt finishes nothing, but only up to `MAX_UNFINISHED` if the bolt is expected to ack: because its
+inputs are tracked, or because it has acked before.
 """
 
 from collections import deque
 from dataclasses import dataclass
 from math import inf
 
+MAX_UNFINISHED = 10_000
 _FIRST_ALLOWANCE = 32
 _LONGEST_STEP_SECS, _STEPS_IN_TIMEOUT = 0.5, 60
 _MAX_DOUBLINGS = 50
@@ -28,6 +30,7 @@ class Allowance:
     def __init__(self, message_timeout: float) -> None:
         self.step_secs = min(_LONGEST_STEP_SECS, message_timeout / _STEPS_IN_TIMEOUT)
         self.forgotten = 0  # the last position that has expired, though the bolt may still have it
+        self.is_at_limit = False
         self._horizon, self._longest_horizon = message_timeout / 2, message_timeout * 0.8
         self._quickest = inf  # seconds for an input
         self._steps: deque[_Step] = deque()
@@ -56,7 +59,7 @@ class Allowance:
             self._burst = max(self._burst, _FIRST_ALLOWANCE)
             self._oldest, self._silent_since = 0, None
 
-    def room(self, sent: int, held: int, now: float) -> int:
+    def room(self, sent: int, held: int, is_tracked: bool, now: float) -> int:
         """How many more it may be sent now."""
         if self._silent_since is None:
             self._silent_since = now
@@ -68,7 +71,12 @@ class Allowance:
         # By count, for one that finishes out of order, unless it is at work on what has expired.
         if not 0 < self._oldest <= self.forgotten:
             room = max(room, self._finished - held)
-        return int(room + self._burst * 2**doublings)
+        extra = self._burst * 2**doublings
+        limit = max(MAX_UNFINISHED, 2 * self._burst)
+        self.is_at_limit = extra >= limit and (is_tracked or self._quickest < inf)
+        if self.is_at_limit:  # counted by what it holds, so that it gets more as inputs time out
+            return max(int(room + limit), limit - held)
+        return int(room + extra)
 
     def _forget(self, now: float) -> None:
         """A bolt that is slow over every input, however few it has, must not be starved."""

@@ -60,7 +60,7 @@ class ShellBoltSession(ShellSession):
         self._finished: list[str] = []  # the ids, in the output that is being read
         self._last_finished = "0"
         self._quiet = False  # the child has been seen to consume a tuple without acking it
-        self._patient_until = -NEVER
+        self._patient_until = self._report_limit_at = -NEVER
         self._sync_is_surplus = False
         self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
         self._last_tick = 0  # its position
@@ -229,10 +229,17 @@ class ShellBoltSession(ShellSession):
             self._heartbeat()
 
     def _allowed_now(self, now: float) -> int:
-        is_bounded = self.task.settings.max_pending and any(self._inbox.batches[0].roots)
-        if is_bounded or not self._quiet:
+        is_tracked = any(self._inbox.batches[0].roots)
+        if (is_tracked and self.task.settings.max_pending) or not self._quiet:
             return _MAX_BACKLOG
-        return self._allowance.room(self._backlog.sent, len(self._held), now)
+        room = self._allowance.room(self._backlog.sent, len(self._held), is_tracked, now)
+        if room <= 0 and self._allowance.is_at_limit and now >= self._report_limit_at:
+            self._report_limit_at = now + self.task.settings.message_timeout
+            self.task.journal.error(
+                f"The bolt holds {len(self._held):,} tuples and is finishing none, so it gets no "
+                "more for now. If it waits for a larger batch, set topology.max.spout.pending."
+            )
+        return room
 
     def _has_patience(self, now: float) -> bool:
         """Whether to go on waiting for acks. A batching bolt acks nothing until it gets more."""

@@ -32,6 +32,16 @@ class Garbled(NamedTuple):
     reason: str = "is not a JSON object with a command"
     whole: bool = True  # otherwise `text` is just its two ends
 
+    def without_tuple(self) -> dict[str, Any]:
+        """Whatever keys can be read before and after an emit's "tuple"."""
+        start = self.text[_message_start(self.text) :][:_KEPT_BYTES].partition(b'"tuple"')[0]
+        end = self.text[-_KEPT_BYTES:]
+        # Only the bracket that closes the tuple leaves a rest that ends the message.
+        rests = (b'{"tuple":[' + end[each.start() :] for each in re.finditer(rb"\]", end))
+        parts: list[Any] = _parse_whole(start + b'"tuple":[]}')
+        parts += next(filter(None, map(_parse_whole, rests)), [])
+        return {key: value for part in parts for key, value in part.items()}
+
 
 Message = dict[str, Any]
 Event = Message | Stray | Garbled

@@ -101,11 +101,9 @@ class ShellSpoutSession(ShellSession):
             self._ledger.decide(None, encode(message["id"]), _stream(message), self._now)
 
     def _fail_tuple_of(self, event: Message | Garbled) -> None:
-        if (
-            isinstance(event, dict)
-            and event.get("command") == "emit"
-            and event.get("id") is not None
-        ):
+        if isinstance(event, Garbled):
+            event = event.without_tuple()
+        if event.get("command") == "emit" and event.get("id") is not None:
             with suppress(BadMessageError):  # it may be the id that is bad
                 self._ledger.decide(
                     Failure(Cause.FAILED, self.task.id),

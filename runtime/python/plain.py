@@ -228,3 +228,11 @@ class PlainSpout(PlainTask[Source]):
         self._open[key] = tuple_id, len(tasks)
         self._unsent += [] if tasks else [key]
         return self._emit_each(tup, stream, tasks, need_task_ids, id=key)
+
+
+def plain_task(
+    operator: Source | Processor, incoming: Iterator[Any], write: Callable[[bytes], None]
+) -> PlainSpout | PlainBolt:
+    if isinstance(operator, Source):
+        return PlainSpout(operator, incoming, write)
+    return PlainBolt(operator, incoming, write)

@@ -23,7 +23,7 @@ from squall.runtime.imports import locate
 from squall.runtime.operator import OperatorFactory, Processor, Source
 from squall.runtime.python.batched import batched_task
 from squall.runtime.python.batched.task import BatchedTask
-from squall.runtime.python.plain import PlainBolt, PlainSpout, as_message, messages
+from squall.runtime.python.plain import as_message, messages, plain_task
 from squall.runtime.python.task import PipeClosed, PythonTask
 from squall.stream.timing import NEVER
 
@@ -65,18 +65,15 @@ def serve(make_component: Callable[[], OperatorFactory]) -> None:
     with suppress(PipeClosed):
         if is_batched:
             _serve_batched(operator, handshake, reader.fileno(), write)
-        task: PlainSpout | PlainBolt
-        if isinstance(operator, Source):
-            task = PlainSpout(operator, incoming, write)
         else:
-            task = PlainBolt(operator, incoming, write)
-        with _running(task, handshake):
-            task.serve()
+            task = plain_task(operator, incoming, write)
+            with _running(task, handshake):
+                task.serve()
 
 
 def _serve_batched(
     operator: Source | Processor, handshake: Any, descriptor: int, write: Callable[[bytes], None]
-) -> NoReturn:
+) -> None:
     frames: Frames[Any] = Frames(Request, sys.maxsize)  # each sender has its own limit on tuples
     requests: deque[Any] = deque()
 
@@ -103,6 +100,7 @@ def _serve_batched(
         task.flush(answered=1)
         while True:
             task.step(take(task.timers.due_at))
+    task.flush(closed=True)
 
 
 def _keep_flushing(task: BatchedTask[Any]) -> None:
@@ -138,7 +136,9 @@ def _running(task: PythonTask[Any], handshake: Any) -> Iterator[None]:
         task.start(handshake, locate, stop)
         gc.freeze()
         gc.set_threshold(_GC_THRESHOLD)
-        yield
+        with suppress(PipeClosed):
+            yield
+        task.operator.close()
     except BaseException as cause:
         if isinstance(cause, PipeClosed) or os.getpid() != own_pid:
             raise

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 F = TypeVar("F", bound=Callable[..., Any])
 
 _HOOKS = (
-    *("initialize", "next_tuple", "ack", "fail", "activate", "deactivate"),
+    *("initialize", "next_tuple", "ack", "fail", "activate", "deactivate", "close"),
     *("process", "process_all", "process_batch", "process_tick", "call"),
 )
 

@@ -234,3 +234,16 @@ def test_acks_that_come_while_the_worker_gathers_count_when_it_has_done():
     assert session.is_at_work and task.counters["acked", "spout", "default"] == before
     session.catch_up(bench.now)
     assert task.counters["acked", "spout", "default"] == before + 3
+
+
+@pytest.mark.parametrize(("roots", "acks"), [((2,), 0), ((), 1)], ids=["tracked", "has acked"])
+def test_a_bolt_that_finishes_nothing_is_bounded_and_reported(roots, acks, monkeypatch):
+    monkeypatch.setattr("squall.multilang.shell.allowance.MAX_UNFINISHED", 500)
+    bolt = Eager(roots)
+    bolt.run(0.2, lambda _: acks)
+    bolt.run(20, lambda _: 0)
+    assert 490 <= len(bolt.waiting) <= 510
+    ((text,), _), *later = bolt.session.task.journal.error.call_args_list
+    assert "is finishing none" in text and not later
+    bolt.run(1, lambda _: 10**6)
+    assert bolt.run(5, lambda _: 10**6) > 80

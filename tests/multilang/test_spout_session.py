@@ -1,6 +1,7 @@
 """What a spout's session learns of its child, with a clock that the test moves."""
 
 import json
+from itertools import permutations
 from unittest.mock import Mock
 
 import pytest
@@ -153,3 +154,16 @@ def test_a_pipelined_spout_that_was_quick_before_a_pause_may_be_slow_after_it():
     bench.emits, bench.delays["next"] = True, 0.05
     for _ in range(50):
         assert max(bench.run(STEP).syncs, default=0) - bench.now < 0.11  # an ack's wait
+
+
+@pytest.mark.parametrize("keys", list(permutations(["command", "id", "tuple"])))
+@pytest.mark.parametrize("size", [5000, 3 << 20], ids=["for a tuple", "for a message"])
+def test_an_emit_that_is_too_long_is_failed(keys, size):
+    bench = Bench({"activate": 0, "fail": 0}, emits=False, max_tuple_bytes=999).run(0.2)
+    decoy = {"list": [], "id": "other"}
+    emit = {"command": "emit", "id": ["mine", 1], "tuple": [decoy, "x" * size, decoy]}
+    data = json.dumps({key: emit[key] for key in keys}).encode() + b"\nend\n"
+    for start in range(0, len(data), 1 << 16):
+        bench.session.receive(data[start : start + (1 << 16)], bench.now)
+    (verdict,) = bench.task.exchange.ledgers[1].verdicts
+    assert verdict.failure and json.loads(verdict.message_id) == ["mine", 1]

@@ -1,6 +1,7 @@
 """The rules of the Python API, shown through squall.testing."""
 
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -278,3 +279,36 @@ def test_a_shell_component_needs_a_stand_in():
     cluster = LocalCluster(Job, replace={"node": Sink})
     cluster.feed("source", [b"\xff"])
     assert cluster.instances("node")[0].got == [b"\xff"]
+
+
+def test_without_ackers_an_emit_that_raised_is_not_acked():
+    class Careful(Source):
+        def next_tuple(self):
+            for text in "a", "x" * 5000, "b":
+                with suppress(ValueError):
+                    self.emit([text], text[0])
+            with suppress(ValueError):
+                self.emit(["c"], "c", stream="undeclared")
+
+    conf = {"topology.acker.executors": 0, "topology.max.tuple.bytes": 4096}
+    with chain(Careful, Holder, conf=conf) as cluster:
+        cluster.next_tuple("c0")
+        assert cluster.acked("c0") == ["a", "b"]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_close_is_called_at_a_stop_and_not_at_a_crash(asynchronous):
+    closed = []
+
+    class Closing(Holder):
+        def close(self):
+            closed.append(self)
+
+    class Awaited(Holder):
+        async def close(self):
+            closed.append(self)
+
+    with chain(Source, Awaited if asynchronous else Closing) as cluster:
+        cluster.restart("c1")
+        last = cluster.instances("c1")
+    assert closed == last

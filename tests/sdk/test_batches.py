@@ -30,7 +30,10 @@ def test_a_poison_tuple_in_a_batch_takes_no_other_with_it(fault):
         exit_on_exception = False
         auto_fail = fault != "timeout"
 
-    cluster = chain(Reliable, Bulk, Last)
+    class Impatient(Reliable):
+        max_fails = 3
+
+    cluster = chain(Impatient, Bulk, Last)
     cluster.feed("c0", *rows(range(1, 300)), tup_ids=range(-299, 0))
     cluster.feed("c0", *rows([3, 0, 5, 6]))
     cluster.advance(200)

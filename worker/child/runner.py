@@ -4,6 +4,7 @@ import logging
 import signal
 
 from squall.cluster.host.processes import describe_exit
+from squall.cluster.settings.keys import CLOSE_SECS
 from squall.cluster.settings.masking import shown_command
 from squall.multilang.shell.spout_quirks import SpoutQuirks
 from squall.multilang.task import Task
@@ -13,7 +14,6 @@ from squall.worker.child.driver import ChildDriver, Launch
 from squall.worker.journal import TaskJournal
 from squall.worker.loop import Loop
 
-_EOF_GRACE_SECS = 0.5  # most libraries exit by themselves when stdin closes
 # A child that starts well and then dies has met a bad tuple, and the good ones are waiting.
 _LONGEST_BACKOFF_AFTER_START_SECS = 1.0
 
@@ -28,7 +28,8 @@ class Runner:
         self._quirks = SpoutQuirks()
         self.driver: ChildDriver | None = None
         self._start_at = 0.0
-        self._stop_steps: list[tuple[float, signal.Signals]] = []
+        self._stopped_at = self._waiting_since = NEVER
+        self._signals = [signal.SIGTERM, signal.SIGKILL]  # that are yet to be sent
 
     @property
     def ready(self) -> bool:
@@ -113,12 +114,12 @@ class Runner:
         (self.journal.error if excused else self.journal.crashed)("\n".join(lines))
 
     def stop(self, now: float) -> None:
-        """End the child for good: close its stdin, then SIGTERM, then SIGKILL."""
+        """End the child for good: close its stdin, then send SIGTERM, then SIGKILL.
+
+        Most libraries exit when stdin closes, and need time to run exit hooks and flush files.
+        """
         self.task.is_stopping = True
-        self._stop_steps = [
-            (now + _EOF_GRACE_SECS, signal.SIGTERM),
-            (now + _EOF_GRACE_SECS + self.task.settings.shutdown_secs, signal.SIGKILL),
-        ]
+        self._stopped_at = self._waiting_since = now
         if self.driver:
             self.driver.hang_up()
 
@@ -128,7 +129,11 @@ class Runner:
         return self.driver is None
 
     def _keep_stopping(self, now: float) -> float:
-        steps = self._stop_steps
-        while self.driver and steps and now >= steps[0][0]:
-            self.driver.child.signal(steps.pop(0)[1])
-        return steps[0][0] if self.driver and steps else NEVER
+        if not (self.driver and self._signals):
+            return NEVER
+        if self.driver.session.is_closing and now < self._stopped_at + CLOSE_SECS:
+            self._waiting_since = now
+        elif now >= self._waiting_since + self.task.settings.shutdown_secs:
+            self.driver.child.signal(self._signals.pop(0))
+            self._waiting_since = now
+        return self._waiting_since + self.task.settings.shutdown_secs

@@ -61,7 +61,7 @@ class SpoutTask(BatchedTask[Source]):
                 self._root_ids.note(repr(tuple_id), failure)
             self.operator.on_failed(failed)
         dry = self.ask(request.wanted)
-        self.flush(answered=1, dry=dry, slow=self._is_slow)
+        self.flush(answered=1, dry=dry, slow=self._is_slow, has_replays=self.operator.has_replays)
 
     def ask(self, wanted: int) -> bool:
         """Poll the source for that many tuples. Returns True if it had no more to emit."""
@@ -112,6 +112,15 @@ class SpoutTask(BatchedTask[Source]):
         ids = self._root_ids
         ids.set_behind(self.operator.is_behind)
         return (ids.new(repr(origin[0]) if ids.marks else None),)
+
+    def _route(self, *emit: Any, **options: Any) -> list[int] | None:
+        """An untracked tuple is acked at once, but not if its emit raises."""
+        before = len(self._untracked)
+        try:
+            return super()._route(*emit, **options)
+        except ValueError:
+            del self._untracked[before:]
+            raise
 
     def _anchor(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
         if roots:

@@ -11,7 +11,7 @@ import pytest
 import topologies
 from probes import BatchingBolt, Bolt, Holder, Numbers, Relay, ReliableSpout, Spout, UntrackedSpout
 from topologies import bolt, spout
-from waiting import until
+from waiting import until, until_gone
 
 
 @pytest.fixture
@@ -222,3 +222,39 @@ def test_python_and_shell_components_mix(submit, workers, monkeypatch):
     )
     keys = [set(each) for each in topology.by_task("sink", "got").values()]
     assert len(keys) > 1 and sum(map(len, keys)) == 10  # both dialects hash alike
+
+
+@pytest.mark.parametrize("library", ["pystorm", "squall", "squall-plain"])
+def test_exit_hooks_and_buffered_files_get_time_at_a_clean_stop(submit, library):
+    class Tidy(Bolt):
+        def setup(self):
+            import atexit
+
+            self.file = (self.folder / "buffered").open("w")
+            self.file.write("kept")
+            atexit.register(self.at_exit)
+
+        def at_exit(self):
+            time.sleep(1)
+            self.file.close()
+
+    submit.library = library
+    topology = submit(spout=spout(), tidy=bolt(Tidy))
+    topology.acked(1)
+    (pid,) = topology.notes("tidy", "start")
+    topology.kill(0)
+    until_gone(pid)
+    assert (topology.folder / "buffered").read_text() == "kept"
+
+
+def test_the_close_hook_may_take_longer_than_an_exit(submit):
+    class Slow(Bolt):
+        def close(self):
+            time.sleep(1.5)
+            self.note("closed")
+
+    conf = {"supervisor.worker.shutdown.sleep.secs": 0.3}
+    topology = submit(conf, spout=spout(), slow=bolt(Slow))
+    topology.acked(1)
+    topology.drain()
+    assert topology.notes("slow", "closed", 1) == [None]
