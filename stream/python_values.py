@@ -41,7 +41,7 @@ LIST, U, _TAB = b"[u\t"  # one byte is far quicker to look for than `null`
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _PROBE = msgspec.msgpack.Encoder(enc_hook=lambda _: None)  # `convert` loses nothing
 _STRICT = msgspec.json.Encoder(decimal_format="number")
-_NOT_STRICT = re.compile(rb'("(?:[^"\\]|\\.)*+")|(NaN|-?Infinity)|[\t ]+')  # strings are kept
+_NOT_STRICT = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)|[\t ]+')  # strings are kept
 
 _BYTES, _DATETIME, _DATE, _TIME, _TIMEDELTA, _SET, _FROZENSET, _ARRAY = range(1, 9)  # tabs
 _MARKED = re.compile(rb'(\t+)(?: ([\t ]+))?("[^"]*"|[\[\]]|[-+.\w]+)')

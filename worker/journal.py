@@ -1,4 +1,8 @@
-"""A task's log file, and the errors that it reports."""
+"""A task's log file, and the errors that it reports.
+
+The log keeps every error whole. Reports go on to Nimbus, and from there to replies and pages, so
+they are throttled, shortened, and masked by the stricter rule of `redact` as well.
+"""
 
 import logging
 import time
@@ -12,17 +16,17 @@ from squall.cluster.host.files import ROTATE_BYTES, rotate
 from squall.cluster.host.processes import TRACE
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError
 from squall.cluster.settings.keys import TopologySettings
-from squall.cluster.settings.masking import Scrubber
+from squall.cluster.settings.masking import Scrubber, redact
 
 # Ten of these for each of many components must fit the 1 MiB that Java clients read.
 _ERROR_CHARACTERS = 4000
 _GAP = "\n[...]\n"
-_LAST_WORDS_SECS = 2.0
+_LAST_ERROR_SECS = 2.0  # an error this soon before a crash is taken to be its cause
 LAST_ERROR = "\nIts last error:\n"
 
 
 class LogFile:
-    """Takes many lines at a time, which `logging` cannot, so that a flood costs little."""
+    """Writes many lines in one call, which `logging` cannot, so that a flood costs little."""
 
     def __init__(self, path: Path) -> None:
         self.scrubber = Scrubber()
@@ -56,11 +60,13 @@ class LogFile:
 
 
 class TaskJournal:
+    """Where one task's messages, printed output and errors go."""
+
     def __init__(self, file: LogFile, component: str, settings: TopologySettings) -> None:
         self.file = file
         self.errors: deque[ComponentError] = deque(maxlen=ERRORS_KEPT)
         self.threshold = logging.NOTSET
-        self.crash: str | None = None  # the latest
+        self.crash: str | None = None  # the report of the latest crash
         self._component = component
         self._interval = settings.error_interval
         self._reported_at: deque[float] = deque(maxlen=settings.errors_per_interval)
@@ -85,7 +91,7 @@ class TaskJournal:
             self._report(text)
 
     def warn(self, text: str) -> None:
-        """An error that may come with every tuple, and is worth saying once a second."""
+        """Report an error that may come with every tuple, at most once between two pulses."""
         if text not in self._warned:
             self._warned.add(text)
             self.error(text)
@@ -94,12 +100,12 @@ class TaskJournal:
         self._warned.clear()
 
     def crashed(self, text: str) -> None:
-        """An error that is never throttled. Libraries send the traceback just before they exit."""
+        """Report a crash, unthrottled, with the traceback that libraries send as they exit."""
         self.log(logging.ERROR, text)
-        (at, last_words), self._last_error = self._last_error, (-inf, "")
-        recent = time.monotonic() - at < _LAST_WORDS_SECS
+        (at, last_error), self._last_error = self._last_error, (-inf, "")
+        recent = time.monotonic() - at < _LAST_ERROR_SECS
         if recent:  # each is shortened by itself, so that neither hides the other
-            last = LAST_ERROR + self._shown(last_words.rstrip(), _ERROR_CHARACTERS * 2 // 3)
+            last = LAST_ERROR + self._shown(last_error.rstrip(), _ERROR_CHARACTERS * 2 // 3)
             text = self._shown(text, _ERROR_CHARACTERS - len(last)) + last
         self._report(text)
         self.crash = self.errors[-1].text
@@ -109,7 +115,7 @@ class TaskJournal:
         self.errors.append(ComponentError(time.time(), self._component, text))
 
     def _shown(self, text: str, most: int) -> str:
-        """Masked first, lest a secret be cut in two. A traceback says most at its two ends."""
-        text = self.file.scrubber.scrub(text.encode(errors="backslashreplace")).decode()
+        """Mask it before cutting, which could split a secret. Keep both ends of a traceback."""
+        text = redact(self.file.scrubber.scrub(text.encode(errors="backslashreplace")).decode())
         half = (most - len(_GAP)) // 2
         return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"
