@@ -1,305 +1,354 @@
-"""Finds the files of a task's globs, and tells which log each of them holds."""
+"""Keeps each log attached to the file that now holds it, and begins logs for new files.
+
+Each scan takes these steps:
+
+1. Check that each log's file still holds it. If not, the log is missing.
+2. Attach missing logs to files that have their content: listed files, and those that a search
+   finds nearby. Where a log turns up teaches the lister how rotated files are named.
+3. Pass over each remaining file that is a copy of a log, and begin a new log for any other.
+
+A log that two searches do not find is given up, with an error if lines may have been lost. A task
+keeps only the logs whose family it owns.
+"""
 
 import os
-import resource
-import socket
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from secrets import token_hex
-from stat import S_ISREG
 from typing import NamedTuple
 
-from squall.connectors.files import names as file_names
-from squall.connectors.files.log import Likeness, Log, Place, Version, version_of
-from squall.connectors.files.source import UNREADABLE, Head, Source
+from squall.connectors.files import names
+from squall.connectors.files.evidence import Relation, may_be_copy, relation
+from squall.connectors.files.ids import Claims
+from squall.connectors.files.listing import Listed, Lister, nearby, stat_of
+from squall.connectors.files.log import Log, Match, Position
+from squall.connectors.files.logs import Logs
+from squall.connectors.files.open_file import (
+    UNREADABLE,
+    FileKey,
+    Head,
+    OpenFile,
+    key_of,
+    version_of,
+)
+from squall.connectors.files.text import why_not_text
 
-_COPY_SECS = 30.0  # in which rotation, having made a copy, truncates or deletes the original
-_LINGER_SECS = 5.0  # for which a deleted file must be quiet, as its writer may still hold it
-_ENDED_SECS = 3600.0  # in which a copy of a log that has ended may yet turn up
-_MOST_LOST = 10_000  # logs that are remembered without a file, which may be on another host
-_MOST_OPEN = min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
-
-Key = tuple[int, int]  # device and inode
-Listing = dict[Key, tuple[str, os.stat_result]]
-
-
-def _key(stat: os.stat_result) -> Key:
-    return stat.st_dev, stat.st_ino
-
-
-class _File(NamedTuple):
-    """One that no log has, as it was when it was last opened."""
-
-    path: str
-    stat: os.stat_result
-    since: float
-    head: Head | None  # None if there is nothing in it for this task
+# How long a rotation may take to finish: for the writer to let go of a renamed or deleted file,
+# and for the file to come to rest under its new name.
+SETTLE_SECS = 5.0
 
 
-class Rules(NamedTuple):
-    globs: Mapping[str, int]  # each with the time up to which its rotated files are history
-    owns: Callable[[str], bool]
-    make_log: Callable[[str, Place], Log]
-    complain: Callable[[str], None]
-    last_line_secs: float
+class Messages(NamedTuple):
+    error: Callable[[str], None]
+    warn: Callable[[str], None]
 
 
-def history_of(pattern: str) -> int:
-    """The time of the newest rotated file, by the file system's own clock."""
-    found = _regular(path for path, itself in file_names.matches(pattern) if not itself)
-    return max((stat.st_mtime_ns for _, stat in found), default=0)
+class _Undecided(Exception):
+    """A later scan must decide whether a file is a copy."""
 
 
-def _regular(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
-    for path in paths:
-        with suppress(OSError):  # gone since, or a broken link
-            if S_ISREG((stat := os.stat(path)).st_mode):  # noqa: PTH116 (a Path takes as long again)
-                yield path, stat
+@dataclass(eq=False)
+class _Candidate:
+    """A file that holds no log so far."""
+
+    file: Listed
+    report_at: float  # when to report the problem
+    head: Head | None = None  # None if it is empty, unreadable or another task's
+    problem: str | None = None  # not yet reported
+    copy_of: Log | None = None
+    is_listed: bool = True
 
 
 class Finder:
-    def __init__(self, rules: Rules, stored: Iterable[Log]) -> None:
-        self.rules = rules
-        self.logs: dict[Key, Log] = {}
-        self.lost = {log.name: log for log in sorted(stored, key=lambda log: log.place.lost_at)}
-        self.moved: set[Log] = set()  # those whose place has changed; the caller clears it
-        self.host = socket.gethostname()
-        self.matched = 0  # files, of any task
+    def __init__(
+        self, logs: Logs, lister: Lister, owns: Callable[[str], bool], messages: Messages
+    ) -> None:
+        self.logs, self.messages = logs, messages
+        self.matched = 0  # files, including those of other tasks
         self.scans = 0
-        self._others: dict[Key, _File] = {}
-        self._versions: dict[Key, Version] = {}  # of the logs' files
-        self._open: dict[Log, None] = {}  # the one that was used last is last
-        self._sought = [log for log in self.lost.values() if log.place.inode]
+        self._lister, self._owns = lister, owns
+        self._candidates: dict[FileKey, _Candidate] = {}
+        self._has_learned = False
+        # Missing logs, each with the time of its second search; None before the first.
+        self.sought: dict[Log, float | None] = {}
+        self._unwatched: set[Log] = set()  # those that went missing while the spout was down
+        for log in logs.missing.values():
+            self._learn(log.position)
+            if log.position.head.data and not log.position.lost_at:
+                self.sought[log] = None
+                self._unwatched.add(log)
 
-    def close(self) -> None:
-        for log in list(self._open):
-            self.shut(log)
-
-    def shut(self, log: Log) -> None:
-        if log.source:
-            log.source.close()
-            log.source = None
-            del self._open[log]
-
-    def source_of(self, log: Log) -> Source | None:
-        """None if the file is not where it was, which the next scan sorts out."""
-        if not log.source:
-            source = Source(log.place.path)
-            if not log.stat or _key(source.stat()) != _key(log.stat):
-                source.close()
-                return None
-            log.source = source
-        self._open.pop(log, None)
-        self._open[log] = None
-        if len(self._open) > _MOST_OPEN:
-            self.shut(next(iter(self._open)))
-        return log.source
+    def learn_from(self, others: Iterable[Position]) -> None:
+        """Learn where other tasks' logs were rotated to. Later files there may be this task's."""
+        moved = []
+        for position in others:
+            self._learn(position)
+            stat = stat_of(position.path)
+            is_same = stat and version_of(stat)[::2] == (position.inode, position.mtime_ns)
+            if position.head.data and not position.lost_at and not is_same:
+                moved.append(Log("", position, self.logs.format, Claims()))
+        for log, candidate in self._pair(moved, self._search(moved, {}), Match.WHOLE):
+            path, stat = candidate.file[:2]
+            self._lister.learn(log.position.origin, path, stat.st_mtime_ns)
 
     def lose(self, log: Log, ended: bool) -> None:
-        if log.stat:
-            del self.logs[_key(log.stat)], self._versions[_key(log.stat)]
-        self.shut(log)
-        log.stat, log.place.ended = None, log.place.ended or ended
-        log.place.inode = 0 if log.place.ended else log.place.inode
-        self.lost[log.name] = log
-        self.moved.add(log)
+        self.logs.detach(log, ended)
+        self.sought[log] = None
 
     def scan(self, now: float) -> None:
         self.scans += 1
-        listing, history = self._list()
-        self.matched = len(listing) - len(history)
-        for key, log in list(self.logs.items()):
-            self._check(log, key, listing, now)
-        self._seek_renamed(listing, now)
-        before, self._others = self._others, {}
-        for key, (path, stat) in listing.items():
-            if key not in self.logs:
-                known = before.get(key)
-                if not known or version_of(known.stat) != version_of(stat):
-                    known = _File(path, stat, now, self._head(path))
-                elif known.stat.st_ctime_ns != stat.st_ctime_ns:  # it may have become readable
-                    known = _File(path, stat, known.since, self._head(path))
-                self._others[key] = known._replace(path=path)
-        self._match([each for each in self._others.values() if each.head], history, now)
-
-    def _list(self) -> tuple[Listing, set[Key]]:
-        """With those that were rotated before the glob was first followed."""
-        listing: Listing = {}
-        wanted = set()
-        for pattern, history in self.rules.globs.items():
-            found = dict(file_names.matches(pattern))
-            for path, stat in _regular(found):
-                key = _key(stat)
-                if key not in listing or path < listing[key][0]:  # links give a file several
-                    listing[key] = path, stat
-                if found[path] or stat.st_mtime_ns > history:
-                    wanted.add(key)
-        return listing, listing.keys() - wanted
-
-    def _check(self, log: Log, key: Key, listing: Listing, now: float) -> None:
-        place = log.place
-        path, stat = listing.get(key) or (place.path, None)
-        if path != place.path:
-            place.path = path
-            self.moved.add(log)
-        try:
-            stat = stat or self._stat_unlisted(log, key)
-            if log.stat and log.stat.st_nlink != stat.st_nlink:
-                log.changed_at = now
-            log.stat = stat
-            if self._versions[key] != version_of(stat):
-                if (source := self.source_of(log)) and not log.is_still_in(source):
-                    return self.lose(log, ended=True)
-                self._versions[key], log.changed_at = version_of(stat), now
-        except OSError:
-            self._sought.append(log)
-            return self.lose(log, ended=False)
-        if not stat.st_nlink:
-            place.ended = place.ended or not os.path.lexists(path)
-            if log.read_version == version_of(stat) and now - log.changed_at >= _LINGER_SECS:
-                place.inode = 0  # which another file can now be given
+        listing = self._lister.list()
+        self.matched = sum(each.is_wanted for each in listing.values())
+        for key, log in list(self.logs.present.items()):
+            try:
+                self._check(log, key, listing.get(key), now)
+            except OSError:
                 self.lose(log, ended=False)
-        return None
+        self._update_candidates(listing, now)
+        due = [log for log, at in self.sought.items() if at is None or now >= at]
+        if due or any(each.head for each in self._candidates.values()):
+            self._reattach(due, listing, now)
+        for log in due:
+            if log in self.sought and self.sought[log] is None:
+                self.sought[log] = now + SETTLE_SECS
+            elif self.sought.pop(log, None) is not None:
+                self._report_loss(log)
+        if self._has_learned:  # list again first, so that a backlog is read in order
+            self._has_learned = False
+            self._update_candidates(listing := self._lister.list(), now)
+            self._reattach([], listing, now)
+        self._begin_logs(now)
 
-    def _stat_unlisted(self, log: Log, key: Key) -> os.stat_result:
-        stat = log.source.stat() if log.source else Path(log.place.path).stat()
-        if _key(stat) != key:
+    def _learn(self, position: Position) -> None:
+        if position.rotated and position.mtime_ns:  # release 0.1 stored no time
+            self._has_learned |= self._lister.learn(
+                position.origin, position.path, position.mtime_ns
+            )
+
+    def _check(self, log: Log, key: FileKey, listed: Listed | None, now: float) -> None:
+        position, before = log.position, log.stat
+        assert before
+        stat = listed.stat if listed and listed.path == position.path else stat_of(position.path)
+        if not stat or key_of(stat) != key:
+            stat = self._follow_rename(log, listed, now)
+        if version_of(stat) != version_of(before) or stat.st_nlink != before.st_nlink:
+            if (file := self.logs.open_file(log)) and not log.is_still_in(file):
+                self.lose(log, ended=True)
+                return
+            self.logs.update(log, stat, now)
+        if not stat.st_nlink:
+            position.ended |= not os.path.lexists(position.path)
+            if log.read_version == version_of(stat) and now - log.changed_at >= SETTLE_SECS:
+                position.inode = 0  # the file system may now give it to another file
+                self.lose(log, ended=False)
+
+    def _follow_rename(self, log: Log, listed: Listed | None, now: float) -> os.stat_result:
+        """The log's file is no longer at its path. Raises `OSError` if it is out of reach."""
+        position = log.position
+        if listed:
+            stat, position.path = listed.stat, listed.path
+        elif not log.file:
             raise FileNotFoundError
+        else:
+            stat = log.file.stat()
+            # A rename changes a file's ctime and not its mtime, so each leads to a single search.
+            was = log.stat or stat
+            is_renamed = was.st_ctime_ns != stat.st_ctime_ns and was.st_mtime_ns == stat.st_mtime_ns
+            if not stat.st_nlink or (position.rotated and not is_renamed):
+                return stat
+            entries = nearby(Path(position.origin).parent)
+            paths = (os.path.normpath(e.path) for e in entries if e.inode() == stat.st_ino)
+            position.path = next(paths, position.path)
+        position.rotated = True
+        self._learn(position)
+        if (file := self.logs.open_file(log)) and log.is_still_in(file):
+            self.logs.update(log, stat, now)
         return stat
 
-    def _seek_renamed(self, listing: Listing, now: float) -> None:
-        """Out of the glob, but not out of the folder."""
-        folders: defaultdict[Path, dict[int, Log]] = defaultdict(dict)
-        listed = {inode for _, inode in listing} if self._sought else set()
-        for log in self._sought:
-            if log.place.inode not in listed:
-                folders[Path(log.place.path).parent][log.place.inode] = log
-        self._sought = []
-        for folder, logs in folders.items():
-            with suppress(OSError), os.scandir(folder) as entries:
-                found = {each.path: logs[each.inode()] for each in entries if each.inode() in logs}
-                for path, stat in _regular(found):
-                    if _key(stat) not in self.logs:
-                        file = _File(path, stat, now, self._head(path))
-                        self._adopt(file, [found[path]], Likeness.WHOLE, now)
+    def _update_candidates(self, listing: dict[FileKey, Listed], now: float) -> None:
+        before, self._candidates = self._candidates, {}
+        for key, file in listing.items():
+            if key in self.logs.present:
+                continue
+            known = before.get(key)
+            # The ctime also changes when a file is made readable.
+            if not known or _change_of(known.file.stat) != _change_of(file.stat):
+                known = self._examine(file, now)
+            known.file = file
+            self._candidates[key] = known
+            if known.problem and now >= known.report_at:
+                if file.is_wanted and self._owns(file.path):
+                    self.messages.error(f"Cannot read {file.path}: {known.problem}")
+                known.problem = None
 
-    def _head(self, path: str) -> Head | None:
+    def _examine(self, file: Listed, now: float) -> _Candidate:
         try:
-            with closing(Source(path)) as source:
-                head = source.head()
-        except (FileNotFoundError, EOFError):
-            return None
+            with closing(OpenFile(file.path)) as opened:
+                head = opened.head()
+        except FileNotFoundError:
+            return _Candidate(file, now)
+        except EOFError as error:  # an archive that may still be being written
+            return _Candidate(file, now + SETTLE_SECS, problem=str(error))
         except UNREADABLE as error:
-            if self.rules.owns(path):
-                self.rules.complain(f"Cannot read {path}: {error}")
-            return None
-        return head if head.data and self.rules.owns(head.family) else None
+            return _Candidate(file, now, problem=str(error))
+        if problem := why_not_text(head, self.logs.format.encoding):
+            return _Candidate(file, now, problem=problem)
+        return _Candidate(file, now, head if head.data and self._owns(head.family) else None)
 
-    def _match(self, files: list[_File], history: set[Key], now: float) -> None:
-        """A log goes on in its own inode, or else in a whole copy, or else in a shorter one."""
-        if not files:
+    def _search(self, logs: list[Log], listing: dict[FileKey, Listed]) -> list[_Candidate]:
+        """Files near the logs' origins that may hold them, and that are not candidates already."""
+        by_folder = defaultdict(list)
+        for log in logs:
+            by_folder[Path(log.position.origin).parent].append(log.position)
+        found: dict[FileKey, _Candidate] = {}
+        for folder, positions in by_folder.items():
+            inodes, oldest = {each.inode for each in positions}, min(p.mtime_ns for p in positions)
+            likely_name = names.likely_names(each.origin for each in positions)
+            for entry in nearby(folder):
+                if entry.inode() not in inodes and not likely_name.search(entry.name):
+                    continue
+                path = os.path.normpath(entry.path)
+                if not (stat := stat_of(path)) or (key := key_of(stat)) in self.logs.present:
+                    continue
+                # Renaming or copying a file sets its ctime, so an older one cannot be the log.
+                is_new = key not in listing and stat.st_ctime_ns >= oldest
+                if is_new or stat.st_ino in inodes:
+                    with suppress(EOFError, *UNREADABLE), closing(OpenFile(path)) as opened:
+                        file = Listed(path, stat, path, is_wanted=False)
+                        found[key] = _Candidate(file, 0.0, opened.head(), is_listed=False)
+        return list(found.values())
+
+    def _reattach(self, due: list[Log], listing: dict[FileKey, Listed], now: float) -> None:
+        candidates = [*self._candidates.values(), *self._search(due, listing)]
+        for least in Match.WHOLE, Match.PART:
+            missing = [log for log in self.logs.missing.values() if log.position.head.data]
+            for log, candidate in self._pair(missing[::-1], candidates, least):
+                size, position = log.position.size, log.position
+                self.logs.attach(log, candidate.file, now)
+                self._learn(position)
+                self._candidates.pop(key_of(candidate.file.stat), None)
+                self.sought.pop(log, None)
+                self._unwatched.discard(log)
+                if max(log.read_offset, position.offset, position.size) < size and position.size:
+                    self.messages.error(
+                        f"Lines of {position.origin} are lost: it had {size:,} bytes, and its "
+                        f"copy {position.path} has only {position.size:,}."
+                    )
+
+    def _pair(
+        self, logs: list[Log], candidates: list[_Candidate], least: Match
+    ) -> Iterator[tuple[Log, _Candidate]]:
+        """Give each log the best file that has its content, and no file to two logs."""
+        by_family, by_inode = defaultdict(list), defaultdict(list)
+        for log in logs:
+            by_family[log.position.family].append(log)
+            if not log.position.head.has_line:  # its file's family may have changed since
+                by_inode[log.position.inode].append(log)
+        pairs = []
+        for each in candidates:
+            if not each.head or key_of(each.file.stat) in self.logs.present:
+                continue
+            for log in by_family[each.head.family] + by_inode[each.file.stat.st_ino]:
+                kind = relation(each.file, log.position, each.is_listed)
+                if kind is None and each.copy_of is log:
+                    kind = Relation.COPY
+                is_copy = each.copy_of is log or (kind is Relation.ROTATED and each.file.is_wanted)
+                if kind is not None and (least is Match.WHOLE or is_copy):
+                    # Of logs that begin alike, the longest has the best claim to a file.
+                    known = max((mark.end for mark in log.position.marks), default=0)
+                    stat = each.file.stat
+                    order = -stat.st_size if kind is Relation.COPY else stat.st_mtime_ns
+                    is_archive = names.is_compressed(each.file.path)
+                    pairs.append(((kind, -known, order, is_archive), log, each))
+        taken: set[Log | FileKey] = set()
+        for _, log, each in sorted(pairs, key=lambda pair: pair[0]):
+            key = key_of(each.file.stat)
+            if log not in taken and key not in taken and _holds(each, log, least):
+                taken |= {log, key}
+                yield log, each
+
+    def _begin_logs(self, now: float) -> None:
+        waiting = [c for c in self._candidates.values() if c.file.is_wanted and not c.copy_of]
+        if not any(each.head for each in waiting):
             return
-        by_inode, by_name = defaultdict(list), defaultdict(list)
-        for log in [*reversed(self.lost.values()), *self.logs.values()]:
-            by_inode[log.place.inode].append(log)
-            by_name[log.place.family, file_names.unrotated(log.place.path)].append(log)
+        by_family, new = defaultdict(list), set()
+        for log in self.logs.present.values():
+            by_family[log.position.family].append(log)
+        for each in sorted(waiting, key=_originals_first):
+            if not (head := each.head):
+                continue
+            try:
+                originals = (x for x in by_family[head.family] if self._is_copy(each, x, x in new))
+                each.copy_of = next(originals, None)
+            except _Undecided:
+                continue
+            if not each.copy_of:
+                new.add(log := self.logs.begin(each.file, head, now))
+                by_family[head.family].append(log)
+                del self._candidates[key_of(each.file.stat)]
+            elif not names.is_compressed(each.file.path):
+                original = each.copy_of.position.path
+                self.messages.warn(f"Not reading {each.file.path}: it is a copy of {original}")
 
-        def kin(file: _File) -> list[Log]:
-            family = file.head.family if file.head else ""
-            return [
-                log
-                for name in file_names.sources(file.path)
-                for log in by_name.get((family, name), ())
-                if file_names.may_be_copy(file.path, log.place.path)
-                and not (log.place.ended and file.path == log.place.path)
-            ]
-
-        whole, part = Likeness.WHOLE, Likeness.PART
-        files.sort(key=lambda file: (len(file.path), file.path))  # an original before its copies
-        files = [f for f in files if not self._adopt(f, by_inode[f.stat.st_ino], whole, now)]
-        files = [f for f in files if not self._adopt(f, kin(f), whole, now)]
-        for file in files:
-            others = [log for log in kin(file) if log.place.path != file.path]
-            if _key(file.stat) in history:
-                self._others[_key(file.stat)] = file._replace(head=None)
-            elif not (
-                self._adopt(file, others, part, now) or self._must_wait(file, kin(file), now)
-            ):
-                log = self._begin(file, now)
-                by_name[log.place.family, file_names.unrotated(file.path)].append(log)
-
-    def _likest(self, file: _File, logs: list[Log], least: Likeness) -> Log | None:
-        """Of those that the file holds, the one of which most is known."""
-        logs = [log for log in logs if file.head and log.place.family == file.head.family]
-        if not logs or not file.head:
-            return None
-        with closing(Source(file.path)) as source:
-            if _key(source.stat()) != _key(file.stat):
-                raise FileNotFoundError
-            alike = [log for log in logs if log.likeness(source, file.head) >= least]
-        return max(alike, key=lambda log: log.place.marks[-1:], default=None)
-
-    def _adopt(self, file: _File, logs: list[Log], least: Likeness, now: float) -> bool:
-        """True if the file needs no more thought in this scan."""
-        try:
-            log = self._likest(file, [log for log in logs if not log.stat], least)
-            if log and least is Likeness.PART and file.head:
-                with closing(Source(file.path)) as source:
-                    log.shorten(source, file.head)
-        except FileNotFoundError:  # rotated just now
-            return True
-        except UNREADABLE:
+    def _is_copy(self, candidate: _Candidate, log: Log, is_new_log: bool) -> bool:
+        """Raises `_Undecided` if rotation is under way."""
+        file, head, position = candidate.file, candidate.head, log.position
+        assert head and log.stat
+        is_successor = not log.stat.st_nlink and relation(file, position, True) is not None
+        if is_successor and _holds(candidate, log, Match.WHOLE):
+            raise _Undecided  # the log will go on in this file, once its deleted one is quiet
+        if not may_be_copy(file.path, head, position, is_new_log):
             return False
-        if log:
-            del self.lost[log.name]
-            self._attach(log, file, now)
-        return log is not None
-
-    def _must_wait(self, file: _File, kin: list[Log], now: float) -> bool:
-        """For its first line, or to see whether it is rotation's copy of a file being read."""
-        if file.head and not file.head.has_line:
-            return now - file.since < self.rules.last_line_secs
-        is_new = now - file.since < _COPY_SECS
-        live = [
-            log
-            for log in kin
-            if log.stat and (not log.stat.st_nlink or (is_new and log.place.path != file.path))
-        ]
         try:
-            return bool(self._likest(file, live, Likeness.PART))
-        except UNREADABLE as error:
-            return isinstance(error, FileNotFoundError)
+            with closing(OpenFile(file.path)) as opened:
+                original = self.logs.open_file(log)
+                if not original or key_of(opened.stat()) != key_of(file.stat):
+                    raise _Undecided
+                is_copy = bool(log.match(opened, head)) and opened.is_prefix_of(original)
+                if not log.is_still_in(original):
+                    raise _Undecided
+                return is_copy
+        except FileNotFoundError:
+            raise _Undecided from None
+        except (EOFError, *UNREADABLE):  # the reader reports it
+            return False
 
-    def _begin(self, file: _File, now: float) -> Log:
-        assert file.head
-        log = self.rules.make_log(token_hex(8), Place(file.head.family, file.path, file.head))
-        self._attach(log, file, now)
-        log.changed_at = file.since
-        return log
+    def _report_loss(self, log: Log) -> None:
+        position = log.position
+        was_unwatched = log in self._unwatched
+        self._unwatched.discard(log)
+        if position.host != self.logs.host:
+            return
+        read = max(log.read_offset, position.offset, position.fragment)
+        size = max([position.size, *(each.end for each in position.marks)])
+        gone = f"{position.path} was deleted, truncated or moved away, and no readable copy is near"
+        if not log.cursor.finished and (size > read or names.is_compressed(position.path)):
+            self.messages.error(f"Lines are lost: {gone}. It was read only up to byte {read:,}.")
+        elif was_unwatched and not position.rotated:
+            # A file that is gone with no successor has usually been cleaned up after its last line.
+            tell = self.messages.error if stat_of(position.path) else self.messages.warn
+            tell(f"While the spout was down, {gone}. Any lines after byte {read:,} are lost.")
 
-    def _attach(self, log: Log, file: _File, now: float) -> None:
-        key, place = _key(file.stat), log.place
-        self.logs[key], self._versions[key] = log, version_of(file.stat)
-        self._others.pop(key, None)
-        log.stat, log.changed_at = file.stat, now
-        found = file.path, file.stat.st_ino, self.host, False, 0.0
-        if found != (place.path, place.inode, place.host, place.ended, place.lost_at):
-            place.path, place.inode, place.host, place.ended, place.lost_at = found
-            self.moved.add(log)
 
-    def forget(self, date: float) -> list[Log]:
-        """Drop and return the logs that will not come back. `date` is the wall clock's."""
-        spare = len(self.lost) - _MOST_LOST
-        gone: list[Log] = []
-        for log in self.lost.values():
-            if not log.place.lost_at:
-                log.place.lost_at = date
-                self.moved.add(log)
-            is_old = date - log.place.lost_at > _ENDED_SECS
-            if is_old and not log.open and (log.place.ended or len(gone) < spare):
-                gone.append(log)
-        for log in gone:
-            del self.lost[log.name]
-        return gone
+def _change_of(stat: os.stat_result) -> tuple[int, ...]:
+    return *version_of(stat), stat.st_ctime_ns
+
+
+def _originals_first(candidate: _Candidate) -> tuple[bool, int, int, int, str]:
+    """A copy is never longer or older than its original."""
+    path, stat = candidate.file[:2]
+    return names.is_compressed(path), -stat.st_size, stat.st_mtime_ns, len(path), path
+
+
+def _holds(candidate: _Candidate, log: Log, least: Match) -> bool:
+    """If the file holds only a part of the log and that is enough, the log is shortened to it."""
+    assert candidate.head
+    with suppress(*UNREADABLE), closing(OpenFile(candidate.file.path)) as file:
+        if key_of(file.stat()) == key_of(candidate.file.stat):
+            match = log.match(file, candidate.head)
+            if match is least is Match.PART:
+                log.shorten(file, candidate.head)
+            return match >= least
+    return False

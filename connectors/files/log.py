@@ -1,42 +1,85 @@
-"""One log: the lines that began in one file, wherever rotation has since put them."""
+"""One log: the lines that began in one file, wherever rotation has since put them.
+
+A log outlives its file's name and inode. Its `Position` is all that is stored of it: samples of the
+content by which a file is recognised as the log, where that file was last seen, and how far it has
+been read. Reading moves the log's `cursor`; `commit` copies a cursor into the position.
+"""
 
 import os
-from collections import deque
-from collections.abc import Container
+import re
+from bisect import bisect_right
 from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from squall.connectors.files.lines import Cutter, Lines, encoding_of
-from squall.connectors.files.source import SAMPLE_BYTES, Head, Mark, Source
+from squall.connectors.files.ids import Claim, Claims, chain
+from squall.connectors.files.lines import Joiner, Lines, Splitter
+from squall.connectors.files.open_file import (
+    SAMPLE_BYTES,
+    Checksum,
+    Head,
+    OpenFile,
+    Version,
+    version_of,
+)
+from squall.connectors.files.text import encoding_of
 
 _READ_BYTES = 1 << 18
-Version = tuple[int, int, int]  # of a file: its inode, size and time of change
 
 
-def version_of(stat: os.stat_result) -> Version:
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns
+class Position(Struct):
+    """What is stored of a log. The names of the fields are stored too."""
 
-
-class Place(Struct):
-    """What is stored of a log. `head` and `marks` cover all of it that has ever been emitted."""
-
+    # Its content. `head` and `marks` are samples of everything that has been read.
     family: str
-    path: str
     head: Head
+    path: str
+    marks: list[Checksum] = []
+    claims: list[Claim] = []
+    splits_at_cr: bool | None = None
+
+    # Its file, when that was last seen.
+    origin: str = ""  # the path under which it was written
     host: str = ""
     inode: int = 0
-    marks: list[Mark] = []
-    offset: int = 0  # of the first line that is not acked
-    fragment: int = 0  # the end of that line, if it has been acked without its newline
-    finished: Version | None = None  # an archive that need not be unpacked again
-    ended: bool = False  # its file was seen to be emptied or deleted, so only a copy can go on
-    lost_at: float = 0.0  # since when it has had no file
+    size: int = 0  # 0 for an archive
+    mtime_ns: int = 0
+    rotated: bool = False
+    ended: bool = False  # the file was seen to be emptied or deleted, so only a copy can go on
+    lost_at: float = 0.0  # the wall clock's time when the search for the file was given up
+
+    # The committed `Cursor`.
+    offset: int = 0
+    digest: bytes | None = None
+    fragment: int = 0
+    finished: Version | None = None
 
 
-class Likeness(IntEnum):
+class Cursor(NamedTuple):
+    offset: int  # where the next line starts
+    digest: bytes | None  # of the line before; None if the ids are made from the log's name
+    fragment: int = 0  # where the next line ended, if it has been emitted unfinished
+    finished: Version | None = None  # of an archive that has been read to its end
+
+
+class Format(NamedTuple):
+    encoding: str
+    max_line_bytes: int
+    record_start: re.Pattern[str] | None = None
+
+
+class Batch(NamedTuple):
+    texts: list[str]
+    ids: list[str]
+    starts: list[int]
+    digests: list[bytes] | list[None]  # with `starts`, the cursor before each line
+    problems: list[str]
+
+
+class Match(IntEnum):
     NONE = 0
-    PART = 1  # the file has the beginning of the log
+    PART = 1  # the file holds the beginning of what has been read
     WHOLE = 2
 
 
@@ -44,98 +87,146 @@ class Truncated(Exception):
     pass
 
 
+class FamilyChanged(Exception):
+    """The first line was unfinished and has grown, so the file may belong to another task."""
+
+
 class Log:
-    def __init__(self, name: str, place: Place, encoding: str, most_bytes: int) -> None:
-        self.name, self.place = name, place
-        self.source: Source | None = None
+    def __init__(self, name: str, position: Position, form: Format, claims: Claims) -> None:
+        self.name, self.position = name, position
+        self.file: OpenFile | None = None
         self.stat: os.stat_result | None = None  # of its file, while it has one
-        self.read_version = place.finished  # when it was last read to the end
+        self.read_version = position.finished  # of the file, when it was last read to its end
         self.changed_at = 0.0
-        self.open: deque[tuple[str, int]] = deque()  # ids and starts, from the first unacked
-        encoding, bom = encoding_of(place.head.data, encoding)
-        self._cutter = Cutter(max(place.offset, place.head.start + bom), encoding, most_bytes)
-        self._fragment = place.fragment
-        self._offered = 0  # the position at which `fragment` was last called
+        self._claims, self._max_bytes = claims, form.max_line_bytes
+        self._encoding, start = encoding_of(position.head, form.encoding)
+        self._splitter = Splitter(start, self._encoding, self._max_bytes, position.splits_at_cr)
+        if position.offset > start:
+            self._splitter.resume(position.offset)
+        self._joiner = form.record_start and Joiner(form.record_start, self._max_bytes)
+        self._digest, self._fragment = position.digest, position.fragment
+        self._finished = position.finished
+        self._flushed_at = position.fragment  # the read offset at the last `flush`
         self._recent = b""  # the last bytes read
-        self._finished = place.finished
+        self._has_reported_encoding = False
 
     @property
-    def position(self) -> int:
-        return self._cutter.position
+    def read_offset(self) -> int:
+        return self._splitter.read_offset
 
     @property
-    def has_fragment(self) -> bool:
-        """An unfinished line that has not been given."""
-        return self._cutter.has_unfinished and self._offered != self._cutter.position
+    def cursor(self) -> Cursor:
+        """The point just after the last line that `read` or `flush` has returned."""
+        held = self._joiner.offset if self._joiner else None
+        offset = self._splitter.offset if held is None else held
+        finished = None if self.can_flush else self._finished
+        return Cursor(offset, self._digest, self._fragment, finished)
 
-    def likeness(self, source: Source, head: Head) -> Likeness:
-        own, common = self.place.head, min(len(self.place.head.data), len(head.data))
+    def commit(self, cursor: Cursor) -> bool:
+        """Make a restored log go on from this cursor. Returns whether the position has changed."""
+        position = self.position
+        before = position.offset, position.digest, position.fragment, position.finished
+        position.offset, position.digest, position.fragment, position.finished = cursor
+        return before != cursor
+
+    @property
+    def has_unfinished_line(self) -> bool:
+        return self._splitter.has_unfinished
+
+    @property
+    def can_flush(self) -> bool:
+        """Whether it holds an unfinished line or record that it has not yet returned."""
+        holds_record = self._joiner and self._joiner.offset is not None
+        return bool(self.has_unfinished_line or holds_record) and (
+            self._flushed_at != self.read_offset
+        )
+
+    def match(self, file: OpenFile, head: Head) -> Match:
+        own, marks = self.position.head, self.position.marks
+        common = min(len(own.data), len(head.data))
         if (own.start, own.data[:common]) != (head.start, head.data[:common]):
-            return Likeness.NONE
-        marks = source.agreeing(self.place.marks)
-        if marks is None:
-            return Likeness.NONE
-        is_whole = common == len(own.data) and marks == self.place.marks
-        return Likeness.WHOLE if is_whole else Likeness.PART
+            return Match.NONE
+        if (matching := file.matching(marks)) is None:
+            return Match.NONE
+        return Match.WHOLE if common == len(own.data) and matching == marks else Match.PART
 
-    def shorten(self, source: Source, head: Head) -> None:
-        """For a copy that lacks the last lines which the original had."""
-        self.place.head, self.place.marks = head, source.agreeing(self.place.marks) or []
+    def shorten(self, file: OpenFile, head: Head) -> None:
+        """Recognise the log by this copy, which lacks the last lines of the original."""
+        self.position.head, self.position.marks = head, file.matching(self.position.marks) or []
 
-    def read(self, source: Source) -> Lines | None:
-        """The next lines, which may be none yet. None at the end of the file."""
-        place, cutter = self.place, self._cutter
-        if not source.approach(cutter.position):
-            return cutter.feed(b"")
-        data = source.read(cutter.position, _READ_BYTES)
-        # Afterwards, so that the data cannot be from beyond a truncation.
-        if not self.is_still_in(source):
+    def is_still_in(self, file: OpenFile) -> bool:
+        """False if the file has been truncated, even if it has since grown again."""
+        start, data = self.position.head
+        samples = [Checksum.of(data, start + len(data)), *self.position.marks[-1:]]
+        return file.is_compressed or file.matching(samples) == samples
+
+    def read(self, file: OpenFile) -> Batch | None:
+        """The next lines, of which there may be none yet. None at the end of the file."""
+        if not file.approach(self.read_offset):
+            return Batch([], [], [], [], [])
+        data = file.read(self.read_offset, _READ_BYTES)
+        # Checking after the read proves that the data was not written after a truncation.
+        if not self.is_still_in(file):
             raise Truncated
         if not data:
-            self._finished = version_of(source.stat()) if source.is_packed else None
+            self._finished = version_of(file.stat()) if file.is_compressed else None
             return None
-        if len(place.head.data) < SAMPLE_BYTES and not source.is_packed:
-            known = place.head.start + len(place.head.data) - cutter.position
-            more = data[known:][:SAMPLE_BYTES] if known >= 0 else b""
-            place.head = Head(place.head.start, (place.head.data + more)[:SAMPLE_BYTES])
-        lines = cutter.feed(data)
+        self._sample(data)
+        lines = self._splitter.feed(data)
+        self.position.splits_at_cr = self._splitter.splits_at_cr
+        batch, self._digest = self._identify(self._joiner.feed(lines) if self._joiner else lines)
+        return batch
+
+    def flush(self) -> Batch:
+        """The unfinished line or record. If it later goes on, `read` returns it again, whole."""
+        lines = self._splitter.unfinished()
+        lines = self._joiner.unfinished(lines) if self._joiner else lines
+        batch, _ = self._identify(lines)
+        self._fragment, self._flushed_at = max([self._fragment, *lines.ends]), self.read_offset
+        return batch
+
+    def _sample(self, data: bytes) -> None:
+        """Extend the head. Keep one checksum for each doubling of the length, and the latest."""
+        position, marks = self.position, self.position.marks
+        start, known = position.head
+        overlap = start + len(known) - self.read_offset
+        if len(known) < SAMPLE_BYTES and overlap >= 0:
+            head = Head(start, known + data[overlap : overlap + SAMPLE_BYTES - len(known)])
+            if head.family != position.family:
+                raise FamilyChanged
+            position.head = head
         self._recent = (self._recent + data[-SAMPLE_BYTES:])[-SAMPLE_BYTES:]
-        self._mark(Mark.of(self._recent, cutter.position))
-        return self._new(lines)
-
-    def is_still_in(self, source: Source) -> bool:
-        """False if the file has been truncated, even if it has since grown again."""
-        start, data = self.place.head
-        marks = [Mark.of(data, start + len(data)), *self.place.marks[-1:]]
-        return source.is_packed or source.agreeing(marks) == marks
-
-    def _mark(self, mark: Mark) -> None:
-        """One is kept for each doubling of the length, and the latest."""
-        marks = self.place.marks
-        if not marks or mark.end > marks[-1].end:
+        latest = Checksum.of(self._recent, self.read_offset + len(data))
+        if not marks or latest.end > marks[-1].end:
             if len(marks) > 1 and marks[-1].end < 2 * marks[-2].end:
                 marks.pop()
-            marks.append(mark)
+            marks.append(latest)
 
-    def fragment(self) -> Lines:
-        lines, self._offered = self._new(self._cutter.unfinished()), self._cutter.position
-        self._fragment = max([self._fragment, *lines.ends])
-        return lines
-
-    def _new(self, lines: Lines) -> Lines:
-        if lines.ends and lines.ends[0] <= self._fragment and self._fragment > 0:
-            del lines.texts[0], lines.starts[0], lines.ends[0]
-        return lines
-
-    def settle(self, unacked: Container[str]) -> bool:
-        """Move its place past the acked prefix. True if that has changed it."""
-        place, lines = self.place, self.open
-        while lines and lines[0][0] not in unacked:
-            lines.popleft()
-        before = place.offset, place.fragment, place.finished
-        if lines:
-            place.offset, place.fragment, place.finished = lines[0][1], 0, None
+    def _identify(self, lines: Lines) -> tuple[Batch, bytes | None]:
+        """The lines that have not been flushed before, and the digest of the last line."""
+        digests: list[bytes] | list[None]
+        if self._digest is None:  # release 0.1 began this log, and the ids that it gave must hold
+            digests = [None] * (len(lines.ends) + 1)
+            ids = [f"{self.name}-{end}" for end in lines.ends]
         else:
-            place.offset, place.fragment = self._cutter.offset, self._fragment
-            place.finished = None if self.has_fragment else self._finished
-        return before != (place.offset, place.fragment, place.finished)
+            digests = chain(self._digest, lines.raw)
+            ids = self._claims.ids(self.position.claims, lines, digests[1:])
+        new = bisect_right(lines.ends, self._fragment) if self._fragment else 0
+        texts, starts = lines.texts[new:], lines.starts[new:]
+        return Batch(texts, ids[new:], starts, digests[new:-1], self._problems(lines)), digests[-1]
+
+    def _problems(self, lines: Lines) -> list[str]:
+        path = self.position.path
+        problems = [
+            f"Left out the line at byte {start:,} of {path}: it is longer than "
+            f"max_line_bytes, {self._max_bytes:,}"
+            for start in lines.too_long
+        ]
+        if lines.undecodable and not self._has_reported_encoding:
+            self._has_reported_encoding = True
+            problems.append(
+                f"{path} is not valid {self._encoding} at byte {lines.undecodable[0]:,}. Set the "
+                'option encoding to the one that it was saved in, such as "cp1252" on Windows. '
+                r"Until then, each invalid byte is emitted as an escape such as \xfc."
+            )
+        return problems

@@ -4,8 +4,7 @@ from collections import deque
 from heapq import heappop, heappush
 from itertools import repeat
 
-from squall.connectors.files.lines import Lines
-from squall.connectors.files.log import Log
+from squall.connectors.files.log import Batch, Cursor, Log
 from squall.stream.backoff import Retries
 
 Row = tuple[str, str, str]  # line, id and path
@@ -22,7 +21,8 @@ class Unacked:
         self._changes: dict[str, Row | None] = {}  # to the stubborn ones
         self._failures: dict[str, int] = {}
         self._waiting: list[tuple[float, str]] = []
-        self._logs: set[Log] = set()  # those whose acked prefix may move
+        # For each log, its lines from the first unacked one on: id, offset and preceding digest.
+        self._logs: dict[Log, deque[tuple[str, int, bytes | None]]] = {}
 
     def __len__(self) -> int:
         return len(self._rows) + len(self._stubborn)
@@ -40,17 +40,16 @@ class Unacked:
         self.characters += len(row[0])
         self.ready.append(row)
 
-    def add(self, log: Log, lines: Lines) -> None:
-        name = log.name
-        ids = [f"{name}-{end}" for end in lines.ends]
-        rows = dict(zip(ids, zip(lines.texts, ids, repeat(log.place.path)), strict=True))
+    def add(self, log: Log, lines: Batch) -> None:
+        ids = lines.ids
+        rows = dict(zip(ids, zip(lines.texts, ids, repeat(log.position.path)), strict=True))
         self.characters += sum(map(len, lines.texts))
         for each in rows.keys() & self._stubborn.keys():
             self.characters -= len(rows.pop(each)[0])
-        log.open += zip(ids, lines.starts, strict=True)
+        pending = self._logs.setdefault(log, deque())
+        pending += zip(ids, lines.starts, lines.digests, strict=True)
         self._rows |= rows
         self.ready += rows.values()
-        self._logs.add(log)
 
     def done(self, line_id: str) -> None:
         if row := self._rows.pop(line_id, None):
@@ -80,8 +79,13 @@ class Unacked:
         return self._rows.get(line_id) or self._stubborn[line_id]
 
     def settle(self) -> tuple[list[Log], dict[str, Row | None]]:
-        """What to store: logs whose place has moved, and stubborn lines that have come or gone."""
-        moved = [log for log in self._logs if log.settle(self._rows)]
-        self._logs = {log for log in self._logs if log.open}
+        """What to store: the logs whose position has moved, and changes to the stubborn lines."""
+        moved = []
+        for log, lines in self._logs.items():
+            while lines and lines[0][0] not in self._rows:
+                lines.popleft()
+            if log.commit(Cursor(*lines[0][1:]) if lines else log.cursor):
+                moved.append(log)
+        self._logs = {log: lines for log, lines in self._logs.items() if lines}
         changes, self._changes = self._changes, {}
         return moved, changes

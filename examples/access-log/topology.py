@@ -1,4 +1,4 @@
-"""An access log becomes figures for each page and minute in SQL, with alerts for errors."""
+"""Counts an access log's requests by page and minute into SQL, and raises alerts for errors."""
 
 import re
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ from squall import Bolt, Grouping, Stream, Topology
 from squall.connectors import FileSpout, SqlBolt
 from squall.state import Tumbling, WindowedBolt
 
-# The common log format of Apache and nginx, with which their combined format also begins.
+# Matches the common log format of Apache and nginx, and the start of their combined format.
 REQUEST = re.compile(r'\S+ \S+ \S+ \[([^]]+)\] "\S+ ([^ ?"\0]{1,200})[^"]*" (\d{3}) (\d{1,15}|-)')
 FIGURES = ["minute", "page", "requests", "errors", "bytes"]
 TABLE = """CREATE TABLE IF NOT EXISTS {} (
@@ -22,7 +22,7 @@ class Parse(Bolt):
         try:
             date, page, status, size = REQUEST.match(tup.values.line).groups()
             time = datetime.strptime(date, "%d/%b/%Y:%H:%M:%S %z").timestamp()
-        except (AttributeError, ValueError):  # a replay would not mend it
+        except (AttributeError, ValueError):  # a replay would fail in the same way
             self.log(f"Not a request: {tup.values.line:.200}", "warn")
         else:
             self.emit([tup.values.id, time, page, int(status), int(size.replace("-", "0"))])
@@ -47,7 +47,7 @@ class PerMinute(WindowedBolt):
 
 
 def table(name, source):
-    """A window that a straggler joins is emitted again, and then replaces its row."""
+    """If a late request joins a window, the window is emitted again and replaces its row."""
     return SqlBolt.spec(
         inputs=[source],
         table=name,
@@ -69,7 +69,7 @@ class AccessLog(Topology):
     per_minute = PerMinute.spec(inputs={parse: Grouping.fields("page")}, par=2)
     minutes = table("minutes", per_minute)
     alerts = table("alerts", per_minute["alerts"])
-    late = SqlBolt.spec(  # requests that come when their minute has been closed
+    late = SqlBolt.spec(  # requests that arrive after their minute's window has closed
         inputs=[per_minute["late"]],
         table="late",
         columns={"time": "time", "request": "values"},

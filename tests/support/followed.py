@@ -61,6 +61,10 @@ class Run:
         with (self.folder / name).open("a") as file:
             file.writelines(f"{each}\n" for each in lines)
 
+    def append(self, data):
+        with self.log.open("ab") as file:
+            file.write(data)
+
     def rotate(self, how, compress=False):
         """As logrotate does."""
         for old in sorted(self.folder.glob("app.log.*"), key=lambda p: -int(p.name.split(".")[2])):
@@ -77,6 +81,9 @@ class Run:
 
     def errors(self):
         return self.cluster.errors("lines")
+
+    def warnings(self, text):
+        return [each for each in self.cluster.logs("lines") if text in each]
 
     def has_each_once(self, lines):
         """After de-duplication by id."""

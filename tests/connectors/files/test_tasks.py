@@ -10,14 +10,14 @@ import pytest
 
 from squall import Bolt, Grouping, Topology
 from squall.connectors import FileSpout
-from squall.connectors.files import finder as file_finder
+from squall.connectors.files import logs
 from squall.state import WindowBolt
 from squall.stream.errors import SquallError
 from squall.testing import LocalCluster
 
 
 def test_many_files_identical_ones_and_links_among_changing_tasks(run, monkeypatch):
-    monkeypatch.setattr(file_finder, "_MOST_OPEN", 10)
+    monkeypatch.setattr(logs, "_MAX_OPEN", 10)
     descriptors = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
     expected = []
     for turn, par in enumerate([3, 1, 4]):
@@ -31,7 +31,7 @@ def test_many_files_identical_ones_and_links_among_changing_tasks(run, monkeypat
             os.mkfifo(run.folder / "pipe.log")
         assert sorted(run.read()) == sorted(lines)
         assert len(os.listdir("/proc/self/fd")) < descriptors + 100  # noqa: PTH208
-        assert all(len(each._finder.logs) > 50 for each in run.cluster.instances("lines"))
+        assert all(len(each._logs.present) > 50 for each in run.cluster.instances("lines"))
         expected += lines
     (run.folder / "0.log").rename(run.folder / "aside")
     run.add("last", name="aside")
@@ -58,7 +58,8 @@ def test_a_task_that_moves_to_another_host_and_back(run, monkeypatch):
     run.add("a")
     run.start().read()
     run.stop()
-    away = run.folder.rename(run.folder.with_name("away"))
+    away = run.folder.parent / "another/host/logs"
+    os.renames(run.folder, away)
     with monkeypatch.context() as patch:
         patch.setattr(socket, "gethostname", lambda: "other")
         assert run.start().read() == []
@@ -75,7 +76,8 @@ def test_a_task_that_moves_to_another_host_and_back(run, monkeypatch):
     [
         ({}, "path is not set"),
         ({"path": "s3://bucket/*"}, "local files"),
-        ({"path": "*", "encoding": "utf-16"}, "superset of ASCII"),
+        ({"path": "*", "encoding": "cp037"}, "superset of ASCII"),
+        ({"path": "*", "record_start": "("}, "not a regular expression"),
         ({"path": "*", "encoding": "nonsense"}, "encoding cannot be"),
     ],
 )
