@@ -4,6 +4,7 @@ A column may round a value to the precision that it declares. Any other loss is 
 database would let it pass.
 """
 
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -115,6 +116,19 @@ def _interval(value: Any) -> Any:
     return f"{sign}{size.days} days {sign}{size.seconds}.{size.microseconds:06} seconds"
 
 
+def _mysql_json(value: Any) -> str:
+    """MySQL stores a number in JSON as an integer of 64 bits, or else as a float."""
+
+    def check(digits: str) -> None:
+        fits = digits.lstrip("-").isdigit() and -(2**63) <= int(digits) < 2**64
+        if not fits and Decimal(repr(float(digits))) != Decimal(digits):
+            raise ValueError(f"MySQL's JSON would round {digits}. Send that number as text")
+
+    text = _json(value)
+    json.loads(text, parse_float=check, parse_int=check)
+    return text
+
+
 def _sqlite_float(value: Any) -> float:
     if math.isnan(number := float(value)):
         raise ValueError("SQLite would store NaN as NULL")
@@ -160,6 +174,8 @@ def _for_sqlite(kind: Any) -> Converter | None:
 def _for_mysql(kind: Any, times: TimeReader) -> Converter | None:
     if isinstance(kind, mysql.BIT) or (isinstance(kind, mysql.TINYINT) and kind.display_width == 1):
         return Converter(_boolean_or_integer, frozenset([int]))
+    if isinstance(kind, mysql.JSON):  # MariaDB's is text, and has the generic type
+        return Converter(_mysql_json)
     if isinstance(kind, mysql.TIME):  # which is also its type for durations
         return Converter(lambda x: x if isinstance(x, timedelta) else times.to_naive_time(x))
     return None
