@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
@@ -209,10 +210,14 @@ def test_bolts_behind_pgbouncer_each_write_to_their_own_table(pg, database, port
         database.pooled(ports.reserve()) as url,
         pg.bolt(["n"], url=url, table="a", batch_size=1) as first,
         pg.bolt(["n"], url=url, table="b", batch_size=1) as second,
+        psycopg.connect(url, autocommit=True) as other,
     ):
-        for n in range(1, 21):
+        for bolt, numbers in (first, range(1, 11)), (second, range(-20, 0)):
+            other.execute("DEALLOCATE ALL")  # as any psycopg client may do after a rollback
+            for n in numbers:
+                bolt.send([n])
+        for n in range(11, 21):
             first.send([n])
-            second.send([-n])
         assert len(first.acked()) == len(second.acked()) == 20
     assert sorted(pg("SELECT n FROM a")) == [(n,) for n in range(1, 21)]
     assert sorted(pg("SELECT -n FROM b")) == [(n,) for n in range(1, 21)]
