@@ -116,6 +116,15 @@ def _interval(value: Any) -> Any:
     return f"{sign}{size.days} days {sign}{size.seconds}.{size.microseconds:06} seconds"
 
 
+def _mysql_time(times: TimeReader, value: Any) -> Any:
+    """Older releases of PyMySQL write a negative timedelta wrongly, so a duration goes as text."""
+    if not isinstance(value, timedelta):
+        return times.to_naive_time(value)
+    hours, rest = divmod(abs(value), timedelta(hours=1))
+    sign, (minutes, seconds) = "-" if value.days < 0 else "", divmod(rest.seconds, 60)
+    return f"{sign}{hours:03}:{minutes:02}:{seconds:02}.{rest.microseconds:06}"
+
+
 def _mysql_json(value: Any) -> str:
     """MySQL stores a number in JSON as an integer of 64 bits, or else as a float."""
 
@@ -177,7 +186,7 @@ def _for_mysql(kind: Any, times: TimeReader) -> Converter | None:
     if isinstance(kind, mysql.JSON):  # MariaDB's is text, and has the generic type
         return Converter(_mysql_json)
     if isinstance(kind, mysql.TIME):  # which is also its type for durations
-        return Converter(lambda x: x if isinstance(x, timedelta) else times.to_naive_time(x))
+        return Converter(partial(_mysql_time, times))
     return None
 
 
