@@ -254,8 +254,7 @@ class Finder:
                 kind = relation(each.file, log.position, each.is_listed)
                 if kind is None and each.copy_of is log:
                     kind = Relation.COPY
-                is_copy = each.copy_of is log or (kind is Relation.ROTATED and each.file.is_wanted)
-                if kind is not None and (least is Match.WHOLE or is_copy):
+                if kind is not None and (least is Match.WHOLE or _may_be_partial(each, log, kind)):
                     # Of logs that begin alike, the longest has the best claim to a file.
                     known = max((mark.end for mark in log.position.marks), default=0)
                     stat = each.file.stat
@@ -340,6 +339,13 @@ def _originals_first(candidate: _Candidate) -> tuple[bool, int, int, int, str]:
     """A copy is never longer or older than its original."""
     path, stat = candidate.file[:2]
     return names.is_compressed(path), -stat.st_size, stat.st_mtime_ns, len(path), path
+
+
+def _may_be_partial(candidate: _Candidate, log: Log, kind: Relation) -> bool:
+    """Whether the file may stand for the log even if it lacks the last lines."""
+    file = candidate.file
+    is_named = kind is Relation.COPY and names.is_named_after(file.path, log.position.origin)
+    return candidate.copy_of is log or (file.is_wanted and (is_named or kind is Relation.ROTATED))
 
 
 def _holds(candidate: _Candidate, log: Log, least: Match) -> bool:

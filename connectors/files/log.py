@@ -46,6 +46,7 @@ class Position(Struct):
     size: int = 0  # 0 for an archive
     mtime_ns: int = 0
     rotated: bool = False
+    copy_size: int = 0  # the file's size, if it is a copy that lacks some of what has been read
     ended: bool = False  # the file was seen to be emptied or deleted, so only a copy can go on
     lost_at: float = 0.0  # the wall clock's time when the search for the file was given up
 
@@ -87,8 +88,8 @@ class Truncated(Exception):
     pass
 
 
-class FamilyChanged(Exception):
-    """The first line was unfinished and has grown, so the file may belong to another task."""
+class OtherLog(Exception):
+    """The file has grown into something other than this log, and must be read from its start."""
 
 
 class Log:
@@ -153,6 +154,7 @@ class Log:
     def shorten(self, file: OpenFile, head: Head) -> None:
         """Recognise the log by this copy, which lacks the last lines of the original."""
         self.position.head, self.position.marks = head, file.matching(self.position.marks) or []
+        self.position.copy_size = 0 if file.is_compressed else file.stat().st_size
 
     def is_still_in(self, file: OpenFile) -> bool:
         """False if the file has been truncated, even if it has since grown again."""
@@ -162,6 +164,8 @@ class Log:
 
     def read(self, file: OpenFile) -> Batch | None:
         """The next lines, of which there may be none yet. None at the end of the file."""
+        if 0 < self.position.copy_size < file.stat().st_size and not file.is_compressed:
+            raise OtherLog  # a copy that gets lines of its own only began like the log
         if not file.approach(self.read_offset):
             return Batch([], [], [], [], [])
         data = file.read(self.read_offset, _READ_BYTES)
@@ -193,7 +197,7 @@ class Log:
         if len(known) < SAMPLE_BYTES and overlap >= 0:
             head = Head(start, known + data[overlap : overlap + SAMPLE_BYTES - len(known)])
             if head.family != position.family:
-                raise FamilyChanged
+                raise OtherLog  # its first line was unfinished, and may now pick another task
             position.head = head
         self._recent = (self._recent + data[-SAMPLE_BYTES:])[-SAMPLE_BYTES:]
         latest = Checksum.of(self._recent, self.read_offset + len(data))

@@ -10,7 +10,7 @@ from math import inf
 from typing import NamedTuple
 
 from squall.connectors.files.finder import SETTLE_SECS, Finder
-from squall.connectors.files.log import Batch, FamilyChanged, Log, Truncated
+from squall.connectors.files.log import Batch, Log, OtherLog, Truncated
 from squall.connectors.files.open_file import UNREADABLE, version_of
 
 _CALL_BYTES = 1 << 20  # about how much one call of `read_some` reads
@@ -73,7 +73,7 @@ class Reader:
                 yield from self._read(log)
             except Truncated:
                 self._finder.lose(log, ended=True)
-            except FamilyChanged:  # the next scan begins a new log, in whichever task
+            except OtherLog:  # the next scan begins a new log, in whichever task
                 self._logs.retire(log)
             except FileNotFoundError:  # the next scan finds where it went
                 pass

@@ -148,6 +148,19 @@ def test_a_copy_that_is_there_at_the_start_and_one_that_diverges(run):
     run.has_each_once([*lines, *lines, "more", "its own"])
 
 
+@pytest.mark.parametrize("down", [False, True])
+def test_a_copy_that_outlasts_its_original_is_read_only_if_it_grows(run, down):
+    run.add("header", name="app-errors.log")
+    run.add("header", "a long line")
+    assert run.start("*").read() == ["header", "a long line"]
+    if down:
+        run.stop()
+    run.log.unlink()
+    assert settle(run.start("*") if down else run) == []
+    run.add("own", name="app-errors.log")
+    assert settle(run.start("*") if down else run) == ["header", "own"]
+
+
 def test_identical_files_of_a_series_are_all_read(run):
     lines = [f"line {number}" for number in range(300)]
     for number in range(3):
