@@ -30,14 +30,14 @@ bench: .venv/peers.installed
 	sh tests/prerequisites.sh
 	"$(BIN)/python" benchmarks/compare.py $(ARGS)
 
-bench-state: .venv/bench.installed
+bench-state: .venv/bench.installed .venv/peers.installed .venv/sql.installed
 	sh tests/prerequisites.sh
 	"$(BIN)/python" benchmarks/state.py $(ARGS)
 
 bench-kafka: .venv/kafka.installed .venv/peers.installed
 	"$(BIN)/python" benchmarks/kafka.py $(ARGS)
 
-bench-connectors: .venv/bench.installed
+bench-connectors: .venv/bench.installed .venv/peers.installed .venv/sql.installed
 	sh tests/prerequisites.sh
 	"$(BIN)/python" benchmarks/connectors.py $(ARGS)
 
