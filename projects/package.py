@@ -1,34 +1,46 @@
 """Chooses a topology's files, and zips them for upload."""
 
+import json
 import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from pathspec import GitIgnoreSpec
 
 from squall.cluster.host.archive import RESOURCES
+from squall.cluster.host.left_out import LIST_FILE, Reasons
 from squall.stream.errors import SquallError
 
 Contents = dict[Path, Path]  # each file or folder, by its path in the archive
 _Rules = list[tuple[Path, GitIgnoreSpec]]  # each with its folder, the outermost first
 
-_NEVER = {".git", ".hg", ".svn", "__pycache__"}
+_NEVER_PACKED = {".git", ".hg", ".svn", "__pycache__"}
 _ENVIRONMENT_MARKS = "pyvenv.cfg", "conda-meta"
 
 
-def folder_contents(folder: Path, everything: bool, project: Path | None = None) -> Contents:
-    """Unless it is to be `everything`, without secrets, environments and what git ignores.
+class Selection(NamedTuple):
+    contents: Contents
+    left_out: Reasons
 
-    The rules of a `project` that it is in count even without a repository.
+
+def folder_contents(folder: Path, everything: bool, project: Path | None = None) -> Selection:
+    """Leaves out secrets, environments and what git ignores, unless asked for `everything`.
+
+    The .gitignore files between `project` and the folder count even without a repository.
     """
     folder = folder.absolute()
     rules = None if everything else _rules_above(folder, project or folder)
-    return {path.relative_to(folder): path for path in _walk(folder, rules, frozenset())}
+    found = list(_walk(folder, rules, frozenset()))
+    return Selection(
+        {path.relative_to(folder): path for path, reason in found if not reason},
+        {str(path.relative_to(folder)): reason for path, reason in found if reason},
+    )
 
 
-def write_zip(contents: Contents, prefix: str, output: IO[bytes], max_bytes: int) -> None:
+def write_zip(selection: Selection, prefix: str, output: IO[bytes], max_bytes: int) -> None:
+    contents, left_out = selection
     size = 0
     for name, path in contents.items():
         if os.fsencode(name).decode(errors="replace") != str(name):
@@ -44,6 +56,8 @@ def write_zip(contents: Contents, prefix: str, output: IO[bytes], max_bytes: int
     ) as archive:
         for name, path in contents.items():
             archive.write(path, prefix / name)
+        if left_out:
+            archive.writestr(zipfile.ZipInfo(f"{prefix}/{LIST_FILE}"), json.dumps(left_out))
 
 
 def _rules_in(folder: Path) -> _Rules:
@@ -58,7 +72,7 @@ def _rules_in(folder: Path) -> _Rules:
 
 
 def _rules_above(folder: Path, project: Path) -> _Rules:
-    """Those of the repository that it is in, unless they ignore the folder itself."""
+    """The rules of the folder's parents in its repository, unless they ignore the folder itself."""
     top = next((each for each in [folder, *folder.parents] if (each / ".git").exists()), project)
     above = [each for each in reversed(folder.parents) if each.is_relative_to(top)]
     rules = [rule for each in above for rule in _rules_in(each)]
@@ -73,22 +87,28 @@ def _is_ignored(path: Path, rules: _Rules) -> bool:
     return next((each for each in verdicts if each is not None), False)
 
 
-def _is_private(path: Path) -> bool:
+def _reason_to_leave_out(path: Path, rules: _Rules) -> str | None:
     if path.name.endswith((".env", ".envs", ".envrc")) or path.name.startswith(".env."):
-        return True
-    return path.is_dir() and any((path / each).exists() for each in _ENVIRONMENT_MARKS)
+        return "files of that name usually hold secrets"
+    if path.is_dir() and any((path / each).exists() for each in _ENVIRONMENT_MARKS):
+        return "it is a Python environment"
+    return "a .gitignore file lists it" if _is_ignored(path, rules) else None
 
 
-def _walk(folder: Path, rules: _Rules | None, above: frozenset[Path]) -> Iterator[Path]:
-    """Links are followed, because the workers' hosts will not have what they point to."""
+def _walk(
+    folder: Path, rules: _Rules | None, above: frozenset[Path]
+) -> Iterator[tuple[Path, str | None]]:
+    """Yields each path, with the reason if it is left out.
+
+    Links are followed, because the workers' hosts will not have what they point to.
+    """
     real = folder.resolve()
     rules = None if rules is None else rules + _rules_in(folder)
     for path in [] if real in above else sorted(folder.iterdir()):
-        if path.name in _NEVER:
+        if path.name in _NEVER_PACKED:
             continue
-        if rules is not None and (_is_ignored(path, rules) or _is_private(path)):
-            continue
+        reason = None if rules is None else _reason_to_leave_out(path, rules)
         if path.is_file() or path.is_dir():
-            yield path
-        if path.is_dir():
+            yield path, reason
+        if path.is_dir() and not reason:
             yield from _walk(path, rules, above | {real})

@@ -1,5 +1,6 @@
 """A topology's file, and the code and requirements that go with it."""
 
+import asyncio
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -8,12 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
+from squall.cluster.host import environments, left_out
 from squall.cluster.host.archive import RESOURCES, confined
-from squall.cluster.host.requirements import requirements_in, sources
+from squall.cluster.host.requirements import UV_CONFIG, lock_of, requirements_in, sources
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.projects import streamparse as sparse_project
 from squall.projects.flux.reader import Definition, read_flux
-from squall.projects.package import Contents, folder_contents, write_zip
+from squall.projects.package import Contents, Selection, folder_contents, write_zip
 from squall.stream.errors import SquallError
 
 _USUAL_FILES = "topology.py", "topology.yaml", "topology.yml"
@@ -22,7 +24,7 @@ _REQUIREMENTS_KEY = "topology.python.requirements"
 
 @dataclass(frozen=True)
 class Choices:
-    """What the command line says about reading it."""
+    """What the command line says about which topology to read, and how."""
 
     file: Path | None
     name: str | None = None
@@ -35,21 +37,35 @@ class Choices:
 class Project:
     choices: Choices
     file: Path
-    name: str  # unless the file has one
+    name: str  # the topology's name, unless the file sets one
     root: Path  # holds the requirements
     code: Path  # becomes the tasks' working directory
     requirements: str | None  # below `root`, and at the same place in the packed code
-    conf: Conf = field(default_factory=dict)  # beneath the topology's own
+    conf: Conf = field(default_factory=dict)  # the topology's own conf overrides this
     client_conf: Conf = field(default_factory=dict)  # where its Nimbus is
     environment: str | None = None
     serializer: str | None = None
+    overrides: Conf = field(default_factory=dict)  # from the command line
 
     def load(self) -> Definition:
         definition = self._read_python() if self.file.suffix == ".py" else self._read_flux()
         needs = {_REQUIREMENTS_KEY: self.requirements} if self.requirements else {}
-        return definition._replace(
-            name=self.choices.name or definition.name, conf=needs | self.conf | definition.conf
-        )
+        conf = needs | self.conf | definition.conf
+        final = (conf | self.overrides).get(_REQUIREMENTS_KEY)  # the topology may name its own
+        if final and isinstance(final, str):
+            self._check_requirements(str(confined(final)))
+        return definition._replace(name=self.choices.name or definition.name, conf=conf)
+
+    def _check_requirements(self, name: str) -> None:
+        """Refuse what would make a supervisor install other packages than the user has."""
+        asyncio.run(environments.check_lock(self.root, name))
+        is_left_out = (self.root / UV_CONFIG).is_file() and Path(UV_CONFIG) not in self.contents()
+        if is_left_out and not lock_of(self.root, name):
+            raise SquallError(
+                f"A .gitignore file lists {UV_CONFIG}, so it would not be uploaded, and packages "
+                "could come from the wrong index. Stop ignoring it, or move it to ~/.config/uv/ "
+                "here and on each supervisor."
+            )
 
     def _read_flux(self) -> Definition:
         choices = self.choices
@@ -58,32 +74,48 @@ class Project:
     def _read_python(self) -> Definition:
         from squall.projects.python_file import python_for, read_python
 
-        python = (
-            python_for(self.contents(), self.requirements) if self.requirements else sys.executable
-        )
+        python = sys.executable
+        if self.requirements:
+            self._check_requirements(self.requirements)
+            try:
+                python = python_for(self.contents(), self.requirements)
+            except SquallError as error:
+                notes = self._left_out_sources(self.requirements)
+                raise SquallError("\n".join([str(error), *notes])) from None
         conf, topology = read_python(self.file, self.code, python, self.environment)
         topology = sparse_project.with_serializer(topology, self.serializer)
         return Definition(conf.pop("topology.name", self.name), conf, topology, [])
 
+    def _left_out_sources(self, requirements: str) -> list[str]:
+        """A sentence for each left-out file or folder that the requirements refer to."""
+        missing = set(sources(self.root, requirements)) - self.contents().keys()
+        paths = {str(each) for path in missing for each in (path, *path.parents)}
+        reasons = folder_contents(self.root, everything=False).left_out
+        return [left_out.describe(path, reasons[path]) for path in sorted(paths & reasons.keys())]
+
     def contents(self) -> Contents:
-        """A `resources` folder was made for this, so all of it goes."""
-        whole = self.code == self.file.parent / RESOURCES
-        contents = folder_contents(self.code, whole, self.root)
+        return self._select_files().contents
+
+    def _select_files(self) -> Selection:
+        # A `resources` folder exists only to be uploaded, so nothing in it is left out.
+        everything = self.code == self.file.parent / RESOURCES
+        contents, reasons = folder_contents(self.code, everything, self.root)
         if self.file.suffix == ".py" and self.file.is_relative_to(self.code):
             contents[self.file.relative_to(self.code)] = self.file  # even if git ignores it
         if self.requirements and (self.root / self.requirements).is_file():
-            contents[Path(self.requirements)] = self.root / self.requirements
+            for name in filter(None, [self.requirements, lock_of(self.root, self.requirements)]):
+                contents[Path(name)] = self.root / name  # even if git ignores it
             if self.root != self.code:
-                others = folder_contents(self.root, everything=False)
+                others = folder_contents(self.root, everything=False).contents
                 named = sources(self.root, self.requirements)
                 contents |= {name: others[name] for name in named if name in others}
-        return contents
+        return Selection(contents, reasons)
 
     @contextmanager
     def packaged(self, conf: Conf) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as archive:
             limit = parse(ClusterSettings, conf).max_code_bytes
-            write_zip(self.contents(), RESOURCES, archive, limit)
+            write_zip(self._select_files(), RESOURCES, archive, limit)
             archive.seek(0)
             yield archive
 
@@ -91,7 +123,7 @@ class Project:
 def find_project(choices: Choices, overrides: Conf) -> Project:
     project = _find(choices)
     name = (project.conf | overrides).get(_REQUIREMENTS_KEY, project.requirements)
-    return replace(project, requirements=str(confined(name)) if name else None)
+    return replace(project, requirements=str(confined(name)) if name else None, overrides=overrides)
 
 
 def _find(choices: Choices) -> Project:

@@ -26,9 +26,10 @@ log = logging.getLogger(__name__)
 
 
 def python_for(contents: Contents, requirements: str) -> str:
-    """The file is imported with the libraries that its tasks will have, and no others.
+    """A Python with the libraries that the topology's tasks will have, and no others.
 
-    They are built from a copy of what is packed, as on a supervisor. A build may write there.
+    The environment is built from a copy of the packed files, as on a supervisor. That also keeps
+    a build from writing into the user's folder.
     """
     with tempfile.TemporaryDirectory() as name:
         copy = Path(name)
@@ -38,11 +39,11 @@ def python_for(contents: Contents, requirements: str) -> str:
                 (copy / inside).mkdir(exist_ok=True)
             else:
                 shutil.copy(path, copy / inside)
-        place = environments.place_of(copy, requirements, environments.user_cache())
-        if not place.exists():
+        environment = environments.path_for(copy, requirements, environments.user_cache())
+        if not environment.exists():
             log.info("Installing what %s asks for.", requirements)
-        asyncio.run(environments.provide(copy, requirements, place))
-    return str(place / "bin" / "python")
+        asyncio.run(environments.provide(copy, requirements, environment))
+    return str(environment / "bin" / "python")
 
 
 def read_python(

@@ -32,19 +32,19 @@ class CodeCache:
         self._environments = settings.environments_path
         self._locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    def _home(self, deployment: Deployment, program: Program | None = None) -> Path:
+    def _topology_dir(self, deployment: Deployment, program: Program | None = None) -> Path:
         code = (program or deployment.program).code
         return self._folder / file_name(f"{deployment.id}-{code[:8]}")
 
     def resources(self, deployment: Deployment) -> Path:
-        return self._home(deployment) / archive.RESOURCES
+        return self._topology_dir(deployment) / archive.RESOURCES
 
     async def provide(self, deployment: Deployment) -> None:
-        """Unpack the code, build its environment, and link each blob's present version in."""
-        home = self._home(deployment)
-        async with self._locks[home]:
-            await self._fetch(deployment.program.code, home, _unpack_code)
-            blobs, current = private_dir(home / "blobs"), set()
+        """Unpack the code, build its environment, and link in each blob's current version."""
+        folder = self._topology_dir(deployment)
+        async with self._locks[folder]:
+            await self._fetch(deployment.program.code, folder, _unpack_code)
+            blobs, current = private_dir(folder / "blobs"), set()
             for key, use in (deployment.program.settings.blobs or {}).items():
                 digest = deployment.controls.blobs[key]
                 path = blobs / (f"{digest}-unpacked" if use.uncompress else digest)
@@ -53,27 +53,31 @@ class CodeCache:
                     await self._fetch(digest, path, unpack if use.uncompress else _keep_packed)
                 except SquallError as error:
                     raise SquallError(f"blob {key}: {error}") from None
-                name = home / archive.RESOURCES / (use.localname or key)
+                name = folder / archive.RESOURCES / (use.localname or key)
                 if name.exists() and not name.is_symlink():
                     raise SquallError(f"{name.name} is the name of a blob, and also in the code")
-                link = self._scratch / str(uuid.uuid4())
-                link.symlink_to(path)  # then moved, so that a reader never finds it missing
-                link.replace(name)
+                self._set_link(name, path)
                 current.add(path)
             for path in set(blobs.iterdir()) - current:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
             if requirements := deployment.program.settings.requirements:
-                await self._provide_environment(home / archive.RESOURCES, requirements)
+                await self._provide_environment(folder / archive.RESOURCES, requirements)
 
     async def _provide_environment(self, resources: Path, requirements: str) -> None:
         archive.confined(requirements)
         link = environment_link(resources, requirements)
-        if not link.is_symlink():  # chosen once, before any task has written to the folder
+        # The choice is kept until an upgrade, because tasks may change the files that it rests on.
+        if not (link.is_symlink() and environments.is_current(link.readlink(), self._environments)):
             arguments = resources, requirements, self._environments
-            place = await asyncio.to_thread(environments.place_of, *arguments)
             private_dir(link.parent)
-            link.symlink_to(place)
+            self._set_link(link, await asyncio.to_thread(environments.path_for, *arguments))
         await environments.provide(resources, requirements, link.readlink())
+
+    def _set_link(self, link: Path, target: Path) -> None:
+        """Replaces the link in one step, so that a reader never finds it missing."""
+        draft = self._scratch / str(uuid.uuid4())
+        draft.symlink_to(target)
+        draft.replace(link)
 
     async def _fetch(self, digest: str, path: Path, make: Callable[[Path, Path], None]) -> None:
         if path.exists():
@@ -82,10 +86,10 @@ class CodeCache:
             packed, made = Path(name, "packed"), Path(name, "made")
             await self._download(digest, packed)
             await asyncio.to_thread(make, packed, made)
-            made.rename(path)  # so that whatever exists is whole
+            made.rename(path)  # atomic, so that nobody sees half of it
 
     async def _download(self, digest: str, path: Path) -> None:
-        """The loss of the leader is no fault of the topology's, and must not undo an update."""
+        """Retries while there is no leader, because an error here would roll an update back."""
         while True:
             with suppress(ConnectionError, TimeoutError):
                 await download(await self._uplink.leader(), digest, path, self._uplink.tls)
@@ -93,10 +97,12 @@ class CodeCache:
             await asyncio.sleep(_RETRY_SECS)
 
     def keep_only(self, deployments: Iterable[Deployment]) -> None:
-        needed = {self._home(each, program) for each in deployments for program in each.programs}
-        for home in {*self._folder.iterdir(), *self._locks} - needed:
-            self._locks.pop(home, None)
-            shutil.rmtree(home, ignore_errors=True)
+        needed = {
+            self._topology_dir(each, program) for each in deployments for program in each.programs
+        }
+        for folder in {*self._folder.iterdir(), *self._locks} - needed:
+            self._locks.pop(folder, None)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _unpack_code(packed: Path, folder: Path) -> None:

@@ -1,13 +1,12 @@
 """Which files go with a topology."""
 
-import asyncio
 import json
 import zipfile
 
 import pytest
 
-from squall.cluster.host import environments
-from squall.cluster.host.requirements import digest, requirements_in, sources
+from squall.cluster.host.left_out import LIST_FILE, explain
+from squall.cluster.host.requirements import digest, listed, requirements_in, sources
 from squall.projects.project import Choices, find_project
 from squall.stream.errors import SquallError
 
@@ -23,7 +22,8 @@ def packed(file, limit=10_000):
     file.touch()
     with find_project(Choices(file), {}).packaged({"nimbus.max.code.bytes": limit}) as archive:
         names = zipfile.ZipFile(archive).namelist()
-    return sorted(each.removeprefix("resources/") for each in names if not each.endswith("/"))
+    files = {each.removeprefix("resources/") for each in names if not each.endswith("/")}
+    return sorted(files - {LIST_FILE})
 
 
 def test_a_resources_folder_is_taken_alone_and_whole(tmp_path):
@@ -89,9 +89,9 @@ def test_a_pyproject_counts_only_if_it_describes_a_project(tmp_path):
     ],
 )
 def test_an_environment_is_built_again_just_when_its_sources_change(tmp_path, changed, counts):
-    listed = "-r more/base.txt  # see notes\n--find-links=wheels\nrequests>=2.0".encode("utf-16")
+    text = "-r more/base.txt  # see notes\n--find-links=wheels\nrequests>=2.0".encode("utf-16")
     write(tmp_path, ["wheels/a.whl", "lib/module.py", "topology.py", "notes/a.txt"])
-    write(tmp_path, {"requirements.txt": listed, "more/base.txt": "-e ./lib\n-r base.txt"})
+    write(tmp_path, {"requirements.txt": text, "more/base.txt": "-e ./lib\n-r base.txt"})
     before = digest(tmp_path, "requirements.txt")
     write(tmp_path, {changed: "different"})
     assert (digest(tmp_path, "requirements.txt") != before) == counts
@@ -110,17 +110,77 @@ def test_only_its_dependencies_make_a_pyproject_name_files(tmp_path):
     assert list(map(str, sources(tmp_path, "pyproject.toml"))) == ["pyproject.toml", "lib/b.py"]
 
 
-def test_an_environment_is_built_again_when_tasks_need_another_library(tmp_path, monkeypatch):
-    (tmp_path / "requirements.txt").write_text("pystorm")
-    before = environments.place_of(tmp_path, "requirements.txt", tmp_path)
-    monkeypatch.setattr(environments, "_LIBRARIES", ("orjson",))
-    assert environments.place_of(tmp_path, "requirements.txt", tmp_path) != before
+def test_a_lock_goes_along_even_if_git_ignores_it_and_names_its_workspace_members(tmp_path):
+    lock = """
+        package = [
+            {name = "job", source = {editable = "."}},
+            {name = "a", source = {editable = "packages/a"}},
+            {name = "b", source = {registry = "https://example.com/simple"}},
+        ]
+    """
+    write(tmp_path, {"pyproject.toml": "[project]", "uv.lock": lock, ".gitignore": "*.lock"})
+    write(tmp_path, ["packages/a/a.py"])
+    assert "uv.lock" in packed(tmp_path / "topology.py")
+    found = map(str, sources(tmp_path, "pyproject.toml"))
+    assert list(found) == ["pyproject.toml", "uv.lock", "packages/a/a.py"]
 
 
-def test_no_environment_is_kept_that_lacks_a_library_of_squall(tmp_path, monkeypatch):
-    (tmp_path / "requirements.txt").write_text("")
-    monkeypatch.setattr(environments, "_LIBRARIES", ("orjson", "absent-library"))
-    place = tmp_path / "cache" / "one"
-    with pytest.raises(SquallError, match="without absent-library"):
-        asyncio.run(environments.provide(tmp_path, "requirements.txt", place))
-    assert not place.exists()
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_requirements_are_read_as_pip_writes_them(tmp_path, encoding):
+    lines = [
+        "Squall [ kafka , s3 ] >=0.1  # not squall[x]",
+        "--index-url https://example.com/simple",
+        "pinned==1.0 \\",
+        "    --hash=sha256:00",
+        "squall[sql]; python_version < '3'",
+        "-r more.txt",
+    ]
+    text = "\r\n".join(lines).encode(encoding)
+    write(tmp_path, {"more.txt": "not-squall[files]", "requirements.txt": text})
+    found = [(each.name, each.extras) for each in listed(tmp_path, "requirements.txt")]
+    assert found == [("Squall", {"kafka", "s3"}), ("pinned", set()), ("not-squall", {"files"})]
+
+
+def test_of_a_pyproject_only_the_dependencies_count(tmp_path):
+    text = """
+        project.description = "Like squall[s3]"
+        project.dependencies = ["squall[kafka]"]
+        project.optional-dependencies.all = ["squall[sql]"]
+        dependency-groups.dev = ["squall[test]"]
+        tool.poetry.dependencies.squall = {version = "*", extras = ["files"]}
+    """
+    write(tmp_path, {"pyproject.toml": text})
+    assert list(map(str, listed(tmp_path, "pyproject.toml"))) == ["squall[kafka]", "squall[files]"]
+
+
+IGNORED = "was not uploaded, because a .gitignore file lists it."
+NO_FILE = "FileNotFoundError: [Errno 2] No such file or directory:"
+
+
+@pytest.mark.parametrize(
+    ("error", "explanation"),
+    [
+        (f"{NO_FILE} 'my model.bin'", f"my model.bin {IGNORED}"),
+        (f"{NO_FILE} './data/a/b.csv'", f"data {IGNORED}"),
+        (f"{NO_FILE} 'CODE/lib/../data/b.csv'", f"data {IGNORED}"),
+        (f"{NO_FILE} '.env'", ".env was not uploaded, because files of that name usually hold"),
+        ("ModuleNotFoundError: No module named 'lib.local'", f"lib/local.py {IGNORED}"),
+        ("Error: ENOENT: no such file or directory, open 'data/b.csv'", f"data {IGNORED}"),
+        ("Error: Cannot find module './local'", f"local.js {IGNORED}"),
+        ("cat: data/b.csv: No such file or directory", f"data {IGNORED}"),
+        (f"{NO_FILE} 'mistyped.bin'", None),
+        (f"{NO_FILE} '/data/b.csv'", None),
+        ("KeyError: 'data'", None),
+    ],
+)
+def test_an_error_says_why_a_file_is_not_in_the_upload(tmp_path, error, explanation):
+    project, code = tmp_path / "project", tmp_path / "resources"
+    write(project, ["my model.bin", "data/b.csv", "lib/local.py", "local.js", ".env", "job.py"])
+    write(project, {".gitignore": "*.bin\ndata/\nlocal.*"})
+    with find_project(Choices(project / "job.py"), {}).packaged({}) as archive:
+        zipfile.ZipFile(archive).extractall(tmp_path)
+    error = error.replace("CODE", str(code))
+    if explanation:
+        assert explain(error, code).startswith(f"{error}\n{explanation}")
+    else:
+        assert explain(error, code) == error

@@ -11,13 +11,13 @@ def write(folder, files):
     return folder
 
 
-def wheel(folder, name, version, requires=()):
+def wheel(folder, name, version, requires=(), source=""):
     """A package whose module knows its version. No registry has it."""
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
     metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"]
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-        archive.writestr(f"{name}.py", f"VERSION = {version!r}")
+        archive.writestr(f"{name}.py", f"VERSION = {version!r}\n{source}")
         archive.writestr(f"{info}/METADATA", "\nRequires-Dist: ".join([*metadata, *requires]))
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
         archive.writestr(f"{info}/RECORD", "")
