@@ -1,6 +1,6 @@
-"""Imports a topology's file, and writes what it defines.
+"""Imports a topology's file, and writes the topology that it defines to OUTPUT.
 
-It is a process of its own, in the topology's environment:
+This runs as a separate process, in the topology's Python environment:
 `python -m squall.projects.describe FILE ROOT ENVIRONMENT OUTPUT`.
 """
 
@@ -25,11 +25,11 @@ from squall.stream.errors import SquallError
 class Description(msgspec.Struct):
     json_conf: str
     topology: model.Topology | None = None
-    thrift: bytes = b""  # in its place, for a class of streamparse's
+    thrift: bytes = b""  # replaces `topology` if the class is streamparse's
 
 
 def _load(file: Path) -> ModuleType:
-    """Under the name by which tasks import it, unless a library already has that name."""
+    """Import the file under the name that tasks use, unless a library has that name."""
     is_taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names or "." in file.stem
     name = f"<{file.stem}>" if is_taken else file.stem
     spec = spec_from_file_location(name, file)
@@ -41,7 +41,7 @@ def _load(file: Path) -> ModuleType:
     return module
 
 
-def _the_class(module: ModuleType, file: Path) -> Any:
+def _topology_class(module: ModuleType, file: Path) -> Any:
     classes = {each: None for each in vars(module).values() if isinstance(each, type)}
     found = [
         each
@@ -57,7 +57,7 @@ def _the_class(module: ModuleType, file: Path) -> Any:
 
 
 def describe(file: Path, environment: str | None) -> Description:
-    kind = _the_class(_load(file), file)
+    kind = _topology_class(_load(file), file)
     conf = json.dumps(checked_config(kind.config, file.name))
     if issubclass(kind, Topology):
         return Description(conf, model_of(kind, environment))
@@ -68,7 +68,7 @@ def describe(file: Path, environment: str | None) -> Description:
     return Description(conf, thrift=encoded.getvalue())
 
 
-def _users_part(error: BaseException) -> str:
+def _user_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     ours = __file__, "<frozen importlib"
     report.stack[:] = [each for each in report.stack if not each.filename.startswith(ours)]
@@ -84,7 +84,7 @@ def main() -> None:
     except SquallError as error:
         result = str(error)
     except Exception as error:
-        result = f"Cannot import {Path(file).name}:\n{_users_part(error)}"
+        result = f"Cannot import {Path(file).name}:\n{_user_traceback(error)}"
     if isinstance(result, str):
         if {"streamparse", "squall.sdk.api"} <= sys.modules.keys():
             result += (

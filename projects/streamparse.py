@@ -62,7 +62,7 @@ def read_config(folder: Path) -> Config | None:
 
 
 def with_serializer(topology: Topology, serializer: str | None) -> Topology:
-    """streamparse's launcher takes its options in the same word as the class."""
+    """streamparse's launcher expects its options and the class in a single argument."""
     return Topology(
         tuple(
             replace(each, argv=(each.argv[0], f"-s {serializer} {each.argv[1]}"))

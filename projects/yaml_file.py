@@ -1,4 +1,4 @@
-"""YAML as Storm's files use it: only what JSON can carry."""
+"""Reads YAML as Storm's parser does, and allows only the values that JSON can carry."""
 
 import json
 import re
@@ -12,10 +12,10 @@ from squall.stream.errors import SquallError
 
 MOST_BYTES = 4 << 20
 _MOST_VALUES = 1_000_000  # once aliases are expanded
-_LONGEST_NUMBER = 4300  # Python's own limit, which YAML's base 60 would get round
+_LONGEST_NUMBER = 4300  # Python's own limit on digits, which base-60 numbers would evade
 _MOST_BRACKETS = 100  # open at once; each makes the scanner slower
 _VALUE_CHARACTERS = 100  # a longer text counts as several values
-# Numbers to Storm's parser, which PyYAML would take for text: 1e-3, 1.5e3, -.5
+# Storm's parser reads these as numbers, and PyYAML as text: 1e-3, 1.5e3, -.5
 _FLOAT = re.compile(
     r"[-+]?(?:\d[\d_]*(?:\.[\d_]*)?(?=[eE])|\.\d[\d_]*)(?:[eE][-+]?\d+)?$", re.ASCII
 )
@@ -61,7 +61,7 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Keys are text, as in JSON: `on` and `8080` stay as they were written."""
-        if not isinstance(node, yaml.MappingNode):  # though its tag says so
+        if not isinstance(node, yaml.MappingNode):  # a `!!map` tag can be put on any node
             raise yaml.MarkedYAMLError(problem="expected a map", problem_mark=node.start_mark)
         self.flatten_mapping(node)
         return {
@@ -94,7 +94,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _count_values(root: yaml.Node) -> int:
-    """An anchor that holds itself ends in `RecursionError`."""
+    """An anchor that contains itself raises `RecursionError`."""
 
     @cache
     def count(node: yaml.Node) -> int:
@@ -116,7 +116,7 @@ _Loader.add_constructor("tag:yaml.org,2002:set", _Loader.construct_members)
 
 
 def parse_written(text: str, source: str) -> Any:
-    """Numbers and booleans are `Written`, for the caller to settle."""
+    """Numbers and booleans come as `Written`, so the caller can choose value or text."""
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -136,7 +136,7 @@ def parse_yaml(text: str, source: str) -> Any:
 
 
 def read_text(path: Traversable) -> str:
-    """In UTF-8, or in the UTF-16 that Windows tools write."""
+    """The file may be in UTF-8, or in the UTF-16 that Windows tools write."""
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:

@@ -26,7 +26,7 @@ from squall.stream.errors import InvalidTopologyError, SquallError
 from squall.stream.topology import DEFAULT_STREAM
 
 _JAVA_ONLY = "workerHooks", "topologySource"
-# Whether one of these is text or has a type depends on what it is given to.
+# The values of these keys stay `Written`: the class that takes them decides their type.
 _ARGUMENTS = "args", "constructorArgs", "value"
 _TYPED = "config", "override", "resource"  # `yes` is true in these, and text in an id
 _PLACEHOLDER = re.compile(r"\$\{([^${}\n]+?)(?:\[(\d{1,9})])?}")
@@ -115,7 +115,7 @@ def convert(value: Any, kind: type[T], what: str = "") -> T:
 
 
 class Filters(NamedTuple):
-    """What stands for each `${key}`. Others stay as written, and may be meant for a shell."""
+    """The value of each `${key}`. An unknown key stays, as it may be meant for a shell."""
 
     values: Mapping[str, str]
 
@@ -147,7 +147,7 @@ class Filters(NamedTuple):
 
         filled = _PLACEHOLDER.sub(fill, text)
         left = {match[1] for match in _PLACEHOLDER.finditer(_COMMENT.sub("", filled))}
-        if missing := sorted(key for key in left if not key.isidentifier()):  # as a shell's are
+        if missing := sorted(key for key in left if not key.isidentifier()):  # not a shell's
             names = ", ".join(missing)
             log.warning("%s: neither --filter nor --env-filter gives %s a value", source, names)
         return filled
@@ -162,7 +162,7 @@ class Filters(NamedTuple):
 
 
 def read_with_includes(path: Traversable, filters: Filters, resources: Traversable) -> FluxFile:
-    """`resources` stands for the class path."""
+    """The folder `resources` takes the place of Java's class path."""
     file = _read(path, filters)
     for include in file.includes:
         places = [resources / include.file.lstrip("/")]
@@ -225,5 +225,5 @@ def _merged(file: FluxFile, included: FluxFile, override: bool) -> FluxFile:
         components=beans(winner.components, loser.components),
         spouts=beans(winner.spouts, loser.spouts),
         bolts=beans(winner.bolts, loser.bolts),
-        streams=[*file.streams, *included.streams],  # of two alike, the later always counts
+        streams=[*file.streams, *included.streams],  # of two duplicates, the later one wins
     )

@@ -17,7 +17,7 @@ _SCALARS = {
     "java.lang.Double": float,
     "java.lang.Boolean": bool,
 }
-_MOST_REFERENCES = 10_000  # each is expanded where it stands
+_MOST_REFERENCES = 10_000  # each reference is expanded anew, so they can multiply
 _DESCRIBED = (
     *("org.apache.storm.kafka.spout.", "org.apache.storm.kafka.bolt.", "java.util.regex.Pattern"),
     *(f"org.apache.storm.flux.{each}.OnlyValueRecordTranslator" for each in ("examples", "test")),
@@ -28,7 +28,7 @@ Call = tuple[str, list[Any]]
 
 @dataclass(frozen=True, repr=False)  # its arguments may hold passwords
 class Described:
-    """An object of Storm's Kafka client: how it would be made, for `flux_kafka` to interpret."""
+    """How Flux would build an object of Storm's Kafka client. `kafka.py` interprets this."""
 
     class_name: str
     factory: str | None
@@ -37,7 +37,7 @@ class Described:
 
 
 class Objects:
-    """Only those that something refers to are built, so a shared file may hold any others."""
+    """Builds a component only when it is referred to, so unused ones may be of any class."""
 
     def __init__(self, beans: list[Bean]) -> None:
         self._beans = {each.id: each for each in beans}
@@ -46,7 +46,7 @@ class Objects:
         self._describes = False
 
     def of_kafka(self, definition: Object) -> tuple[list[Any], list[Call]]:
-        """Its arguments and calls, which alone may hold objects that are `Described`."""
+        """The arguments and calls of a Kafka class. Only these may hold `Described` objects."""
         self._describes = True
         try:
             return self.arguments(definition), list(self.calls(definition))

@@ -135,7 +135,7 @@ def _component(
         arguments, calls = [], flux_kafka.translate(name, *objects.of_kafka(vertex), shared)
     else:
         arguments, calls = objects.arguments(vertex), list(objects.calls(vertex))
-    if stock == WORD_SPOUT and arguments:  # whether it may have several tasks
+    if stock == WORD_SPOUT and arguments:  # the argument says if it may have several tasks
         (several,) = convert(typed([arguments.pop()]), tuple[bool], "has wrong constructorArgs: ")
         conf = {} if several else {"topology.max.task.parallelism": 1}
     if stock:
@@ -185,7 +185,7 @@ def _apply(method: str, arguments: list[Any], streams: dict[str, Stream], conf: 
         conf[key] = typed(arguments[1])
     elif method == "setEnv":
         (conf[OWN_ENVIRONMENT],) = _text(arguments, tuple[dict[str, str]], what)
-    elif method != "changeChildCWD":  # a child always starts among its resources
+    elif method != "changeChildCWD":  # a child always starts in the resources folder
         raise InvalidTopologyError(
             f"calls {method}. Squall has {', '.join(_SHELL_METHODS[:-1])} and {_SHELL_METHODS[-1]}."
         )
