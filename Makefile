@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all faults bench bench-state bench-kafka bench-connectors bench-cluster overload fuzz
+.PHONY: demo test test-all coverage faults bench bench-state bench-kafka bench-connectors bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -14,12 +14,19 @@ test: .venv/tox.installed
 	"$(BIN)/tox"
 
 # Adds the slow peers: real Storm beside Squall, Kafka, Leiningen, Go and a browser.
+# It also tests the oldest libraries that pyproject.toml allows.
 test-all: test .venv/peers.installed
 	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium openssl:openssl \
 		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core
-	"$(BIN)/tox" -e heavy
+	"$(BIN)/tox" -e heavy,minimum
 	"$(BIN)/python" benchmarks/compare.py --works pystorm python drpc --rounds 1 --seconds 2 \
 		--systems storm squall squall-batches
+
+# Prints each file's coverage, and writes the lines to build/coverage/index.html.
+coverage: .venv/tox.installed
+	sh tests/prerequisites.sh
+	rm -rf build
+	"$(BIN)/tox" -e coverage -- $(ARGS)
 
 # A thousand faults, unless ARGS asks for others. It needs root.
 faults: .venv/tox.installed

@@ -1,4 +1,5 @@
 import os
+import signal
 import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,11 @@ _REAL_HOME = str(Path.home())
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Tests stop commands with SIGINT. Under `nohup ... &` children would inherit it as ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

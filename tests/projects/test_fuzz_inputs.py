@@ -17,10 +17,10 @@ from squall.cluster.protocol.messages import LogReply
 from squall.cluster.settings.keys import TopologySettings
 from squall.cluster.settings.masking import Scrubber
 from squall.multilang.shell import messagepack
-from squall.multilang.shell.bolt import BoltSession
+from squall.multilang.shell.bolt import ShellBoltSession
 from squall.multilang.shell.framing import END
-from squall.multilang.shell.spout import SpoutSession
-from squall.multilang.shell.spout_quirks import Manners
+from squall.multilang.shell.spout import ShellSpoutSession
+from squall.multilang.shell.spout_quirks import SpoutQuirks
 from squall.multilang.task import Task
 from squall.projects.flux.file import Filters
 from squall.projects.flux.reader import read_flux
@@ -97,7 +97,9 @@ def test_fuzzed_output_of_a_child_is_obeyed_or_reported(role, packed):
         exchange.deliver(source.router.flush())
         task.sample(1.0)
         session = (
-            SpoutSession(task, b"", 0, Manners()) if role == "spout" else BoltSession(task, b"", 0)
+            ShellSpoutSession(task, b"", 0, SpoutQuirks())
+            if role == "spout"
+            else ShellBoltSession(task, b"", 0)
         )
         if packed:
             session.use_msgpack()
@@ -147,7 +149,14 @@ def test_fuzzed_values_are_carried_unchanged():
             return "not JSON"
         payload = values.encode(values.decode(text.encode()))
         assert json.dumps(python_values.decode(payload)) == expected
-        assert values.stable_hash([values.decode(payload)]) >= 0
+        # A key goes to the same task however its JSON was spelt. `json` writes 1e999 as
+        # Infinity, which is another value and not another spelling.
+        spellings = [
+            text.encode(),
+            payload,
+            *([] if "Infinity" in expected else [expected.encode()]),
+        ]
+        assert len({values.stable_hash([values.decode(each)]) for each in spellings}) == 1
         return "carried"
 
     assert fuzz(1000, attempt) == {"not JSON", "carried"}
