@@ -21,9 +21,11 @@ from squall.connectors.sink import Row, Sink
 from squall.runtime.tuples import Tuples
 from squall.sdk.options import Feed, OptionError, Options, feeds_of
 
-_SYNC_SECS = 0.02  # for which lines gather for one fsync
+_SYNC_SECS = 0.02  # lines are collected for this long, and share one fsync
 _LOCAL_ROLL_SECS = 300.0
-_STALL_SECS, _STALL_TUPLES = 0.25, 5000  # a pause after so many is a spout that waits for acks
+# If the input pauses for this long with this many tuples unacked, the spout is probably waiting for
+# their acks, so a remote file is finished early.
+_STALL_SECS, _STALL_TUPLES = 0.25, 5000
 
 
 class JsonLinesOptions(Options, frozen=True, kw_only=True):
@@ -32,8 +34,8 @@ class JsonLinesOptions(Options, frozen=True, kw_only=True):
     folder: Annotated[
         str | None, "An absolute path, or a URL of fsspec's such as `s3://BUCKET/FOLDER`."
     ] = None
-    fields: Annotated[list[str] | None, "Those to write. Unset: all of each input's."] = None
-    roll_bytes: Annotated[int, Meta(ge=1), "A file is finished when it has this many."] = 64 << 20
+    fields: Annotated[list[str] | None, "The fields to write. Unset: all of them."] = None
+    roll_bytes: Annotated[int, Meta(ge=1), "A file is finished at this size."] = 64 << 20
     roll_secs: Annotated[
         Annotated[float, Meta(gt=0)] | None,
         "Or at this age. Unset: 300 on a local disk, and elsewhere a third of the message timeout.",
@@ -58,7 +60,7 @@ class JsonLinesOptions(Options, frozen=True, kw_only=True):
         for feed in feeds:
             feed.positions(self.fields or (), "fields")
         if len(set(self.fields or ())) < len(self.fields or ()):
-            raise OptionError(f"fields names one twice: {self.fields}")
+            raise OptionError(f"fields names a field twice: {self.fields}")
         settings = parse(TopologySettings, dict(conf))
         longest = settings.message_timeout / 2
         if not self.local and settings.timeouts and (self.roll_secs or 0) > longest:
@@ -75,7 +77,7 @@ class Encoder:
         self.fields = fields
         self._encode = msgspec.json.Encoder().encode_lines
         names = {f"field{number}": each for number, each in enumerate(fields)}
-        try:  # twice as quick as dicts
+        try:  # structs are encoded twice as fast as dicts
             self._record: Any = msgspec.defstruct("Record", list(names), rename=names, gc=False)
         except ValueError:  # a name that needs escaping
             self._record = lambda *row: dict(zip(fields, row, strict=True))
@@ -112,7 +114,7 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         usual_secs = _LOCAL_ROLL_SECS if options.local else settings.message_timeout / 3
         self._roll_secs = options.roll_secs or usual_secs
         self._stall_tuples = 1 if settings.max_pending else _STALL_TUPLES
-        self._held: list[Any] = []
+        self._unacked: list[Any] = []
         self._roll_at = self._input_at = 0.0
         if self._files.syncs:
             self.runtime_context.on_close(self._close)
@@ -128,14 +130,14 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         if not rows:
             return
         lines, files = encoder.lines(rows), self._files
-        self._held += ids
+        self._unacked += ids
         self._input_at = self._clock()
         if not files.size:
             self._roll_at = self._input_at + self._roll_secs
         try:
             files.write(lines)
         except OSError as error:
-            self._give_up(error)
+            self._fail_unacked(error)
         if files.size >= self.options.roll_bytes:
             self._commit(finish=True)
         self.set_timer(_SYNC_SECS if files.syncs else min(_STALL_SECS, self._roll_secs))
@@ -143,7 +145,7 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
     def process_timer(self) -> None:
         now, files = self._clock(), self._files
         wait = self._roll_at - now
-        if not files.syncs and len(self._held) >= self._stall_tuples:
+        if not files.syncs and len(self._unacked) >= self._stall_tuples:
             wait = min(wait, self._input_at + _STALL_SECS - now)
         if wait <= 0 or files.syncs:
             self._commit(finish=wait <= 0)
@@ -154,20 +156,20 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         try:
             self._files.commit(finish)
         except Exception as error:  # each of fsspec's file systems has errors of its own
-            self._give_up(error)
-        self.ack_all(self._held)
-        self._held = []
+            self._fail_unacked(error)
+        self.ack_all(self._unacked)
+        self._unacked = []
 
-    def _give_up(self, error: Exception) -> None:
+    def _fail_unacked(self, error: Exception) -> None:
         self._files.abandon()
         self.runtime_context.error(
             redact(
-                f"Failed {len(self._held):,} tuples that could not be written to "
+                f"Failed {len(self._unacked):,} tuples that could not be written to "
                 f"{self.options.folder} ({type(error).__name__}: {error})"
             )
         )
-        self.fail_all(self._held)
-        self._held = []
+        self.fail_all(self._unacked)
+        self._unacked = []
 
     def _close(self) -> None:
         atexit.unregister(self._close)

@@ -19,13 +19,13 @@ OWN_NAMES = {
     "kafka.spout.KafkaSpout": "squall.connectors.KafkaSpout",
     "kafka.bolt.KafkaBolt": "squall.connectors.KafkaBolt",
 }
-_FOR_EVER = 2**31 - 1
+_NO_RETRY_LIMIT = 2**31 - 1  # Java's Integer.MAX_VALUE
 _UNITS = {
     **{"nanoseconds": 1e-9, "microseconds": 1e-6, "milliseconds": 1e-3, "seconds": 1},
     **{"minutes": 60, "hours": 3600, "days": 86_400},
 }
-# These change nothing that can be seen here.
-_PASSED_OVER = {
+# These methods have no visible effect in Squall.
+_IGNORED_METHODS = {
     *("setPollTimeoutMs", "setMetricsTimeBucketSizeInSecs", "setTupleTrackingEnforced"),
     *("setEmitNullTuples", "setAsync", "setFireAndForget"),
 }
@@ -36,7 +36,7 @@ def own_name(class_name: str) -> str | None:
 
 
 def translate(name: str, arguments: list[Any], calls: Iterable[Call], shared: Conf) -> list[Call]:
-    """Calls to Squall's class of that name. Those that are not Storm's stay as they are."""
+    """The calls that set up Squall's class of that name. Calls that are not Storm's are kept."""
     if name == "KafkaSpout":
         options, others = _spout(*_as(tuple[Any], arguments, "constructorArgs")), list(calls)
     else:
@@ -54,8 +54,8 @@ def _as(kind: type[T], arguments: list[Any], what: str) -> T:
     return convert(as_text(arguments), kind, f"has wrong arguments for {what}: ")
 
 
-def _name(thing: Any) -> str:
-    """Of its class, without the package and the outer class."""
+def _class_name(thing: Any) -> str:
+    """The name of the object's class, without the package and the outer class."""
     return re.split(r"[.$]", thing.class_name)[-1] if isinstance(thing, Described) else ""
 
 
@@ -65,10 +65,10 @@ def _refusal(what: str, thing: Any, known: str) -> InvalidTopologyError:
 
 
 def _spout(config: Any) -> Conf:
-    if _name(config) != "KafkaSpoutConfig" or config.factory:
+    if _class_name(config) != "KafkaSpoutConfig" or config.factory:
         raise _refusal("its argument", config, "KafkaSpoutConfig, made from its Builder")
     (builder,) = _as(tuple[Any], config.arguments, "KafkaSpoutConfig")
-    if _name(builder) != "Builder" and getattr(builder, "factory", None) != "builder":
+    if _class_name(builder) != "Builder" and getattr(builder, "factory", None) != "builder":
         raise _refusal("its KafkaSpoutConfig's argument", builder, "KafkaSpoutConfig$Builder")
     (servers,) = _as(tuple[str], builder.arguments[:1], "the builder")
     options, properties = _subscription(builder.arguments[1:]), {"bootstrap.servers": servers}
@@ -85,12 +85,12 @@ def _spout(config: Any) -> Conf:
 
 
 def _subscription(arguments: list[Any]) -> Conf:
-    if len(arguments) == 2 and _name(arguments[1]) == "RoundRobinManualPartitioner":
+    if len(arguments) == 2 and _class_name(arguments[1]) == "RoundRobinManualPartitioner":
         arguments = arguments[:1]
     match arguments:
-        case [each] if _name(each) in ("NamedTopicFilter", "PatternTopicFilter"):
+        case [each] if _class_name(each) in ("NamedTopicFilter", "PatternTopicFilter"):
             return _subscription(each.arguments)
-        case [each] if _name(each) == "Pattern":
+        case [each] if _class_name(each) == "Pattern":
             return {"topic_pattern": _as(tuple[str], each.arguments, "the Pattern")[0]}
         case [list() as names]:
             arguments = names
@@ -124,32 +124,34 @@ def _spout_setting(method: str, arguments: list[Any]) -> Conf:
             return _retries(one(object))
         case "setRecordTranslator":
             return _fields(one(object))
-        case "setTupleListener" if _name(one(object)) == "EmptyKafkaTupleListener":
+        case "setTupleListener" if _class_name(one(object)) == "EmptyKafkaTupleListener":
             return {}
-    if method not in _PASSED_OVER:
+    if method not in _IGNORED_METHODS:
         raise InvalidTopologyError(f"calls {method} on its KafkaSpoutConfig, which Squall lacks")
     return {}
 
 
 def _fields(translator: Any) -> Conf:
-    if _name(translator) == "OnlyValueRecordTranslator":  # from Flux's examples
+    if _class_name(translator) == "OnlyValueRecordTranslator":  # from Flux's examples
         return {"fields": ["value"]}
-    if _name(translator) != "DefaultRecordTranslator":
+    if _class_name(translator) != "DefaultRecordTranslator":
         known = "DefaultRecordTranslator, and the options fields and jsonFields"
         raise _refusal("its record translator", translator, known)
     return {}
 
 
 def _retries(service: Any) -> Conf:
-    if _name(service) != "KafkaSpoutRetryExponentialBackoff":
+    if _class_name(service) != "KafkaSpoutRetryExponentialBackoff":
         raise _refusal("its retries", service, "KafkaSpoutRetryExponentialBackoff")
-    _, period, most, longest = _as(tuple[Any, Any, int, Any], service.arguments, _name(service))
-    limit = {"max_retries": most} if most < _FOR_EVER else {}
+    _, period, most, longest = _as(
+        tuple[Any, Any, int, Any], service.arguments, _class_name(service)
+    )
+    limit = {"max_retries": most} if most < _NO_RETRY_LIMIT else {}
     return {"retry_secs": _secs(period), "max_retry_secs": _secs(longest), **limit}
 
 
 def _secs(interval: Any) -> float:
-    if _name(interval) != "TimeInterval":
+    if _class_name(interval) != "TimeInterval":
         raise _refusal("a delay", interval, "KafkaSpoutRetryExponentialBackoff$TimeInterval")
     arguments = [*interval.arguments, *filter(None, [interval.factory])]
     length, unit = _as(tuple[int, str], arguments, "TimeInterval")
@@ -171,13 +173,13 @@ def _bolt(calls: Iterable[Call], shared: Conf) -> tuple[Conf, list[Call]]:
             options |= _mapping(*_as(tuple[Any], arguments, method))
         elif method.startswith("with"):
             raise InvalidTopologyError(f"calls {method}, which Squall lacks")
-        elif method not in _PASSED_OVER:
+        elif method not in _IGNORED_METHODS:
             others.append((method, arguments))
     return options, others
 
 
 def _topic(selector: Any) -> Conf:
-    name = _name(selector)
+    name = _class_name(selector)
     if isinstance(selector, str):
         return {"topic": selector}
     if name == "DefaultTopicSelector":
@@ -191,9 +193,9 @@ def _topic(selector: Any) -> Conf:
 
 
 def _mapping(mapper: Any) -> Conf:
-    if _name(mapper) != "FieldNameBasedTupleToKafkaMapper":
+    if _class_name(mapper) != "FieldNameBasedTupleToKafkaMapper":
         raise _refusal("its mapper", mapper, "FieldNameBasedTupleToKafkaMapper")
-    key, value = _as(tuple[str, str], mapper.arguments or ["key", "message"], _name(mapper))
+    key, value = _as(tuple[str, str], mapper.arguments or ["key", "message"], _class_name(mapper))
     fields = {"setBoltKeyField": key, "setBoltMessageField": value}
     for method, arguments in mapper.calls:
         if method not in fields:
