@@ -1,4 +1,9 @@
-"""Where JSON Lines go. A file under its finished name is whole, and is never written again."""
+"""The files that `JsonLinesBolt` writes, on a local disk or through fsspec.
+
+A file under its finished name holds whole lines, and is never written again. On a disk, lines are
+synced to an unfinished file, which is renamed at the end; if its task dies, another task finishes
+it. Elsewhere a file is kept in memory and uploaded whole, so its lines are durable only then.
+"""
 
 import fcntl
 import mmap
@@ -13,7 +18,7 @@ from squall.cluster.host.files import sync_to_disk
 from squall.sdk.options import import_extra
 from squall.stream.errors import SquallError
 
-# Spark, Hive and Arrow pass over names that start like this, and `*.jsonl` does not match.
+# Spark, Hive and Arrow skip names that start like this, and `*.jsonl` does not match.
 _UNFINISHED = "_{}.open"
 # These show an object only when all of it has arrived. They have no folders, and rename by copying.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oss", "oci"}
@@ -35,11 +40,11 @@ class Files(ABC):
 
     @abstractmethod
     def abandon(self) -> None:
-        """After an error. What was committed stays."""
+        """Give up the file in progress. What was committed stays."""
 
 
 class LocalFiles(Files):
-    """A task locks the file that it writes, so any other can tell when it has died."""
+    """A task locks the file that it writes, so others can tell whether the writer has died."""
 
     syncs = True
 
@@ -55,13 +60,13 @@ class LocalFiles(Files):
         for each in missing:
             sync_to_disk(each.parent)
         for path in self._folder.glob(_UNFINISHED.format("*.jsonl")):
-            # In turn: its writer lives, another task has been quicker, it is another user's.
+            # Skip a file whose writer is alive, that another task has finished, or of another user.
             with (
                 suppress(BlockingIOError, FileNotFoundError, PermissionError),
                 path.open("r+b") as f,
             ):
                 fcntl.flock(f, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                f.truncate(_whole_lines(f))
+                f.truncate(_length_of_whole_lines(f))
                 self._finish(f)
 
     def _open(self) -> BinaryIO:
@@ -69,7 +74,7 @@ class LocalFiles(Files):
         while True:
             file = (self._folder / _UNFINISHED.format(self._new_name())).open("xb")
             fcntl.flock(file, fcntl.LOCK_EX)
-            if os.fstat(file.fileno()).st_nlink:  # or another task took it for a dead one's
+            if os.fstat(file.fileno()).st_nlink:  # or another task deleted it before the lock
                 sync_to_disk(self._folder)
                 return file
             file.close()
@@ -109,8 +114,8 @@ class LocalFiles(Files):
                 file.close()
 
 
-def _whole_lines(file: BinaryIO) -> int:
-    """Their length. After a power cut, what was not synced may have become zeros."""
+def _length_of_whole_lines(file: BinaryIO) -> int:
+    """After a power cut, bytes that were not synced may have become zeros."""
     if not os.fstat(file.fileno()).st_size:
         return 0
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -146,7 +151,9 @@ class RemoteFiles(Files):
         self.abandon()
         finished = f"{self._folder}/{name}"
         if self._is_object_store:
-            system.pipe_file(finished, data, mode="create")
+            # The name is random, so no object has it. A create-only write would add nothing, and
+            # stores other than AWS may refuse it.
+            system.pipe_file(finished, data)
             return
         unfinished = f"{self._folder}/{_UNFINISHED.format(name)}"
         system.makedirs(self._folder, exist_ok=True)

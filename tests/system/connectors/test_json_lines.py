@@ -1,16 +1,20 @@
-"""JsonLinesBolt on a disk, a mock of S3 and a real HDFS."""
+"""JsonLinesBolt on a disk, a mock of S3, two real S3-compatible servers and a real HDFS."""
 
 import json
 import os
+import subprocess
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import fsspec
 import pytest
 
+import jars
 import servers
 from squall.connectors import JsonLinesBolt
 from squall.stream.errors import SquallError
 from squall.testing import BoltTester
+from tools import require
 from waiting import until
 
 
@@ -118,16 +122,96 @@ def acks_only_finished_files(url, storage):
         assert bolt.failed() == [(3,)]
         paths = system.find(folder)
         assert all(each.endswith(".jsonl") for each in paths)
-        bolt.instance._files._new_name = lambda: paths[0].rpartition("/")[2]
-        bolt.send([5])
-        bolt.advance(10.1)
-        assert bolt.failed() == [(3,), (5,)]
+        if not url.startswith("s3:"):  # a rename must not replace a file
+            bolt.instance._files._new_name = lambda: paths[0].rpartition("/")[2]
+            bolt.send([5])
+            bolt.advance(10.1)
+            assert bolt.failed() == [(3,), (5,)]
     assert sorted(map(system.cat_file, paths)) == [b'{"n":1}\n{"n":2}\n', b'{"n":4}\n']
 
 
 def test_s3(s3):
     fsspec.filesystem("s3", **s3).mkdir("bucket")
     acks_only_finished_files("s3://bucket/out/", s3)
+
+
+def survives_a_repeated_upload(url, storage):
+    """The client repeats an upload whose answer it has lost. A create-only one would then fail."""
+    system, folder = fsspec.url_to_fs(url, **storage, use_listings_cache=False)
+    conditions = []
+
+    def repeat_once(attempts, request_dict, **_):
+        conditions.append(request_dict["headers"].get("If-None-Match"))
+        return 0 if attempts == 1 else None  # the seconds to wait before a retry
+
+    with writing(url, storage={**storage, "skip_instance_cache": True}) as bolt:
+        client = bolt.instance._files._system.connect()
+        client.meta.events.register_first("needs-retry.s3.PutObject", repeat_once)
+        bolt.send([1])
+        bolt.advance(10.1)
+        assert bolt.acked() == [(1,)] and conditions == [None, None]
+    assert list(map(system.cat_file, system.find(folder))) == [b'{"n":1}\n']
+
+
+def test_s3_takes_a_repeated_upload(s3):
+    fsspec.filesystem("s3", **s3).mkdir("repeated")
+    survives_a_repeated_upload("s3://repeated/out", s3)
+
+
+KEY, SECRET = "GK" + "1" * 24, "2" * 64  # in the form that Garage wants
+
+
+def from_conda_forge(package, program):
+    require("micromamba")
+    command = ["micromamba", "create", "--yes", "--prefix", "./env", "--override-channels"]
+    command += ["--channel", "conda-forge", package]
+    return jars.peers.installed(program, package, lambda _: command) / "env" / "bin" / program
+
+
+@contextmanager
+def minio(folder, port, ports):
+    program = from_conda_forge("minio-server=2025.01.20.14.49.07", "minio")
+    settings = [f"MINIO_ROOT_USER={KEY}", f"MINIO_ROOT_PASSWORD={SECRET}"]
+    settings += ["MINIO_UPDATE=off", "MINIO_BROWSER=off"]  # no search for updates, and no console
+    command = ["env", *settings, program, "server", "--quiet", "--address", f"127.0.0.1:{port}"]
+    with servers._serving([*command, folder / "data"], folder, port):
+        yield
+
+
+@contextmanager
+def garage(folder, port, ports):
+    rpc = f"127.0.0.1:{ports.reserve()}"
+    (folder / "garage.toml").write_text(
+        f'metadata_dir = "{folder}/meta"\ndata_dir = "{folder}/data"\nreplication_factor = 1\n'
+        f'rpc_bind_addr = "{rpc}"\nrpc_public_addr = "{rpc}"\nrpc_secret = "{SECRET}"\n'
+        f'[s3_api]\ns3_region = "us-east-1"\napi_bind_addr = "127.0.0.1:{port}"\n'
+    )
+    command = [from_conda_forge("garage=2.2.0", "garage"), "--config", folder / "garage.toml"]
+
+    def run(*arguments):
+        return subprocess.check_output([*command, *arguments], text=True)
+
+    with servers._serving([*command, "server"], folder, port):
+        run("layout", "assign", "-z", "here", "-c", "1G", run("node", "id", "-q").split("@")[0])
+        run("layout", "apply", "--version", "1")
+        run("key", "import", "--yes", KEY, SECRET)
+        run("key", "allow", "--create-bucket", KEY)
+        yield
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("server", [minio, garage])
+def test_a_real_s3_compatible_server(server, tmp_path, ports, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    port = ports.reserve()
+    storage = {"endpoint_url": f"http://127.0.0.1:{port}", "key": KEY, "secret": SECRET}
+    storage["client_kwargs"] = {"region_name": "us-east-1"}
+    with server(tmp_path, port, ports):
+        system = fsspec.filesystem("s3", **storage)
+        system.mkdir("bucket")
+        acks_only_finished_files("s3://bucket/out", storage)
+        survives_a_repeated_upload("s3://bucket/repeated", storage)
 
 
 def test_a_store_that_refuses_fails_the_tuples_and_a_waiting_spout_is_not_kept(s3):
