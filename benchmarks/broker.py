@@ -16,6 +16,8 @@ KAFKA_VERSION = "4.4.0"
 _POM = Path(__file__).with_name("kafka_files") / "pom.xml"
 _CLUSTER_ID = "c3F1YWxsLWthZmthLXRlcw"  # any 16 bytes
 _WAIT_SECS = 120
+# A small heap and only the first tier of the compiler: for tests, which want a quick start.
+SMALL_JVM = "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
 
 
 def kafka_lib() -> Path:
@@ -24,14 +26,22 @@ def kafka_lib() -> Path:
 
 
 class Broker:
-    """One node that is its own controller. `settings` add to its server.properties."""
+    """One node that is its own controller.
+
+    `settings` add to its server.properties. In a value, `{NAME}` stands for the default of NAME.
+    """
 
     def __init__(
-        self, folder: Path, port: int, controller_port: int, settings: Mapping[str, object] = {}
+        self,
+        folder: Path,
+        port: int,
+        controller_port: int,
+        settings: Mapping[str, object] = {},
+        jvm: Iterable[str] = ("-Xmx512m",),
     ) -> None:
-        self.address = f"127.0.0.1:{port}"
+        self.address, self.controller_port = f"127.0.0.1:{port}", controller_port
         self._client = {"bootstrap.servers": self.address, "log_level": 0}
-        self._java = [peers.require("java"), "-Xmx512m", "-cp", f"{kafka_lib()}/*"]
+        self._java = [peers.require("java"), *jvm, "-cp", f"{kafka_lib()}/*"]
         self._file = folder / "server.properties"
         self.process: subprocess.Popen[bytes] | None = None
         own = {
@@ -63,7 +73,7 @@ class Broker:
         self.kill()
 
     def start(self) -> None:
-        """Return when it serves a group's offsets, which is the last thing that it gets to."""
+        """Return once the broker serves a group's offsets, which is the last step of its start."""
         log = self._file.with_name("log")
         with log.open("a") as output:
             command = [*self._java, "kafka.Kafka", str(self._file)]
@@ -74,6 +84,12 @@ class Broker:
                 consumer.committed([TopicPartition("any", 0)], timeout=2)
                 return
         raise peers.PeerError(f"Kafka has not started:\n{log.read_text()}")
+
+    def stop(self) -> None:
+        """Shut down cleanly, so that the controller knows at once."""
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
 
     def kill(self) -> None:
         if self.process:
@@ -95,14 +111,18 @@ class Broker:
         admin = self.admin()
         admin.create_topics([NewTopic(topic, partitions, 1, config=dict(config))])[topic].result()
         deadline = time.monotonic() + _WAIT_SECS
-        while time.monotonic() < deadline:  # the broker hears of it after the controller
+        while time.monotonic() < deadline:  # the broker learns of the topic after the controller
             with suppress(KafkaException):
                 if len(self.ends(topic)) == partitions:
                     return topic
         raise peers.PeerError(f"Kafka has not made the topic {topic}")
 
+    def delete(self, topic: str) -> None:
+        admin = self.admin()
+        admin.delete_topics([topic])[topic].result()
+
     def write(self, topic: str, records: Iterable[tuple[Any, Any]], **options: Any) -> None:
-        """Each is a key and a value."""
+        """Write pairs of a key and a value, and wait for their delivery."""
         errors: list[object] = []
         producer = self.producer({"queue.buffering.max.messages": 0})
         for key, value in records:
@@ -111,18 +131,18 @@ class Broker:
             raise peers.PeerError(f"Could not write to {topic}: {set(map(str, errors))}")
 
     def ends(self, topic: str) -> list[int]:
-        """By partition."""
+        """The end offset of each partition."""
         with closing(self.consumer()) as consumer:
             places = _places(consumer, topic)
             return [consumer.get_watermark_offsets(each, _WAIT_SECS)[1] for each in places]
 
     def committed(self, group: str, topic: str) -> list[int]:
-        """By partition; negative where there is none."""
+        """The group's offset in each partition. It is negative where there is none."""
         with closing(self.consumer(group)) as consumer:
             return [e.offset for e in consumer.committed(_places(consumer, topic), _WAIT_SECS)]
 
     def read(self, topic: str) -> list[Any]:
-        """All its messages so far."""
+        """All the records that the topic has now."""
         messages = []
         settings = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
         with closing(self.consumer(settings=settings)) as consumer:

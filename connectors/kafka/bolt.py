@@ -1,27 +1,26 @@
 """A bolt that writes to Kafka topics."""
 
-from collections import defaultdict
+import time
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import repeat
+from math import inf
 from operator import itemgetter
 from typing import Any
 
 from squall.connectors.kafka.client import Clients
 from squall.connectors.kafka.options import TOPIC, KafkaBoltOptions
-from squall.connectors.kafka.records import json_of, written
+from squall.connectors.kafka.records import json_of, serialize
+from squall.connectors.kafka.writer import Outgoing, Writer
 from squall.connectors.sink import Sink
 from squall.runtime.tuples import Tuples
 from squall.sdk.options import feeds_of
 
-_SOONEST_SECS, _LATEST_SECS = 0.003, 0.1  # between looks for what has been delivered
+_MIN_POLL_SECS, _MAX_POLL_SECS = 0.003, 0.1  # between polls for delivery reports
 _UNWRITABLE = TypeError, ValueError, RecursionError
-
-Written = tuple[str, bytes | None, bytes | None]  # a topic, a value and a key
 
 
 class KafkaBolt(Sink[KafkaBoltOptions]):
-    """Writes a record for each input, and acks that when the brokers have it."""
+    """Writes a record for each input, and acks the input when the brokers have the record."""
 
     options_type = KafkaBoltOptions
 
@@ -30,9 +29,10 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
             (feed.component, feed.stream): (feed, self.options.positions(feed))
             for feed in feeds_of(context)
         }
-        self._clients = Clients(self)
-        self._producer = self._clients.producer(self.options.producer_settings(storm_conf))
-        self._wait_secs = _SOONEST_SECS
+        settings = self.options.producer_settings(storm_conf)
+        self._writer = Writer(Clients(self), settings, self.ack_all, self.fail_all, self._on_wait)
+        self._reported_at = -inf
+        self._poll_secs = _MIN_POLL_SECS
 
     def process_all(self, tups: Tuples) -> None:
         feed, positions = self._feeds[tups.component, tups.stream]
@@ -47,9 +47,9 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
                 except _UNWRITABLE as error:
                     bad[index] = str(error)
             ids = self.refuse(ids, rows, bad)
-        self._send(ids, records)
-        self._wait_secs = _SOONEST_SECS
-        self.set_timer(self._wait_secs)
+        self._writer.write(ids, records)
+        self._poll_secs = _MIN_POLL_SECS
+        self.set_timer(self._poll_secs)
 
     def _records(
         self,
@@ -58,7 +58,7 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
         topic_at: int | None,
         key_at: int | None,
         value_at: int | None,
-    ) -> list[Written]:
+    ) -> list[Outgoing]:
         options = self.options
         topics: Iterable[Any] = repeat(options.topic)
         if topic_at is not None:
@@ -69,69 +69,18 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
         if value_at is None:
             values = json_of(list(map(dict, map(zip, repeat(fields), rows))))
         else:
-            values = written(list(map(itemgetter(value_at), rows)), options.quote_text)
-        keys = repeat(None) if key_at is None else written(list(map(itemgetter(key_at), rows)))
+            values = serialize(list(map(itemgetter(value_at), rows)), options.quote_text)
+        keys = repeat(None) if key_at is None else serialize(list(map(itemgetter(key_at), rows)))
         return list(zip(topics, values, keys, strict=False))
 
-    def _send(self, ids: Sequence[Any], records: list[Written]) -> None:
-        delivery = _Delivery(self, ids, records)
-        produce, report = self._producer.produce, delivery.on_report
-        for record in records:
-            while True:
-                try:
-                    produce(*record, -1, report)
-                except BufferError:
-                    if self._make_room():
-                        continue
-                    delivery.lose(record, "the record is larger than the producer's whole queue")
-                except self._clients.kafka.KafkaException as error:
-                    delivery.lose(record, error.args[0].str())
-                    self._producer.poll(0)  # raises if the error was fatal
-                break
-
-    def _make_room(self) -> bool:
-        """Waiting here holds back the tasks upstream."""
-        queued = len(self._producer)
-        self.report_metric("kafka.queued", queued)  # which also shows that the task is alive
-        self._producer.poll(_LATEST_SECS)
-        return bool(queued)
+    def _on_wait(self, queued: int) -> None:
+        """A metric also shows the worker that the task is alive, so send one now and then."""
+        if (now := time.monotonic()) >= self._reported_at + _MAX_POLL_SECS:
+            self._reported_at = now
+            self.report_metric("kafka.queued", queued)
 
     def process_timer(self) -> None:
-        self._producer.poll(0)
-        if len(self._producer):
-            self._wait_secs = min(_LATEST_SECS, self._wait_secs * 1.5)
-            self.set_timer(self._wait_secs)
-
-
-class _Delivery:
-    """Of records that came together. A callback for each would cost as much as all the rest."""
-
-    def __init__(self, bolt: KafkaBolt, ids: Sequence[Any], records: list[Written]) -> None:
-        self._bolt, self._ids, self._records = bolt, ids, records
-        self._left = len(records)
-
-    def on_report(self, error: Any, message: Any) -> None:
-        if error is not None:
-            return self.lose((message.topic(), message.value(), message.key()), error.str())
-        self._left -= 1
-        if not self._left:
-            self._bolt.ack_all(self._ids)  # which changes nothing for those that have failed
-
-    def lose(self, record: Written, why: str) -> None:
-        """A report says only what the record held, so all that are like it fail."""
-        alike = self._ids_by_content[_content(*record)]
-        self._bolt.fail_all(alike)
-        alike.clear()
-        self._bolt._clients.report(f"Cannot write to {record[0]}: {why}", kind=why)
-        self.on_report(None, None)
-
-    @cached_property
-    def _ids_by_content(self) -> dict[Written, list[Any]]:
-        found = defaultdict(list)
-        for tuple_id, record in zip(self._ids, self._records, strict=True):
-            found[_content(*record)].append(tuple_id)
-        return dict(found)
-
-
-def _content(topic: str, value: bytes | None, key: bytes | None) -> Written:
-    return topic, value or None, key or None
+        self._writer.poll()
+        if not self._writer.is_idle:
+            self._poll_secs = min(_MAX_POLL_SECS, self._poll_secs * 1.5)
+            self.set_timer(self._poll_secs)

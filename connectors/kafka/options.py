@@ -9,7 +9,7 @@ from msgspec import Meta
 from squall.sdk.options import Feed, OptionError, Options
 
 Format = Literal["text", "bytes", "json"]
-Field = Literal["topic", "partition", "offset", "key", "value", "timestamp", "headers"]
+Field = Literal["topic", "partition", "offset", "key", "value", "timestamp", "headers", "topic_id"]
 Start = Literal[
     "uncommitted_earliest",
     "uncommitted_latest",
@@ -25,7 +25,9 @@ Settings = dict[str, Any]
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 # Either would let the client commit a record that is not acked, or hide where a partition ends.
 _RESERVED = "enable.auto.commit", "enable.partition.eof"
-_DELIVERY_SECS = 20  # within the default timeouts of a tuple and of a silent task
+_DELIVERY_SECS = 20  # less than the default timeouts of a tuple and of a task's heartbeat
+_IN_FLIGHT = "max.in.flight", "max.in.flight.requests.per.connection"  # two names for one property
+_MAX_IN_FLIGHT = 5  # an idempotent producer can have no more requests in flight
 _PRODUCER = {
     "partitioner": "murmur2_random",  # a key goes where Java clients send it
     "message.max.bytes": 1_000_000_000,  # the topic's own limit decides
@@ -66,15 +68,18 @@ class KafkaOptions(Options, frozen=True, kw_only=True):
     def producer_settings(self, conf: Mapping[str, Any]) -> Settings:
         given, defaults = self.properties, dict(_PRODUCER)
         acks = given.get("acks", given.get("request.required.acks", "all"))
-        in_flight = given.get("max.in.flight.requests.per.connection", given.get("max.in.flight"))
-        # It keeps the order through retries, but the client refuses it with these.
-        defaults["enable.idempotence"] = (
-            str(acks) in ("all", "-1") and str(given.get("retries")) != "0" and not in_flight
-        )
+        retries = given.get("retries", given.get("message.send.max.retries"))
+        # Idempotence keeps the order through retries. It needs retries, and acks from all replicas.
+        defaults["enable.idempotence"] = str(acks).lower() in ("all", "-1") and str(retries) != "0"
         if "delivery.timeout.ms" not in given:  # or replays would queue up behind their originals
             secs = min(_DELIVERY_SECS, 0.8 * (conf.get("topology.message.timeout.secs") or 30))
             defaults["message.timeout.ms"] = int(secs * 1000)
-        return self._settings(defaults)
+        settings = self._settings(defaults)
+        if str(settings["enable.idempotence"]).lower() in ("true", "t", "1"):
+            for name in _IN_FLIGHT:  # the property is an upper bound, so a lower number keeps it
+                if str(settings.get(name)).isdecimal():
+                    settings[name] = min(int(settings[name]), _MAX_IN_FLIGHT)
+        return settings
 
 
 class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
@@ -85,13 +90,16 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
     group_id: Annotated[
         str | None, "The group that offsets are committed for. By default `TOPOLOGY.COMPONENT`."
     ] = None
-    group_suffix: Annotated[str | None, "Added to that after a dot. `squall run` sets it."] = None
+    group_suffix: Annotated[
+        str | None, "Added to the group's name after a dot. `squall run` sets it."
+    ] = None
     start: Annotated[Start, "Where a newly submitted topology starts."] = "uncommitted_earliest"
     start_timestamp: Annotated[
         Annotated[int, Meta(ge=0, le=1 << 62)], "For `start`, in milliseconds since 1970."
     ] = 0
     fields: Annotated[
-        tuple[Field, ...], "What it emits. There are also `timestamp` and `headers`."
+        tuple[Field, ...],
+        "The fields to emit. There are also `timestamp`, `headers` and `topic_id`.",
     ] = ("topic", "partition", "offset", "key", "value")
     json_fields: Annotated[
         tuple[str, ...], "Members of the value, a JSON object, to emit after `fields`."
@@ -105,17 +113,19 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
     retry_secs: Annotated[
         Annotated[float, Meta(ge=0, le=86_400)], "The wait before a first retry. It then doubles."
     ] = 0.1
-    max_retry_secs: Annotated[Annotated[float, Meta(ge=0, le=86_400)], "The longest wait."] = 10
+    max_retry_secs: Annotated[
+        Annotated[float, Meta(ge=0, le=86_400)], "The longest wait before a retry."
+    ] = 10
     max_retries: Annotated[
         Annotated[int, Meta(ge=0)] | None,
-        "Then a record is given up. By default 10 with a dead-letter topic, and else no limit.",
+        "Retries before a record is given up. Unset: 10 with a dead-letter topic, else no limit.",
     ] = None
     dead_letter_topic: Annotated[str | None, "Where records go that are given up."] = None
     max_uncommitted: Annotated[
-        Annotated[int, Meta(ge=1)], "How far a task reads past its oldest record that is not done."
+        Annotated[int, Meta(ge=1)], "How far a task reads past its oldest pending record."
     ] = 1_000_000
     commit_secs: Annotated[Secs, "The time between commits, and between reports of lag."] = 1
-    refresh_secs: Annotated[Secs, "The time between looks for new topics and partitions."] = 5
+    refresh_secs: Annotated[Secs, "The time between checks for new topics and partitions."] = 5
 
     @property
     def topic_names(self) -> list[str]:
@@ -143,12 +153,23 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
             raise OptionError("fields and json_fields are both empty")
         for name in _RESERVED:
             if str(self.properties.get(name, False)).lower() != "false":
-                raise OptionError(f"the property {name} cannot be set: the spout sees to that")
+                raise OptionError(f"the property {name} cannot be set: the spout manages it")
+
+    def admin_settings(self) -> Settings:
+        defaults = {
+            "allow.auto.create.topics": False,  # as for a consumer: asking must not create a topic
+            "log_level": 3,  # or it warns of each consumer property that it ignores
+        }
+        return self._settings(defaults)
+
+    def dead_letter_settings(self, conf: Mapping[str, Any]) -> Settings:
+        # A broker refuses whole batches, so one bad dead letter would hold back the others.
+        return self.producer_settings(conf) | {"batch.num.messages": 1}
 
     def consumer_settings(self, default_group: str) -> Settings:
         defaults = {
             "auto.offset.reset": "earliest",
-            "fetch.queue.backoff.ms": 10,  # the default idles for a second whenever it is ahead
+            "fetch.queue.backoff.ms": 10,  # by default, a full queue stops fetching for a second
         }
         group = self.group_id or self.properties.get("group.id") or default_group
         return self._settings(defaults) | {
@@ -183,7 +204,7 @@ class KafkaBoltOptions(KafkaOptions, frozen=True, kw_only=True):
             self.positions(feed)
 
     def positions(self, feed: Feed) -> tuple[int | None, int | None, int | None]:
-        """Of the topic, the key and the value."""
+        """The indexes of the topic, the key and the value among the feed's fields."""
         fields, topic = feed.fields, self.topic_field
         if isinstance(topic, int):
             topic = fields[topic] if topic < len(fields) else str(topic)

@@ -1,7 +1,7 @@
-"""Kafka's records to tuples' values, and back. Whole columns are converted where they can be."""
+"""Converts Kafka's records to tuples' values and back, a whole column at a time for speed."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -18,7 +18,7 @@ UNREADABLE = ValueError, RecursionError
 _PARSE, _WRITE = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
-def place_of(record: Record) -> tuple[Partition, int]:
+def position_of(record: Record) -> tuple[Partition, int]:
     return (record.topic(), record.partition()), record.offset()
 
 
@@ -27,19 +27,19 @@ def name_of(record: Record) -> str:
 
 
 def _text(data: bytes) -> str:
-    """What is not UTF-8 becomes lone surrogates, which `_bytes_of` turns back."""
+    """Bytes that are not UTF-8 become lone surrogates, which `_bytes_of` turns back."""
     return data.decode(errors="surrogateescape")
 
 
 def _read(column: list[Any], how: Format) -> list[Any]:
     if how == "bytes":
         return column
-    # The second of each pair takes more: for JSON, a byte order mark and NaN.
-    quick, careful = (bytes.decode, _text) if how == "text" else (_PARSE, json.loads)
+    # The slow decoders accept more: invalid UTF-8, and in JSON a byte order mark and NaN.
+    quick, slow = (bytes.decode, _text) if how == "text" else (_PARSE, json.loads)
     try:
         return list(map(quick, column))
     except (TypeError, *UNREADABLE):
-        return [None if each is None else careful(each) for each in column]
+        return [None if each is None else slow(each) for each in column]
 
 
 def _members(objects: list[Any], names: Sequence[str]) -> list[Iterable[Any]]:
@@ -67,13 +67,17 @@ def column_of(records: Sequence[Record], part: str) -> list[Any]:
     return list(map(getattr(type(records[0]), part), records)) if records else []
 
 
-def rows_of(records: Sequence[Record], options: KafkaSpoutOptions) -> list[Row]:
-    """Raises one of `UNREADABLE` if any of them is."""
+def rows_of(
+    records: Sequence[Record], options: KafkaSpoutOptions, topic_ids: Mapping[str, str]
+) -> list[Row]:
+    """Raises one of `UNREADABLE` if any of the records cannot be decoded."""
     columns: list[Iterable[Any]] = []
     formats = {"key": options.key_format, "value": options.value_format}
     for field in options.fields:
         if field in ("timestamp", "headers"):
             columns.append(map(_timestamp if field == "timestamp" else _headers, records))
+        elif field == "topic_id":
+            columns.append(map(topic_ids.__getitem__, column_of(records, "topic")))
         else:
             columns.append(_read(column_of(records, field), formats.get(field, "bytes")))
     if options.json_fields:
@@ -82,7 +86,7 @@ def rows_of(records: Sequence[Record], options: KafkaSpoutOptions) -> list[Row]:
 
 
 def dead_letter_headers(record: Record, reason: str) -> list[tuple[str, Any]]:
-    """Its own, and then where it came from."""
+    """The record's own headers, then those that say where it came from and why."""
     headers: list[tuple[str, Any]] = []
     with suppress(SystemError):
         headers += record.headers() or ()
@@ -104,7 +108,7 @@ def _bytes_of(value: Any) -> bytes | None:
     return value if isinstance(value, bytes | None) else json_of([value])[0]
 
 
-def written(column: list[Any], quote_text: bool = False) -> list[Any]:
+def serialize(column: list[Any], quote_text: bool = False) -> list[Any]:
     """Text in UTF-8, bytes and nulls as they are, and all else as JSON."""
     kinds = set(map(type, column))
     if kinds.isdisjoint((bytes, type(None))) and (quote_text or str not in kinds):

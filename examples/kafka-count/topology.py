@@ -10,7 +10,9 @@ from squall.state import StatefulBolt
 
 class Count(StatefulBolt):
     outputs = ["key", "count"]
-    record_id = ["topic", "partition", "offset"]  # so that a replay is not counted again
+    # A replay has the same id, and is not counted again. Unlike a topic's name, its id changes if
+    # the topic is deleted and created again, when its offsets start over.
+    record_id = ["topic", "topic_id", "partition", "offset"]
 
     def update(self, state, tup):
         state["count"] = state.get("count", 0) + 1
@@ -27,7 +29,7 @@ class KafkaCount(Topology):
         "kafka.topic": "counts",
     }
 
-    clicks = KafkaSpout.spec(par=2)
+    clicks = KafkaSpout.spec(fields=["topic", "topic_id", "partition", "offset", "key"], par=2)
     count = Count.spec(inputs={clicks: Grouping.fields("key")}, par=2)
-    # By key, so that one task writes a key's counts, in their order.
+    # Grouped by key, so that one task writes all of a key's counts, in order.
     counts = KafkaBolt.spec(inputs={count: Grouping.fields("key")}, value_field="count", par=2)

@@ -5,14 +5,14 @@ from collections import Counter
 from datetime import datetime
 
 import pytest
-from confluent_kafka import Message
+from confluent_kafka import Message, Producer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from squall.connectors.kafka.offsets import Uncommitted, share_of
 from squall.connectors.kafka.options import KafkaBoltOptions, KafkaSpoutOptions
-from squall.connectors.kafka.records import UNREADABLE, rows_of, written
+from squall.connectors.kafka.records import UNREADABLE, rows_of, serialize
 from squall.sdk.options import Feed, OptionError
 from squall.stream.backoff import Retries
 
@@ -118,12 +118,12 @@ def test_each_partition_has_one_task_and_the_shares_are_even(sizes, tasks):
 
 def values(*given, **options):
     records = [Message(value=each) for each in given]
-    return rows_of(records, KafkaSpoutOptions(**{"fields": ("value",), **options}))
+    return rows_of(records, KafkaSpoutOptions(**{"fields": ("value",), **options}), {})
 
 
 @given(st.lists(st.none() | st.binary(), min_size=1), st.sampled_from(["text", "bytes"]))
 def test_any_bytes_are_written_as_they_were_read(data, how):
-    assert written([value for (value,) in values(*data, value_format=how)]) == data
+    assert serialize([value for (value,) in values(*data, value_format=how)]) == data
 
 
 def test_json_values_and_their_members():
@@ -139,9 +139,9 @@ def test_json_values_and_their_members():
 def test_what_is_not_text_or_bytes_is_written_as_json():
     column = [1, {"a": datetime(2020, 1, 2), "b": b"\0"}, "é", b"\xff", None]
     expected = [b"1", b'{"a":"2020-01-02T00:00:00","b":"AA=="}', "é".encode(), b"\xff", None]
-    assert written(column) == expected
-    assert written(["a", None], quote_text=True) == [b'"a"', None]
-    assert json.loads(*written([["\udcff", b"\0"]])) == ["\udcff", "AA=="]
+    assert serialize(column) == expected
+    assert serialize(["a", None], quote_text=True) == [b'"a"', None]
+    assert json.loads(*serialize([["\udcff", b"\0"]])) == ["\udcff", "AA=="]
 
 
 @pytest.mark.parametrize(
@@ -162,3 +162,21 @@ def test_wrong_options_are_refused(kind, conf, problem):
     conf = {f"kafka.{key}": value for key, value in ({"bootstrap.servers": "k"} | conf).items()}
     with pytest.raises(OptionError, match=problem):
         kind.of(conf).check([Feed("in", "default", ["key", "value"], None)], conf)
+
+
+@pytest.mark.parametrize(
+    ("properties", "is_idempotent", "in_flight"),
+    [
+        ({"max.in.flight": 5}, True, 5),
+        ({"max.in.flight.requests.per.connection": "1"}, True, 1),
+        ({"max.in.flight": "100", "acks": "ALL"}, True, 5),
+        ({"max.in.flight": 100, "enable.idempotence": False}, False, 100),
+        ({"acks": 1}, False, None),
+        ({"message.send.max.retries": 0}, False, None),
+    ],
+)
+def test_the_producer_is_idempotent_unless_that_cannot_be(properties, is_idempotent, in_flight):
+    settings = KafkaBoltOptions(properties=properties).producer_settings({})
+    Producer(settings | {"log_level": 0})  # which refuses a conflict, and has no broker to call
+    assert settings["enable.idempotence"] == is_idempotent
+    assert next((v for k, v in settings.items() if "in.flight" in k), None) == in_flight

@@ -1,4 +1,4 @@
-"""A real broker, which Maven installs on first use. Every test in this folder is heavy."""
+"""A real broker, which Maven installs on first use."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from jars import ROOT
 from tools import require
 
 sys.path.append(str(ROOT / "benchmarks"))
-from broker import Broker
+from broker import SMALL_JVM, Broker
 
 _PROTOCOLS = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL"
 _LOGIN = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ann="open sesame";'
@@ -36,7 +36,7 @@ def broker(tmp_path_factory, ports):
         "listener.name.sasl_ssl.plain.sasl.jaas.config": _LOGIN,
         "log.cleaner.backoff.ms": 200,
     }
-    with Broker(folder / "broker", ports.reserve(), ports.reserve(), settings) as server:
+    with Broker(folder / "broker", ports.reserve(), ports.reserve(), settings, SMALL_JVM) as server:
         server.secure, server.certificate = secure, certificate
         server.start()
         yield server
@@ -46,3 +46,18 @@ def broker(tmp_path_factory, ports):
 def name():
     """For a topology, a group, or the start of a topic's name."""
     return f"t{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def second_broker(broker, tmp_path, ports):
+    """Node 2 of the same cluster. Afterwards it shuts down cleanly, and so leads no partition."""
+    port = ports.reserve()
+    settings = {
+        "node.id": 2,
+        "process.roles": "broker",
+        "listeners": f"PLAINTEXT://127.0.0.1:{port}",
+    }
+    with Broker(tmp_path / "second", port, broker.controller_port, settings, SMALL_JVM) as server:
+        server.start()
+        yield server
+        server.stop()

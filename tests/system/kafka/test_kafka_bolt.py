@@ -70,3 +70,45 @@ def test_a_full_queue_is_waited_for(broker, name):
         bolt.send(*([number] for number in range(200)))
         settle(bolt, 200)
     assert [int(each.value()) for each in broker.read(name)] == list(range(200))
+
+
+def test_batches_above_the_topics_limit_fail_no_record_that_fits(broker, name):
+    broker.create(name, config={"max.message.bytes": str(256 << 10)})
+    rows = [(str(number), "x" * 10_000) for number in range(2000)]
+    too_large = ("large", "x" * 300_000)
+    with bolt_of(broker, ["key", "value"], topic=name, value_field="value") as bolt:
+        bolt.send(*rows[:700], too_large, *rows[700:])
+        settle(bolt, 2001)
+        assert bolt.failed() == [too_large]
+        assert 256 << 9 < bolt.instance._writer._settings["batch.size"] < 1_000_000
+    assert sorted(int(each.key()) for each in broker.read(name)) == list(range(2000))
+
+
+@pytest.mark.parametrize("properties", [{}, {"acks": 1}, {"batch.num.messages": 4}])
+def test_a_compacted_topic_refuses_only_keyless_records_and_ends_with_the_newest(
+    broker, name, properties
+):
+    """In batches of four, records that follow a refused batch are delivered before it."""
+    broker.create(name, config={"cleanup.policy": "compact"})
+    rows = [(None if number in (2, 9) else "abc"[number % 3], number) for number in range(20)]
+    rows.append(("", 20))  # an empty key is a key
+    options = {"topic": name, "value_field": "value", "properties": properties}
+    with bolt_of(broker, ["key", "value"], **options) as bolt:
+        bolt.send(*rows)
+        settle(bolt, 21)
+        assert set(bolt.failed()) == {(None, 2), (None, 9)}
+        assert f"Cannot write to {name}" in bolt.cluster.errors("tested")[0]
+    written = [(each.key().decode(), int(each.value())) for each in broker.read(name)]
+    assert set(written) == {row for row in rows if row[0] is not None}
+    assert dict(written) == {"a": 18, "b": 19, "c": 17, "": 20}
+    assert len(written) <= 19 + 3  # at most one repeat for each key
+
+
+def test_many_keyless_records_do_not_fail_the_others(broker, name):
+    broker.create(name, config={"cleanup.policy": "compact"})
+    rows = [(str(number) if number % 2 else None, "same") for number in range(400)]
+    with bolt_of(broker, ["key", "value"], topic=name, value_field="value") as bolt:
+        bolt.send(*rows)
+        settle(bolt, 400)
+        assert sorted(bolt.acked()) == sorted(rows[1::2])
+    assert broker.ends(name) == [200]

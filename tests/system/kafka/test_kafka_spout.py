@@ -1,12 +1,14 @@
-"""The spout against a real broker, with the test giving each verdict."""
+"""The spout against a real broker, with the test acking or failing each tuple."""
 
+import runpy
 from contextlib import ExitStack, closing
 from itertools import count
 
 import pytest
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import NewPartitions, NewTopic
 
+from jars import ROOT
 from squall import Bolt, Topology
 from squall.connectors import KafkaSpout
 from squall.testing import LocalCluster
@@ -202,7 +204,7 @@ def test_poison_records_are_committed_only_once_they_are_dead_letters(
     assert b"topology.max.tuple.bytes" in dict(letters[b"3"].headers())["squall.reason"]
 
 
-def test_a_batch_that_fails_is_retried_by_record_and_only_the_guilty_is_dropped(broker, name, run):
+def test_a_batch_that_fails_is_retried_by_record_and_only_the_bad_one_is_dropped(broker, name, run):
     broker.write(broker.create(name), numbered(0, 1, 2))
     spout = run(batch_size=10, max_retries=0)
     spout.fail(spout.take(3)[1:2])
@@ -223,7 +225,7 @@ def test_by_default_an_unreadable_record_is_named_and_never_committed(broker, na
     until(lambda: broker.committed(name, name) == [1])
 
 
-def test_partitions_move_when_more_appear_and_old_verdicts_count_for_nothing(broker, name, run):
+def test_partitions_move_when_more_appear_and_late_acks_count_for_nothing(broker, name, run):
     early, late = broker.create(f"{name}.a"), broker.create(f"{name}.b")
     broker.write(late, numbered(0, 1, 2))
     spout = run(par=2, topics=None, topic_pattern=rf"{name}\..", commit_secs=0.1)
@@ -288,6 +290,114 @@ def test_it_is_behind_until_it_has_read_what_there_was(broker, name, run):
     (instance,) = spout.instances("spout")
     spout.ack(spout.take(10))
     assert instance.is_behind
-    until(lambda: not instance._reader.is_behind)
+    until(lambda: not instance._manager.is_behind)
     broker.write(name, numbered(10))
     spout.poll(lambda: not instance.is_behind or broker.write(name, numbered(11)))
+
+
+def test_asking_for_a_topic_does_not_create_it(name, run):
+    """librdkafka's mock creates topics for any client that allows it, as most brokers do."""
+    mock = Producer({"test.mock.num.brokers": 1})
+    [server] = mock.list_topics(timeout=30).brokers.values()
+    run(bootstrap_servers=f"{server.host}:{server.port}").says(f"Cannot read {name}")
+    run.stop()
+    assert name not in mock.list_topics(timeout=30).topics
+
+
+def metrics(spout):
+    return spout.instances("spout")[0]._manager._reported.get("kafka", {})
+
+
+def test_lag_counts_the_records_behind_an_open_transaction(broker, name, run):
+    broker.write(broker.create(name), numbered(0))
+    producer = broker.producer({"transactional.id": name})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(name, "1")
+    producer.flush()
+    broker.write(name, numbered(2, 3))
+    spout = run()
+    spout.ack(spout.take(1))
+    spout.poll(lambda: broker.committed(name, name) == [1] and metrics(spout).get("lag") == 3)
+    producer.commit_transaction(60)
+    spout.ack(spout.take(3))
+    spout.poll(lambda: metrics(spout)["lag"] == 0)
+
+
+def test_a_partition_without_a_leader_holds_up_no_other(broker, second_broker, name, run):
+    admin = broker.admin()
+    admin.create_topics([NewTopic(name, 2, replica_assignment=[[1], [2]])])[name].result()
+    until(lambda: len(admin.list_topics(name, 10).topics[name].partitions) == 2)
+    for number in 0, 1:
+        broker.write(name, numbered(number), partition=number)
+    second_broker.stop()
+    spout = run()
+    first = spout.take(1)
+    assert values(first) == ["0"]
+    spout.says(f"Cannot reach partition 1 of {name}, and will try again: it has no leader")
+    spout.poll(lambda: metrics(spout).get("lag") == 1)
+    spout.ack(first)
+    until(lambda: broker.committed(name, name)[0] == 1)
+    assert spout.instances("spout")[0]._manager.is_behind
+    second_broker.start()
+    assert values(spout.take(1)) == ["1"]
+
+
+@pytest.mark.parametrize("later", [3, 9])
+def test_a_recreated_topic_is_read_from_its_start(broker, name, run, later):
+    """With 9, the old offset exists in the new topic, so the client itself notices nothing."""
+    broker.create(name)
+    spout = run(start="latest", refresh_secs=3)
+    until(lambda: broker.committed(name, name) == [0])
+    broker.write(name, numbered(*range(5)))
+    spout.ack(spout.take(5))
+    broker.delete(name)
+    broker.write(broker.create(name), numbered(*range(100, 100 + later)))
+    spout.says("Add topic_id to the fields")
+    (holder,) = spout.instances("holder")
+    spout.poll(lambda: set(values(holder.held)) == set(map(str, range(100, 100 + later))))
+
+
+def test_an_offset_of_a_deleted_topic_is_not_resumed(broker, name, run):
+    """A task can commit once more between the recreation and its next refresh."""
+    broker.write(broker.create(name), numbered(0, 1))
+    spout = run()
+    spout.ack(spout.take(2))
+    until(lambda: broker.committed(name, name) == [2])
+    run.stop()
+    with closing(broker.consumer(name)) as consumer:
+        old = consumer.committed([TopicPartition(name, 0)], 60)
+        broker.delete(name)
+        broker.write(broker.create(name), numbered(5, 6, 7))
+        consumer.commit(offsets=old, asynchronous=False)
+    assert values(run(start="uncommitted_latest").take(3)) == ["5", "6", "7"]
+
+
+def test_the_example_counts_exactly_through_a_recreation(broker, name):
+    """The refresh comes late, so the client has read from the new topic before it is noticed."""
+    example = runpy.run_path(ROOT / "examples/kafka-count/topology.py")["KafkaCount"]
+    conf = {"kafka.bootstrap.servers": broker.address, "kafka.group.id": name}
+    conf |= {"kafka.topics": broker.create(name), "kafka.topic": broker.create(f"{name}-out")}
+    with LocalCluster(example, conf | {"kafka.refresh.secs": 8}) as cluster:
+
+        def is_committed(offset):
+            cluster.next_tuple("clicks", 200)
+            cluster.advance(0.1)
+            return broker.committed(name, name) == [offset]
+
+        broker.write(name, [("ann", "click")] * 100)
+        until(lambda: is_committed(100), 90)
+        broker.delete(name)
+        broker.write(broker.create(name), [("ann", "click")] * 150)
+        until(lambda: is_committed(150) and "deleted" in "".join(cluster.errors("clicks")), 90)
+        assert cluster.emitted("count") == [("ann", number) for number in range(1, 251)]
+
+
+def test_a_dead_letter_that_is_refused_holds_back_no_other(broker, name, run):
+    broker.create(f"{name}-dead", config={"cleanup.policy": "compact"})
+    broker.write(broker.create(name), [("a", "{"), ("b", "{"), (None, "{"), ("c", "{")])
+    spout = run(
+        value_format="json", dead_letter_topic=f"{name}-dead", retry_secs=900, max_retry_secs=900
+    )
+    spout.poll(lambda: broker.ends(f"{name}-dead") == [3] and broker.committed(name, name) == [2])
+    spout.says("Cannot yet send offset 2")
