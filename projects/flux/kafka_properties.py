@@ -1,6 +1,12 @@
-"""The properties of Kafka's Java clients, as options and properties for librdkafka."""
+"""Translates the properties of Kafka's Java clients into options and properties for librdkafka.
+
+librdkafka stops a task that is given a property which it does not know. So each of Java's that it
+lacks is renamed, ignored if that changes nothing that matters, or refused here, before the submit.
+Other names pass unchanged, so that librdkafka's own properties can be given too.
+"""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Any
 
 from squall.cluster.settings.keys import Conf
@@ -14,18 +20,53 @@ _RENAMED = {
     "ssl.truststore.certificates": "ssl.ca.pem",
     "ssl.keystore.certificate.chain": "ssl.certificate.pem",
     "ssl.keystore.key": "ssl.key.pem",
+    "sasl.oauthbearer.assertion.template.file": "sasl.oauthbearer.assertion.jwt.template.file",
 }
-_REWORDED = {
+_RENAMED_VALUES = {
     ("auto.offset.reset", "none"): "error",
+    ("client.dns.lookup", "default"): "use_all_dns_ips",
     ("ssl.endpoint.identification.algorithm", ""): "none",
 }
-# They tune the Java client's buffers, or a membership of the group that no spout has.
-_PASSED_OVER = {
-    *("buffer.memory", "max.block.ms", "max.poll.records", "default.api.timeout.ms"),
-    *("send.buffer.bytes", "receive.buffer.bytes", "auto.commit.interval.ms"),
-    *("max.poll.interval.ms", "session.timeout.ms", "heartbeat.interval.ms"),
-    "partition.assignment.strategy",
+# librdkafka's ranges are narrower than Java's. A number outside one becomes the nearest bound.
+_RANGES = {
+    "batch.size": (1, 2**31 - 1),
+    "connections.max.idle.ms": (0, 2**31 - 1),
+    "fetch.max.bytes": (1_000_000, 2_000_000_000),
+    "fetch.wait.max.ms": (0, 300_000),
+    "max.partition.fetch.bytes": (1, 1_000_000_000),
+    "message.max.bytes": (1000, 1_000_000_000),
+    "metadata.max.age.ms": (1, 86_400_000),
+    "request.timeout.ms": (1, 900_000),
+    "retry.backoff.ms": (1, 300_000),
 }
+_IGNORED = (
+    # The Java client's buffers, timing and metrics
+    *("buffer.memory*", "send.buffer.bytes", "receive.buffer.bytes", "max.poll.records"),
+    *("max.block.ms", "default.api.timeout.ms", "bootstrap.resolve.timeout.ms"),
+    *("metadata.max.idle.ms", "metadata.cluster.check.enable", "compression.*.level"),
+    *("socket.connection.setup.timeout.max.ms", "metrics.*", "auto.include.jmx.reporter"),
+    *("partitioner.adaptive.*", "partitioner.availability.*", "partitioner.rack.aware"),
+    *("block.on.buffer.full", "metadata.fetch.timeout.ms", "timeout.ms", "internal.throw.*"),
+    # Membership of a group, which the spout does not join
+    *("max.poll.interval.ms", "session.timeout.ms", "heartbeat.interval.ms", "share.*"),
+    *("partition.assignment.strategy", "auto.commit.interval.ms"),
+    *("group.instance.id", "group.protocol", "group.remote.assignor"),
+    # The JVM's TLS. OpenSSL agrees on the newest version, and a PEM trust store has no password.
+    *("ssl.protocol", "ssl.provider", "ssl.*manager.algorithm", "ssl.secure.random.*"),
+    "ssl.truststore.password",
+    # The timing of Java's logins, and checks of a token that the broker makes too
+    *("sasl.login.*.ms", "sasl.login.refresh.*", "sasl.kerberos.ticket.renew.*"),
+    *("sasl.oauthbearer.jwks.*", "sasl.oauthbearer.expected.*", "sasl.oauthbearer.allow.*"),
+    *("sasl.oauthbearer.clock.skew.seconds", "sasl.oauthbearer.scope.claim.name"),
+)
+# Squall always behaves as with these values, and refuses others.
+_FIXED = {
+    "exclude.internal.topics": "true",
+    "partitioner.ignore.keys": "false",
+    "sasl.oauthbearer.header.urlencode": "false",
+    "transaction.two.phase.commit.enable": "false",
+}
+_JAVA_CODE = "*.class", "*.classes", "*.reporters", "*.providers", "config.providers.*"
 _LOGIN = re.compile(r"\s*org\.apache\.kafka\.common\.security\.\w+\.(Plain|Scram)LoginModule\s")
 _LOGIN_OPTION = re.compile(r"""(\w+)\s*=\s*(?:(["'])((?:\\.|(?!\2)[^\\])*)\2|([^\s;]+))""")
 
@@ -64,15 +105,47 @@ def _client_options(given: dict[str, Any]) -> Conf:
     for name, value in properties.items():
         if not isinstance(value, str):
             raise InvalidTopologyError(f"gives the property {name} no text, number or boolean")
-        if name.endswith((".class", ".classes", ".reporters")):
-            raise InvalidTopologyError(f"sets {name}, which is Java code, and Squall has no JVM")
     servers = properties.pop("bootstrap.servers", None)
-    own = {
-        _RENAMED.get(name, name): _REWORDED.get((name, str(value)), value)
-        for name, value in properties.items()
-        if name not in _PASSED_OVER
-    }
+    own = dict(_translate(*each) for each in properties.items() if _is_needed(*each))
     return {k: v for k, v in {"bootstrap_servers": servers, "properties": own}.items() if v}
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, each) for each in patterns)
+
+
+def _is_needed(name: str, value: str) -> bool:
+    """Whether to give the property to librdkafka. Raises if it asks for what Squall cannot do."""
+    if name in _FIXED:
+        if value.strip().lower() != _FIXED[name]:
+            raise InvalidTopologyError(f"sets {name} to {value}. Squall has only {_FIXED[name]}.")
+        return False
+    if name == "ssl.enabled.protocols":
+        if value and "TLSv1.2" not in value:
+            raise InvalidTopologyError(
+                f"sets {name} to {value}, but librdkafka cannot rule out TLSv1.2. Remove the "
+                "property, and limit the versions at the brokers."
+            )
+        return False
+    if _matches(name, _JAVA_CODE):
+        if value:
+            raise InvalidTopologyError(f"sets {name}, which is Java code, and Squall has no JVM")
+        return False
+    if name == "ssl.cipher.suites" and "_" in value:
+        raise InvalidTopologyError(
+            f"gives Java's names for {name}. Give OpenSSL's, such as ECDHE-RSA-AES256-GCM-SHA384."
+        )
+    if name == "auto.offset.reset" and value.startswith("by_duration"):
+        raise InvalidTopologyError(f"sets {name} to {value}. Squall has earliest, latest and none.")
+    return not _matches(name, _IGNORED) and (name, value) != ("ssl.cipher.suites", "")
+
+
+def _translate(name: str, value: str) -> tuple[str, str]:
+    name, value = _RENAMED.get(name, name), _RENAMED_VALUES.get((name, value), value)
+    if name in _RANGES and re.fullmatch(r"-?[0-9]+", value):
+        lowest, highest = _RANGES[name]
+        value = str(min(max(int(value), lowest), highest))
+    return name, value
 
 
 def _translate_stores(properties: dict[str, Any]) -> None:

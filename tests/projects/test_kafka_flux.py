@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from confluent_kafka import Consumer
 
 from squall.connectors import catalog
 from squall.projects.flux.reader import read_flux
@@ -141,6 +142,17 @@ def test_a_bolts_selector_and_properties(read, selector, expected):
     }
 
 
+def test_properties_that_librdkafka_lacks_are_dropped_and_numbers_kept_in_its_ranges(read):
+    given = {
+        **{"ssl.protocol": "TLSv1.2", "ssl.enabled.protocols": ["TLSv1.2", "TLSv1.3"]},
+        **{"ssl.truststore.password": "unused", "exclude.internal.topics": True},
+        **{"interceptor.classes": "", "fetch.max.bytes": 2**31 - 1, "connections.max.idle.ms": -1},
+    }
+    spout, _ = read(builder=[call("setProp", given)])
+    assert spout["properties"] == {"fetch.max.bytes": "2000000000", "connections.max.idle.ms": "0"}
+    Consumer(spout["properties"] | {"group.id": "g", "log_level": 0}).close()
+
+
 def test_a_bare_bolt_takes_the_confs_topic_and_wants_the_field_message(read):
     with pytest.raises(InvalidTopologyError, match=r"value_field names \['message'\]"):
         read(bolt=[], config={"topic": "out", "kafka.bootstrap.servers": "k:9092"})
@@ -161,6 +173,10 @@ def test_a_bare_bolt_takes_the_confs_topic_and_wants_the_field_message(read):
         ("builder", call("setProp", "ssl.truststore.location", "a.jks"), "JKS file for ssl.trust"),
         ("builder", call("setProp", "sasl.jaas.config", "Krb password=hunter2;"), "jaas"),
         ("builder", call("setProp", "client.id", ref("by")), "client.id"),
+        ("builder", call("setProp", "ssl.enabled.protocols", "TLSv1.3"), "cannot rule out TLSv1.2"),
+        ("builder", call("setProp", "ssl.cipher.suites", "TLS_AES_128_GCM_SHA256"), "OpenSSL's"),
+        ("builder", call("setProp", "exclude.internal.topics", False), "exclude.internal.topics"),
+        ("builder", call("setProp", "auto.offset.reset", "by_duration:P1D"), "by_duration"),
         ("bolt", call("withProducerCallback", "x"), "withProducerCallback"),
         ("bolt", call("withProducerProperties", {"partitioner.class": "P"}), "partitioner.class"),
         ("bolt", call("withTupleToKafkaMapper", ref("by")), "ByTopicRecordTranslator"),

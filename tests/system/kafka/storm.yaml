@@ -7,6 +7,9 @@ components:
       - {name: put, args: [security.protocol, SASL_SSL]}
       - {name: put, args: [ssl.truststore.type, PEM]}
       - {name: put, args: [ssl.truststore.location, "${certificate}"]}
+      - {name: put, args: [ssl.truststore.password, unused]}
+      - {name: put, args: [ssl.protocol, TLSv1.2]}
+      - {name: put, args: [ssl.enabled.protocols, "TLSv1.2,TLSv1.3"]}
       - {name: put, args: [sasl.mechanism, PLAIN]}
       - name: put
         args:
@@ -22,6 +25,7 @@ components:
     configMethods:
       - {name: setProp, args: [{ref: security}]}
       - {name: setProp, args: [{group.id: flux, max.poll.records: 100, fetch.max.wait.ms: 100}]}
+      - {name: setProp, args: [exclude.internal.topics, true]}
   - id: config
     className: org.apache.storm.kafka.spout.KafkaSpoutConfig
     constructorArgs: [{ref: builder}]
