@@ -1,10 +1,9 @@
 """A bolt that writes rolling files of JSON Lines."""
 
-import atexit
-import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from itertools import starmap
 from pathlib import Path
 from secrets import token_hex
@@ -20,6 +19,7 @@ from squall.connectors.files.outputs import Files, LocalFiles, RemoteFiles
 from squall.connectors.sink import Row, Sink
 from squall.runtime.tuples import Tuples
 from squall.sdk.options import Feed, OptionError, Options, feeds_of
+from squall.stream.python_values import strict_json
 
 _SYNC_SECS = 0.02  # lines are collected for this long, and share one fsync
 _LOCAL_ROLL_SECS = 300.0
@@ -71,11 +71,11 @@ class JsonLinesOptions(Options, frozen=True, kw_only=True):
 
 
 class Encoder:
-    """Strict JSON: bytes are base64, datetimes ISO 8601, and NaN and the infinities null."""
+    """Writes each row as `strict_json` would, but the usual batch in a single call."""
 
     def __init__(self, fields: Sequence[str]) -> None:
         self.fields = fields
-        self._encode = msgspec.json.Encoder().encode_lines
+        self._encode = msgspec.json.Encoder(decimal_format="number").encode_lines
         names = {f"field{number}": each for number, each in enumerate(fields)}
         try:  # structs are encoded twice as fast as dicts
             self._record: Any = msgspec.defstruct("Record", list(names), rename=names, gc=False)
@@ -83,15 +83,16 @@ class Encoder:
             self._record = lambda *row: dict(zip(fields, row, strict=True))
 
     def lines(self, rows: Sequence[Row]) -> bytes:
-        with suppress(UnicodeEncodeError):
-            return self._encode(list(starmap(self._record, rows)))
-        return b"".join(map(self._escaped, rows))
+        with suppress(TypeError, ValueError):
+            lines = self._encode(list(starmap(self._record, rows)))
+            if b"NaN" not in lines and b"Infinity" not in lines:
+                return lines
+        return b"".join(map(self._line, rows))
 
-    def _escaped(self, row: Row) -> bytes:
-        """A lone surrogate can be written only as an escape."""
-        loose = json.dumps(msgspec.to_builtins(dict(zip(self.fields, row, strict=True))))
-        strict = json.loads(loose, parse_constant=lambda _: None)
-        return json.dumps(strict, separators=(",", ":")).encode() + b"\n"
+    def _line(self, row: Row) -> bytes:
+        with suppress(TypeError):  # so that times are spelled as in the other lines
+            row = msgspec.to_builtins(row, builtin_types=[Decimal])
+        return strict_json(dict(zip(self.fields, row, strict=True))) + b"\n"
 
 
 class JsonLinesBolt(Sink[JsonLinesOptions]):
@@ -116,9 +117,6 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         self._stall_tuples = 1 if settings.max_pending else _STALL_TUPLES
         self._unacked: list[Any] = []
         self._roll_at = self._input_at = 0.0
-        if self._files.syncs:
-            self.runtime_context.on_close(self._close)
-            atexit.register(self._close)
 
     def _new_name(self) -> str:
         date = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
@@ -171,6 +169,6 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         self.fail_all(self._unacked)
         self._unacked = []
 
-    def _close(self) -> None:
-        atexit.unregister(self._close)
-        self._files.commit(finish=True)
+    def close(self) -> None:
+        if self._files.syncs:  # a remote file holds only unacked lines, which are replayed
+            self._files.commit(finish=True)

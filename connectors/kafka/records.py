@@ -10,12 +10,13 @@ import msgspec
 
 from squall.connectors.kafka.offsets import Partition
 from squall.connectors.kafka.options import Format, KafkaSpoutOptions
-from squall.stream.python_values import encode_value
+from squall.stream.python_values import strict_json
 
 Record = Any  # confluent_kafka.Message
 Row = tuple[Any, ...]
 UNREADABLE = ValueError, RecursionError
-_PARSE, _WRITE = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
+_PARSE = msgspec.json.Decoder().decode
+_WRITE = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def position_of(record: Record) -> tuple[Partition, int]:
@@ -96,10 +97,12 @@ def dead_letter_headers(record: Record, reason: str) -> list[tuple[str, Any]]:
 
 
 def json_of(column: list[Any]) -> list[bytes]:
-    try:
-        return list(map(_WRITE, column))
-    except UnicodeError:  # a lone surrogate has to be escaped
-        return [encode_value(each).replace(b"\t", b"") for each in column]
+    """`strict_json` of each value. The usual column is done without a Python call for each."""
+    with suppress(TypeError, ValueError):
+        texts = list(map(_WRITE, column))
+        if b"NaN" not in (joined := b"".join(texts)) and b"Infinity" not in joined:
+            return texts
+    return list(map(strict_json, column))
 
 
 def _bytes_of(value: Any) -> bytes | None:

@@ -3,7 +3,9 @@
 import json
 from collections import Counter
 from datetime import datetime
+from decimal import Decimal
 
+import numpy as np
 import pytest
 from confluent_kafka import Message, Producer
 from hypothesis import given, settings
@@ -142,6 +144,8 @@ def test_what_is_not_text_or_bytes_is_written_as_json():
     assert serialize(column) == expected
     assert serialize(["a", None], quote_text=True) == [b'"a"', None]
     assert json.loads(*serialize([["\udcff", b"\0"]])) == ["\udcff", "AA=="]
+    assert serialize([Decimal("9007199254740993.01")]) == [b"9007199254740993.01"]
+    assert serialize([Decimal("NaN")]) + serialize([np.array([1, 2])]) == [b"null", b"[1,2]"]
 
 
 @pytest.mark.parametrize(

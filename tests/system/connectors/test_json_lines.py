@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import fsspec
+import numpy as np
 import pytest
 
 import jars
@@ -91,6 +93,21 @@ def test_every_value_is_strict_json(tmp_path, name):
     ]
     expected = [2**70, None, "/w==", "2024-01-02T00:00:00Z", {"a": ["x\ny"]}]
     assert lines == [{name: expected}, {name: [*expected, "\udcff"]}]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (Decimal("9007199254740993.01"), "9007199254740993.01"),
+        (Decimal("NaN"), "null"),
+        (np.array([1, 2]), "[1,2]"),
+        ({date(2027, 1, 2)}, '["2027-01-02"]'),
+    ],
+)
+def test_decimals_arrays_and_sets(tmp_path, value, text):
+    with writing(tmp_path) as bolt:
+        bolt.send([value])
+    assert finished(tmp_path) == [f'{{"n":{text}}}\n']
 
 
 @pytest.mark.parametrize(
