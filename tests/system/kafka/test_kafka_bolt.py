@@ -112,3 +112,15 @@ def test_many_keyless_records_do_not_fail_the_others(broker, name):
         settle(bolt, 400)
         assert sorted(bolt.acked()) == sorted(rows[1::2])
     assert broker.ends(name) == [200]
+
+
+def test_it_goes_on_writing_when_its_topic_is_recreated(broker, name):
+    with bolt_of(broker, ["value"], topic=broker.create(name), value_field="value") as bolt:
+        bolt.send([1])
+        settle(bolt, 1)
+        broker.delete(name)
+        broker.create(name)
+        bolt.send([2])
+        settle(bolt, 2)
+        assert bolt.acked() == [(1,), (2,)]
+    assert [each.value() for each in broker.read(name)] == [b"2"]
