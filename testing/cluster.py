@@ -67,7 +67,8 @@ class LocalCluster:
     ) -> None:
         """`replace` gives a class to run in place of a component, such as a shell one.
 
-        An exception that would restart a task is raised in the test, if `raise_errors`.
+        If `raise_errors`, an exception that would restart a task is raised in the test. So is
+        the refusal of a value that a tuple or state cannot hold.
         """
         self.now = 0.0
         self._ids = count()
@@ -156,6 +157,9 @@ class LocalCluster:
             self._restart(task)
             if self._raises:
                 raise run.stopped.__cause__ or run.stopped
+        refusals, run.refusals = run.refusals, []
+        if refusals and self._raises:
+            raise refusals[0]
         return moved or bool(run.stopped)
 
     def _restart(self, task: int) -> None:

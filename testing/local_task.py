@@ -18,6 +18,7 @@ from squall.multilang.task import Task
 from squall.runtime.context import RestartTask
 from squall.runtime.operator import Source
 from squall.runtime.python.batched import batched_task
+from squall.stream.python_values import RefusedValueError
 from squall.stream.topology import Topology
 
 
@@ -43,6 +44,7 @@ class LocalTask:
         state_location: StateLocation,
     ) -> None:
         self.stopped: RestartTask | None = None
+        self.refusals: list[RefusedValueError] = []  # that it has reported, and carried on
         self._clock = clock
         self._written: deque[bytes] = deque()  # by the child, on any of its threads
         self._requests: Frames[Any] = Frames(Request)
@@ -57,12 +59,20 @@ class LocalTask:
         self.child.clock = self.child.wall_clock = clock
         self.child.state_location = state_location
         self.child.set_routing(routing)
+        self.instance.raise_exception = partial(self._report, self.instance.raise_exception)
         if is_spout:
             self.instance.ack = _noting(self.instance.ack, verdicts.acked)
             self.instance.fail = _noting(self.instance.fail, verdicts.failed)
         opening = json.loads(handshake.removesuffix(END))
         if self.do(partial(self.child.start, opening, resolve, self._stop)):
             self.child.flush(answered=1)
+
+    def _report(
+        self, report: Callable[..., None], exception: BaseException, *args: Any, **kwargs: Any
+    ) -> None:
+        if isinstance(exception, RefusedValueError):
+            self.refusals.append(exception)
+        report(exception, *args, **kwargs)
 
     def _write(self, results: Results) -> None:
         self._written.append(frame(results))

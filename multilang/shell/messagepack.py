@@ -15,7 +15,7 @@ import orjson
 
 from squall.multilang.shell.framing import END, Event, stray
 from squall.stream.errors import BadMessageError
-from squall.stream.python_values import decode, encode_value
+from squall.stream.python_values import decode, encode_value, for_messagepack
 from squall.stream.values import as_array
 
 _KEYS = "command pid id tuple anchors stream task need_task_ids msg level name params"
@@ -32,14 +32,9 @@ _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]|\xca[\x7f\xff][\x80-\xff]"
 _READ_BYTES = 1 << 20  # more than one read brings
 
 
-def _as_text(value: int | datetime) -> str:
-    """For an integer beyond 64 bits, and a time, which pystorm would not get as a datetime."""
-    return value.isoformat() if isinstance(value, datetime) else str(value)
-
-
 def pack(frames: bytes) -> bytes:
     """The same messages as these whole JSON frames."""
-    packer = msgpack.Packer(default=_as_text, unicode_errors="replace")
+    packer = msgpack.Packer(default=for_messagepack, unicode_errors="replace")
     try:
         return b"".join(map(packer.pack, decode(as_array(frames.replace(END, b"\n")))))
     except (ValueError, RecursionError) as error:

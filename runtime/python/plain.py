@@ -17,7 +17,7 @@ from squall.runtime.context import Anchors
 from squall.runtime.operator import Processor, Source
 from squall.runtime.python.task import Op, PipeClosed, PythonTask
 from squall.runtime.tuples import Tuples, ids_of, tick_tuple
-from squall.stream.python_values import decode, encode_line, encode_value
+from squall.stream.python_values import decode, encode_line, encode_value, quote_long_decimals
 from squall.stream.timing import NEVER, SYSTEM, TICK_STREAM
 
 _MAX_READ_AHEAD = 64  # commands; it reads further only to reach task ids that it waits for
@@ -34,7 +34,7 @@ def messages(lines: IO[bytes]) -> Iterator[Any]:
 
 
 def as_message(message: dict[str, Any]) -> bytes:
-    return encode_value(message) + END
+    return quote_long_decimals(encode_value(message)) + END
 
 
 class PlainTask(PythonTask[Op]):

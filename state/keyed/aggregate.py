@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Context, Decimal
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
@@ -11,6 +12,7 @@ from squall.sdk.options import ConfigurableBolt, Feed, OptionError, Options, fee
 from squall.state.durable import check_feeds, listed
 from squall.state.keyed.bolt import State, StatefulBolt
 
+_EXACT = Context(prec=1000)  # digits; the default of 28 would round a numeric(36,18)
 _CALL = re.compile(r"\s*(\w+)\s*(?:\(\s*(.*?)\s*\))?\s*")
 
 
@@ -37,9 +39,16 @@ class KeyedOptions(Options, frozen=True, kw_only=True):
 
 
 def _number(value: Any) -> Any:
-    if type(value) not in (int, float) or value != value:
+    if type(value) not in (int, float, Decimal) or value != value:
         raise TypeError(f"{value!r} is not a number")
     return value
+
+
+def _add(total: Any, value: Any) -> Any:
+    """Decimals add up exactly. Python cannot add one to a float, so that becomes a Decimal too."""
+    if type(_number(value)) is Decimal or type(total) is Decimal:
+        return _EXACT.add(Decimal(str(total)), Decimal(str(value)))
+    return total + value
 
 
 def _ordered(value: Any) -> Any:
@@ -58,14 +67,14 @@ class _Function(NamedTuple):
 
 _FUNCTIONS = {
     "count": _Function(lambda _: 1, lambda count, _: count + 1, empty=0),
-    "sum": _Function(_number, lambda total, value: total + _number(value), empty=0),
+    "sum": _Function(_number, _add, empty=0),
     "min": _Function(_ordered, min),
     "max": _Function(_ordered, max),
     "first": _Function(lambda value: value, lambda first, _: first),
     "last": _Function(lambda value: value, lambda _, value: value),
     "mean": _Function(
         lambda value: [_number(value), 1],
-        lambda pair, value: [pair[0] + _number(value), pair[1] + 1],
+        lambda pair, value: [_add(pair[0], value), pair[1] + 1],
         lambda pair: pair[0] / pair[1],
     ),
 }

@@ -19,7 +19,7 @@ from squall.state.durable import DurableBolt, DurableOperator
 from squall.state.store import codec
 from squall.state.store.codec import Key
 from squall.state.store.scope import Changes
-from squall.stream.python_values import decode, encode_lines
+from squall.stream.python_values import RefusedValueError, decode, encode_lines
 
 State = dict[Any, Any]
 Visit = Callable[[tuple[Any, ...], State], object]
@@ -158,7 +158,7 @@ class KeyedOperator(DurableOperator[StatefulBolt]):
             self.component.fail(tup)
             self.inputs.applied.pop(record, None)
         self.component.fail_all(self._duplicates[key])
-        problem = TypeError(f"Cannot store the state of the key {key.decode()}: {error}")
+        problem = RefusedValueError(f"Cannot store the state of the key {key.decode()}: {error}")
         self.inputs.report(problem, inputs[-1][0])
 
     def _commit(self) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from squall.state.windows.shapes import MICROS
@@ -16,7 +17,7 @@ _LATEST = 10**11 * MICROS  # the year 5138, or 1973 in milliseconds
 
 def micros(value: Any, unit: int) -> int:
     """A time without an offset is in UTC, so that hosts agree."""
-    if type(value) is int or type(value) is float:
+    if type(value) is int or type(value) is float or (type(value) is Decimal and value.is_finite()):
         if not -_LATEST < value * unit < _LATEST:
             hint = '. For milliseconds, set time_unit to "ms"' if unit == MICROS else ""
             raise ValueError(f"{value} is not a time{hint}")

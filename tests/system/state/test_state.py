@@ -39,8 +39,8 @@ class Source(Spout):
         pass
 
 
-def counting(bolt=Count, conf=None):
-    return BoltTester(bolt, ["word", "id"], conf, key=["word"])
+def counting(bolt=Count, conf=None, **options):
+    return BoltTester(bolt, ["word", "id"], conf, key=["word"], **options)
 
 
 def test_state_outlasts_a_restart():
@@ -113,7 +113,7 @@ def test_a_mistake_in_update_fails_the_input_and_says_why(update, complaint):
     bolt = type(
         "Wrong", (StatefulBolt,), {"update": update, "record_id": "id", "outputs": ["a", "b"]}
     )
-    with counting(bolt) as tester:
+    with counting(bolt, raise_errors=False) as tester:
         tester.send(["a", 1])
         tester.send(["a", 1])  # no duplicate, as it has had no effect
         assert tester.failed() == [("a", 1)] * 2
@@ -153,7 +153,7 @@ def test_a_duplicate_is_not_acked_for_an_effect_that_is_given_up():
         def update(self, state, tup):
             state.update(n=1, extra=object() if tup.values.id == "spoil" else None)
 
-    with counting(Spoiling) as tester:
+    with counting(Spoiling, raise_errors=False) as tester:
         warm_up(tester)
         tester.send(["a", 1], ["a", 1], ["a", "spoil"])
         assert sorted(tester.failed(), key=str) == [("a", "spoil"), ("a", 1), ("a", 1)]
