@@ -19,7 +19,7 @@ from squall.cluster.host.files import private_dir
 from squall.cluster.protocol.messages import ComponentError, Replaced, Report, WorkerSpec
 from squall.cluster.settings.conf import layered
 from squall.cluster.settings.keys import TopologySettings, parse
-from squall.cluster.settings.masking import Scrubber
+from squall.cluster.settings.masking import Scrubber, redact
 from squall.stream.backoff import Backoff
 from squall.supervisor.code import CodeCache
 from squall.supervisor.process import WorkerProcess, receive_from_worker
@@ -123,7 +123,8 @@ class SlotRunner:
             try:
                 await self._context.code.provide(self.spec.deployment)
             except Exception as error:
-                log.warning("Cannot update the files of %s: %s", self.spec.deployment.id, error)
+                text = self._masked(str(error))
+                log.warning("Cannot update the files of %s: %s", self.spec.deployment.id, text)
 
     async def _run_once(self) -> str:
         """Run one worker process to its end, and describe how it ended."""
@@ -176,14 +177,17 @@ class SlotRunner:
         await process.end()
         log.info("Stopped worker %s of %s", self.spec.slot, self.spec.deployment.id)
 
+    def _masked(self, text: str) -> str:
+        scrubber = Scrubber(layered(self.spec.cluster_conf, self.spec.deployment.program.json_conf))
+        return str(redact(scrubber.scrub(text.encode(errors="backslashreplace")).decode()))
+
     def _report_death(self, cause: str, wait: float) -> None:
         slot, deployment = self.spec.slot, self.spec.deployment
         text = f"Worker {slot} {cause}. Restarting it" + (f" in {wait:g} s." if wait else ".")
         with suppress(OSError), self._log_file.open("rb") as file:
             file.seek(max(0, self._log_file.stat().st_size - _LOG_TAIL_BYTES))
             text += f"\nEnd of {self._log_file}:\n{file.read().decode(errors='replace').rstrip()}"
-        scrubber = Scrubber(layered(self.spec.cluster_conf, deployment.program.json_conf))
-        text = scrubber.scrub(text.encode(errors="backslashreplace")).decode()
+        text = self._masked(text)
         log.warning("%s: %s", deployment.id, text)
         now = time.time()
         [placement] = [each for each in deployment.assignment.workers if each.slot == slot]

@@ -80,6 +80,8 @@ def clear(
     from squall.state.store import inventory
 
     for database, name in _found(context, namespace, component):
-        if yes or typer.confirm(f"Delete the state of {name!r} in {database.place}?", abort=True):
+        if yes or typer.confirm(
+            f"Delete the state of {name!r} in {database.location}?", abort=True
+        ):
             inventory.clear(database, namespace, name)
             say(f"Cleared [{name}].")

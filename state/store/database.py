@@ -40,7 +40,7 @@ class StateError(SquallError):
 class Database(ABC):
     """Statements mark their arguments with `?`, and use PostgreSQL's names for types."""
 
-    place: str  # the path or URL, with no password, for messages
+    location: str  # the path or URL, with no password, for messages
 
     @abstractmethod
     def run(self, statement: str, *arguments: Any) -> Rows: ...
@@ -61,10 +61,10 @@ class Database(ABC):
     def run_each(self, statement: str, rows: Rows) -> None: ...
 
     @abstractmethod
-    def transaction(self, alone: bool = False) -> AbstractContextManager[object]:
+    def transaction(self, exclusive: bool = False) -> AbstractContextManager[object]:
         """The changes are on disk when the block ends.
 
-        With `alone` the transaction is exclusive: it waits for any other exclusive one to end.
+        An `exclusive` transaction waits for any other exclusive one to end.
         """
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Database(ABC):
 
 class Sqlite(Database):
     def __init__(self, path: Path) -> None:
-        self.place = str(path)
+        self.location = str(path)
         private_dir(path.parent)
         path.touch(mode=0o600)
         self._connection = sqlite3.connect(path, timeout=_WAIT_SECS, isolation_level=None)
@@ -118,7 +118,7 @@ class Sqlite(Database):
         self._connection.executemany(statement, rows)
 
     @contextmanager
-    def transaction(self, alone: bool = False) -> Iterator[None]:
+    def transaction(self, exclusive: bool = False) -> Iterator[None]:
         self.run("BEGIN IMMEDIATE")
         with self._connection:
             yield
@@ -142,7 +142,7 @@ def _file_lock(path: Path) -> Iterator[None]:
 
 class Postgres(Database):
     def __init__(self, url: str) -> None:
-        self.place = redact(url)
+        self.location = redact(url)
         psycopg = import_extra("psycopg", "postgres")
         timeouts = {"connect_timeout": _WAIT_SECS, "tcp_user_timeout": _WAIT_SECS * 1000}
         given = psycopg.conninfo.conninfo_to_dict(url)
@@ -182,11 +182,11 @@ class Postgres(Database):
             self._connection.cursor().executemany(_for_psycopg(statement), rows)
 
     @contextmanager
-    def transaction(self, alone: bool = False) -> Iterator[None]:
+    def transaction(self, exclusive: bool = False) -> Iterator[None]:
         self._in_transaction = True
         try:
             self._connection.execute(_BEGIN)  # with its settings, in one round trip
-            if alone:
+            if exclusive:
                 self.run("SELECT pg_advisory_xact_lock(?)", _ADVISORY_LOCK)
             yield
             self._connection.commit()

@@ -33,7 +33,7 @@ def states(database: Database, namespace: str, component: str) -> Iterator[tuple
 
 def clear(database: Database, namespace: str, component: str) -> None:
     """The leases go first, so a task that runs can add nothing, and restarts."""
-    with database.transaction(alone=True):
+    with database.transaction(exclusive=True):
         for table in tables.NAMES:
             scope = tables.scope_of(namespace, component)
             database.run(f"DELETE FROM {table} WHERE scope = ?", scope)

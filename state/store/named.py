@@ -33,7 +33,7 @@ def open_scope(component: Component) -> Scope:
     )
     database = connect(location.url(settings.state_url, namespace, name))
     context.on_close(database.close)
-    component.log(f"Keeping state in {database.place}")
+    component.log(f"Keeping state in {database.location}")
     scope = Scope(database, share, context.clock)
     context.has_store = True
     return scope

@@ -70,7 +70,7 @@ class Scope:
         self._serial = 0
         self._added_since_sweep = 0  # record ids
         self._swept_at = -1
-        with database.transaction(alone=True):
+        with database.transaction(exclusive=True):
             tables.prepare(database)
             run_before = self._claim()
         self._clock, self._run_secs, self._committed_at = clock, float(run_before), clock()

@@ -85,5 +85,5 @@ def prepare(database: Database) -> None:
     ((version,),) = database.run("SELECT version FROM squall_format")
     if version != FORMAT:
         raise StateError(
-            f"The state in {database.place} has format {version}, and this Squall reads {FORMAT}"
+            f"The state in {database.location} has format {version}, and this Squall reads {FORMAT}"
         )
