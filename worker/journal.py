@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from squall.cluster.host.files import ROTATE_BYTES, rotate
+from squall.cluster.host.left_out import explain
 from squall.cluster.host.processes import TRACE
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError
 from squall.cluster.settings.keys import TopologySettings
@@ -62,12 +63,15 @@ class LogFile:
 class TaskJournal:
     """Where one task's messages, printed output and errors go."""
 
-    def __init__(self, file: LogFile, component: str, settings: TopologySettings) -> None:
+    def __init__(
+        self, file: LogFile, component: str, settings: TopologySettings, code: Path | None = None
+    ) -> None:
         self.file = file
         self.errors: deque[ComponentError] = deque(maxlen=ERRORS_KEPT)
         self.threshold = logging.NOTSET
         self.crash: str | None = None  # the report of the latest crash
         self._component = component
+        self._code = code
         self._interval = settings.error_interval
         self._reported_at: deque[float] = deque(maxlen=settings.errors_per_interval)
         self._warned: set[str] = set()
@@ -83,7 +87,7 @@ class TaskJournal:
             self.file.write(source, lines)
 
     def error(self, text: str) -> None:
-        now = time.monotonic()
+        now, text = time.monotonic(), self._explained(text)
         recent, self._last_error = self._reported_at, (now, text)
         self.log(logging.ERROR, text)
         if len(recent) != recent.maxlen or now - recent[0] >= self._interval:
@@ -101,6 +105,7 @@ class TaskJournal:
 
     def crashed(self, text: str) -> None:
         """Report a crash, unthrottled, with the traceback that libraries send as they exit."""
+        text = self._explained(text)
         self.log(logging.ERROR, text)
         (at, last_error), self._last_error = self._last_error, (-inf, "")
         recent = time.monotonic() - at < _LAST_ERROR_SECS
@@ -109,6 +114,9 @@ class TaskJournal:
             text = self._shown(text, _ERROR_CHARACTERS - len(last)) + last
         self._report(text)
         self.crash = self.errors[-1].text
+
+    def _explained(self, text: str) -> str:
+        return explain(text, self._code) if self._code else text
 
     def _report(self, text: str) -> None:
         text = self._shown(text, _ERROR_CHARACTERS)

@@ -77,7 +77,7 @@ def new_runner(
     conf = _component_conf(spec, component)
     settings = parse(TopologySettings, conf)
     log = LogFile(Path(spec.log_dir, f"{file_name(component.id)}-{task_id}.log"))
-    journal = TaskJournal(log, component.id, settings)
+    journal = TaskJournal(log, component.id, settings, Path(spec.resources_dir))
     journal.file.scrubber.learn([conf, component.argv])
     counters = new_counters()
     router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)

@@ -3,9 +3,10 @@
 import re
 from datetime import UTC, datetime
 
-from squall import Bolt, Grouping, Stream, Topology
+from squall import Bolt, Grouping, Stream, Topology, Tuple
 from squall.connectors import FileSpout, SqlBolt
-from squall.state import Tumbling, WindowedBolt
+from squall.sdk.specs import Source, Spec
+from squall.state import Tumbling, Window, WindowedBolt
 
 # Matches the common log format of Apache and nginx, and the start of their combined format.
 REQUEST = re.compile(r'\S+ \S+ \S+ \[([^]]+)\] "\S+ ([^ ?"\0]{1,200})[^"]*" (\d{3}) (\d{1,15}|-)')
@@ -18,11 +19,13 @@ TABLE = """CREATE TABLE IF NOT EXISTS {} (
 class Parse(Bolt):
     outputs = ["id", "time", "page", "status", "bytes"]
 
-    def process(self, tup):
+    def process(self, tup: Tuple) -> None:
         try:
-            date, page, status, size = REQUEST.match(tup.values.line).groups()
+            if not (request := REQUEST.match(tup.values.line)):
+                raise ValueError
+            date, page, status, size = request.groups()
             time = datetime.strptime(date, "%d/%b/%Y:%H:%M:%S %z").timestamp()
-        except (AttributeError, ValueError):  # a replay would fail in the same way
+        except ValueError:  # a replay would fail in the same way
             self.log(f"Not a request: {tup.values.line:.200}", "warn")
         else:
             self.emit([tup.values.id, time, page, int(status), int(size.replace("-", "0"))])
@@ -35,7 +38,7 @@ class PerMinute(WindowedBolt):
     lag_secs = 5
     record_id = ["id"]
 
-    def process_window(self, window):
+    def process_window(self, window: Window) -> None:
         (page,), requests = window.key, window.values
         errors = sum(each.status >= 500 for each in requests)
         figures = [window.start, page, len(requests), errors, sum(each.bytes for each in requests)]
@@ -46,7 +49,7 @@ class PerMinute(WindowedBolt):
             self.emit(figures, stream="alerts")
 
 
-def table(name, source):
+def table(name: str, source: Spec | Source) -> Spec:
     """If a late request joins a window, the window is emitted again and replaces its row."""
     return SqlBolt.spec(
         inputs=[source],

@@ -3,7 +3,9 @@
 squall run examples/kafka-count/topology.py -c kafka.bootstrap.servers=localhost:9092
 """
 
-from squall import Grouping, Topology
+from typing import Any
+
+from squall import Grouping, Topology, Tuple
 from squall.connectors import KafkaBolt, KafkaSpout
 from squall.state import StatefulBolt
 
@@ -14,10 +16,10 @@ class Count(StatefulBolt):
     # the topic is deleted and created again, when its offsets start over.
     record_id = ["topic", "topic_id", "partition", "offset"]
 
-    def update(self, state, tup):
+    def update(self, state: dict[Any, Any], tup: Tuple) -> None:
         state["count"] = state.get("count", 0) + 1
 
-    def report(self, state, tup):
+    def report(self, state: dict[Any, Any], tup: Tuple) -> None:
         self.emit([tup.values.key, state["count"]])
 
 

@@ -143,6 +143,12 @@ def test_submit_tells_why_a_task_did_not_start(tmp_path, cli):
     assert result.stderr.count("Traceback") == 1
 
 
+def test_a_task_that_misses_a_file_says_that_git_ignores_it(tmp_path, cli):
+    files = greeting(initialize="open('model.bin')") | {".gitignore": "*.bin", "model.bin": ""}
+    result = cli("submit", write(tmp_path / "ignoring", files))
+    assert "model.bin was not uploaded, because a .gitignore file lists it" in result.stderr
+
+
 def test_submit_shows_progress_in_a_terminal(tmp_path, cluster, cli):
     ours, theirs = pty.openpty()
     command = ["squall", "submit", write(tmp_path / "shown", greeting())]

@@ -7,9 +7,11 @@ import sys
 import pytest
 
 from daemons import squall
+from jars import ROOT
 from projects import write
 from squall import Bolt
 
+EXAMPLES = [each for each in ROOT.glob("examples/**/*.py") if "from squall" in each.read_text()]
 OWN_CLASSES = """
     from typing import Any, assert_type
 
@@ -45,8 +47,9 @@ def programs(blocks, tmp_path_factory):
         path.rename(folder / f"starter_{path.name}").write_text(text)
     tutorial = [e.text for e in blocks if (e.page, e.language) == ("docs/tutorial.md", "python")]
     write(folder, {text.split()[1]: text for text in tutorial})  # each starts with "# NAME"
+    write(folder, {f"{e.parent.name.replace('-', '_')}.py": e.read_text() for e in EXAMPLES})
     write(folder, {"own_classes.py": OWN_CLASSES})
-    assert len(list(folder.glob("*.py"))) == 2 + 3 + 1
+    assert len(list(folder.glob("*.py"))) == 2 + 3 + len(EXAMPLES) + 1 and EXAMPLES
     return folder
 
 
