@@ -16,7 +16,7 @@ test: .venv/tox.installed
 # Adds the slow peers: real Storm beside Squall, Kafka, Leiningen, Go and a browser.
 # It also tests the oldest libraries that pyproject.toml allows.
 test-all: test .venv/peers.installed
-	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium openssl:openssl \
+	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium \
 		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core
 	"$(BIN)/tox" -e heavy,minimum
 	"$(BIN)/python" benchmarks/compare.py --works pystorm python drpc --rounds 1 --seconds 2 \

@@ -9,7 +9,7 @@ from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from typing import TypeVar
 
-from squall.cluster.host.files import OLD_LOGS, ROTATE_BYTES, private_dir, private_opener
+from squall.cluster.host.files import OLD_LOGS, ROTATE_BYTES, private_opener, writable_dir
 from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.net.access import Access, access_for
 from squall.cluster.settings.keys import ClusterSettings, Conf, is_loopback, parse, state_home
@@ -79,7 +79,8 @@ def _serve(
         with suppress(asyncio.CancelledError):
             await daemon
 
-    path = private_dir(settings.log_path) / f"{name}.log"
+    setting = "storm.log.dir" if settings.log_dir else "storm.local.dir"
+    path = writable_dir(settings.log_path, setting) / f"{name}.log"
     handlers = logging.StreamHandler(), _PrivateLog(path, "a", ROTATE_BYTES, OLD_LOGS)
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT, handlers=handlers)
     logging.raiseExceptions = False  # or a full disk would print a traceback for each line

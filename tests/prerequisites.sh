@@ -3,7 +3,8 @@
 # Arguments name further ones, as PROGRAM:PACKAGE.
 missing=""
 for need in curl:curl ip:iproute2 node:nodejs npm:npm javac:default-jdk-headless mvn:maven \
-    ruby:ruby pg_createcluster:postgresql pgbouncer:pgbouncer logrotate:logrotate "$@"; do
+    ruby:ruby pg_createcluster:postgresql pgbouncer:pgbouncer logrotate:logrotate \
+    xz:xz-utils openssl:openssl "$@"; do
     command -v "${need%:*}" >/dev/null || missing="$missing ${need#*:}"
 done
 if [ -z "$missing" ]; then

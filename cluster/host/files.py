@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryFile
 from urllib.parse import quote
 
 from squall.stream.errors import SquallError
@@ -66,10 +67,21 @@ def sync_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
+def writable_dir(path: Path, setting: str) -> Path:
+    """A daemon's own folder. `setting` is the one that chooses it."""
+    try:
+        with TemporaryFile(dir=private_dir(path)):
+            return path
+    except OSError as error:
+        raise SquallError(
+            f"Cannot write to {path}: {error.strerror}. Set {setting} to another folder."
+        ) from None
+
+
 @contextmanager
 def claim(folder: Path, daemon: str) -> Iterator[None]:
     """Lock `folder` against a second daemon. The kernel unlocks it if this process is killed."""
-    with (private_dir(folder) / "lock").open("w") as lock:
+    with (writable_dir(folder, "storm.local.dir") / "lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -18,6 +18,7 @@ from squall.cluster.settings.masking import redact
 from squall.connectors.files.outputs import Files, LocalFiles, RemoteFiles
 from squall.connectors.sink import Row, Sink
 from squall.runtime.tuples import Tuples
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import Feed, OptionError, Options, feeds_of
 from squall.stream.python_values import strict_json
 
@@ -100,6 +101,7 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
 
     options_type = JsonLinesOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         options, settings = self.options, parse(TopologySettings, storm_conf)
         self._clock = self.runtime_context.clock

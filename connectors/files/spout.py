@@ -15,6 +15,7 @@ from squall.connectors.files.logs import Logs, dump_position, load_position
 from squall.connectors.files.reader import Reader, Waits
 from squall.connectors.files.text import codec_of
 from squall.connectors.files.unacked import Unacked
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import ConfigurableSpout, Feed, OptionError, Options, tasks_of
 from squall.state.store.named import Store
 from squall.stream.backoff import Retries
@@ -95,6 +96,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
 
     options_type = FileOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._clock, self._error = self.runtime_context.clock, self.runtime_context.error
         self._emits = 1 if storm_conf.get("topology.max.spout.pending") else _EMITS

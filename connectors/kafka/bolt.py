@@ -13,6 +13,7 @@ from squall.connectors.kafka.records import json_of, serialize
 from squall.connectors.kafka.writer import Outgoing, Writer
 from squall.connectors.sink import Sink
 from squall.runtime.tuples import Tuples
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import feeds_of
 
 _MIN_POLL_SECS, _MAX_POLL_SECS = 0.003, 0.1  # between polls for delivery reports
@@ -24,6 +25,7 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
 
     options_type = KafkaBoltOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._feeds = {
             (feed.component, feed.stream): (feed, self.options.positions(feed))

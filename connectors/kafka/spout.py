@@ -20,6 +20,7 @@ from squall.connectors.kafka.records import (
     rows_of,
 )
 from squall.connectors.kafka.topics import Topics
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import ConfigurableSpout
 from squall.sdk.spout import UNSENDABLE, NotEmittedError
 
@@ -31,6 +32,7 @@ class KafkaSpout(ConfigurableSpout[KafkaSpoutOptions]):
 
     options_type = KafkaSpoutOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._clients = Clients(self)
         settings = self.options.consumer_settings(f"{self.topology_name}.{self.component_name}")

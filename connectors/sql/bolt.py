@@ -9,6 +9,7 @@ from msgspec import Meta
 from squall.cluster.settings.masking import redact
 from squall.connectors.sink import Row, Sink
 from squall.runtime.tuples import Tuples
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import Feed, OptionError, Options, feeds_of, import_extra
 from squall.stream.backoff import Backoff
 
@@ -89,6 +90,7 @@ class SqlBolt(Sink[SqlOptions]):
 
     options_type = SqlOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         errors = import_extra("sqlalchemy", "sql").exc
         from squall.connectors.sql.engine import cause_of, engine_for

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from squall.runtime.tuples import Tuple
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import ConfigurableBolt, Feed, OptionError, Options, feeds_of
 from squall.state.durable import check_feeds, listed
 from squall.state.keyed.bolt import State, StatefulBolt
@@ -118,6 +119,7 @@ class AggregateBolt(ConfigurableBolt[AggregateOptions], StatefulBolt):
 
     options_type = AggregateOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         options = self.options
         self.record_id, self.dedupe_secs = options.record_id, options.dedupe_secs

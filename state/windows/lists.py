@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
+from squall.sdk.component import any_parameter_names
 from squall.sdk.options import ConfigurableBolt, Feed, OptionError
 from squall.sdk.specs import Stream
 from squall.state.durable import listed
@@ -68,6 +69,7 @@ class WindowBolt(ConfigurableBolt[WindowOptions], WindowedBolt):
 
     options_type = WindowOptions
 
+    @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self.window = self.options.shape
         for name in _SHARED:

@@ -217,3 +217,9 @@ def test_old_uploads_code_and_logs_are_cleaned_up(own_cluster, submit):
 
     until(lambda: counts() == [0, 1, 1, 1])
     assert "Started" in stays.log()
+
+
+def test_a_folder_that_cannot_be_written_names_its_setting(tmp_path):
+    (tmp_path / "file").touch()
+    result = squall("nimbus", "-c", f"storm.local.dir={tmp_path}/file/state")
+    assert result.returncode == 1 and "Set storm.local.dir" in result.stderr
