@@ -47,7 +47,10 @@ class Nimbus:
         return self.ask(questions.Look(), ClusterState)
 
     def topology(self, id_or_name: str) -> TopologyState:
-        return self.ask(questions.Look(id_or_name), ClusterState).topologies[0]
+        try:
+            return self.ask(questions.Look(id_or_name), ClusterState).topologies[0]
+        except storm.NotAliveException as error:
+            raise NotFoundError(error.msg) from None
 
     def history(self, topology: str, component: str | None, seconds: float) -> Points:
         return self.ask(questions.AskHistory(topology, component, seconds), Points)

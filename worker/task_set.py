@@ -79,7 +79,7 @@ class TaskSet:
                 self._write_credentials()
             except OSError as error:
                 for task in self.runners:
-                    self._warn(task, f"Cannot write the new credentials: {error.strerror}")
+                    self._warn(task, f"Cannot write the new credentials ({error.strerror})")
 
     def _set_log_levels(self) -> None:
         levels = self.spec.deployment.controls.current_log_levels(time.time())

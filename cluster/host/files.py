@@ -1,5 +1,6 @@
 """Helpers for Squall's own files: private permissions, safe names, rotation and locks."""
 
+import errno
 import fcntl
 import os
 import zlib
@@ -7,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryFile
 from urllib.parse import quote
 
 from squall.stream.errors import SquallError
@@ -70,12 +70,13 @@ def sync_to_disk(path: Path) -> None:
 def writable_dir(path: Path, setting: str) -> Path:
     """A daemon's own folder. `setting` is the one that chooses it."""
     try:
-        with TemporaryFile(dir=private_dir(path)):
-            return path
+        if not os.access(private_dir(path), os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
     except OSError as error:
         raise SquallError(
             f"Cannot write to {path}: {error.strerror}. Set {setting} to another folder."
         ) from None
+    return path
 
 
 @contextmanager

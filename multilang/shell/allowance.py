@@ -11,7 +11,7 @@ from collections import deque
 from dataclasses import dataclass
 from math import inf
 
-MAX_UNFINISHED = 10_000
+MAX_UNFINISHED = 25_000
 _FIRST_ALLOWANCE = 32
 _LONGEST_STEP_SECS, _STEPS_IN_TIMEOUT = 0.5, 60
 _MAX_DOUBLINGS = 50

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from squall.connectors.files.json_lines import Encoder
-from squall.connectors.kafka.records import written
+from squall.connectors.kafka.records import serialize
 from squall.multilang.shell.framing import END
 from squall.multilang.shell.messagepack import pack
 from squall.runtime.python.plain import as_message
@@ -33,7 +33,7 @@ def test_messagepack_and_plain_multilang_lose_no_digit():
 def test_sinks_write_a_decimal_as_a_number(beside, text):
     expected = f'{{"a":{LONG},"b":{text}}}'.encode()
     assert Encoder(["a", "b"]).lines([(Decimal(LONG), beside)]) == expected + b"\n"
-    assert written([{"a": Decimal(LONG), "b": beside}]) == [expected]
+    assert serialize([{"a": Decimal(LONG), "b": beside}]) == [expected]
 
 
 def test_a_sum_of_decimals_is_exact_and_goes_on_from_a_float():

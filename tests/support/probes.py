@@ -73,7 +73,7 @@ class Spout(Probe, pystorm.Spout):
 
 
 class ReliableSpout(Spout, pystorm.ReliableSpout):
-    pass
+    max_fails = 3  # pystorm's default, also when these run on Squall's classes
 
 
 class Numbers(Spout):

@@ -160,7 +160,7 @@ async def fail_and_only_then_adopt(conf):
     supervisor = Supervisor(conf, Mock(), asyncio.Event(), folder, tethered=False)
     supervisor.uplink.run = AsyncMock(side_effect=PermissionError)
     with pytest.raises(PermissionError):
-        await supervisor.stay_in_touch()
+        await supervisor.run_uplink()
     adopted = asyncio.Event()
     supervisor.uplink.leader = AsyncMock(side_effect=adopted.set)
     async with running(supervisor.run()):

@@ -58,7 +58,7 @@ def test_a_worker_outlasts_new_credentials_and_tasks_that_find_no_room(only, dis
     workers = [topology.worker_of(each) for each in ("spout", "sink")]
     with disk.full(), only.own_client() as nimbus:
         nimbus.uploadNewCredentials(topology.name, storm.Credentials({"key": "new"}))
-        topology.error("sink", "Cannot write the new credentials: No space left")
+        topology.error("sink", "Cannot write the new credentials (No space left")
         nimbus.rebalance(topology.name, storm.RebalanceOptions(0, 1))
         until(lambda: not all(is_running(w.pid) for w in workers))
     topology.keeps_flowing()

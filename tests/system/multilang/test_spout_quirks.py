@@ -54,7 +54,7 @@ def test_spouts_that_ignore_activate_need_it_or_are_slow_over_it(submit):
 def test_a_spout_that_dies_of_activate_runs_without_and_survives_a_restart(cluster, submit):
     topology = start(submit, "dies")
     assert topology.notes("sink", "got", 10) == list(range(10))
-    assert "what is activate?" in topology.error("spout", "which its next run will not get")
+    assert "what is activate?" in topology.error("spout", "which its next process will not get")
     result = cluster.squall("restart", topology.name)
     assert result.returncode == 0, result.stderr
     assert topology.notes("sink", "got", 20) == [*range(10), *range(10)]

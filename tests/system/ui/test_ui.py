@@ -283,3 +283,11 @@ def test_a_ui_on_its_own_outlasts_nimbus_and_leaves_no_process(own_cluster, tmp_
     gunicorn = ui.descendants()
     ui.stop(signal.SIGKILL)
     until_gone(*gunicorn)
+
+
+def test_the_logs_of_an_ended_topology_have_a_page(web, submit):
+    topology = submit(spout=spout(), sink=bolt())
+    topology.acked(1)
+    topology.drain()
+    reply = web.get(f"/logs.html?topology={topology.id}")
+    assert reply.status_code == 200 and f"Logs of {topology.id}" in reply.text
