@@ -165,7 +165,7 @@ async def fail_and_only_then_adopt(conf):
     supervisor.uplink.leader = AsyncMock(side_effect=adopted.set)
     async with running(supervisor.run()):
         await adopted.wait()
-        assert len(supervisor._keepers) == 3
+        assert len(supervisor._runners) == 3
 
 
 def test_a_slip_in_the_conf_costs_neither_code_nor_workers(host, zookeeper, tmp_path):
