@@ -1,0 +1,62 @@
+"""What a checkpoint stores. These are saved as MessagePack, so a field must keep its name."""
+
+from msgspec import Struct
+
+from squall.stream.checkpoints.plan import Role
+
+# Event time is in microseconds since 1970. These two are before and after every real time.
+EARLIEST, END_OF_TIME = -(2**62), 2**62
+MICROS = 1_000_000
+
+
+class StoredInputs(Struct, frozen=True):
+    """Tuples from one stream that a bolt had not yet acked."""
+
+    source: str
+    stream: str
+    payloads: list[bytes]
+
+
+class DeadLetter(Struct, kw_only=True):
+    """A tuple that could not be processed, and has been set aside."""
+
+    component: str = ""  # where that happened
+    task: int = 0  # the index among that component's tasks
+    source: str  # the component that sent the tuple; empty if a spout could not emit it
+    stream: str
+    payload: bytes  # its values, as a line of JSON
+    reason: str  # with the traceback, if there was one
+    tag: int = 0
+    # Storage fills in the rest.
+    id: int = 0
+    time: float = 0.0
+    spout: str = ""  # the spout that read the record, if that is known
+    position: str = ""  # the split, and the stretch of it that holds the record
+
+
+class Part(Struct, frozen=True):
+    """One task's share of a checkpoint."""
+
+    snapshot: bytes = b""  # whole: a source's positions, or a sink's unpublished output
+    changes: bytes = b""  # to keyed state, since the checkpoint before
+    inputs: list[StoredInputs] = []
+
+
+class StoredComponent(Struct, frozen=True):
+    role: Role
+    name: str  # under which its rows are stored; it stays the same when the component is renamed
+    keys: list[tuple[str, str, tuple[str, ...]]] = []  # each input's source, stream and key fields
+
+
+class Commit(Struct, kw_only=True):
+    """What is true of the whole topology at its last checkpoint."""
+
+    state_id: str  # random, and new after the state has been cleared
+    owner: str = ""  # the id of the topology that made the commit
+    layout: dict[str, StoredComponent] = {}  # the components that take part
+    applied: str = ""  # the renames and drops that are done, so that each is done only once
+    dropped: list[str] = []  # stored names whose rows are to be deleted
+    watermarks: dict[str, int] = {}  # by stored name
+    # For each stored name, how far the time of each split of each source has come.
+    split_times: dict[str, dict[str, dict[str, int]]] = {}
+    is_sealed: bool = False  # the input has ended, and windows were closed for that reason
