@@ -6,6 +6,7 @@ alive, so that a crash is blamed on the right tuple. That applies to a replay of
 child died with, and to the first tuples after any crash, which is called *probation*.
 """
 
+from squall.checkpoints.bolts import BoltParticipant
 from squall.multilang.backlog import Backlog
 from squall.multilang.task import Task
 from squall.stream.batch import Batch
@@ -21,6 +22,9 @@ class Feeder:
         self.backlog = Backlog(task.counters, now)
         self.last_was_alone = False
         self.tick_at = NEVER
+        self.checkpoints = (
+            task.checkpoints if isinstance(task.checkpoints, BoltParticipant) else None
+        )
         self._task = task
         self._max_window = min(task.settings.max_backlog or max_window, max_window)
         self._tick_secs = task.settings.tick_secs or NEVER
@@ -30,7 +34,13 @@ class Feeder:
     @property
     def has_input(self) -> bool:
         """Whether tuples are waiting, and there is room downstream for what comes of them."""
-        return bool(self.inbox.count) and not self._task.blocked
+        return self.has_next and not self._task.blocked
+
+    @property
+    def has_next(self) -> bool:
+        if not self.inbox.count:
+            return False
+        return self.checkpoints is None or self.checkpoints.room_for(self.inbox.batches[0]) > 0
 
     @property
     def window(self) -> int:
@@ -45,11 +55,16 @@ class Feeder:
         """Whether the next tuple must wait until the child has survived all those before it."""
         return self.last_was_alone or self.next_goes_alone
 
-    def take(self, count: int, size: int) -> Batch:
-        """The next tuples for the child. A packed batch stays packed if all of it is taken."""
+    def take(self, count: int, size: int, now: float) -> Batch:
+        """The tuples to add to the backlog next. A packed batch stays so if all is taken."""
         self.last_was_alone = self.next_goes_alone
         self._probation -= self._probation > 0
-        return self.inbox.take_unopened(1 if self.last_was_alone else count, size)
+        if self.checkpoints:
+            count = min(count, self.checkpoints.room_for(self.inbox.batches[0]))
+        batch = self.inbox.take_unopened(1 if self.last_was_alone else count, size)
+        if self.checkpoints:
+            self.checkpoints.on_given(self.backlog.sent + 1, batch, now)
+        return batch
 
     def start_ticks(self, now: float) -> None:
         self.tick_at = now + self._tick_secs
@@ -72,6 +87,8 @@ class Feeder:
         """Tell the senders how many tuples may wait. A stopping task's inbox is its successor's."""
         if not self._task.is_stopping:
             self.inbox.limit = self.backlog.queue_limit if is_running else 0
+        if self.checkpoints and is_running:
+            self.checkpoints.progress, self.checkpoints.child_is_ready = self.backlog, True
 
     def describe_oldest(self) -> str | None:
         """The tuple that the child is presumably working on."""

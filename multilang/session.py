@@ -22,6 +22,7 @@ class Session(ABC):
         self.pid: int | None = None
         self.ready = False  # the child has finished its own set-up
         self.has_worked = False  # it has survived a tuple, so it is not in a crash loop
+        self.left_blameless = False  # it has exited for a reason that is no input's fault
         self.wake_at = NEVER  # when `pump` has work even if nothing else happens
         self.heard_at = now
         self._metrics: dict[str, Any] = {}

@@ -10,6 +10,9 @@ from random import random
 from sys import maxsize
 from typing import Any, Protocol
 
+from squall.checkpoints.participant import Participant
+from squall.checkpoints.plan import Declaration
+from squall.checkpoints.spouts import SpoutParticipant
 from squall.cluster.settings.keys import TopologySettings
 from squall.stream.batch import Roots
 from squall.stream.coordination import REPORT_STREAM, Part
@@ -58,10 +61,15 @@ class Task:
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest that its child has reported
     tap: Tap | None = None
     logged: float = 0.0  # the fraction of its emits
+    checkpoints: Participant | None = None  # if the topology has them
+    declaration: Declaration | None = None  # its child's, if the topology has that wrong
     _blocked_since: float | None = None
 
     def __post_init__(self) -> None:
         self.sample(0.0)
+        self.send = self.checkpoints.send if self.checkpoints else self.exchange.deliver
+        if self.checkpoints:
+            self.checkpoints.is_blocked = lambda: self.blocked
 
     def sample(self, fraction: float) -> None:
         """Log that fraction of the emits, or all of them under `topology.debug`."""
@@ -90,7 +98,7 @@ class Task:
     def flush(self) -> None:
         """Send on what has been emitted."""
         if not self.is_coalescing:
-            self.exchange.deliver(self.router.flush())
+            self.send(self.router.flush())
 
     def report(self, request: int, sent: Counter[int], roots: Roots) -> int:
         """Tell the coordinated tasks downstream what they were `sent`. Return the edges' XOR."""
@@ -112,6 +120,20 @@ class Task:
             else:
                 count_acks(self.counters, "", stream, len(ids), now - emitted_at)
         return groups
+
+    @property
+    def may_poll(self) -> bool:
+        """Whether a spout may be asked for tuples now."""
+        own = self.checkpoints
+        return self.flowing and (own.may_poll if isinstance(own, SpoutParticipant) else True)
+
+    def note_poll(self, has_emitted: bool, is_dry: bool, is_behind: bool, now: float) -> None:
+        if isinstance(self.checkpoints, SpoutParticipant):
+            self.checkpoints.on_poll(has_emitted, is_dry, is_behind, now)
+
+    def note_ready(self) -> None:
+        if self.checkpoints:
+            self.checkpoints.child_is_ready = True
 
     def next_poll(self, asked_at: float, idle_secs: float) -> float:
         shortest, longest = self.settings.empty_millis / 1000, self.settings.idle_millis / 1000
@@ -144,4 +166,6 @@ class Task:
     @property
     def overflowing(self) -> bool:
         queues = self.exchange.queues
+        if self.checkpoints and self.checkpoints.is_overflowing:
+            return True
         return any(queues[target].overflowing for target in self.router.forward)

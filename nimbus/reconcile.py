@@ -5,6 +5,8 @@
   restart for it, the new program starts on trial.
 - A trial succeeds when every task has started. After a crash or a timeout, the previous program is
   restored, and `rollback_reason` says why.
+- A component that a client has named only by its command may turn out to keep state. Its role is
+  then written into the program, and the workers restart with checkpoints.
 - The executors of a lost worker are reassigned at once, without draining.
 - A topology with too few workers drains, and then spreads out, once slots are free.
 
@@ -18,6 +20,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from squall.checkpoints.plan import with_declarations
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import (
     Assignment,
@@ -97,6 +100,10 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
             return replace(
                 deployment, change=None, rollback_reason="No supervisor is there to start it."
             )
+    if (declared := stats.declarations(assignment)) and _emptied(kept, seen):
+        topology = with_declarations(deployment.program.topology, declared)
+        deployment = replace(deployment, program=replace(deployment.program, topology=topology))
+        return _assign(deployment, _emptied(kept, seen), free)
     if trial := deployment.trial:
         if stats.has_started(assignment) and not stats.crash(assignment):
             return replace(deployment, trial=None)

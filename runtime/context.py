@@ -3,10 +3,11 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol
 
-from squall.runtime.tuples import Tuple
+from squall.checkpoints.retries import Verdict
+from squall.runtime.tuples import Tuple, Tuples
 
 if TYPE_CHECKING:  # most tasks have no state, and start sooner without the settings
     from squall.cluster.host.state_location import StateLocation
@@ -28,24 +29,15 @@ class NoAutoAnchor:
     auto_anchor = False
 
 
-class OwnTrees(Protocol):
-    """Lets a processor begin tuple trees, as a source does, for results whose inputs are acked."""
-
-    # Set it to ask for room. It is called once, with the number of trees that may then be begun.
-    on_room: Callable[[int], None] | None
-
-    def begin(
-        self, name: Hashable, on_verdict: Callable[[Any, bool], None]
-    ) -> AbstractContextManager[None]:
-        """The block's emits make one tree. `on_verdict` gets its name, and whether it was acked."""
-
-
 class TaskContext(ABC):
     """Any thread may emit, ack, fail and log. Only the operator's calls may set timers."""
 
     conf: dict[str, Any]
     handshake: dict[str, Any]  # the task's place in the topology: Storm's multilang `context`
-    own_trees: OwnTrees | None = None  # None on plain multilang, which has no words for them
+    supports_checkpoints = False  # plain multilang has no words for them
+    is_checkpointed = False  # whether this task takes part in any
+    # Whether the worker retries a failed input. If so, an exception is no reason to restart.
+    retries_inputs = False
 
     def __init__(self) -> None:
         # `squall.testing` replaces these three.
@@ -53,6 +45,8 @@ class TaskContext(ABC):
         self.wall_clock: Callable[[], float] = time.time
         self.state_location: StateLocation | None = None  # None: where the worker says
 
+        # How far event time has come for each of a source's splits that is behind.
+        self.split_times: dict[str, int] = {}
         self.has_store = False  # a task may open its stored state only once
         # The inputs that the operator began last. It sets this, and after a crash the worker
         # learns from it which inputs were never touched.
@@ -73,9 +67,12 @@ class TaskContext(ABC):
         return str(self.handshake["task->component"][str(self.task_id)])
 
     @property
-    def has_backlog(self) -> bool:
-        """Whether the batch in progress comes from a source that is behind."""
-        return False
+    def task_index(self) -> int:
+        """Among the tasks of its component, from 0."""
+        owners = self.handshake["task->component"].items()
+        return sum(
+            owner == self.component_id and int(task) < self.task_id for task, owner in owners
+        )
 
     @abstractmethod
     def emit(
@@ -104,7 +101,8 @@ class TaskContext(ABC):
     ack_one: Callable[[Any], None]
 
     @abstractmethod
-    def fail(self, ids: Sequence[Any]) -> None: ...
+    def fail(self, ids: Sequence[Any], verdict: Verdict = Verdict.FAILED, reason: str = "") -> None:
+        """With checkpoints, the verdict decides how they are retried, and the reason is kept."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -118,9 +116,27 @@ class TaskContext(ABC):
     def set_periodic_timer(self, secs: float, key: Hashable) -> None:
         """Call `on_timer(key)` every `secs`. A task has one such timer."""
 
-    @abstractmethod
-    def save_within(self, secs: float) -> None:
-        """Call the operator's `save` in `secs`, unless that is already due sooner."""
+    def request_checkpoint(self, is_urgent: bool = False) -> None:  # noqa: B027
+        """Something has changed that no emit or ack shows. If it is urgent, sources pause now."""
+
+    def dead_letter(
+        self, values: Sequence[Any] | bytes, reason: str, source: str = "", stream: str = "default"
+    ) -> None:
+        """Set aside a tuple that is not an open input. A source gives no `source`.
+
+        Bytes are taken as the tuple's line of JSON.
+        """
+        raise TypeError("Only a checkpointed topology has dead letters")
+
+    def set_split(self, name: str) -> None:  # noqa: B027
+        """A source's next emits are from this split."""
+
+    def note_times(self, batch: Tuples, times: Sequence[int | None]) -> None:  # noqa: B027
+        """Report the event times of the batch in progress, which move the watermark."""
+
+    def own_call(self) -> AbstractContextManager[None]:
+        """A block for emits that no input causes. They are tracked, and dropped if it raises."""
+        return nullcontext()
 
     @abstractmethod
     def log(self, level: int, text: str) -> None:

@@ -1,5 +1,7 @@
 """The names that `squall` exports."""
 
+from squall.checkpoints.messages import Split as Split
+from squall.checkpoints.messages import SplitState as SplitState
 from squall.runtime.tuples import Tuple as Tuple
 from squall.runtime.tuples import Tuples as Tuples
 from squall.sdk.batching import BatchingBolt as BatchingBolt

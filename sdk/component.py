@@ -14,6 +14,7 @@ from squall.runtime.operator import Operator, Processor, Source
 from squall.runtime.tuples import Tuple
 from squall.sdk.hooks.callers import HookCaller
 from squall.sdk.specs import Declared
+from squall.stream.errors import SquallError
 
 # An emit returns None without `need_task_ids`. `Any` spares its callers a check for that.
 TaskIds = list[int] | Any
@@ -136,7 +137,14 @@ class ComponentOperator(Operator, Generic[C, H]):
         self.hooks = self._create_caller()
         context.on_close(self.hooks.close)
         with self.restart_on_error():
+            self.declaration = component.declaration(conf)
+            if self.declaration.needs_checkpoints and not context.supports_checkpoints:
+                raise SquallError(
+                    f"{type(component).__name__} needs checkpoints. So it needs a worker of the "
+                    "same Squall, and cannot lead to a bolt that gathers DRPC requests."
+                )
             self.hooks.run(component.initialize, conf, context.handshake)
+        self.restarts_in_outage = component.exit_on_exception
 
     @contextmanager
     def restart_on_error(self) -> Iterator[None]:

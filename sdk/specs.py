@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar, NamedTuple
 
+from squall.checkpoints.plan import Declaration
 from squall.sdk.hooks.inspection import overrides, required_hooks
 from squall.stream import topology as model
 from squall.stream.errors import InvalidTopologyError
@@ -106,6 +107,10 @@ class Declared:
     config: ClassVar[Config | None] = None
     """The component's own conf, unless the spec has one."""
 
+    @classmethod
+    def declaration(cls, conf: Config) -> Declaration:
+        return Declaration()
+
 
 class Source(NamedTuple):
     spec: "Spec"
@@ -139,6 +144,8 @@ class Spec:
         self.streams = streams_of(kind.outputs if outputs is None else outputs, kind.__name__)
         self.par = _parallelism(kind.par if par is None else par)
         self.config = checked_config(kind.config if config is None else config)
+        if (declared := kind.declaration(self.config)).role:
+            self.config |= declared.as_conf
         self.inputs = _inputs(inputs)
 
     def __getitem__(self, stream: str) -> Source:

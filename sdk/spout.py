@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from squall.checkpoints.messages import Cut, Restore, Split
+from squall.checkpoints.plan import Declaration, Role
 from squall.runtime.operator import Source
 from squall.sdk.component import Component, ComponentOperator, TaskIds
 from squall.sdk.hooks.callers import HookCaller
 from squall.sdk.hooks.inspection import is_asynchronous, placeholder
 from squall.sdk.specs import Config, Parallelism, Spec
+from squall.stream.python_values import decode, encode_value
 
 UNSENDABLE = TypeError, ValueError, RecursionError  # what an emit raises for its values
 
@@ -49,6 +52,26 @@ class Spout(Component):
     def deactivate(self) -> Any:
         """Called when they pause or end. Acks and fails still come."""
 
+    def snapshot(self) -> Any:
+        """Define this and `restore` for a spout that [rewinds](exactly-once.md#your-own-source).
+        Return this task's positions, as a dict by the names of its splits."""
+
+    def restore(self, positions: dict[str, Any]) -> Any:
+        """Go back to these, which are what all of the spout's tasks returned at one checkpoint.
+        Called before `next_tuple`, and again after each rollback."""
+
+    def splits(self) -> Any:
+        """For a spout that rewinds and reads several splits: a list with a `Split` for each."""
+
+    def set_split(self, name: str) -> None:
+        """The next emits are from this split."""
+        self.runtime_context.set_split(name)
+
+    @classmethod
+    def declaration(cls, conf: Config) -> Declaration:
+        rewinds = cls.snapshot is not Spout.snapshot and cls.restore is not Spout.restore
+        return Declaration(Role.SOURCE, needs_checkpoints=True) if rewinds else Declaration()
+
     def emit(
         self,
         tup: Sequence[Any],
@@ -88,6 +111,27 @@ class Spout(Component):
 
 
 class SpoutOperator(ComponentOperator[Spout, HookCaller[Spout]], Source):
+    def __init__(self, spout: Spout) -> None:
+        super().__init__(spout)
+        self.can_rewind = spout.declaration({}).role is Role.SOURCE
+
+    def restore(self, restore: Restore) -> None:
+        saved = (decode(each) for _, each in sorted((restore.snapshots or {}).items()))
+        with self.restart_on_error():
+            self.hooks.run(self.component.restore, {k: v for e in saved for k, v in e.items()})
+
+    def save(self, checkpoint: int) -> Cut:
+        with self.restart_on_error():
+            positions = self.hooks.run(self.component.snapshot)
+            if not (isinstance(positions, dict) and all(type(each) is str for each in positions)):
+                raise TypeError(f"`snapshot` must return a dict by name, not {positions!r:.200}")
+            return Cut(encode_value(positions))
+
+    def splits(self) -> Sequence[Split] | None:
+        with self.restart_on_error():
+            splits: Sequence[Split] | None = self.hooks.run(self.component.splits)
+            return splits
+
     def _create_caller(self) -> HookCaller[Spout]:
         if not is_asynchronous(type(self.component)):
             return HookCaller(self.component, self.context)

@@ -3,6 +3,7 @@
 from squall.state.keyed.aggregate import AggregateBolt
 from squall.state.keyed.bolt import StatefulBolt
 from squall.state.store.named import Store
+from squall.state.transactional import Transaction, TransactionalBolt
 from squall.state.windows.bolt import WindowedBolt
 from squall.state.windows.lists import WindowBolt
 from squall.state.windows.shapes import Session, Sliding, Tumbling
@@ -14,6 +15,8 @@ __all__ = [
     "Sliding",
     "StatefulBolt",
     "Store",
+    "Transaction",
+    "TransactionalBolt",
     "Tumbling",
     "Window",
     "WindowBolt",

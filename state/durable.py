@@ -1,43 +1,46 @@
-"""What stateful and windowed bolts share: an input is acked only when its effect is stored.
+"""What stateful and windowed bolts share: keys, record ids, and their part in checkpoints.
 
-`DurableInputs` finds each input's key and record id, tells which inputs are duplicates, and holds
-their acks. Commits are grouped: the operator asks the runtime to call `save` a moment after an
-input arrives, and that one transaction stores every change since the last and the record ids that
-caused them. If the store fails, memory and store may disagree, so the task restarts.
+Changes are made in memory, over the stored rows (see `TaskState`), and an input is acked at once.
+The next checkpoint stores them together with the sources' positions, and a rollback discards them.
+If the rows cannot be read, or memory may be in a wrong state, the task restarts.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from inspect import iscoroutinefunction
 from itertools import repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
-from squall.runtime.context import RestartTask
+from msgspec.structs import replace
+
+from squall.checkpoints.messages import Committed, Cut, Restore
+from squall.checkpoints.retries import Verdict
+from squall.runtime.context import RestartTask, TaskContext
 from squall.runtime.tuples import Tuple, Tuples
 from squall.sdk.bolt import Bolt, BoltOperator
+from squall.sdk.hooks.callers import describe
 from squall.sdk.hooks.inspection import overrides, required_hooks
 from squall.sdk.options import Feed, OptionError, feeds_of
 from squall.sdk.specs import Config, Inputs, Parallelism, Spec, mistake
 from squall.state.store.codec import Key, keys_of
-from squall.state.store.named import open_scope
-from squall.state.store.scope import Changes
+from squall.state.store.named import open_database
+from squall.state.store.overlay import TaskState
+from squall.state.store.scope import Rows
 from squall.state.store.tables import names_of
 from squall.stream.topology import Grouping
 
 UNKEYED = "must be grouped by fields, which are then the key, or globally"
-# A commit waits a few times as long as the last one took, so that most of the time goes to work.
-_WAIT_RATIO, _LONGEST_WAIT_SECS = 4, 0.1
+_MAX_CHANGED_ROWS = 500_000  # bounds the memory for changes between two checkpoints
 
 
 class DurableBolt(Bolt):
     """Its inputs are grouped by fields, which are the key, or globally. No hook is `async`."""
 
     record_id: Sequence[str] = ()
-    """Fields that tell the records of a key and stream apart. Name them to drop duplicates."""
+    """Fields that tell the records of a key and stream apart. Name them to drop duplicates
+    that the source itself holds, or that a spout which cannot rewind sends again."""
     dedupe_secs: float = 3600
     """Record ids are kept for this much of the time that the topology runs."""
     exit_on_exception = False
@@ -69,7 +72,7 @@ def _check_hooks(kind: type[DurableBolt]) -> None:
     if overrides(kind, "process_all"):
         raise mistake(f"{name} must define {main}(), and no process_all()")
     if kind.auto_ack:
-        raise mistake(f"{name} cannot set auto_ack: an input is acked when it has been stored")
+        raise mistake(f"{name} cannot set auto_ack: Squall acks its inputs")
     for hook in main, "initialize", "report", "process_late", "process_tick", "process_timer":
         if iscoroutinefunction(getattr(kind, hook, None)):
             raise mistake(f"{name}.{hook} cannot be `async def` in a bolt with state")
@@ -113,24 +116,68 @@ class Admitted(NamedTuple):
     feed: Feed
     keys: list[Key]
     ids: Sequence[bytes | None]  # None without a `record_id`
-    committed: set[bytes]  # those of the ids that an earlier commit has stored
+    seen: set[bytes]  # those of the ids that earlier batches have had
 
 
-class DurableInputs:
-    def __init__(self, bolt: DurableBolt) -> None:
-        self._bolt = bolt
-        feeds = feeds_of(bolt.context)
-        check_feeds(feeds, bolt.record_id)
-        if not bolt.dedupe_secs > 0:
-            raise OptionError(f"dedupe_secs must be above 0, not {bolt.dedupe_secs}")
-        self._readers = {(f.component, f.stream): _Reader(f, listed(bolt.record_id)) for f in feeds}
-        self.scope = open_scope(bolt)
-        self.applied: dict[bytes | None, None] = {}  # record ids since the last commit
-        self._held: list[Any] = []
-        self._wait_secs = 0.0
+D = TypeVar("D", bound=DurableBolt)
 
-    def admit(self, tups: Tuples) -> Admitted:
-        """Fail the inputs that lack a key or record id, and look up the others."""
+
+class DurableOperator(BoltOperator[D]):
+    state: TaskState  # new at each restore
+
+    def __init__(self, bolt: D) -> None:
+        super().__init__(bolt)
+        self.takes_batches = False  # it anchors to single inputs
+        self._stored: Rows | None = None
+
+    @abstractmethod
+    def _load(self) -> None:
+        """Forget what is in memory, and read what must be there before the first input."""
+
+    @abstractmethod
+    def _apply(self, inputs: Admitted) -> None:
+        """Change the state. Inputs that have not been failed are acked afterwards."""
+
+    @abstractmethod
+    def _flush(self) -> Cut:
+        """Put all changes into `state`. Return the cut, but for those."""
+
+    def open(self, context: TaskContext) -> None:
+        super().open(context)
+        bolt = self.component
+        with self.restart_on_error():
+            feeds = feeds_of(bolt.context)
+            check_feeds(feeds, bolt.record_id)
+            if not bolt.dedupe_secs > 0:
+                raise OptionError(f"dedupe_secs must be above 0, not {bolt.dedupe_secs}")
+            record_id = listed(bolt.record_id)
+            self._readers = {(f.component, f.stream): _Reader(f, record_id) for f in feeds}
+
+    def restore(self, restore: Restore) -> None:
+        with self.restart_on_error():
+            self._stored = self._stored or Rows(*open_database(self.component, restore.name))
+            share = self._stored.share._replace(component=restore.name)
+            self.state = TaskState(Rows(self._stored.database, share), restore.checkpoint)
+            self._load()
+
+    def process(self, batch: Tuples) -> None:
+        with self.restart_on_error():
+            self._apply(self._admit(batch))
+        self.context.current = ()
+        self.context.ack(batch.ids)
+        if self.state.changed_rows >= _MAX_CHANGED_ROWS:
+            self.context.request_checkpoint(is_urgent=True)
+
+    def save(self, checkpoint: int) -> Cut:
+        with self.restart_on_error():
+            cut = self._flush()
+            return replace(cut, changes=self.state.cut(checkpoint, self.component.dedupe_secs))
+
+    def on_commit(self, committed: Committed) -> None:
+        self.state.on_commit()
+
+    def _admit(self, tups: Tuples) -> Admitted:
+        """Set aside the inputs that lack a key or record id, and look up the others."""
         reader = self._readers[tups.component, tups.stream]
         if reader.problem(tups.values):
             tups = self._without_bad(tups, reader)
@@ -140,87 +187,20 @@ class DurableInputs:
         # The record id comes first, so that ids which count up are stored side by side.
         given = keys_of(list(map(reader.record_id, tups.values)))
         ids = names_of(list(map(reader.mark.join, zip(given, keys, strict=True))))
-        with self.restart_on_error():
-            return Admitted(tups, reader.feed, keys, ids, self.scope.seen(ids))
+        return Admitted(tups, reader.feed, keys, ids, self.state.seen(ids))
 
     def _without_bad(self, tups: Tuples, reader: _Reader) -> Tuples:
         good = []
         for tup in tups:
             if problem := reader.problem([tup.values]):
-                self.refuse(tup, ValueError(problem))
+                self._fail(tup, ValueError(problem), Verdict.REFUSED)
             else:
                 good.append(tup)
         ids, values = [each.id for each in good], [each.values for each in good]
         return Tuples(ids, tups.component, tups.stream, tups.task, values)
 
-    def refuse(self, tup: Tuple, error: Exception) -> None:
-        self._bolt.fail(tup)
-        self.report(error, tup)
-
-    def report(self, error: Exception, tup: Tuple | None = None) -> None:
-        self._bolt.raise_exception(error, tup)
-        if self._bolt.exit_on_exception:
+    def _fail(self, tup: Tuple, error: Exception, verdict: Verdict = Verdict.RAISED) -> None:
+        self.context.fail([tup.id], verdict, describe(error))
+        self.component.raise_exception(error, tup)
+        if self.component.exit_on_exception and not self.context.retries_inputs:
             raise RestartTask from error
-
-    def hold(self, tups: Tuples) -> None:
-        """Ack these at the next commit, and ask for one."""
-        self._held += tups.ids
-        self._bolt.runtime_context.save_within(self._wait_secs)
-
-    def commit(self, changes: Changes) -> None:
-        changes.seen = [each for each in self.applied if each]
-        if changes:
-            clock = self._bolt.runtime_context.clock
-            began = clock()
-            with self.restart_on_error():
-                self.scope.commit(changes, self._bolt.dedupe_secs)
-            self._wait_secs = min(_WAIT_RATIO * (clock() - began), _LONGEST_WAIT_SECS)
-        self.applied.clear()
-        self._bolt.ack_all(self._held)
-        self._held = []
-
-    @contextmanager
-    def restart_on_error(self) -> Iterator[None]:
-        """After an error in the block, memory may differ from the store, so the task restarts."""
-        try:
-            yield
-        except Exception as error:
-            self._bolt.fail_all(self._held)
-            self._bolt.raise_exception(error)
-            raise RestartTask from error
-
-
-D = TypeVar("D", bound=DurableBolt)
-
-
-class DurableOperator(BoltOperator[D]):
-    def __init__(self, bolt: D) -> None:
-        super().__init__(bolt)
-        self.takes_batches = True
-
-    @cached_property
-    def inputs(self) -> DurableInputs:
-        """Opens the store. That waits for `initialize`, which may set `record_id`."""
-        return DurableInputs(self.component)
-
-    @abstractmethod
-    def _load(self) -> None:
-        """Read what must be in memory before the first input."""
-
-    @abstractmethod
-    def _apply(self, batch: Tuples) -> None:
-        """Change what is in memory, and hold the inputs' acks."""
-
-    @abstractmethod
-    def _commit(self) -> None:
-        """Store the changes, and ack their inputs."""
-
-    def restore(self) -> None:
-        with self.restart_on_error():
-            self._load()
-
-    def process(self, batch: Tuples) -> None:
-        self.hooks.process_all(self._apply, batch)
-
-    def save(self) -> None:
-        self.hooks.call(self._commit)

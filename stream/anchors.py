@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from squall.stream.batch import Batch, Roots
-from squall.stream.ledger import Cause, Failure, Updates
+from squall.stream.ledger import TAG, Cause, Failure, Updates
 
 TupleId = Any  # whatever the holder numbers its inputs with
 _MAX_UNTRACKED = 100_000  # untracked inputs are held only so that a drain can wait for them
@@ -125,7 +125,8 @@ class HeldInputs:
         if run is None:
             return None
         self._updates.fail([run.roots], Failure(cause, self._task))
-        run.roots = ()  # the rest of the run has nothing to add
+        # The rest of the run has nothing to add to its trees, but keeps its tags.
+        run.roots = tuple([root for root in run.roots if root & TAG])
         return run.receipt
 
     def older_than(self, time: float) -> list[TupleId]:
@@ -133,6 +134,11 @@ class HeldInputs:
 
     def overdue(self, time: float, timeouts: bool) -> list[TupleId]:
         """The inputs to forget: their trees have timed out by now, or they are untracked."""
-        old = [each for each in self.older_than(time) if timeouts or not self._held[each].roots]
+        old = [
+            each
+            for each in self.older_than(time)
+            if not (roots := self._held[each].roots)
+            or (timeouts and not any(root & TAG for root in roots))
+        ]
         surplus = islice(self._held.items(), max(0, len(self._held) - _MAX_UNTRACKED))
         return old + [each for each, run in surplus if not run.roots]

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable
-from itertools import accumulate, chain, repeat
+from collections.abc import Callable, Iterable
+from itertools import accumulate, chain, filterfalse, repeat
 from random import getrandbits
 
 from msgspec import Struct
@@ -41,6 +41,8 @@ class Batch(Struct, array_like=True, gc=False):
     runs: list[int] = []  # their lengths; if empty, each tuple is a run
     packed: bytes = b""  # in place of `payloads`: each of them and a newline
     packed_count: int = 0
+    attempt: int = 0  # in a checkpointed topology; 0 for DRPC requests
+    is_retry: bool = False  # its bolt has failed these tuples before
 
     @property
     def count(self) -> int:
@@ -129,6 +131,13 @@ class BatchQueue:
     def put_back(self, batch: Batch) -> None:
         self.put(batch)
         self.batches.rotate(1)
+
+    def remove(self, is_unwanted: Callable[[Batch], object]) -> list[Batch]:
+        removed = list(filter(is_unwanted, self.batches))
+        self.batches = deque(filterfalse(is_unwanted, self.batches))
+        self.count -= sum(each.count for each in removed)
+        self.size -= sum(each.size for each in removed)
+        return removed
 
     def take(self, count: int, size: int) -> Batch:
         """At least one tuple from the oldest batch, and beyond that no more than asked for."""

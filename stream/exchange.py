@@ -2,13 +2,29 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 from random import getrandbits
+from typing import Protocol
 
 from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
-from squall.stream.ledger import Cause, Failure, Ledger, Updates, by_task
+from squall.stream.ledger import TAG, Cause, Failure, Ledger, Updates, by_task
 from squall.stream.link import Envelope, Link, Loss
 from squall.stream.timing import NEVER
 from squall.stream.topology import Topology
+
+
+class Checkpoints(Protocol):
+    """A worker's side of the checkpoint protocol, as far as the exchange needs it."""
+
+    def is_checkpointed(self, spout: int) -> bool: ...
+
+    def admit(self, batch: Batch) -> list[Batch]: ...
+
+    def on_dropped(self, batch: Batch, reporter: int) -> None: ...
+
+    def on_control(self, worker: int, message: bytes, now: float) -> None: ...
+
+    def roll_back(self, reason: str) -> None: ...
 
 
 class Exchange:
@@ -22,6 +38,8 @@ class Exchange:
         self._components = components
         self._warn = warn
         self._workers: Mapping[int, int] = {}
+        self._me = 0
+        self.checkpoints: Checkpoints | None = None
         # One queue for each task: its inbox if it runs here, otherwise our outbox for it.
         self.queues: dict[int, BatchQueue] = defaultdict(BatchQueue)
         self.ledgers: dict[int, Ledger] = {}
@@ -34,7 +52,7 @@ class Exchange:
 
     def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
         """Take up a new placement, given as each task's worker. Trees that are open fail."""
-        self._workers = workers
+        self._workers, self._me = workers, me
         queues: dict[int, dict[int, BatchQueue]] = {worker: {} for worker in workers.values()}
         bolts = {each.id for each in self._topology.components if each.role == "bolt"}
         for task, worker in workers.items():
@@ -52,7 +70,8 @@ class Exchange:
 
     def open_ledger(self, task: int) -> Ledger:
         """For a new process of a spout task."""
-        ledger = self.ledgers[task] = Ledger(task)
+        is_checkpointed = self.checkpoints is not None and self.checkpoints.is_checkpointed(task)
+        ledger = self.ledgers[task] = Ledger(task, is_checkpointed)
         return ledger
 
     def close_ledger(self, task: int, ledger: Ledger) -> None:
@@ -63,23 +82,44 @@ class Exchange:
     def deliver(self, batches: list[Batch]) -> None:
         self.delivered += len(batches)
         for batch in batches:
-            queue = self.queues[batch.target]
-            if batch.looped:
-                link = self.links.get(self._workers[batch.target])
-                queue = link.looped if link else queue
-                if queue.size >= CYCLE_BYTES:
-                    self._drop(batch, reporter=batch.source if link else batch.target)
-                    continue
-            queue.put(batch)
+            if batch.attempt and self.checkpoints and self._workers[batch.target] == self._me:
+                for each in self.checkpoints.admit(batch):
+                    self._put(each)
+            else:
+                self._put(batch)
+
+    def _put(self, batch: Batch) -> None:
+        queue = self.queues[batch.target]
+        if batch.looped:
+            link = self.links.get(self._workers[batch.target])
+            queue = link.looped if link else queue
+            if queue.size >= CYCLE_BYTES and batch.roots:  # a barrier has none
+                self._drop(batch, reporter=batch.source if link else batch.target)
+                return
+        queue.put(batch)
 
     def _drop(self, batch: Batch, reporter: int) -> None:
         self.updates.fail(batch.roots, Failure(Cause.DROPPED, batch.target))
         edge = self._components[batch.source], self._components[batch.target]
         self._dropped[reporter, *edge] += batch.count
+        if batch.attempt and self.checkpoints:
+            self.checkpoints.on_dropped(batch, reporter)
+
+    def discard(self, batch: Batch) -> None:
+        """It is from before a rollback. Any DRPC requests among its tuples fail."""
+        self.updates.fail(batch.roots, Failure(Cause.LOST))
+
+    def discard_records(self) -> None:
+        for queue in self._all_queues():
+            for batch in queue.remove(attrgetter("attempt")):
+                self.discard(batch)
 
     def settle(self) -> None:
         """Pass the updates made so far to the ledgers that own their roots."""
         acks, fails = self.updates.acks, self.updates.fails
+        for updates in (acks, fails) if self.checkpoints else ():
+            for tag in [root for root in updates if root & TAG]:
+                del updates[tag]
         for task, own_fails in by_task(fails).items() if fails else ():
             if ledger := self.ledgers.get(task):
                 for root, failure in own_fails.items():
@@ -104,6 +144,8 @@ class Exchange:
             self._hear_of(loss, now)
         self.deliver(envelope.batches)
         self.updates.merge(envelope.acks, envelope.fails)
+        if envelope.control and self.checkpoints:
+            self.checkpoints.on_control(worker, envelope.control, now)
 
     def pulse(self, now: float) -> None:
         """Call once a second."""
@@ -130,6 +172,8 @@ class Exchange:
 
     def _fail_through(self, worker: int) -> None:
         """Fail every open tree that may have passed through `worker`."""
+        if self.checkpoints:
+            self.checkpoints.roll_back("the connection to another worker was lost")
         there = {self._components[task] for task, at in self._workers.items() if at == worker}
         for task, ledger in self.ledgers.items():
             if there & self._topology.downstream(self._components[task]):
@@ -137,5 +181,7 @@ class Exchange:
 
     @property
     def queued(self) -> int:
-        queues = [*self.queues.values(), *(link.looped for link in self.links.values())]
-        return sum([queue.count for queue in queues])
+        return sum([queue.count for queue in self._all_queues()])
+
+    def _all_queues(self) -> list[BatchQueue]:
+        return [*self.queues.values(), *(link.looped for link in self.links.values())]

@@ -24,7 +24,7 @@ TASK_BITS = 16
 TASK_MASK = (1 << TASK_BITS) - 1
 SUSPECT = 1 << 62  # a replay of what a child died with, which bolts are given on its own
 REPLAY = 1 << 61  # a replay after any other failure, which a batch bolt also gets on its own
-BEHIND = 1 << 60  # of a spout's backlog, in which event times may be far out of order
+TAG = 1 << 60  # not a root at all, but the tag of a checkpointed record
 _MAX_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
 _MAX_UNHEEDED = 1000  # marks for timeouts and drops, kept for a spout that has never replayed
 
@@ -118,9 +118,6 @@ class RootIds:
         self._last += count * step
         return range(first + step, self._last + step, step)
 
-    def set_behind(self, is_behind: bool) -> None:
-        self._last = self._last | BEHIND if is_behind else self._last & ~BEHIND
-
     def note(self, message_id: Hashable, failure: Failure) -> None:
         is_overload = failure.cause in (Cause.TIMEOUT, Cause.DROPPED)
         if is_overload and not self._replays and len(self.marks) >= _MAX_UNHEEDED:
@@ -134,7 +131,9 @@ class RootIds:
 class Ledger:
     """The open roots of one process of a spout task."""
 
-    def __init__(self, task: int) -> None:
+    def __init__(self, task: int, is_checkpointed: bool = False) -> None:
+        """If `is_checkpointed`, commits and rollbacks alone decide on its roots."""
+        self._is_checkpointed = is_checkpointed
         self._ids = RootIds(task)
         self.new_root = self._ids.new
         self._open: dict[int, Verdict] = {}
@@ -172,6 +171,11 @@ class Ledger:
         for verdict in acked if marks else ():
             marks.pop(verdict.message_id, None)
 
+    def complete(self, roots: Iterable[int]) -> None:
+        """Ack these whatever their edges, because a checkpoint holds all that came of them."""
+        open_ = self._open
+        self.update({root: open_[root].edges for root in roots if root in open_})
+
     def fail(self, root: int, failure: Failure) -> None:
         if verdict := self._open.pop(root, None):
             verdict.failure = failure
@@ -183,6 +187,8 @@ class Ledger:
         return list(starmap(self.verdicts.popleft, repeat((), min(most, len(self.verdicts)))))
 
     def fail_older_than(self, time: float, cause: Cause) -> int:
+        if self._is_checkpointed:
+            return 0
         old = list(takewhile(lambda root: self._open[root].emitted_at < time, self._open))
         for root in old:
             self.fail(root, Failure(cause))

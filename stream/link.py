@@ -55,6 +55,7 @@ class Envelope(Struct, array_like=True):
     life: int = 0  # random, and new whenever the sender starts
     losses: tuple[Loss, ...] = ()
     agreed: bool = True  # the sender would notice if an envelope were lost
+    control: bytes = b""  # a message of the checkpoint protocol
 
 
 class _UnderWay(BatchQueue):
@@ -83,6 +84,7 @@ class Link:
         self._dead: deque[int] = deque(maxlen=_LIVES_KEPT)
         self.peer_life = 0
         self.losses: list[Loss] = []  # to tell the peer of
+        self.control = b""  # to send; a later one makes it needless
         self._under_way: dict[int, _UnderWay] = {}
         self.updates = Updates()  # for the peer's ledgers
         self.looped = BatchQueue()  # a cycle cannot wait for credit
@@ -182,15 +184,19 @@ class Link:
         grants = self._new_grants()
         batches = self._take_batches() if self._agreed else []
         updates = self.updates if self._peer_agreed else _NO_UPDATES
-        if not (self._due or grants or batches or updates or self.losses):
+        control = self.control if self._agreed else b""
+        if not (self._due or grants or batches or updates or self.losses or control):
             return None
+        self.control = b"" if control else self.control
         self._due = False
         self._numbered += 1
         self.sent += len(batches)
         acks, fails = _take_some(updates.acks), _take_some(updates.fails)
         losses, self.losses = tuple(self.losses), []
         heading = self._session, self._peer, self._numbered - 1
-        return Envelope(*heading, grants, acks, fails, batches, self._life, losses, self._agreed)
+        return Envelope(
+            *heading, grants, acks, fails, batches, self._life, losses, self._agreed, control
+        )
 
     def _new_grants(self) -> dict[int, tuple[int, int]]:
         grants = {}

@@ -100,6 +100,12 @@ class Router:
         self, stream: str, values: list[Any], task: int | None, roots: Roots, payload: bytes = b""
     ) -> tuple[Targets, int]:
         """Return the tasks that get the tuple, and the XOR of its new edges to them."""
+        payload = payload or encode(values)
+        targets = self.route(stream, values, task, len(payload) + ROOT_SIZE * len(roots))
+        return targets, self.send(stream, targets, payload, roots)
+
+    def route(self, stream: str, values: list[Any], task: int | None, size: int) -> Targets:
+        """Check a tuple of that size, and pick its tasks."""
         output = self._outputs.get(stream)
         if output is None:
             declared = sorted(self._component.streams)
@@ -108,8 +114,6 @@ class Router:
             targets = self._direct(stream, output, task)
         else:
             targets = output.fixed or output.choose(values)
-        payload = payload or encode(values)
-        size = len(payload) + ROOT_SIZE * len(roots)
         if size > self._max_tuple_bytes:
             raise BadMessageError(
                 f"the tuple takes {size:,} bytes, and topology.max.tuple.bytes "
@@ -121,7 +125,11 @@ class Router:
                 f"Emitted {len(values)} values on stream [{stream}], "
                 f"which declares {output.width} fields"
             )
-        output.emitted += 1
+        return targets
+
+    def send(self, stream: str, targets: Targets, payload: bytes, roots: Roots) -> int:
+        """Add a routed tuple to the tasks' batches. Return the XOR of its new edges."""
+        self._outputs[stream].emitted += 1
         edges = 0
         for target in targets:
             batch = self._open.get(target)
@@ -141,7 +149,7 @@ class Router:
             edges ^= edge
             batch.roots.append(roots)
             batch.edges.append(edge)
-        return targets, edges
+        return edges
 
     def width(self, stream: str) -> int | None:
         """The number of values that `deal` takes on a stream; None if it takes none."""

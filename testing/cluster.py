@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import count
+from secrets import token_hex
 from typing import Any, Self
 
-from squall.cluster.host.state_location import StateLocation
+from squall.checkpoints.plan import Declaration, with_declarations
+from squall.cluster.host.state_location import StateLocation, storage_setup
 from squall.cluster.protocol.messages import DrpcNews, DrpcRequests
-from squall.cluster.settings.conf import parse_json_conf, with_defaults
+from squall.cluster.settings.conf import checkpoint_plan, parse_json_conf, with_defaults
 from squall.cluster.settings.keys import TopologySettings, parse
 from squall.cluster.store.records import Endpoint
 from squall.drpc.errors import DRPCError, ErrorType
@@ -30,6 +32,7 @@ from squall.stream.router import Router
 from squall.stream.tap import Tap
 from squall.stream.topology import DEFAULT_STREAM
 from squall.testing.journal import Journal
+from squall.testing.local_checkpoints import LocalCheckpoints
 from squall.testing.local_task import LocalTask, Verdicts
 from squall.testing.replacements import with_replacements
 from squall.worker.stock.base import Stock
@@ -84,6 +87,7 @@ class LocalCluster:
             tempfile.mkdtemp(prefix="squall-state-"), one_host=True
         )
         self._remove_state = weakref.finalize(self, shutil.rmtree, str(self._state_location.folder))
+        self._topology = with_declarations(self._topology, self._declarations())
         executors = program_of(self._topology, self._conf, code="").executors
         self._components = components_by_task(executors)
         self._journals: dict[str, Journal] = defaultdict(Journal)
@@ -95,6 +99,7 @@ class LocalCluster:
             lambda task, text: self._tasks[task].journal.warn(text),
         )
         self._exchange.assign(dict.fromkeys(self._components, 0), 0, self.now)
+        self._checkpoints = self._new_checkpoints()
         self._servers, self._server = Servers(), Server(Endpoint("localhost", 0))
         self._servers.connected[self._server.endpoint] = self._server
         self._tasks = {task: self._new_task(task) for task in self._components}
@@ -108,8 +113,27 @@ class LocalCluster:
         self._known[f"{id(thing)}"] = thing
         return f"{id(thing)}"
 
+    def _declarations(self) -> dict[str, Declaration]:
+        classes = [each for each in self._topology.components if not each.stock]
+        return {e.id: self._known[e.argv[1]].declaration(self._conf_for(e.id)) for e in classes}
+
+    def _new_checkpoints(self) -> LocalCheckpoints | None:
+        conf = {"topology.checkpoint.interval.secs": 0} | self._conf | {_STATE_URL: self._state_url}
+        plan = checkpoint_plan(self._topology, self._components, parse(TopologySettings, conf))
+        if plan is None:
+            return None
+        confs = {each.id: self._conf_for(each.id) for each in self._topology.components}
+        owner = token_hex(4)
+        setup = storage_setup(
+            plan, conf, confs, self._state_location, str(conf["topology.name"]), owner
+        )
+        return LocalCheckpoints(plan, self._exchange, setup, lambda: self.now)
+
     def _conf_of(self, task: int) -> dict[str, Any]:
-        own = parse_json_conf(self._topology.component(self._components[task]).json_conf)
+        return self._conf_for(self._components[task])
+
+    def _conf_for(self, component: str) -> dict[str, Any]:
+        own = parse_json_conf(self._topology.component(component).json_conf)
         # A test must not take over the state of the topology that is live.
         return with_defaults(self._conf | own | {_STATE_URL: self._state_url})
 
@@ -119,7 +143,18 @@ class LocalCluster:
         journal, counters = self._journals[component.id], new_counters()
         router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
         router.connect(self._topology, self._components, self._components)
-        task = Task(task_id, self._components, settings, self._exchange, router, counters, journal)
+        agent = self._checkpoints and self._checkpoints.agent
+        own = agent.add_task(task_id, journal, settings.max_pending) if agent else None
+        task = Task(
+            task_id,
+            self._components,
+            settings,
+            self._exchange,
+            router,
+            counters,
+            journal,
+            checkpoints=own,
+        )
         task.active = True
         task.set_tap(_Recorder(self._emits[component.id]))
         return task
@@ -135,6 +170,7 @@ class LocalCluster:
             clock=lambda: self.now,
             verdicts=self._verdicts[component.id],
             state_location=self._state_location,
+            raises_errors=self._raises,
         )
         if run.stopped:  # in `initialize`, which a restart would not mend
             raise run.stopped.__cause__ or run.stopped
@@ -146,12 +182,16 @@ class LocalCluster:
             for stock in self._stock:
                 stock.pump(self.now)
             moved = [self._turn(task) for task in list(self._runs)]
+            moved.append(bool(self._checkpoints and self._checkpoints.turn()))
             if not (any(moved) or self._exchange.updates or self._exchange.delivered != delivered):
                 return
         raise SquallError("The tuples do not come to rest: is there a cycle or an endless replay?")
 
     def _turn(self, task: int) -> bool:
         run = self._runs[task]
+        if (own := self._tasks[task].checkpoints) and own.restart_reason:
+            self._restart(task)
+            return True
         moved = run.turn()
         if run.stopped:
             self._restart(task)
@@ -239,13 +279,17 @@ class LocalCluster:
         self._settle()
         while self.now < end:
             pulse_at = self.now // 1 + 1
-            due = [run.wake_at for run in self._runs.values() if run.wake_at > self.now]
+            due = [run.wake_at for run in self._runs.values()]
+            due += [self._checkpoints.agent.wake_at] if self._checkpoints else []
+            due = [each for each in due if each > self.now]
             self.now = min([end, pulse_at, *due])
             if self.now == pulse_at:
                 for run in self._runs.values():
                     run.pulse()
                 for stock in self._stock:
                     stock.pulse(self.now)
+                if self._checkpoints:
+                    self._checkpoints.agent.pulse(self.now)
             self._settle()
 
     def instances(self, component: str) -> list[Any]:
@@ -267,6 +311,12 @@ class LocalCluster:
         self._check(spout)
         return list(self._verdicts[spout].failed)
 
+    def dead_letters(self, component: str) -> list[tuple[Any, ...]]:
+        """The values of the tuples that it has set aside."""
+        self._check(component)
+        letters = self._checkpoints.dead_letters() if self._checkpoints else []
+        return [tuple(python_values.decode(e.payload)) for e in letters if e.component == component]
+
     def logs(self, component: str) -> list[str]:
         """What it has given to `self.log`."""
         self._check(component)
@@ -283,6 +333,8 @@ class LocalCluster:
             run = self._runs.popitem()[1]
             run.do(run.child.operator.close)
             run.close()
+        if self._checkpoints:
+            self._checkpoints.close()
         self._remove_state()
 
     def __enter__(self) -> Self:

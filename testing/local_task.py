@@ -42,6 +42,7 @@ class LocalTask:
         clock: Callable[[], float],
         verdicts: Verdicts,
         state_location: StateLocation,
+        raises_errors: bool,
     ) -> None:
         self.stopped: RestartTask | None = None
         self.refusals: list[RefusedValueError] = []  # that it has reported, and carried on
@@ -58,6 +59,7 @@ class LocalTask:
         self.child = batched_task(operator, setup, self._write)
         self.child.clock = self.child.wall_clock = clock
         self.child.state_location = state_location
+        self.child.retries_inputs &= not raises_errors
         self.child.set_routing(routing)
         self.instance.raise_exception = partial(self._report, self.instance.raise_exception)
         if is_spout:
@@ -65,7 +67,7 @@ class LocalTask:
             self.instance.fail = _noting(self.instance.fail, verdicts.failed)
         opening = json.loads(handshake.removesuffix(END))
         if self.do(partial(self.child.start, opening, resolve, self._stop)):
-            self.child.flush(answered=1)
+            self.child.announce()
 
     def _report(
         self, report: Callable[..., None], exception: BaseException, *args: Any, **kwargs: Any
@@ -120,9 +122,11 @@ class LocalTask:
         self._session.pulse(self._clock())
 
     def close(self) -> None:
-        self.child.leave()
+        self.child.leave(is_blameless=self.stopped is not None)
         self._receive()
         self._session.close()
+        if own := self._session.task.checkpoints:
+            own.on_child_exit("was restarted", self._clock(), self._session.left_blameless)
         self.child.call_closers()
 
 

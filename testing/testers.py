@@ -30,6 +30,10 @@ class Tester:
         """The values of all its emits so far."""
         return self.cluster.emitted(_NAME, stream)
 
+    def dead_letters(self) -> list[tuple[Any, ...]]:
+        """The values of the tuples that it has set aside."""
+        return self.cluster.dead_letters(_NAME)
+
     def advance(self, seconds: float) -> None:
         """Move the clock."""
         self.cluster.advance(seconds)

@@ -5,9 +5,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from squall.checkpoints.agent import Agent
+from squall.checkpoints.messages import Progress
+from squall.checkpoints.plan import Declaration
 from squall.cluster.host.processes import LOG_LEVELS
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError, WorkerSpec
-from squall.cluster.settings.conf import layered
+from squall.cluster.settings.conf import checkpoint_plan, layered
 from squall.cluster.settings.keys import ClusterSettings, parse
 from squall.cluster.store.records import ROOT_LOGGER, Status
 from squall.stream.coordination import REPORT_STREAM
@@ -19,7 +22,14 @@ from squall.worker.child.runner import Runner
 from squall.worker.loop import Loop
 from squall.worker.net.drpc_connections import DrpcConnections
 from squall.worker.stock.runner import StockRunner
-from squall.worker.tasks import drpc_servers, largest_tuple, new_runner, write_credentials
+from squall.worker.tasks import (
+    drpc_servers,
+    largest_tuple,
+    new_runner,
+    new_storage,
+    topology_settings,
+    write_credentials,
+)
 
 if TYPE_CHECKING:
     from squall.worker.net.transport import Transport
@@ -40,6 +50,9 @@ class TaskSet:
         self._components = components_by_task(spec.deployment.program.executors)
         self._exchange = Exchange(self._topology, self._components, self._warn)
         self._transport: Transport | None = None
+        plan = checkpoint_plan(self._topology, self._components, topology_settings(spec))
+        self._agent = Agent(plan, self._exchange, time.time) if plan else None
+        self._storage = new_storage(spec, plan, loop, self._agent) if plan and self._agent else None
         self._credentials: dict[str, str] = {}  # as written
         self._drpc = DrpcConnections(
             loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path
@@ -57,6 +70,8 @@ class TaskSet:
         if first or before.assignment != after.assignment:
             self._assign(now)
         self._drpc.use(drpc_servers(spec))
+        if self._agent:
+            self._agent.may_run = after.trial is None
         sampling = after.controls.sampling
         for task_id, runner in self.runners.items():
             runner.journal.file.scrubber.learn({"credentials": after.controls.credentials})
@@ -100,11 +115,19 @@ class TaskSet:
         log.info("Running tasks %s of %s", sorted(local), deployment.id)
         self.stop_tasks(self.runners.keys() - local, now)
         self._exchange.assign(workers, me, now)
+        if self._agent:
+            self._agent.assign(len(deployment.slots), me, deployment.assignment.epoch)
         rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
         self.runners = {
             task: self.runners.get(task)
             or new_runner(
-                self.spec, task, self._components, self._exchange, self._loop, self._drpc.servers
+                self.spec,
+                task,
+                self._components,
+                self._exchange,
+                self._loop,
+                self._drpc.servers,
+                self._agent,
             )
             for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
         }
@@ -127,20 +150,30 @@ class TaskSet:
         for task in tasks:
             self.leaving.append(self.runners.pop(task))
             self.leaving[-1].stop(now)
+            if self._agent:
+                self._agent.remove_task(task)
 
     def pump(self, now: float) -> float:
         """Do what is due, and return when to call again if nothing else happens."""
         exchange = self._exchange
         exchange.settle()
         delivered = exchange.delivered
-        wake_at = self._pump_runners(now)
+        self._pump_agent(now)
+        wake_at = min(self._pump_runners(now), self._pump_agent(now))
         if self._transport and self._transport.flush():
-            wake_at = self._pump_runners(now)
+            wake_at = min(wake_at, self._pump_runners(now))
         wake_at = min(wake_at, self._drpc.flush(now))
         for runner in self.runners.values():
             runner.task.time_blocking(now)
         # Tasks without a child emit and ack in their turn, and no input will tell us of that.
         return now if exchange.updates or exchange.delivered != delivered else wake_at
+
+    def _pump_agent(self, now: float) -> float:
+        if not (self._agent and self._storage and self.runners):
+            return NEVER
+        has_moved = self._agent.pump(now)
+        self._storage.send(self._agent.storage_requests)
+        return now if has_moved else self._agent.wake_at
 
     def _pump_runners(self, now: float) -> float:
         """Downstream first, because feeding a bolt may unblock the tasks that send to it."""
@@ -154,6 +187,8 @@ class TaskSet:
             runner.pulse(now)
         self._limit_memory()
         self._exchange.pulse(now)
+        if self._agent and self.runners:
+            self._agent.pulse(now)
         self._renew_credentials()
         self._set_log_levels()
         if self._transport:
@@ -169,8 +204,33 @@ class TaskSet:
     def reap(self, now: float) -> None:
         for runner in [*self.runners.values(), *self.leaving]:
             runner.reap(now)
+        if self._storage:
+            self._storage.reap(now)
+
+    def ready(self) -> frozenset[int]:
+        """The tasks that have started, and have restored their state."""
+        if self._agent and not self._agent.has_restored:
+            return frozenset()
+        return frozenset(task for task, runner in self.runners.items() if runner.ready)
+
+    def crash(self) -> str | None:
+        crashes = [each.journal.crash for each in self.runners.values()]
+        return next(filter(None, [self._agent.refusal if self._agent else None, *crashes]), None)
+
+    def declarations(self) -> dict[str, Declaration]:
+        tasks = [each.task for each in self.runners.values()]
+        return {self._components[each.id]: each.declaration for each in tasks if each.declaration}
+
+    def checkpoints(self, now: float) -> Progress | None:
+        return self._agent.progress(now) if self._agent else None
 
     def drained(self) -> dict[int, tuple[int, int]] | None:
+        if (
+            self._agent
+            and self._storage
+            and (self._storage.unanswered or not self._agent.is_settled)
+        ):
+            return None
         if not all(runner.drained for runner in self.runners.values()) or self._exchange.queued:
             return None
         return {index: (link.sent, link.received) for index, link in self._exchange.links.items()}

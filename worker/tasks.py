@@ -9,8 +9,15 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from squall.checkpoints.agent import Agent
+from squall.checkpoints.plan import Plan
 from squall.cluster.host.files import environment_link, file_name, private_dir
-from squall.cluster.host.state_location import STATE_VARIABLE, state_location_in
+from squall.cluster.host.state_location import (
+    STATE_VARIABLE,
+    StateLocation,
+    state_location_in,
+    storage_setup,
+)
 from squall.cluster.protocol.messages import WorkerSpec
 from squall.cluster.settings.conf import drpc_part, gathering, layered, with_defaults
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings, parse
@@ -32,6 +39,7 @@ from squall.worker.loop import Loop
 from squall.worker.stock.catalog import CATALOG
 from squall.worker.stock.drpc_servers import Servers
 from squall.worker.stock.runner import StockRunner
+from squall.worker.storage import StorageProcess
 
 _DAEMONS_OWN = "storm.zookeeper.auth.payload", "ui.token", "drpc.http.token"
 _CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
@@ -71,6 +79,7 @@ def new_runner(
     exchange: Exchange,
     loop: Loop,
     servers: Servers,
+    agent: Agent | None,
 ) -> Runner | StockRunner:
     topology = spec.deployment.program.topology
     component = topology.component(components[task_id])
@@ -82,12 +91,26 @@ def new_runner(
     counters = new_counters()
     router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
     part = part_of(component.id, topology, coordinated(topology, gathering(topology)), components)
-    task = Task(task_id, components, settings, exchange, router, counters, journal, part)
+    checkpoints = agent.add_task(task_id, journal, settings.max_pending) if agent else None
+    task = Task(
+        task_id,
+        components,
+        settings,
+        exchange,
+        router,
+        counters,
+        journal,
+        part,
+        checkpoints=checkpoints,
+    )
     if component.stock:
         return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
-    offer = {DIALECT_VARIABLE: "" if part else DIALECT, STATE_VARIABLE: _state_location(spec)}
+    offer = {
+        DIALECT_VARIABLE: "" if part else DIALECT,
+        STATE_VARIABLE: msgspec.json.encode(_state_location(spec)).decode(),
+    }
     built = _python_environment(spec)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
@@ -105,11 +128,26 @@ def new_runner(
     return Runner(task, launch, journal, loop)
 
 
-def _state_location(spec: WorkerSpec) -> str:
+def topology_settings(spec: WorkerSpec) -> TopologySettings:
+    return parse(TopologySettings, layered(spec.cluster_conf, spec.deployment.program.json_conf))
+
+
+def new_storage(spec: WorkerSpec, plan: Plan, loop: Loop, agent: Agent) -> StorageProcess:
+    """It runs in the topology's environment, which may be the only one with a database driver."""
+    deployment, built = spec.deployment, _python_environment(spec)
+    confs = {each.id: _component_conf(spec, each) for each in plan.topology.components}
+    conf = layered(spec.cluster_conf, deployment.program.json_conf)
+    setup = storage_setup(plan, conf, confs, _state_location(spec), deployment.name, deployment.id)
+    python = str(built / "bin/python") if built else sys.executable
+    environment = _environment(topology_settings(spec), built, {})
+    argv = python, "-P", "-m", "squall.state.checkpoints"
+    return StorageProcess(argv, spec.resources_dir, environment, setup, loop, agent.on_storage)
+
+
+def _state_location(spec: WorkerSpec) -> StateLocation:
     """By the cluster's conf alone: a submitter's may name any folder."""
     generation = int(spec.deployment.submitted_at * 1000), spec.deployment.revision
-    place = state_location_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)
-    return msgspec.json.encode(place).decode()
+    return state_location_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)
 
 
 def _python_environment(spec: WorkerSpec) -> Path | None:

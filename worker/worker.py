@@ -22,6 +22,7 @@ from squall.worker.task_set import TaskSet
 log = logging.getLogger(__name__)
 
 _PULSE_SECS = 1.0
+_RUNNING = True, None, False, 0  # all tasks are ready, and there is nothing else to report at once
 _STREAMING_SECS = 0.001  # input that comes sooner than this is worth coalescing
 _NO_WAIT_SECS = 0.0001  # input that comes sooner than this was there already
 _WEIGHT_OF_A_TURN = 0.2
@@ -79,7 +80,7 @@ class Worker:
                 pulse_at = (now // _PULSE_SECS + 1) * _PULSE_SECS
                 self._pulse(now)
             wake_at = task_set.pump(now)
-            self._report_changes()
+            self._report_changes(now)
             if ready and now - before < _STREAMING_SECS:
                 drivers = [runner.driver for runner in task_set.runners.values() if runner.driver]
                 wake_at = min(wake_at, coalesce(drivers, loop))
@@ -99,15 +100,18 @@ class Worker:
         if not (self._tethered or self._stopping):
             self._control.keep_in_touch(self._patience_secs, now)
 
-    def _report_changes(self) -> None:
-        """Report once a second, and at once when the worker has started or drained."""
+    def _report_changes(self, now: float) -> None:
+        """Report once a second, and at once when the worker has started, drained or finished."""
         spec, runners = self._task_set.spec, self._task_set.runners
-        settled = self._reported == (True, None) and not spec.deployment.draining
+        may_end = spec.deployment.draining or spec.deployment.program.settings.until_done
+        settled = self._reported == _RUNNING and not may_end
         if self._stopping or settled:
             return
-        ready = frozenset(task for task, runner in runners.items() if runner.ready)
+        ready = self._task_set.ready()
         drained = self._task_set.drained()
-        status = (len(ready) == len(runners), drained)
+        progress, declarations = self._task_set.checkpoints(now), self._task_set.declarations()
+        is_finished = bool(progress and progress.is_finished)
+        status = (len(ready) == len(runners), drained, is_finished, len(declarations))
         if status == self._reported:
             return
         self._reported, tasks = status, self._tasks
@@ -119,7 +123,7 @@ class Worker:
                 slot=spec.slot,
                 started_at=self._started_at,
                 number=next(self._report_numbers),
-                crash=next(filter(None, (each.journal.crash for each in runners.values())), None),
+                crash=self._task_set.crash(),
                 counters={task.id: task.counters for task in tasks},
                 ready=ready,
                 errors=self._task_set.errors(),
@@ -127,6 +131,8 @@ class Worker:
                 metrics={task.id: watch.numbers(task.metrics) for task in tasks if task.metrics},
                 samples=watch.take_samples(tasks),
                 drained=drained,
+                checkpoints=progress,
+                declarations=declarations,
             )
         )
 

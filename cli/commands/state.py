@@ -77,11 +77,11 @@ def clear(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
 ) -> None:
     """Delete state permanently. A running task restarts with empty state."""
-    from squall.state.store import inventory
+    from squall.state.store.scope import delete_scope
 
     for database, name in _found(context, namespace, component):
         if yes or typer.confirm(
             f"Delete the state of {name!r} in {database.location}?", abort=True
         ):
-            inventory.clear(database, namespace, name)
+            delete_scope(database, namespace, name)
             say(f"Cleared [{name}].")

@@ -1,11 +1,23 @@
 """Where components may keep their state, as a worker tells its children."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from squall.checkpoints.layout import StateChanges
+from squall.checkpoints.plan import Plan
 from squall.cluster.host.files import file_name
-from squall.cluster.settings.keys import LOOPBACK, ClusterSettings, SettingError, is_loopback
+from squall.cluster.settings.keys import (
+    LOOPBACK,
+    ClusterSettings,
+    SettingError,
+    TopologySettings,
+    is_loopback,
+    parse,
+)
+from squall.stream.topology import Topology
 
 STATE_VARIABLE = "SQUALL_STATE"
 
@@ -43,3 +55,44 @@ def state_location_in(
     if settings.zookeeper_servers:  # supervisors then share no folder
         return StateLocation(None, is_loopback(settings.hostname or LOOPBACK), generation)
     return StateLocation(str(settings.local_path / "state"), True, generation)
+
+
+class Address(NamedTuple):
+    url: str | None  # None for the cluster's own SQLite files
+    namespace: str
+
+
+class StorageSetup(Struct, frozen=True):
+    """What a worker's checkpoint storage needs to know."""
+
+    topology: Topology
+    components: dict[int, str]
+    location: StateLocation
+    home: Address  # of the checkpoints and dead letters
+    addresses: dict[str, Address]  # of each component's keyed rows
+    owner: str  # the topology's id
+    changes: StateChanges
+
+
+def address_of(conf: Mapping[str, Any], topology_name: str) -> Address:
+    settings = parse(TopologySettings, conf)
+    return Address(settings.state_url, settings.state_namespace or topology_name)
+
+
+def storage_setup(
+    plan: Plan,
+    conf: Mapping[str, Any],
+    confs: Mapping[str, Mapping[str, Any]],
+    location: StateLocation,
+    name: str,
+    owner: str,
+) -> StorageSetup:
+    """`conf` is the topology's, and `confs` has each component's laid over that."""
+    addresses = {each: address_of(confs[each], name) for each in sorted(confs)}
+    home = address_of(conf, name)
+    url = home.url or next((each.url for each in addresses.values() if each.url), None)
+    changes = parse(TopologySettings, conf).state_changes
+    components = dict(plan.components)
+    return StorageSetup(
+        plan.topology, components, location, home._replace(url=url), addresses, owner, changes
+    )

@@ -17,12 +17,12 @@ class Message(Struct, frozen=True, tag=True):
     """The base of all messages. The class's name is sent as the tag, so it must not change."""
 
 
-def frame(message: Message) -> bytes:
+def frame(message: Struct) -> bytes:
     body = msgspec.msgpack.encode(message)
     return _LENGTH.pack(len(body)) + body
 
 
-M = TypeVar("M", bound=Message)
+M = TypeVar("M", bound=Struct)
 
 
 class Frames(Generic[M]):

@@ -9,6 +9,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from squall.checkpoints.messages import Progress
+from squall.checkpoints.plan import Declaration
 from squall.cluster.host.log_query import LogPage, LogQuery, Positions
 from squall.cluster.net.frames import Message
 from squall.cluster.store.records import Deployment, Endpoint, NimbusAddress, Slot
@@ -73,6 +75,9 @@ class Report(Message, frozen=True, kw_only=True):
     # None until the spouts have stopped and this worker is empty. Then, for each other worker, the
     # number of batches sent to it and received from it.
     drained: dict[int, tuple[int, int]] | None = None
+    checkpoints: Progress | None = None  # from the worker that coordinates them
+    # The components whose processes say that the topology has their role in checkpoints wrong.
+    declarations: dict[str, Declaration] = {}
 
 
 class Replaced(Message, frozen=True):

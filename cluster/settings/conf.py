@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from squall.checkpoints.plan import Plan, is_checkpointed
 from squall.cluster.settings.keys import (
     ClusterSettings,
     Conf,
@@ -59,3 +60,20 @@ def gathering(topology: Topology) -> list[str]:
 def drpc_part(conf: Conf) -> Conf:
     """The `drpc.*` keys. As on Storm, a topology may name DRPC servers of its own."""
     return {key: value for key, value in conf.items() if key.startswith("drpc.")}
+
+
+def checkpoint_plan(
+    topology: Topology, components: Mapping[int, str], settings: TopologySettings
+) -> Plan | None:
+    """None for a topology that keeps Storm's semantics."""
+    if not is_checkpointed(topology, settings.checkpoints or settings.until_done):
+        return None
+    return Plan(
+        topology,
+        components,
+        stall_secs=settings.message_timeout,
+        interval_secs=settings.checkpoint_secs,
+        max_dead_letters=settings.max_dead_letters,
+        until_done=settings.until_done,
+        keep_open=settings.keep_open,
+    )

@@ -13,6 +13,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
+from squall.checkpoints.layout import StateChanges
+from squall.checkpoints.plan import ENABLE_KEY
 from squall.cluster.settings.masking import redact
 from squall.stream.errors import SquallError
 
@@ -287,6 +289,27 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     state_namespace: Annotated[
         str | None, "The name that state is kept under. Unset: the topology's."
     ] = field(name="topology.state.namespace", default=None)
+    state_changes: Annotated[
+        StateChanges,
+        "State to [rename or drop](state.md#changing-a-topology), as `--rename-state` and "
+        "`--drop-state` set it.",
+    ] = field(name="topology.state.changes", default=StateChanges())
+    checkpoints: Annotated[
+        bool, "Use [checkpoints](exactly-once.md) even if no component needs them."
+    ] = field(name=ENABLE_KEY, default=False)
+    checkpoint_secs: Annotated[
+        Annotated[float, Meta(ge=0, le=1e9)] | None,
+        "Time between checkpoints. Unset: by how long they take, and under a second unless busy.",
+    ] = field(name="topology.checkpoint.interval.secs", default=None)
+    max_dead_letters: Annotated[
+        Positive, "With this many [dead letters](exactly-once.md#dead-letters), sources wait."
+    ] = field(name="topology.dead.letters.max", default=100_000)
+    until_done: Annotated[
+        bool, "Read what the sources hold, close every window, and stop (`--until-done`)."
+    ] = field(name="topology.until.done", default=False)
+    keep_open: Annotated[
+        bool, "With that, leave the last windows open for the next run (`--keep-open`)."
+    ] = field(name="topology.keep.open", default=False)
     plain_subclasses: Annotated[
         bool,
         "Run only the command of a Java `ShellBolt` or `ShellSpout` that has logic of its own.",

@@ -7,13 +7,16 @@ until the child has finished it, in order to fail its trees if the child dies.
 from collections.abc import Sequence
 from typing import Any
 
+from squall.checkpoints.bolts import BoltParticipant
+from squall.checkpoints.open_inputs import Span
+from squall.checkpoints.participant import Participant
 from squall.multilang.batched.messages import BoltRequest, Results, Setup
 from squall.multilang.batched.session import BatchedSession
 from squall.multilang.feeder import Feeder
 from squall.multilang.task import Task
 from squall.stream.anchors import Receipt
 from squall.stream.batch import FULL_BYTES, Batch
-from squall.stream.ledger import Cause, Failure, Ledger
+from squall.stream.ledger import Cause, Failure
 from squall.stream.timing import NEVER
 
 _MAX_BACKLOG = 16_384
@@ -43,15 +46,8 @@ class BatchedBoltSession(BatchedSession):
         self._unfinished: dict[int, int] = {}  # likewise, if it has finished part of one
         self._before_tick = 0  # how many answers are due, up to and including the last tick's
         self._leaving = False
-        self._ledger: Ledger | None = None  # for a bolt that opens roots of its own
-        self._wants_room = False
 
     def _take(self, results: Results, now: float) -> None:
-        for stream, edges in results.opened.items():
-            if not self.task.is_stopping:
-                self._ledger = self._ledger or self.task.exchange.open_ledger(self.task.id)
-                self._ledger.open_all(edges, stream, now)
-        self._wants_room |= results.wants_room
         super()._take(results, now)
         self._before_tick -= results.answered
         if results.tick_secs:
@@ -66,46 +62,52 @@ class BatchedBoltSession(BatchedSession):
                 del self._handed[first], self._unfinished[first]
         self.task.warn_of_unacked(results.expired)
         self._leaving |= results.leaving
+        self.left_blameless |= results.is_blameless
         self._feeder.limit_inbox(self.ready)
         if self.ready and self._feeder.tick_at == NEVER:
             self._feeder.start_ticks(now)
             self.wake_at = self._feeder.tick_at
+
+    def _tell_participant(self, participant: Participant, results: Results, now: float) -> None:
+        assert isinstance(participant, BoltParticipant)
+        participant.restarts_in_outage |= results.restarts_in_outage
+        if results.passed:
+            participant.on_acked(self._positions(results.passed))
+        for call in results.failed:
+            participant.on_failed(self._positions(call.inputs), call.verdict, call.reason, now)
+        if results.forgotten:
+            participant.on_expired(self._positions(results.forgotten))
+        super()._tell_participant(participant, results, now)
+
+    def _positions(self, ids: list[Span]) -> list[Span]:
+        first = self._origin + 1
+        return [(first + start, first + stop) for start, stop in ids]
 
     def pump(self, now: float, writable: bool) -> None:
         feeder = self._feeder
         feeder.begin_turn(now)
         if not self.ready:
             return
+        self._pass_on_checkpoint_requests(now)
         if feeder.take_tick(now):
             self.wake_at = feeder.tick_at
             if self._before_tick <= 0:  # otherwise the one before is still waiting
                 self._request(BoltRequest(tick=True), now)
                 self._before_tick = self._unanswered
-        if writable and (self._ledger or self._wants_room):
-            self._serve_own_trees(now)
-        # A bolt that waits to emit its own trees gets no input, which would only add to them.
-        if writable and feeder.has_input and not (self._leaving or self._wants_room):
+        if writable and feeder.has_input and not self._leaving:
             self._feed(now)
         feeder.end_turn()
-
-    def _serve_own_trees(self, now: float) -> None:
-        taken = self._ledger.take() if self._ledger else ()
-        verdicts = {each.message_id: each.failure for each in taken}
-        room = self._room() if self._wants_room else 0
-        if verdicts or room:
-            self._wants_room &= not room
-            self._request(BoltRequest(verdicts=verdicts, room=room), now)
 
     def _feed(self, now: float) -> None:
         inbox, backlog, feeder = self._inbox, self._backlog, self._feeder
         batches: list[Batch] = []
         window, room = feeder.window, FULL_BYTES
-        while inbox.count and room > 0 and len(backlog) < window:
+        while feeder.has_next and room > 0 and len(backlog) < window:
             if (batches or self._unanswered) and feeder.needs_empty_backlog:
                 break
             # A packed batch may overfill the window, rather than be opened.
             most = window if inbox.batches[0].packed_count else window - len(backlog)
-            batch = feeder.take(most, FULL_BYTES)
+            batch = feeder.take(most, FULL_BYTES, now)
             room -= batch.size
             self._handed[backlog.sent - self._origin] = batch
             source = self.task.components[batch.source]
@@ -116,8 +118,6 @@ class BatchedBoltSession(BatchedSession):
 
     def pulse(self, now: float) -> None:
         super().pulse(now)
-        if self._ledger:
-            self.task.time_out(self._ledger, now)
         if self._handed and self._unanswered < 2:
             settings = self.task.settings
             request = BoltRequest(expire_secs=settings.message_timeout, timeouts=settings.timeouts)
@@ -132,8 +132,6 @@ class BatchedBoltSession(BatchedSession):
 
     def close(self) -> None:
         super().close()
-        if self._ledger:
-            self.task.exchange.close_ledger(self.task.id, self._ledger)
         if self._leaving and not self.task.is_stopping:
             self._give_back()
         self._feeder.limit_inbox(False)
@@ -147,7 +145,9 @@ class BatchedBoltSession(BatchedSession):
         consumed = self._backlog.consumed - self._origin
         while self._handed:
             first, batch = self._handed.popitem()
-            if first + batch.count > consumed:
+            if batch.attempt:  # the task's participant delivers what is left of it
+                self.task.exchange.discard(batch)
+            elif first + batch.count > consumed:
                 if first < consumed:
                     self._cut(batch, consumed - first)
                 self._inbox.put_back(batch)
@@ -160,5 +160,4 @@ class BatchedBoltSession(BatchedSession):
 
     @property
     def drained(self) -> bool:
-        is_emitting = self._wants_room or (self._ledger and self._ledger.pending)
-        return not (self._handed or self._unanswered or is_emitting)
+        return not (self._handed or self._unanswered)

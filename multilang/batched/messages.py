@@ -4,9 +4,15 @@ The worker offers it in the environment, and the child takes it up in its answer
 From then on both send frames, the worker first.
 """
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 import squall
+from squall.checkpoints.messages import ChildRequest, Cut, Want
+from squall.checkpoints.open_inputs import Span
+from squall.checkpoints.plan import Declaration
+from squall.checkpoints.records import DeadLetter
+from squall.checkpoints.retries import Verdict
 from squall.cluster.net.frames import Message
 from squall.stream.batch import OVERFLOW_BYTES, Batch
 from squall.stream.counters import Key
@@ -26,6 +32,8 @@ class Setup(Message, frozen=True):
     max_tuple_bytes: int
     tracking: bool
     tick_secs: float
+    is_checkpointed: bool = False
+    keeps_splits_apart: bool = False  # no call may mix splits, because windows need their tags
 
 
 class Routing(Message, frozen=True):
@@ -41,8 +49,6 @@ class BoltRequest(Message, frozen=True):
     alone: bool = False  # finish with these, even if they are asynchronous, before answering
     expire_secs: float | None = None  # forget inputs that have been held this long
     timeouts: bool = True  # tracked ones too
-    verdicts: dict[int, Failure | None] = {}  # on the roots that it has opened itself
-    room: int = 0  # for that many more, once it has asked
 
 
 class SpoutRequest(Message, frozen=True):
@@ -52,7 +58,13 @@ class SpoutRequest(Message, frozen=True):
     wanted: int  # tuples
 
 
-Request = Setup | Routing | BoltRequest | SpoutRequest
+Request = Setup | Routing | BoltRequest | SpoutRequest | ChildRequest
+
+
+class FailedCall(Struct, frozen=True, array_like=True):
+    inputs: list[Span]
+    verdict: Verdict
+    reason: str
 
 
 class Results(Message, frozen=True, omit_defaults=True):
@@ -75,12 +87,27 @@ class Results(Message, frozen=True, omit_defaults=True):
     tick_secs: float = 0.0  # that it has just spent on a tick or a timer
     expired: int = 0  # tracked inputs
     leaving: bool = False  # it has failed what it held, and has not touched the rest
-    wants_room: bool = False  # to open roots of its own
-    # Of a spout, or of such a bolt.
+    is_blameless: bool = False  # and the cause is no input's fault
+    # Of a spout.
     opened: dict[str, dict[int, int]] = {}  # by stream: roots and their edges
     dry: bool = False  # its last `next_tuple` emitted nothing
     has_replays: bool = False  # when it answered, tuples were waiting to be emitted again
     slow: bool = False  # it took long for each tuple, as one that waits for its source does
+    is_behind: bool = False
+    # In its first answer.
+    declaration: Declaration | None = None
+    restarts_in_outage: bool = False
+    forwards_letters: bool = False
+    # In a checkpointed topology.
+    is_partial: bool = False  # it must take effect together with the next message
+    attempt: int = 0  # that it is about to restore for
+    restored: int = 0  # the attempt that it has restored for
+    want: Want = Want.NOTHING
+    passed: list[Span] = []  # the inputs that it has acked
+    failed: list[FailedCall] = []
+    forgotten: list[Span] = []
+    letters: list[DeadLetter] = []
+    cut: Cut | None = None
 
 
 def in_parts(results: Results) -> list[Results]:
@@ -90,5 +117,9 @@ def in_parts(results: Results) -> list[Results]:
     """
     if sum([batch.size for batch in results.batches]) <= OVERFLOW_BYTES:
         return [results]
-    parts = [Results(batches=[batch]) for batch in results.batches]
-    return [Results(opened=results.opened), *parts, replace(results, batches=[], opened={})]
+    parts = [Results(batches=[batch], is_partial=True) for batch in results.batches]
+    return [
+        Results(opened=results.opened, is_partial=True),
+        *parts,
+        replace(results, batches=[], opened={}),
+    ]

@@ -1,27 +1,44 @@
 """What the batched sessions of spouts and bolts share."""
 
 import logging
+from sys import maxsize
 
+from squall.checkpoints.messages import ChildRequest
+from squall.checkpoints.participant import Participant
+from squall.checkpoints.plan import Declaration, declaration_of
 from squall.cluster.net.frames import MAX_FRAME_BYTES, Frames, frame
 from squall.multilang.batched.messages import BoltRequest, Results, Routing, Setup, SpoutRequest
 from squall.multilang.session import Session
 from squall.multilang.task import Task
+from squall.stream.batch import Batch
 from squall.stream.topology import Topology
 from squall.stream.values import decode
 
-_MAX_ROOM = 1024
-
 
 def setup_for(task: Task, topology: Topology) -> Setup:
-    limit, ticks = task.settings.max_tuple_bytes, task.settings.tick_secs or 0.0
-    return Setup(task.id, topology, task.components, limit, task.settings.tracking, ticks)
+    settings, component = task.settings, task.components[task.id]
+    stages = map(topology.component, topology.downstream(component) if task.checkpoints else ())
+    return Setup(
+        task.id,
+        topology,
+        task.components,
+        settings.max_tuple_bytes,
+        settings.tracking,
+        settings.tick_secs or 0.0,
+        is_checkpointed=task.checkpoints is not None,
+        keeps_splits_apart=any(declaration_of(each).role.has_keys for each in stages),
+    )
 
 
 class BatchedSession(Session):
     def __init__(self, task: Task, setup: Setup, now: float) -> None:
         super().__init__(task, frame(setup), now)
         self._unanswered = 1  # requests
-        most_bytes = MAX_FRAME_BYTES + setup.max_tuple_bytes
+        self._expected = declaration_of(setup.topology.component(task.components[task.id]))
+        self._is_misdeclared = False
+        self._partial: list[Batch] = []
+        # A cut holds all of a task's changes, so it has no limit but that of a frame.
+        most_bytes = maxsize if task.checkpoints else MAX_FRAME_BYTES + setup.max_tuple_bytes
         self._frames: Frames[Results] = Frames(Results, most_bytes)
         self._watched = self._has_closed = False
         self._local: object = None
@@ -31,9 +48,36 @@ class BatchedSession(Session):
         self.heard_at = now
         for results in self._frames.feed(data):
             self._unanswered -= results.answered
-            self.ready |= results.answered > 0
+            if results.declaration:
+                self._on_start(results, results.declaration)
+            self.ready |= results.answered > 0 and not self._is_misdeclared
             self._has_closed |= results.closed
             self._take(results, now)
+            if self.task.checkpoints:
+                self._tell_participant(self.task.checkpoints, results, now)
+
+    def _on_start(self, results: Results, declared: Declaration) -> None:
+        """A child whose role the topology has wrong gets no work. Nimbus will mend that."""
+        own = self.task.checkpoints
+        if declared.role != self._expected.role if own else declared.needs_checkpoints:
+            self.task.declaration, self._is_misdeclared = declared, True
+        elif own:
+            own.child_is_ready, own.forwards_letters = True, results.forwards_letters
+
+    def _tell_participant(self, participant: Participant, results: Results, now: float) -> None:
+        if results.restored:
+            participant.on_restored(results.restored)
+        if results.want:
+            participant.request_checkpoint(results.want)
+        participant.add_letters(results.letters)
+        if results.attempt:
+            participant.on_new_attempt(results.attempt, now)
+        if results.cut:
+            participant.on_cut(results.cut, now)
+
+    def _pass_on_checkpoint_requests(self, now: float) -> None:
+        while self.task.checkpoints and self.task.checkpoints.child_requests:
+            self._request(self.task.checkpoints.child_requests.popleft(), now)
 
     @property
     def is_closing(self) -> bool:
@@ -41,7 +85,10 @@ class BatchedSession(Session):
 
     def _take(self, results: Results, now: float) -> None:
         task = self.task
-        task.exchange.deliver(results.batches)
+        self._partial += results.batches
+        if not (results.is_partial and task.checkpoints):
+            batches, self._partial = self._partial, []
+            task.send(batches)
         task.exchange.updates.merge(results.acks, results.fails)
         for key, count in results.counters.items():
             task.counters[key] += count
@@ -57,19 +104,13 @@ class BatchedSession(Session):
         for name, value in results.metrics.items():
             self._note_metric(name, decode(value))
 
-    def _room(self) -> int:
-        """How many tuples to ask for: no more than the smallest inbox downstream may hold."""
-        task = self.task
-        limits = [task.exchange.queues[target].limit for target in task.router.forward]
-        return 0 if task.blocked else min([_MAX_ROOM, *limits])
-
     def _tell_of_changes(self) -> None:
         local, watched = self.task.router.local, bool(self.task.tap or self.task.logged)
         if local is not self._local or watched != self._watched:
             self._local, self._watched = local, watched
             self.outgoing.append(frame(Routing(frozenset(local), watched)))
 
-    def _request(self, request: BoltRequest | SpoutRequest, now: float) -> None:
+    def _request(self, request: BoltRequest | SpoutRequest | ChildRequest, now: float) -> None:
         if not self._unanswered:
             self.heard_at = now  # the hang clock starts
         self._unanswered += 1

@@ -1,6 +1,7 @@
 """The worker's side of a spout on the batched protocol: it asks for tuples, and passes on acks."""
 
 from collections import Counter, deque
+from typing import Any
 
 from squall.multilang.batched.messages import Results, Setup, SpoutRequest
 from squall.multilang.batched.session import BatchedSession
@@ -8,6 +9,7 @@ from squall.multilang.task import Task
 from squall.stream.ledger import Failure
 from squall.stream.timing import NEVER
 
+_MAX_ROOM = 1024
 _REQUESTS_AHEAD = 2  # so that a busy spout never waits for the next
 # The pending limit is asked for in shares: one batch would keep only one task of a chain busy at
 # a time. But a share that is split among many tasks must still be worth waking each of them.
@@ -22,7 +24,7 @@ class BatchedSpoutSession(BatchedSession):
         self._promised = deque([0])
         self._least_share = _LEAST_FOR_A_TASK * max(Counter(task.components.values()).values())
         self._activated = False
-        self._is_busy = self._has_replays = False
+        self._is_busy = self._has_replays = self._has_emitted = False
         self._busy_at = self._asked_at = now
         self._resume_at = 0.0
 
@@ -32,28 +34,37 @@ class BatchedSpoutSession(BatchedSession):
         super()._take(results, now)
         if results.counters:
             self._busy_at = now
-        for _ in range(results.answered):
-            self._promised.popleft()
-        if results.answered:
+        self._has_emitted |= bool(results.batches)
+        if sum(self._promised.popleft() for _ in range(results.answered)):
             self._is_busy = not (results.dry or results.slow)
+            self.task.note_poll(self._has_emitted, results.dry, results.is_behind, now)
+            self._has_emitted = False
+        if results.answered:
             self._has_replays = results.has_replays
         if results.dry:
             self._resume_at = self.task.next_poll(self._asked_at, now - self._busy_at)
 
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = NEVER
-        if not writable or self._unanswered >= (_REQUESTS_AHEAD if self._is_busy else 1):
+        self._pass_on_checkpoint_requests(now)
+        if not (writable and self.ready) or self._unanswered >= (
+            _REQUESTS_AHEAD if self._is_busy else 1
+        ):
             return
         task, verdicts = self.task, self._ledger.verdicts
         if verdicts:  # they often give the spout something to emit
             self._busy_at, self._resume_at = now, 0.0
         acked, failed = self._take_verdicts(now)
-        wanted = self._wanted(len(failed), now) if task.active and task.flowing else 0
+        wanted = self._wanted(len(failed), now) if task.active and task.may_poll else 0
         if wanted or acked or failed or self._activated != task.active:
             self._activated = task.active
             self._asked_at = now
-            self._promised.append(wanted + len(failed))  # a fail may turn into a replay
             self._request(SpoutRequest(task.active, acked, failed, wanted), now)
+            self._promised[-1] = wanted + len(failed)  # a fail may turn into a replay
+
+    def _request(self, request: Any, now: float) -> None:
+        super()._request(request, now)
+        self._promised.append(0)
 
     def _take_verdicts(self, now: float) -> tuple[list[int], dict[int, Failure]]:
         acked: list[int] = []
@@ -64,6 +75,12 @@ class BatchedSpoutSession(BatchedSession):
             else:
                 acked += roots
         return acked, failed
+
+    def _room(self) -> int:
+        """How many tuples to ask for: no more than the smallest inbox downstream may hold."""
+        task = self.task
+        limits = [task.exchange.queues[target].limit for target in task.router.forward]
+        return 0 if task.blocked else min([_MAX_ROOM, *limits])
 
     def _wanted(self, replays: int, now: float) -> int:
         task = self.task

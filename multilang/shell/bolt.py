@@ -15,6 +15,7 @@ from typing import Any
 
 from squall.multilang.feeder import Feeder
 from squall.multilang.shell.allowance import Allowance
+from squall.multilang.shell.attempts import Attempts
 from squall.multilang.shell.framing import END, Garbled, Message
 from squall.multilang.shell.session import ShellSession
 from squall.multilang.task import Task
@@ -64,6 +65,9 @@ class ShellBoltSession(ShellSession):
         self._sync_is_surplus = False
         self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
         self._last_tick = 0  # its position
+        checkpoints = self._feeder.checkpoints
+        self._attempts = Attempts(task, checkpoints) if checkpoints else None
+        self._route = self._attempts.emit if self._attempts else None
 
     def receive(self, data: bytes, now: float) -> None:
         super().receive(data, now)
@@ -81,6 +85,9 @@ class ShellBoltSession(ShellSession):
         backlog.advance(self._position(), now, self.task.exchange.unwatched_secs)
         self._quiet |= len(self._held) > len(backlog)
         self._feeder.limit_inbox(self.ready)
+        if self._attempts:
+            self._attempts.report_failures(now)
+            self.task.flush()
 
     def _position(self) -> int:
         return max(self._backlog.consumed, self._backlog.synced, int(self._last_finished))
@@ -103,6 +110,8 @@ class ShellBoltSession(ShellSession):
         if self._acked and not self._acked.keys().isdisjoint(anchors):
             self._apply_acks()
         roots = self._held.roots(anchors) if anchors else ()
+        if self._attempts:
+            self._attempts.expect_emit(self._held.among(dict.fromkeys(anchors)), roots, self._now)
         if edges := self._emit(message, roots):
             self._held.anchor(anchors, edges)
         if not message.get("task"):
@@ -122,6 +131,8 @@ class ShellBoltSession(ShellSession):
         if held := self._held.among(acked):
             self._finished += held
             self._last_finished = held[-1]
+            if self._attempts:
+                self._attempts.on_acked(held)
         if self._allowance.forgotten:
             for tuple_id in acked.keys() - held:
                 self._finish_late(tuple_id)
@@ -147,28 +158,37 @@ class ShellBoltSession(ShellSession):
         self._apply_acks()
         if receipt := self._held.fail(tuple_id, cause):
             self.task.counters["failed", receipt.component, receipt.stream] += 1
+            if self._attempts and cause is Cause.FAILED:
+                self._attempts.on_failed(tuple_id)
         return receipt is not None
 
     def _on_error(self, message: Message) -> None:
         super()._on_error(message)
+        self._note_error(str(message.get("msg")))
         # pystorm follows each exception with a sync of its own, often just before it exits.
         self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(str(message.get("msg"))))
         self._may_be_dying |= self._sync_is_surplus
+
+    def _note_error(self, text: str | None) -> None:
+        if self._attempts:
+            self._attempts.on_error(text, self._now)
 
     def _on_sync(self, message: Message) -> None:
         if self._sync_is_surplus:
             self._sync_is_surplus = False
             return
         self._may_be_dying = False
+        self._note_error(None)
         self._backlog.sync()
         if not self.ready and self.pid is not None:
             self.ready = True
             self._feeder.start_ticks(self._now)
             self.wake_at = self._feeder.tick_at
 
-    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+    def _fail_tuple_of(self, event: Message | Garbled, reason: str) -> None:
         """Fail the inputs that a bad message names, or else all that it may be about."""
         self._apply_acks()
+        self._note_error(reason)
         given = event.text if isinstance(event, Garbled) else event.get("anchors")
         if given == []:
             return
@@ -198,7 +218,8 @@ class ShellBoltSession(ShellSession):
         self.wake_at = feeder.tick_at
         if writable and feeder.has_input:
             self._feed(now)
-        if self.task.draining and backlog.marked < backlog.sent:
+        is_awaited = self.task.draining or (feeder.checkpoints and feeder.checkpoints.wants_sync)
+        if is_awaited and backlog.marked < backlog.sent:
             self._heartbeat()
         feeder.end_turn()
 
@@ -209,7 +230,7 @@ class ShellBoltSession(ShellSession):
                 self._heartbeat()
             return
         window, room = feeder.window, _WRITE_BYTES
-        while inbox.count and room > 0 and len(backlog) < window:
+        while feeder.has_next and room > 0 and len(backlog) < window:
             if feeder.needs_empty_backlog and backlog.synced < backlog.sent:
                 # Only a sync will do: a child may well ack or fail a tuple and then die of it.
                 if backlog.marked < backlog.sent:
@@ -221,7 +242,7 @@ class ShellBoltSession(ShellSession):
             if count <= 0:
                 self.wake_at = min(self.wake_at, now + self._allowance.step_secs / 4)
                 return
-            batch = feeder.take(count, room)
+            batch = feeder.take(count, room, now)
             batch.open()
             room -= batch.size
             self._write(batch, self._stride(window), now)
@@ -304,6 +325,9 @@ class ShellBoltSession(ShellSession):
         self.task.warn_of_unacked(sum(bool(self._held.roots([each])) for each in old))
         for tuple_id in old:
             self._held.fail(tuple_id, Cause.TIMEOUT)
+        if self._attempts:
+            self._attempts.on_expired(old, time)
+            self.task.flush()
         self._allowance.forgotten = max([self._allowance.forgotten, *map(int, old)])
 
     @property
@@ -320,6 +344,7 @@ class ShellBoltSession(ShellSession):
 
     def close(self) -> None:
         super().close()
+        self.catch_up(self._now)
         self._feeder.limit_inbox(False)
         for tuple_id in self._held.older_than(NEVER):
             self._fail(tuple_id, Cause.CRASHED)

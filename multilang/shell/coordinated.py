@@ -74,14 +74,14 @@ class CoordinatedSession(ShellBoltSession):
         self._requests[request].sent.update(targets)
         return targets, edges
 
-    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+    def _fail_tuple_of(self, event: Message | Garbled, reason: str) -> None:
         """Even a refused emit without anchors must keep its request from finishing."""
         if isinstance(event, dict) and event.get("anchors") == []:
             values = event.get("tuple")
             request = values[0] if isinstance(values, list) and values else None
             inputs = [key for key, each in self._request_of.items() if each == request]
             event = event | {"anchors": inputs or None}
-        super()._fail_tuple_of(event)
+        super()._fail_tuple_of(event, reason)
 
     def _on_ack(self, message: Message) -> None:
         tuple_id = str(message.get("id"))

@@ -88,7 +88,7 @@ class ShellSession(Session):
     def _on_sync(self, message: Message) -> None: ...
 
     @abstractmethod
-    def _fail_tuple_of(self, event: Message | Garbled) -> None: ...
+    def _fail_tuple_of(self, event: Message | Garbled, reason: str) -> None: ...
 
     def _emit(self, message: Message, roots: Roots) -> int:
         """Route an emit and answer it. Return the XOR of the new edges."""
@@ -149,7 +149,7 @@ class ShellSession(Session):
                 event.get("task") or event.get("need_task_ids") is False
             )
         self.task.journal.error(f"Bad message, because {reason}: {shown}")
-        self._fail_tuple_of(event)
+        self._fail_tuple_of(event, f"Bad message, because {reason}: {shown}")
         if waits:
             self._reply(())
 

@@ -100,7 +100,7 @@ class ShellSpoutSession(ShellSession):
             self._emit(message, ())
             self._ledger.decide(None, encode(message["id"]), _stream(message), self._now)
 
-    def _fail_tuple_of(self, event: Message | Garbled) -> None:
+    def _fail_tuple_of(self, event: Message | Garbled, reason: str) -> None:
         if isinstance(event, Garbled):
             event = event.without_tuple()
         if event.get("command") == "emit" and event.get("id") is not None:
@@ -120,6 +120,7 @@ class ShellSpoutSession(ShellSession):
         command = self._outstanding.popleft()
         if command is _NEXT:
             self._nexts -= 1
+            self.task.note_poll(bool(self._emits), not self._emits, False, self._now)
             if self._emits:
                 # While it waits for task ids, a child reads all that there is.
                 most = _NEXTS_PER_WRITE if self._asks_for_ids else _MAX_AHEAD
@@ -190,7 +191,7 @@ class ShellSpoutSession(ShellSession):
         if self._ledger.verdicts:
             commands += self._verdicts(room - len(commands), now)
         room -= len(commands)
-        nexts = self._ask(room, now) if self._activated and self.task.flowing and room > 0 else 0
+        nexts = self._ask(room, now) if self._activated and self.task.may_poll and room > 0 else 0
         if commands or nexts:
             if not self._outstanding:
                 self.heard_at = self._working_since = now
@@ -201,6 +202,7 @@ class ShellSpoutSession(ShellSession):
             if commands and not self._always_syncs:
                 self._await_sync(commands[0], now)
         self.ready |= not self._outstanding
+        self.task.note_ready()
 
     @property
     def _must_switch(self) -> bool:

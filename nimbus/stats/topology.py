@@ -10,6 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from math import inf
 
+from squall.checkpoints.messages import Progress
+from squall.checkpoints.plan import Declaration
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError, Report
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import Assignment, Program, Slot
@@ -186,6 +188,14 @@ class TopologyStats:
 
     def ready_tasks(self, assignment: Assignment) -> set[int]:
         return {task for each in self.reports(assignment) if each for task in each.ready}
+
+    def declarations(self, assignment: Assignment) -> dict[str, Declaration]:
+        reports = filter(None, self.reports(assignment))
+        return {name: each for report in reports for name, each in report.declarations.items()}
+
+    def checkpoints(self, assignment: Assignment) -> Progress | None:
+        reports = filter(None, self.reports(assignment))
+        return next((each.checkpoints for each in reports if each.checkpoints), None)
 
     def has_started(self, assignment: Assignment) -> bool:
         tasks = {task for each in assignment.workers for e in each.executors for task in e.tasks}

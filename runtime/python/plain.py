@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import IO, Any
 
+from squall.checkpoints.retries import Verdict
 from squall.multilang.shell.framing import END
 from squall.runtime.context import Anchors
 from squall.runtime.operator import Processor, Source
@@ -116,7 +117,7 @@ class PlainTask(PythonTask[Op]):
         if ids := self._take_acks():
             self.ack(ids)
 
-    def leave(self) -> None:
+    def leave(self, is_blameless: bool = False) -> None:
         self.flush()
 
 
@@ -166,7 +167,7 @@ class PlainBolt(PlainTask[Processor]):
     def ack(self, ids: Iterable[Any]) -> None:
         self._finish("ack", ids)
 
-    def fail(self, ids: Sequence[Any]) -> None:
+    def fail(self, ids: Sequence[Any], verdict: Verdict = Verdict.FAILED, reason: str = "") -> None:
         self._finish("fail", ids)
 
     def _finish(self, command: str, ids: Iterable[Any]) -> None:

@@ -97,7 +97,7 @@ def _serve_batched(
     task.set_routing(take())
     with _running(task, handshake):
         threading.Thread(target=_keep_flushing, args=[task], name="flusher", daemon=True).start()
-        task.flush(answered=1)
+        task.announce()
         while True:
             task.step(take(task.timers.due_at))
     task.flush(closed=True)
@@ -118,7 +118,7 @@ def _keep_flushing(task: BatchedTask[Any]) -> None:
 def _running(task: PythonTask[Any], handshake: Any) -> Iterator[None]:
     def stop(cause: BaseException) -> NoReturn:
         """End the process without waiting for the component's threads, which might never end."""
-        task.leave()
+        task.leave(is_blameless=isinstance(cause, RestartTask))
         if isinstance(cause, RestartTask):  # its traceback has been reported
             print(*traceback.format_exception_only(cause.__cause__), end="", file=sys.stderr)
         else:

@@ -7,11 +7,11 @@ add how tuples arrive and leave. Emits may come from any thread, so one lock gua
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from random import getrandbits
 from typing import Any, Generic, TypeVar
 
 from fastrlock.rlock import FastRLock
 
+from squall.checkpoints.retries import Verdict
 from squall.runtime.context import Anchors, RestartTask, TaskContext
 from squall.runtime.fields import Fields
 from squall.runtime.operator import Operator
@@ -26,15 +26,12 @@ from squall.stream.groupings import Choice
 Origin = Sequence[Any]
 Op = TypeVar("Op", bound=Operator)
 
-_SAVE = object()  # the key of the timer that calls `save`
 
+class OwnOrigin(list[Any]):
+    """The origin of emits that no input causes. It holds no inputs."""
 
-class OwnTree(list[Any]):
-    """The origin of emits in a tree that a bolt has begun itself. It holds no inputs."""
-
-    def __init__(self, root: int) -> None:
-        self.roots: Roots = (root,)
-        self.edges = getrandbits(64) or 1  # keeps the tree open, as an unacked input would
+    def __init__(self, roots: Roots, call: int) -> None:
+        self.roots, self.call = roots, call
 
 
 class PipeClosed(BaseException):
@@ -73,11 +70,13 @@ class PythonTask(TaskContext, Generic[Op]):
         self._custom_groupings = CustomGroupings(self.conf, self.handshake, resolve)
         self._on_restart = on_restart
         self.operator.open(self)
-        self.operator.restore()
 
     @abstractmethod
-    def leave(self) -> None:
-        """Tell the worker what it needs to know before this process ends."""
+    def leave(self, is_blameless: bool = False) -> None:
+        """Tell the worker what it needs to know before this process ends.
+
+        `is_blameless`: the cause is known to be no input's fault.
+        """
 
     def restart(self, cause: RestartTask) -> None:
         self._on_restart(cause)
@@ -101,15 +100,9 @@ class PythonTask(TaskContext, Generic[Op]):
     def set_periodic_timer(self, secs: float, key: Hashable) -> None:
         self.timers.set_periodic(key, secs, self.clock())
 
-    def save_within(self, secs: float) -> None:
-        self.set_timer(secs, _SAVE)
-
     def _fire_timers(self, now: float) -> None:
         for key in self.timers.take_due(now):
-            if key is _SAVE:
-                self.operator.save()
-            else:
-                self.operator.on_timer(key)
+            self.operator.on_timer(key)
 
     def emit_all(self, rows: Iterable[Sequence[Any]], stream: str | None, anchors: Anchors) -> None:
         origin = self._origin_of(anchors)
@@ -119,7 +112,7 @@ class PythonTask(TaskContext, Generic[Op]):
     def ack(self, ids: Iterable[Any]) -> None:
         raise TypeError("A source has no inputs to ack")
 
-    def fail(self, ids: Sequence[Any]) -> None:
+    def fail(self, ids: Sequence[Any], verdict: Verdict = Verdict.FAILED, reason: str = "") -> None:
         raise TypeError("A source has no inputs to fail")
 
     def _origin_of(self, anchors: Anchors) -> Origin:
@@ -127,7 +120,7 @@ class PythonTask(TaskContext, Generic[Op]):
             if self.anchoring.auto_anchor:
                 return self.current
             anchors = self.find_anchors()
-        if type(anchors) is Tuples or type(anchors) is OwnTree:
+        if type(anchors) is Tuples or type(anchors) is OwnOrigin:
             return anchors
         return (anchors,) if type(anchors) is Tuple else tuple(anchors)
 

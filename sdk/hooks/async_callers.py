@@ -19,11 +19,12 @@ from squall.sdk.hooks.loop import HookLoop
 _INPUTS: ContextVar[Sequence[Tuple] | None] = ContextVar("inputs", default=None)
 
 
-async def _finish(hook: Hook, *arguments: Any) -> None:
+async def _finish(hook: Hook, *arguments: Any) -> Any:
     """A `SystemExit` or stray `CancelledError` becomes an ordinary error, and spares the loop."""
     try:
         returned = hook(*arguments)
-        check_returned(await returned if isawaitable(returned) else returned)
+        check_returned(result := await returned if isawaitable(returned) else returned)
+        return result
     except BaseException as error:
         call = asyncio.current_task()
         if isinstance(error, Exception | GeneratorExit) or (call and call.cancelling()):
@@ -38,8 +39,8 @@ class AsyncHookCaller(HookCaller[R]):
         super().__init__(component, context)
         self._loop = HookLoop(owner=self)
 
-    def run(self, hook: Hook, *arguments: Any) -> None:
-        self._loop.run(_finish(hook, *arguments))
+    def run(self, hook: Hook, *arguments: Any) -> Any:
+        return self._loop.run(_finish(hook, *arguments))
 
     def call_each(self, hook: Hook, arguments: Iterable[Any]) -> None:
         async def each_in_turn() -> None:

@@ -3,13 +3,16 @@
 These are pystorm's rules. While a bolt's hook runs, its inputs are the default anchors. When it
 returns they are acked (`auto_ack`). When it raises they are failed (`auto_fail`), the exception is
 reported, and the task restarts (`exit_on_exception`). A hook may change those four attributes, so
-they are read at each use.
+they are read at each use. In a checkpointed topology the worker retries a failed input, and a
+single exception restarts nothing.
 """
 
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Generic, Protocol, TypeVar
 
+from squall.checkpoints.retries import Verdict
 from squall.runtime.context import RestartTask, TaskContext
 from squall.runtime.tuples import Tuple, Tuples, ids_of
 
@@ -41,6 +44,11 @@ def check_returned(value: object) -> None:
         raise TypeError("A hook cannot `yield`: call `self.emit`")
 
 
+def describe(error: BaseException) -> str:
+    """The first line says what happened, and the traceback follows."""
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error))}"
+
+
 class HookCaller(Generic[R]):
     """Calls hooks that have no inputs."""
 
@@ -48,9 +56,10 @@ class HookCaller(Generic[R]):
         self._component = component
         self._context = context
 
-    def run(self, hook: Hook, *arguments: Any) -> None:
+    def run(self, hook: Hook, *arguments: Any) -> Any:
         """Leaves an exception to the caller."""
-        check_returned(hook(*arguments))
+        check_returned(returned := hook(*arguments))
+        return returned
 
     def call(self, hook: Hook, *arguments: Any) -> None:
         try:
@@ -122,6 +131,14 @@ class InputCaller(HookCaller[InputRules]):
             self._context.ack(ids_of(inputs))
 
     def _on_error(self, error: Exception, inputs: Sequence[Tuple]) -> None:
-        if self._component.auto_fail:
-            self._context.fail(ids_of(inputs))
-        super()._on_error(error, inputs)
+        bolt, context = self._component, self._context
+        is_retried = context.retries_inputs and bool(inputs)
+        # Where the restart is left out, the inputs must fail as they would have by it.
+        if bolt.auto_fail or (is_retried and bolt.exit_on_exception):
+            context.fail(
+                ids_of(inputs), Verdict.RAISED, describe(error) if context.is_checkpointed else ""
+            )
+        if is_retried:
+            bolt.raise_exception(error, inputs)
+        else:
+            super()._on_error(error, inputs)

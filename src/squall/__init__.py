@@ -17,6 +17,8 @@ __all__ = [
     "ReturnResults",
     "ShellBolt",
     "ShellSpout",
+    "Split",
+    "SplitState",
     "Spout",
     "Stream",
     "TicklessBatchingBolt",

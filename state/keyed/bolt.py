@@ -1,37 +1,44 @@
 """`StatefulBolt`, which has a dict of state for each key.
 
-`update` changes the cached dict in place, and a commit writes each changed key once. If `update`
-raises, it may have left the dict half changed. So that key is loaded again, and the inputs that it
-has had since the last commit are applied again. That is cheaper than a copy before each input.
+`update` changes the cached dict in place, and a *savepoint* packs each changed key once. If
+`update` raises, it may have left the dict half changed. So that key is loaded again, and its inputs
+since the last savepoint are applied again. That is cheaper than a copy before each input.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from squall.checkpoints.messages import Cut
+from squall.checkpoints.plan import Declaration, Role
 from squall.runtime.context import EncodedBatch
 from squall.runtime.operator import Processor
 from squall.runtime.tuples import Tuple, Tuples
 from squall.sdk.hooks.callers import check_returned
 from squall.sdk.hooks.inspection import placeholder
-from squall.state.durable import DurableBolt, DurableOperator
+from squall.state.durable import Admitted, DurableBolt, DurableOperator
 from squall.state.store import codec
 from squall.state.store.codec import Key
-from squall.state.store.scope import Changes
 from squall.stream.python_values import RefusedValueError, decode, encode_lines
 
 State = dict[Any, Any]
 Visit = Callable[[tuple[Any, ...], State], object]
 _SKIPPED = "With a record_id, emit in `report`: a replay skips `update`, and would lose its emits"
-_MAX_REDONE = 16  # after redoing more inputs than this, commit, so that the next undo is cheap
+_MAX_REDONE = 16  # after redoing more inputs than this, a savepoint makes the next undo cheap
+_SAVEPOINT_INPUTS = 20_000  # bounds the inputs that are kept for an undo
 
 
 class StatefulBolt(DurableBolt):
-    """Keeps a dict for each key. An input is acked when its change to that is stored."""
+    """Keeps a dict for each key, which counts each input exactly once."""
 
     cached_keys = 100_000
     """The most states that a task keeps in memory."""
+
+    @classmethod
+    def declaration(cls, conf: Mapping[str, Any]) -> Declaration:
+        return Declaration(Role.STATE, needs_checkpoints=True)
 
     @placeholder
     def update(self, state: State, tup: Tuple) -> None:
@@ -78,25 +85,29 @@ class KeyedOperator(DurableOperator[StatefulBolt]):
     def __init__(self, bolt: StatefulBolt) -> None:
         super().__init__(bolt)
         self._cache: dict[Key, State] = {}
-        # Since the last commit: each changed key's inputs, with their record ids.
+        # Since the last savepoint: each changed key's inputs, with their record ids.
         self._updates: defaultdict[Key, list[tuple[Tuple, bytes | None]]] = defaultdict(list)
-        self._duplicates: defaultdict[Key, list[Tuple]] = defaultdict(list)  # of those inputs
+        self._applied: dict[bytes | None, None] = {}  # those record ids
         self._originals = _Originals()
+        self._inputs = 0  # how many those are
+        self._is_restored = False
 
     def _load(self) -> None:
-        """Only open the store: each state is fetched when its key first comes."""
-        self._commit()
+        """Each state is fetched when its key first comes."""
+        self._is_restored, self._inputs = True, 0
+        for each in self._cache, self._updates, self._applied, self._originals:
+            each.clear()
 
-    def _apply(self, batch: Tuples) -> None:
-        self._originals.keep(batch, self.context.encoded_batch)
-        tups, _, keys, ids, committed = self.inputs.admit(batch)
+    def _apply(self, inputs: Admitted) -> None:
+        tups, _, keys, ids, seen = inputs
+        self._originals.keep(tups, self.context.encoded_batch)
         self._fetch(keys)
-        context, applied = self.context, self.inputs.applied
+        context, applied = self.context, self._applied
         update, report = self.component.update, self.component.report
         cache, updates = self._cache, self._updates
         for tup, key, record in zip(tups, keys, ids, strict=True):
             state = cache[key]
-            is_new = record is None or not (record in committed or record in applied)
+            is_new = record is None or not (record in seen or record in applied)
             context.current = (tup,)
             try:
                 if is_new:
@@ -108,97 +119,106 @@ class KeyedOperator(DurableOperator[StatefulBolt]):
                     check_returned(returned)
             except Exception as error:
                 context.no_emit_reason = None
-                committed |= self._undo(key)
-                self.inputs.refuse(tup, error)
+                self._fail(tup, error)
+                seen |= self._undo(key)
             else:
                 if is_new:
                     updates[key].append((tup, record))
                     applied[record] = None
-                elif record not in committed:
-                    self._duplicates[key].append(tup)
-        self.inputs.hold(tups)
+        self._inputs += len(tups)
+        if self._inputs >= _SAVEPOINT_INPUTS:
+            self._flush()
 
     def _fetch(self, keys: Sequence[Key]) -> None:
         if missing := list(set(keys).difference(self._cache)):
-            with self.inputs.restart_on_error():
-                stored = self.inputs.scope.get(missing)
-                self._cache |= {k: codec.unpack(stored[k]) if k in stored else {} for k in missing}
+            stored = self.state.get(missing)
+            self._cache |= {k: codec.unpack(stored[k]) if k in stored else {} for k in missing}
 
     def _undo(self, key: Key) -> set[bytes]:
-        """Rebuild the key's state without the failed input. Returns any record ids it commits."""
+        """Rebuild the key's state without the failed input. Returns any record ids it saves."""
         del self._cache[key]
         self._fetch([key])
         earlier = self._updates.get(key, [])
-        with self.inputs.restart_on_error():
+        with suppress(_Redone), self.context.own_call():
             for tup, _ in earlier:
-                self.context.current = (tup,)
                 self.component.update(self._cache[key], self._originals.of(tup))
-        if len(earlier) <= _MAX_REDONE:
-            return set()
-        changes = self._changes()
-        ids = set(filter(None, self.inputs.applied))
-        self.inputs.commit(changes)
-        return ids
+            raise _Redone  # which drops what `update` has emitted for the second time
+        return self._savepoint() if len(earlier) > _MAX_REDONE else set()
 
-    def _changes(self) -> Changes:
-        changes, pack = Changes(), codec.packer()
+    def _savepoint(self) -> set[bytes]:
+        """Pack the changed states. Returns the record ids that are now in `state`."""
+        pack = codec.packer()
         for key, inputs in self._updates.items():
             try:
-                _add(changes, key, self._cache[key], pack)
+                self._put(key, self._cache[key], pack)
             except (TypeError, ValueError, RecursionError) as error:
                 self._give_up(key, inputs, error)
+        ids = set(filter(None, self._applied))
+        self.state.add_seen(list(ids))
         self._updates.clear()
-        self._duplicates.clear()
-        return changes
+        self._applied.clear()
+        return ids
+
+    def _put(self, key: Key, state: State, pack: Callable[[Any], bytes]) -> None:
+        if state:
+            self.state.put(key, codec.hash_of(key), pack(state))
+        else:
+            self.state.delete(key)
 
     def _give_up(self, key: Key, inputs: list[tuple[Tuple, Any]], error: Exception) -> None:
+        """The key goes back to its last savepoint, and the inputs since then are set aside."""
         del self._cache[key]
         self._fetch([key])
-        for tup, record in inputs:
-            self.component.fail(tup)
-            self.inputs.applied.pop(record, None)
-        self.component.fail_all(self._duplicates[key])
         problem = RefusedValueError(f"Cannot store the state of the key {key.decode()}: {error}")
-        self.inputs.report(problem, inputs[-1][0])
+        for tup, record in inputs:
+            values = self._originals.of(tup).values
+            self.context.dead_letter(tuple(values), str(problem), tup.component, tup.stream)
+            self._applied.pop(record, None)
+        self.component.raise_exception(problem, inputs[-1][0])
 
-    def _commit(self) -> None:
-        self.inputs.commit(self._changes())
+    def _flush(self) -> Cut:
+        self._savepoint()
         self._originals.clear()
+        self._inputs = 0
         if len(self._cache) > self.component.cached_keys:  # evict the keys that were cached first
             kept = list(islice(reversed(self._cache.items()), self.component.cached_keys // 2))
             self._cache = dict(reversed(kept))
+        return Cut()
+
+    def on_tick(self, tick: Tuple) -> None:
+        if self._is_restored:
+            with self.context.own_call():
+                super().on_tick(tick)
 
     def visit(self, visit: Visit) -> None:
-        self._commit()
-        pages, pack = self.inputs.scope.scan(), codec.packer()
+        if not self._is_restored:
+            raise RuntimeError("The state is not there yet in `initialize`. Visit it on a tick.")
+        self._savepoint()
+        pages, pack = self.state.scan(), codec.packer()
         first_error = None  # raised at the end, so that the later keys are still visited
         while True:
-            with self.inputs.restart_on_error():
+            with self.restart_on_error():
                 page = next(pages, None)
             if page is None:
                 break
-            changes = Changes()
             for key, stored in page.items():
                 if not key.startswith(b"["):  # left by a windowed bolt of the same name
                     continue
                 try:
                     check_returned(visit(codec.values_of(key), state := codec.unpack(stored)))
                     if pack(state) != stored:
-                        _add(changes, key, state, pack)
+                        self._put(key, state, pack)
                         self._cache.pop(key, None)
+                        self.context.request_checkpoint()
                 except Exception as error:
                     error.add_note(f"The key was {key.decode()}.")
                     first_error = first_error or error
-            self.inputs.commit(changes)
         if first_error:
             raise first_error
 
 
-def _add(changes: Changes, key: Key, state: State, pack: Callable[[Any], bytes]) -> None:
-    if state:
-        changes.put.append((key, codec.hash_of(key), pack(state)))
-    else:
-        changes.deleted.append(key)
+class _Redone(Exception):
+    pass
 
 
 def _check(returned: object, state: State) -> None:

@@ -11,7 +11,8 @@ from squall.state.store.scope import pages
 def components(database: Database, namespace: str) -> list[str]:
     if not database.has("squall_format"):
         return []
-    tables.prepare(database)
+    with database.transaction(exclusive=True):
+        tables.prepare(database)
     statement = "SELECT DISTINCT component FROM squall_leases WHERE namespace = ?"
     return sorted(tables.shown(name) for (name,) in database.run(statement, tables.text(namespace)))
 
@@ -29,11 +30,3 @@ def states(database: Database, namespace: str, component: str) -> Iterator[tuple
     for page in pages(database, tables.scope_of(namespace, component)):
         for key, value in page.items():
             yield key.decode().replace("\t", ""), codec.unpack(value)
-
-
-def clear(database: Database, namespace: str, component: str) -> None:
-    """The leases go first, so a task that runs can add nothing, and restarts."""
-    with database.transaction(exclusive=True):
-        for table in tables.NAMES:
-            scope = tables.scope_of(namespace, component)
-            database.run(f"DELETE FROM {table} WHERE scope = ?", scope)

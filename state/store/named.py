@@ -6,37 +6,31 @@ from typing import Any
 
 import msgspec
 
-from squall.cluster.host.state_location import STATE_VARIABLE, StateLocation
-from squall.cluster.settings.keys import TopologySettings, parse
+from squall.cluster.host.state_location import STATE_VARIABLE, StateLocation, address_of
 from squall.sdk.component import Component
 from squall.sdk.options import tasks_of
 from squall.state.store import codec
-from squall.state.store.database import StateError, connect
+from squall.state.store.database import Database, StateError, connect
 from squall.state.store.scope import Changes, Scope, TaskShare
 
 
-def open_scope(component: Component) -> Scope:
-    context, name = component.runtime_context, component.component_name
+def open_database(component: Component, name: str) -> tuple[Database, TaskShare]:
+    """The database with the rows that are stored under that name, and this task's share of them."""
+    context = component.runtime_context
     if context.has_store:  # the second would take over the first one's lease
         raise StateError(
-            f"[{name}] opens its state twice. A component may have one Store, "
+            f"[{component.component_name}] opens its state twice. A component may have one Store, "
             "and a stateful or windowed bolt none."
         )
-    location = context.state_location or msgspec.json.decode(
-        os.environ.get(STATE_VARIABLE, "{}"), type=StateLocation
-    )
-    settings = parse(TopologySettings, component.storm_conf)
-    namespace = settings.state_namespace or component.topology_name
-    tasks = tasks_of(component.context, name)
-    share = TaskShare(
-        namespace, name, tasks.index(component.task_id), len(tasks), location.generation
-    )
-    database = connect(location.url(settings.state_url, namespace, name))
+    given = os.environ.get(STATE_VARIABLE, "{}")
+    location = context.state_location or msgspec.json.decode(given, type=StateLocation)
+    url, namespace = address_of(component.storm_conf, component.topology_name)
+    tasks = len(tasks_of(component.context, component.component_name))
+    database = connect(location.url(url, namespace, name))
     context.on_close(database.close)
-    component.log(f"Keeping state in {database.location}")
-    scope = Scope(database, share, context.clock)
     context.has_store = True
-    return scope
+    component.log(f"Keeping state in {database.location}")
+    return database, TaskShare(namespace, name, context.task_index, tasks, location.generation)
 
 
 class Store:
@@ -44,7 +38,8 @@ class Store:
 
     def __init__(self, component: Component) -> None:
         """In `initialize`. From then on, no earlier run of this task can save."""
-        self._scope = open_scope(component)
+        database, share = open_database(component, component.component_name)
+        self._scope = Scope(database, share, component.runtime_context.clock)
 
     def owns(self, name: str) -> bool:
         """Each name belongs to one of the component's tasks, which alone should save it."""

@@ -6,10 +6,10 @@ writes nothing. A run of an older generation of the topology cannot take the lea
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from random import getrandbits
-from time import time_ns
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from squall.state.store import tables
 from squall.state.store.database import Database, StateError
@@ -19,6 +19,7 @@ EVERYONES = -1  # stored in place of a key's hash, for a row that every task rea
 _PAGE_ROWS = 5000
 _LONGEST_GAP_SECS = 60  # the most running time that is counted between two commits
 _UPSERT = "ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value"
+_IF_NEW = "ON CONFLICT DO NOTHING"
 
 
 class ReplacedError(StateError):
@@ -33,18 +34,15 @@ class TaskShare(NamedTuple):
     generation: tuple[int, int] | None = None
 
 
-@dataclass
-class Changes:
-    """What one transaction does, in this order."""
+class Changes(Struct):
+    """What one transaction does, in this order. It does no harm to do that twice."""
 
-    put: list[tuple[bytes, int, bytes]] = field(default_factory=list)  # key, hash and value
-    deleted: list[bytes] = field(default_factory=list)
-    cleared: list[tuple[bytes, int, int]] = field(default_factory=list)  # a key's chunks in a range
-    chunks: list[tuple[bytes, int, bytes]] = field(default_factory=list)  # key, position and value
-    seen: Sequence[bytes] = ()  # record ids
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
+    put: list[tuple[bytes, int, bytes]] = []  # key, hash and value
+    deleted: list[bytes] = []
+    chunks: list[tuple[bytes, int, int, bytes]] = []  # key, position, serial number and value
+    cleared: list[tuple[bytes, int, int]] = []  # a key's chunks in a range
+    seen: list[bytes] = []  # record ids
+    keep_ids_secs: float = 0
 
 
 def pages(
@@ -60,14 +58,57 @@ def pages(
         yield {key or name: value for name, key, value in rows}
 
 
-class Scope:
-    def __init__(self, database: Database, share: TaskShare, clock: Callable[[], float]) -> None:
-        """Take the share's lease from whichever run holds it."""
+def delete_scope(database: Database, namespace: str, component: str) -> None:
+    """The leases go too, so a task that is running can add nothing."""
+    with database.transaction(exclusive=True):
+        for table in tables.NAMES:
+            scope = tables.scope_of(namespace, component)
+            database.run(f"DELETE FROM {table} WHERE scope = ?", scope)
+
+
+class Rows:
+    """Reads one task's share."""
+
+    def __init__(self, database: Database, share: TaskShare) -> None:
         self.share = share
         self.database = database
         self._id = tables.scope_of(share.namespace, share.component)
+
+    def owns(self, hashed: int) -> bool:
+        return hashed % self.share.tasks == self.share.task
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        statement = "SELECT name, key, value FROM squall_state WHERE scope = ? AND name"
+        rows = self.database.run_among(statement, self._id, names=list(map(name_of, keys)))
+        return {key or name: value for name, key, value in rows}
+
+    def scan(self, all_tasks: bool = False) -> Iterator[dict[bytes, bytes]]:
+        """Yield the keys and values a page at a time. The caller may commit between pages."""
+        share = () if all_tasks else (self.share.tasks, self.share.task)
+        return pages(self.database, self._id, *share)
+
+    def seen(self, ids: Sequence[bytes]) -> set[bytes]:
+        """Return the ids that have been committed. Pass each id through `name_of` first."""
+        statement = "SELECT name FROM squall_seen WHERE scope = ? AND name"
+        return {name for (name,) in self.database.run_among(statement, self._id, names=ids)}
+
+    def chunks(self, key: bytes, start: int, end: int) -> dict[int, bytes]:
+        """Return the key's chunks from `start` up to `end`, by serial number."""
+        rows = self.database.run(
+            "SELECT serial, value FROM squall_chunks "
+            "WHERE scope = ? AND name = ? AND at >= ? AND at < ?",
+            *(self._id, name_of(key), start, end),
+        )
+        return {row[0]: row[1] for row in rows}
+
+
+class Scope(Rows):
+    """Also writes it."""
+
+    def __init__(self, database: Database, share: TaskShare, clock: Callable[[], float]) -> None:
+        """Take the share's lease from whichever run holds it."""
+        super().__init__(database, share)
         self._token = getrandbits(63)
-        self._serial = 0
         self._added_since_sweep = 0  # record ids
         self._swept_at = -1
         with database.transaction(exclusive=True):
@@ -113,34 +154,7 @@ class Scope:
             "for one of the two, and submit this one again."
         )
 
-    def owns(self, hashed: int) -> bool:
-        return hashed % self.share.tasks == self.share.task
-
-    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        statement = "SELECT name, key, value FROM squall_state WHERE scope = ? AND name"
-        rows = self.database.run_among(statement, self._id, names=list(map(name_of, keys)))
-        return {key or name: value for name, key, value in rows}
-
-    def scan(self, all_tasks: bool = False) -> Iterator[dict[bytes, bytes]]:
-        """Yield the keys and values a page at a time. The caller may commit between pages."""
-        share = () if all_tasks else (self.share.tasks, self.share.task)
-        return pages(self.database, self._id, *share)
-
-    def seen(self, ids: Sequence[bytes]) -> set[bytes]:
-        """Return the ids that have been committed. Pass each id through `name_of` first."""
-        statement = "SELECT name FROM squall_seen WHERE scope = ? AND name"
-        return {name for (name,) in self.database.run_among(statement, self._id, names=ids)}
-
-    def chunks(self, key: bytes, start: int, end: int) -> list[bytes]:
-        """Return the key's chunks from `start` up to `end`, oldest first."""
-        rows = self.database.run(
-            "SELECT value FROM squall_chunks WHERE scope = ? AND name = ? AND at >= ? AND at < ? "
-            "ORDER BY serial",
-            *(self._id, name_of(key), start, end),
-        )
-        return [value for (value,) in rows]
-
-    def commit(self, changes: Changes, keep_ids_secs: float = 0) -> None:
+    def commit(self, changes: Changes) -> None:
         database, scope, now = self.database, self._id, self._running_time()
         with database.transaction():
             # This also locks the lease, so that a successor reads only after the commit.
@@ -154,13 +168,14 @@ class Scope:
                 "DELETE FROM squall_state WHERE scope = ? AND name = ?",
                 [(scope, name_of(key)) for key in changes.deleted],
             )
+            chunks = [(scope, name_of(key), *rest) for key, *rest in changes.chunks]
+            database.insert("squall_chunks", tables.CHUNKS, chunks, _IF_NEW)
             database.run_each(
                 "DELETE FROM squall_chunks WHERE scope = ? AND name = ? AND at >= ? AND at < ?",
                 [(scope, name_of(key), start, end) for key, start, end in changes.cleared],
             )
-            database.insert("squall_chunks", tables.CHUNKS, self._chunk_rows(changes))
             if changes.seen:
-                self._add_seen(changes.seen, now, now - keep_ids_secs)
+                self._add_seen(changes.seen, now, now - changes.keep_ids_secs)
 
     def _rows(self, changes: Changes) -> list[tuple[Any, ...]]:
         return [
@@ -169,21 +184,14 @@ class Scope:
             for name in [name_of(key)]
         ]
 
-    def _chunk_rows(self, changes: Changes) -> list[tuple[Any, ...]]:
-        first = max(self._serial, time_ns())
-        self._serial = first + len(changes.chunks)
-        return [
-            (self._id, name_of(key), at, serial, value)
-            for serial, (key, at, value) in enumerate(changes.chunks, start=first)
-        ]
-
     def _add_seen(self, ids: Sequence[bytes], now: int, expiry: float) -> None:
         """Store the ids, and once a second delete expired ones.
 
         A sweep deletes about twice as many as were added, so it catches up without a long pause.
         """
         scope, share = self._id, self.share
-        self.database.insert("squall_seen", tables.SEEN, [(scope, i, share.task, now) for i in ids])
+        rows = [(scope, each, share.task, now) for each in ids]
+        self.database.insert("squall_seen", tables.SEEN, rows, _IF_NEW)
         self._added_since_sweep += len(ids)
         if now != self._swept_at:
             own = "FROM squall_seen WHERE scope = ? AND task % ? = ? AND clock >= 0 AND clock <= ?"

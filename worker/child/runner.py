@@ -28,6 +28,7 @@ class Runner:
         self._quirks = SpoutQuirks()
         self.driver: ChildDriver | None = None
         self._start_at = 0.0
+        self._is_restarting = False  # on purpose, so that its exit is no crash
         self._stopped_at = self._waiting_since = NEVER
         self._signals = [signal.SIGTERM, signal.SIGKILL]  # that are yet to be sent
 
@@ -53,9 +54,17 @@ class Runner:
         else:
             if self.driver is None and now >= self._start_at:
                 self._start(now)
+            self._restart_if_asked()
             wake_at = self.driver.pump(now) if self.driver else self._start_at
         self.journal.file.flush()
         return wake_at
+
+    def _restart_if_asked(self) -> None:
+        own = self.task.checkpoints
+        if own and own.restart_reason and self.driver and not self._is_restarting:
+            self._is_restarting = True
+            self.journal.log(logging.INFO, f"Restarting the task, because {own.restart_reason}")
+            self.driver.child.signal(signal.SIGKILL)
 
     def pulse(self, now: float) -> None:
         self.journal.pulse()
@@ -78,7 +87,13 @@ class Runner:
             return
         self.driver = None
         driver.finish(now)
-        if self.task.is_stopping:
+        cause = (
+            f"{driver.killed_for}, and was killed" if driver.killed_for else describe_exit(status)
+        )
+        if self.task.checkpoints:
+            self.task.checkpoints.on_child_exit(cause, now, driver.session.left_blameless)
+        was_asked, self._is_restarting = self._is_restarting, False
+        if self.task.is_stopping or was_asked:
             return
         if driver.session.has_worked:
             self._backoff.reset()
@@ -87,9 +102,6 @@ class Runner:
             wait = self._backoff.after_death(lived, _LONGEST_BACKOFF_AFTER_START_SECS)
         else:
             wait = self._backoff.after_death(lived)
-        cause = (
-            f"{driver.killed_for}, and was killed" if driver.killed_for else describe_exit(status)
-        )
         if driver.died_of_activate:
             cause += " on `activate`"
             cause += "" if self._quirks.takes_activate else ", which its next process will not get"

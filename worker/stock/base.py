@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from itertools import count
 from typing import Any, NamedTuple
 
+from squall.checkpoints.bolts import BoltParticipant
+from squall.checkpoints.tags import select
 from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import FULL_BYTES
@@ -25,6 +27,7 @@ class Stock(ABC):
         self.task = task
         self.component = component
         self.servers = servers
+        task.note_ready()
 
     @abstractmethod
     def pump(self, now: float) -> float:
@@ -85,11 +88,18 @@ class StockBolt(Stock):
 
     def pump(self, now: float) -> float:
         self._now = now
-        if self._inbox.count and not self.task.blocked:
-            while self._inbox.count:
+        if self._has_next and not self.task.blocked:
+            while self._has_next:
                 self._execute_batch(now)
             self.task.flush()
         return NEVER
+
+    @property
+    def _has_next(self) -> bool:
+        own, inbox = self.task.checkpoints, self._inbox
+        if inbox.count and isinstance(own, BoltParticipant):
+            return own.room_for(inbox.batches[0]) > 0
+        return bool(inbox.count)
 
     def _execute_batch(self, now: float) -> None:
         batch = self._inbox.take(_MAX_QUEUED, FULL_BYTES)
@@ -97,7 +107,7 @@ class StockBolt(Stock):
         ids = [next(self._ids) for _ in batch.payloads]
         self.held.hold(ids, batch, receipt)
         self.task.counters["executed", receipt.component, batch.stream] += len(ids)
-        for tuple_id, payload in zip(ids, batch.payloads, strict=True):
+        for index, (tuple_id, payload) in enumerate(zip(ids, batch.payloads, strict=True)):
             tup = Tuple(tuple_id, receipt.component, decode(payload), now)
             try:
                 if len(tup.values) < self._reads:
@@ -108,6 +118,8 @@ class StockBolt(Stock):
                     f"Bad tuple from [{tup.component}], because {error}: {excerpt(payload)}"
                 )
                 self.fail(tup)
+                if isinstance(own := self.task.checkpoints, BoltParticipant):
+                    own.set_aside([select(batch, [index])], f"Bad tuple, because {error}")
 
     def pulse(self, now: float) -> None:
         self._now = now

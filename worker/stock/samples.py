@@ -22,7 +22,7 @@ class WordSpout(Stock):
     _due = 0.0
 
     def pump(self, now: float) -> float:
-        if not self.task.flowing or self.task.blocked:
+        if not self.task.may_poll or self.task.blocked:
             return NEVER
         if now >= self._due:
             self._due = now + _WORD_SECS

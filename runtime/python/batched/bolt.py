@@ -8,23 +8,22 @@ current batch moves there when the batch ends, or as soon as the bolt does anyth
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import reduce
 from itertools import accumulate, chain, compress, pairwise
-from operator import ne, or_
+from operator import ne
 from typing import Any
 
+from squall.checkpoints.retries import Verdict
 from squall.multilang.batched.messages import BoltRequest, Results, Setup
 from squall.runtime.fields import Fields
 from squall.runtime.operator import Processor
 from squall.runtime.python.batched.current_batch import CurrentBatch
-from squall.runtime.python.batched.own_trees import BoltTrees
 from squall.runtime.python.batched.task import BatchedTask, StreamBuffer, new_edges
-from squall.runtime.python.task import Origin, OwnTree
+from squall.runtime.python.task import Origin, OwnOrigin
 from squall.runtime.tuples import Tuples, ids_of, tick_tuple
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import BEHIND, REPLAY, Cause
+from squall.stream.ledger import REPLAY, Cause
 from squall.stream.values import as_array
 
 _HAND_ON_SECS = 0.0005  # flush between batches after this much work, to keep the next task busy
@@ -43,8 +42,6 @@ class BoltTask(BatchedTask[Processor]):
         self._batch: CurrentBatch | None = None
         self._group = _NO_GROUP  # caches the ids and roots of the last origin with several inputs
         self._anchors: Sequence[Any] = []  # of the emit in progress
-        self._arrived_roots: list[Roots] = []
-        self.own_trees = self._trees = BoltTrees(setup, self, self._updates)
 
     def _handle(self, request: BoltRequest) -> None:
         self.is_busy = True
@@ -55,9 +52,6 @@ class BoltTask(BatchedTask[Processor]):
                 self.flush()
                 flushed_at = self.clock()
             self._execute(batch)
-        self._trees.end(request.verdicts)
-        if request.room:
-            self._trees.take_on_room()(request.room)
         if request.tick:
             self.operator.on_tick(tick_tuple(self._setup.tick_secs))
         if request.alone:
@@ -72,38 +66,39 @@ class BoltTask(BatchedTask[Processor]):
         receipt = Receipt(source, stream, self.clock())
         ids = range(self._taken, self._taken + batch.count)
         fields = self._fields_of(source, stream)
-        self.encoded_batch, self._arrived_roots = (ids, batch.packed or batch.payloads), batch.roots
+        self.encoded_batch = ids, batch.packed or batch.payloads
         with self.lock:
             self._open_batches[receipt] = [ids.start, len(ids)]
             self._taken = ids.stop
             self._batch = CurrentBatch(ids, batch, receipt)
-        if batch.packed and self.operator.takes_batches and not _has_replays(batch):
+        cuts = self._cuts(batch)
+        if batch.packed and self.operator.takes_batches and not cuts:
             self.operator.process(Tuples(ids, source, stream, batch.source, (fields, batch.packed)))
         else:
             readable, values = self._read(ids, batch, fields)
-            for part in self._parts(batch, len(values)):
-                tuples = Tuples(readable[part], source, stream, batch.source, values[part])
-                self.operator.process(tuples)
+            for start, end in pairwise(
+                sorted({min(each, len(values)) for each in {0, len(values), *cuts}})
+            ):
+                self.operator.process(
+                    Tuples(readable[start:end], source, stream, batch.source, values[start:end])
+                )
         with self.lock:
             self._consumed = ids.stop
             self._anchor_pending()
             self._apply_acks()
             self._hold()
 
-    @property
-    def has_backlog(self) -> bool:
-        return bool(reduce(or_, chain.from_iterable(self._arrived_roots), 0) & BEHIND)
-
-    def _parts(self, batch: Batch, count: int) -> list[slice]:
+    def _cuts(self, batch: Batch) -> set[int]:
         """Give each replayed tuple its own call, so that one bad tuple cannot fail all again."""
-        if not self.operator.takes_batches or not _has_replays(batch):
-            return [slice(count)] if count else []
-        ends = accumulate(batch.runs or [1] * batch.count)
-        cuts = {0, count}
-        for roots, (start, end) in zip(batch.roots, pairwise([0, *ends]), strict=True):
-            if max(roots, default=0) >= REPLAY:
-                cuts |= {min(start, count), min(end, count)}
-        return [slice(start, end) for start, end in pairwise(sorted(cuts))]
+        cuts: set[int] = set()
+        if (
+            self.operator.takes_batches
+            and max(chain.from_iterable(batch.roots), default=0) >= REPLAY
+        ):
+            ends = accumulate(batch.runs or [1] * batch.count)
+            for roots, span in zip(batch.roots, pairwise([0, *ends]), strict=True):
+                cuts.update(span if max(roots, default=0) >= REPLAY else ())
+        return cuts
 
     def _hold(self) -> None:
         if self._batch:
@@ -128,12 +123,12 @@ class BoltTask(BatchedTask[Processor]):
                 (values[tuple_id],) = fields.read(b"[%b]" % payload)
             except (ValueError, RecursionError) as error:
                 self.error(f"Failed a tuple that Python cannot read: {error}")
-                self.fail([tuple_id])
+                self.fail([tuple_id], Verdict.REFUSED, f"Python cannot read it: {error}")
         return list(values), list(values.values())
 
     def _roots(self, origin: Origin) -> Roots:
         if not origin:
-            return origin.roots if type(origin) is OwnTree else ()
+            return origin.roots if type(origin) is OwnOrigin else ()
         if in_order := self._whole(origin):
             return in_order.distinct_roots or ()
         if len(origin) == 1:
@@ -155,9 +150,9 @@ class BoltTask(BatchedTask[Processor]):
         )
 
     def _anchor(self, origin: Origin, roots: Roots, edges: int, stream: str) -> None:
-        if type(origin) is OwnTree:
-            origin.edges ^= edges
-        elif in_order := self._whole(origin):
+        if type(origin) is OwnOrigin:
+            return
+        if in_order := self._whole(origin):
             in_order.anchor_all(edges)
         elif roots and self._batch:  # then `_roots` found the one anchor in that batch
             self._batch.anchor_each(self._anchors, [edges])
@@ -190,12 +185,14 @@ class BoltTask(BatchedTask[Processor]):
             self._ack_in_order(self._batch, len(ids))
             return True
 
-    def fail(self, ids: Sequence[Any]) -> None:
+    def fail(self, ids: Sequence[Any], verdict: Verdict = Verdict.FAILED, reason: str = "") -> None:
         with self.lock:
             self._hold()
             self._anchor_pending()
             self._apply_acks()  # a fail after an ack has no effect
-            for tuple_id in ids:
+            if held := self._held.among(dict.fromkeys(ids)):
+                self._on_failed(held, verdict, reason)
+            for tuple_id in held:
                 self._fail(tuple_id, Cause.FAILED)
         self.has_output.set()
 
@@ -216,13 +213,24 @@ class BoltTask(BatchedTask[Processor]):
             self._ack_in_order(self._batch, len(done))
             return
         self._hold()
+        self._on_acked(self._held.among(dict.fromkeys(done)) if self.is_checkpointed else ())
         for receipt, count in self._held.ack_all(done).items():
             self._count_acks(receipt, count, self.clock())
 
     def _ack_in_order(self, in_order: CurrentBatch, count: int) -> None:
         if count:
+            self._on_acked(in_order.ids[:count])
             in_order.ack(count, self._updates)
             self._count_acks(in_order.receipt, count, self.clock())
+
+    def _on_acked(self, ids: Sequence[int]) -> None:
+        """These three are for a subclass."""
+
+    def _on_failed(self, ids: Sequence[int], verdict: Verdict, reason: str) -> None:
+        pass
+
+    def _on_expired(self, ids: Sequence[int], time: float) -> None:
+        pass
 
     def _count_acks(self, receipt: Receipt, count: int, now: float) -> None:
         count_acks(self._counters, receipt.component, receipt.stream, count, now - receipt.time)
@@ -240,10 +248,11 @@ class BoltTask(BatchedTask[Processor]):
             self.flush()
             old = self._held.overdue(time, timeouts)
             self._expired += sum(bool(self._held.roots([each])) for each in old)
+            self._on_expired(old, time)
             for tuple_id in old:
                 self._fail(tuple_id, Cause.TIMEOUT)
 
-    def leave(self) -> None:
+    def leave(self, is_blameless: bool = False) -> None:
         """Fail the inputs that were begun. The worker gives the others to the next process."""
         with self.lock:
             self._hold()
@@ -253,19 +262,14 @@ class BoltTask(BatchedTask[Processor]):
             for tuple_id in self._held.older_than(float("inf")):
                 if tuple_id < self._consumed:
                     self._fail(tuple_id, Cause.CRASHED)
-            self.flush(leaving=True)
+            self.flush(leaving=True, is_blameless=is_blameless)
 
     def _take_results(self) -> dict[str, Any]:
         self._apply_acks()
         fields: dict[str, Any] = {"unfinished": self._unfinished, "expired": self._expired}
         self._unfinished, self._expired = {}, 0
-        fields |= self._trees.take_results()
         current = self.current
         consumed = max(self._consumed, current[0].id if current else 0)
         if consumed > self._reported:
             fields["consumed"] = self._reported = consumed
         return fields
-
-
-def _has_replays(batch: Batch) -> bool:
-    return max(chain.from_iterable(batch.roots), default=0) >= REPLAY

@@ -22,16 +22,16 @@ _SLOW_SECS = 0.002  # after a call that took this long, its tuples do not wait f
 _MAX_EMITS_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
 
 
-class _Ids(list[Any]):
+class SharedIds(list[Any]):
     """The ids of tuples that share a tree."""
 
 
-def _each_of(trees: list[Any]) -> list[Any]:
-    if _Ids not in map(type, trees):
+def each_id(trees: list[Any]) -> list[Any]:
+    if SharedIds not in map(type, trees):
         return trees
     ids = []
     for tree in trees:
-        ids += tree if type(tree) is _Ids else [tree]
+        ids += tree if type(tree) is SharedIds else [tree]
     return ids
 
 
@@ -51,17 +51,23 @@ class SpoutTask(BatchedTask[Source]):
         if request.active != self._active:
             self._active = request.active
             self.operator.set_active(request.active)
-        acked = _each_of(list(map(self._tuple_ids.pop, request.acked)))
+        acked = each_id(list(map(self._tuple_ids.pop, request.acked)))
         for tuple_id in acked if marks else ():
             marks.pop(repr(tuple_id), None)
         self.operator.on_acked(acked)
         for root, failure in request.failed.items():
-            failed = _each_of([self._tuple_ids.pop(root)])
+            failed = each_id([self._tuple_ids.pop(root)])
             for tuple_id in failed:
                 self._root_ids.note(repr(tuple_id), failure)
             self.operator.on_failed(failed)
         dry = self.ask(request.wanted)
-        self.flush(answered=1, dry=dry, slow=self._is_slow, has_replays=self.operator.has_replays)
+        self.flush(
+            answered=1,
+            dry=dry,
+            slow=self._is_slow,
+            has_replays=self.operator.has_replays,
+            is_behind=self.operator.is_behind,
+        )
 
     def ask(self, wanted: int) -> bool:
         """Poll the source for that many tuples. Returns True if it had no more to emit."""
@@ -85,7 +91,7 @@ class SpoutTask(BatchedTask[Source]):
             self._anchor_pending()
         if self._untracked:
             with self.lock:
-                acked, self._untracked = _each_of(self._untracked), []
+                acked, self._untracked = each_id(self._untracked), []
                 count_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
             self.operator.on_acked(acked)
         return dry
@@ -96,7 +102,7 @@ class SpoutTask(BatchedTask[Source]):
         marks = self._root_ids.marks  # a replay needs a tree of its own
         if None in ids or (marks and not marks.keys().isdisjoint(map(repr, ids))):
             return False
-        if is_sent := self._emit_run(rows, stream, (_Ids(ids),)):
+        if is_sent := self._emit_run(rows, stream, (SharedIds(ids),)):
             self._emits += len(rows) - 1
         return is_sent
 
@@ -110,7 +116,6 @@ class SpoutTask(BatchedTask[Source]):
             self._warn("Its tuples are no longer tracked: it must return from `next_tuple`")
             return ()
         ids = self._root_ids
-        ids.set_behind(self.operator.is_behind)
         return (ids.new(repr(origin[0]) if ids.marks else None),)
 
     def _route(self, *emit: Any, **options: Any) -> list[int] | None:
@@ -133,7 +138,6 @@ class SpoutTask(BatchedTask[Source]):
             for start, tuple_id in zip(starts, origins, strict=True):
                 self._add_run(buffer, start, (tuple_id,))
             return
-        self._root_ids.set_behind(self.operator.is_behind)
         roots, edges = list(self._root_ids.new_unmarked(len(origins))), new_edges(len(origins))
         self._tuple_ids.update(zip(roots, origins, strict=True))
         self._opened[buffer.stream].update(zip(roots, edges, strict=True))
@@ -141,7 +145,7 @@ class SpoutTask(BatchedTask[Source]):
         buffer.roots += zip(roots)
         buffer.edges += edges
 
-    def leave(self) -> None:
+    def leave(self, is_blameless: bool = False) -> None:
         self.flush()
 
     def _take_results(self) -> dict[str, Any]:

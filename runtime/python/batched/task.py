@@ -24,11 +24,13 @@ from orjson import dumps
 
 from squall.multilang.batched.messages import Results, Routing, Setup
 from squall.runtime.context import Anchors
+from squall.runtime.operator import Source
 from squall.runtime.python.task import Op, Origin, PythonTask
 from squall.stream import values
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.counters import new_counters
 from squall.stream.errors import BadMessageError
+from squall.stream.groupings import Targets
 from squall.stream.ledger import Updates
 from squall.stream.python_values import (
     LINE_OPTIONS,
@@ -53,7 +55,7 @@ class StreamBuffer:
 
     __slots__ = (
         *("count", "data", "edges", "origin", "roots", "starts", "stream", "width"),
-        *("pending_origins", "pending_starts"),
+        *("anchor_starts", "anchors", "pending_origins", "pending_starts"),
     )
 
     def __init__(self, stream: str, width: int) -> None:
@@ -67,6 +69,9 @@ class StreamBuffer:
         # Later runs that are not yet anchored: where each starts, and its one input or spout id.
         self.pending_starts: list[int] = []
         self.pending_origins: list[Any] = []
+        # With checkpoints: where each origin's tuples start, and the ids of its anchors.
+        self.anchor_starts: list[int] = []
+        self.anchors: list[Any] = []
 
     def batch(self, task: int) -> Batch:
         lengths = list(map(int.__sub__, [*self.starts[1:], self.count], self.starts))
@@ -81,6 +86,8 @@ class StreamBuffer:
 
 
 class BatchedTask(PythonTask[Op]):
+    supports_checkpoints = True
+
     def __init__(self, operator: Op, setup: Setup, send: Callable[[Results], None]) -> None:
         super().__init__(operator)
         self._emits = 0  # counts changes of origin, which for a spout is the number of emits
@@ -100,8 +107,8 @@ class BatchedTask(PythonTask[Op]):
         self._shown: list[tuple[str, bytes]] | None = None
         self._metrics: dict[str, bytes] = {}
 
-    @abstractmethod
-    def _handle(self, request: Any) -> None: ...
+    def _handle(self, request: Any) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def _roots(self, origin: Origin) -> Roots:
@@ -115,9 +122,19 @@ class BatchedTask(PythonTask[Op]):
     def _anchor_each(self, buffer: StreamBuffer, starts: list[int], origins: list[Any]) -> None:
         """Anchor the pending runs, and add them to the buffer's runs."""
 
-    @abstractmethod
     def _take_results(self) -> dict[str, Any]:
         """Take the fields of `Results` that are particular to a spout or a bolt."""
+        return {}
+
+    def announce(self) -> None:
+        """Tell the worker that the operator has opened."""
+        operator = self.operator
+        self.flush(
+            answered=1,
+            declaration=operator.declaration,
+            restarts_in_outage=operator.restarts_in_outage,
+            forwards_letters=isinstance(operator, Source) and operator.forwards_letters,
+        )
 
     def step(self, request: Any) -> None:
         """Handle the worker's request, if there is one, and the timers that are due."""
@@ -269,8 +286,16 @@ class BatchedTask(PythonTask[Op]):
             return
         self._anchor_pending_in(buffer)
         batch = buffer.batch(self._setup.task)
+        self._before_dealing(buffer, batch)
+        if batch.count:
+            self._deal(batch)
+
+    def _before_dealing(self, buffer: StreamBuffer, batch: Batch) -> None:
+        """A subclass may take tuples out of the batch."""
+
+    def _deal(self, batch: Batch) -> None:
         if self._shown is not None:
-            self._shown.append((buffer.stream, batch.packed))
+            self._shown.append((batch.stream, batch.packed))
         if not self._router.deal(batch):
             self._updates.ack(batch.roots, batch.edges)  # no bolt subscribes to the stream
 
@@ -296,7 +321,7 @@ class BatchedTask(PythonTask[Op]):
         edges = 0
         try:
             for task in tasks:
-                targets, more = self._router.emit(stream, row, task, roots, payload)
+                targets, more = self._send_one(stream, row, task, payload, origin, roots)
                 reached += targets
                 edges ^= more
         except BadMessageError as error:
@@ -311,6 +336,17 @@ class BatchedTask(PythonTask[Op]):
         if self._large_bytes >= _FLUSH_BYTES:
             self.flush()
         return reached if need_task_ids else None
+
+    def _send_one(
+        self,
+        stream: str,
+        row: list[Any],
+        task: int | None,
+        payload: bytes,
+        origin: Origin,
+        roots: Roots,
+    ) -> tuple[Targets, int]:
+        return self._router.emit(stream, row, task, roots, payload)
 
     def _warn(self, text: str) -> None:
         self._warnings[text] = None
@@ -335,8 +371,8 @@ class BatchedTask(PythonTask[Op]):
         """Send all that there is, with those `fields` of `Results`."""
         with self.lock:
             self._close_all()
+            own, updates = self._take_results(), self._updates  # which may release held emits
             batches, self._large_bytes = self._router.flush(), 0
-            own, updates = self._take_results(), self._updates
             results = Results(
                 batches=batches,
                 acks=_drain(updates.acks),

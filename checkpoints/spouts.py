@@ -9,13 +9,13 @@ from itertools import chain, groupby
 
 from msgspec.structs import replace
 
+from squall.checkpoints.messages import Directive, Restored, Split, SplitState, Want
+from squall.checkpoints.participant import Participant, Phase, Reporter, Saved
+from squall.checkpoints.plan import Plan
+from squall.checkpoints.tags import key_of, split_key, tag
 from squall.stream.batch import Batch
-from squall.stream.checkpoints.messages import Directive, Restored, Split, SplitState, Want
-from squall.stream.checkpoints.participant import Participant, Phase, Reporter, Saved
-from squall.stream.checkpoints.plan import Plan
-from squall.stream.checkpoints.tags import key_of, split_key, tag
 from squall.stream.exchange import Exchange
-from squall.stream.ledger import Cause, Failure
+from squall.stream.ledger import TAG, Cause, Failure
 from squall.stream.timing import NEVER
 
 _MAX_PENDING = 100_000  # roots that wait for a commit, if the spout sets no lower limit
@@ -66,7 +66,7 @@ class SpoutParticipant(Participant):
 
     def pulse(self, now: float) -> None:
         is_silent = now - self._emitted_at >= _BLOCKED_SECS
-        if self._state is SplitState.BEHIND and is_silent and self._exchange.has_room_for(self.task):
+        if self._state is SplitState.BEHIND and is_silent and not self.is_blocked():
             self._set_state(SplitState.CAUGHT_UP)
 
     def _is_request(self, batch: Batch) -> bool:
@@ -100,7 +100,7 @@ class SpoutParticipant(Participant):
         summary = replace(saved.summary, splits=splits, emitted=emitted)
         super()._save(saved._replace(summary=summary), now)
 
-    def on_lists_splits(self) -> None:
+    def on_splits_listed(self) -> None:
         self._lists_splits = True
 
     def _on_commit(self, directive: Directive) -> None:
@@ -132,7 +132,7 @@ class SpoutParticipant(Participant):
 
 def _in_order(root: int) -> int:
     """Roots count up as they are emitted, but for the marks in their top bits."""
-    return root % (1 << 60)
+    return root % TAG
 
 
 def _replace_roots(batch: Batch, own: int) -> None:

@@ -8,8 +8,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from squall.stream.checkpoints.records import EARLIEST, Commit, DeadLetter, Part, StoredInputs
-from squall.stream.checkpoints.tags import SplitKey
+from squall.checkpoints.records import EARLIEST, Commit, DeadLetter, Part, StoredInputs
+from squall.checkpoints.tags import SplitKey
 
 
 class Tagged(Struct, frozen=True, tag=True):

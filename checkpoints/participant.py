@@ -14,8 +14,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from squall.stream.batch import OVERFLOW_BYTES, Batch
-from squall.stream.checkpoints.messages import (
+from squall.checkpoints.messages import (
     Barrier,
     ChildRequest,
     Committed,
@@ -26,9 +25,11 @@ from squall.stream.checkpoints.messages import (
     Summary,
     Want,
 )
-from squall.stream.checkpoints.plan import Plan
-from squall.stream.checkpoints.records import EARLIEST, DeadLetter, Part
-from squall.stream.checkpoints.tags import has_only_requests, task_of
+from squall.checkpoints.plan import Plan
+from squall.checkpoints.records import EARLIEST, DeadLetter, Part
+from squall.checkpoints.tags import has_only_requests, task_of
+from squall.stream.batch import OVERFLOW_BYTES, Batch
+from squall.stream.coordination import REPORT_STREAM
 from squall.stream.exchange import Exchange
 from squall.stream.timing import NEVER
 
@@ -73,6 +74,7 @@ class Participant:
         self.saved: Saved | None = None  # from its cut until the agent takes it
         self.wake_at = NEVER
         self.on_rollback_needed: Callable[[str], None] = lambda reason: None
+        self.is_blocked: Callable[[], bool] = lambda: False  # by a full queue downstream
         # The task's session reads and sets these.
         self.child_is_ready = False
         self.child_requests: deque[ChildRequest] = deque()
@@ -84,6 +86,7 @@ class Participant:
         self._child_has_state = self._child_is_restoring = False
         self._gate: list[Batch] = []
         self._gate_size = 0
+        self._checkpoint = 0  # the last that it has begun
         self._sent: Counter[int] = Counter()  # tuples in this attempt, by target
         self._letters: list[DeadLetter] = []
 
@@ -142,17 +145,13 @@ class Participant:
     _keeps_output_at_rollback = False
 
     def _is_request(self, batch: Batch) -> bool:
-        return has_only_requests(batch)
+        return batch.stream == REPORT_STREAM or has_only_requests(batch)
 
     def _release(self, batch: Batch) -> None:
         batch.attempt = self.attempt
         self.want = self.want or Want.SOON
         self._sent[batch.target] += batch.count
         self._exchange.deliver([batch])
-
-    def on_dropped(self, batch: Batch) -> None:
-        """A full cycle has dropped this batch before it left the worker."""
-        self._sent[batch.target] -= batch.count
 
     def _take_gate(self) -> list[Batch]:
         batches, self._gate, self._gate_size = self._gate, [], 0
@@ -263,7 +262,12 @@ class Participant:
         if attempt == self.attempt:
             self._child_is_restoring = False
 
+    def on_splits_listed(self) -> None:
+        """Only a spout has splits."""
+
     def on_cut(self, cut: Cut, now: float) -> None:
+        if cut.splits is not None:
+            self.on_splits_listed()
         if self.phase is Phase.CUTTING:
             self._cut(cut, now)
 

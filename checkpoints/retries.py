@@ -21,9 +21,9 @@ from sys import maxsize
 
 from msgspec.structs import replace
 
+from squall.checkpoints.tags import select
 from squall.stream.backoff import doubling
 from squall.stream.batch import Batch
-from squall.stream.checkpoints.tags import select
 from squall.stream.timing import NEVER
 
 OUTAGE_INPUTS = 5
@@ -113,7 +113,7 @@ class Retries:
         for each in singles:
             history = self._history(each, now)
             history.shared_strikes += each.is_retry and self.outage_since is None
-            if history.shared_strikes >= _SHARED_STRIKES + len(singles):
+            if history.shared_strikes >= _SHARED_STRIKES:
                 self._condemn(each, reason)
             else:
                 kept.append(each)

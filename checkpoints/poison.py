@@ -45,7 +45,9 @@ class PoisonFinder:
         """Cut the batch so that each suspect is by itself. Returns those parts, and the poison."""
         batch.open()
         found = [index for index, each in enumerate(batch.payloads) if each in self._suspects]
-        parts, poison, done = [], [], 0
+        parts: list[Batch] = []
+        poison: list[Batch] = []
+        done = 0
         for index in found:
             if index > done:
                 parts.append(batch.split_off(index - done))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from squall.stream.checkpoints.plan import Role, declaration_of
-from squall.stream.checkpoints.records import StoredComponent
+from squall.checkpoints.plan import Role, declaration_of
+from squall.checkpoints.records import StoredComponent
 from squall.stream.errors import SquallError
 from squall.stream.topology import Topology
 
@@ -55,7 +55,8 @@ def succeed(
     """Match new components to stored ones. `unpublished` names the sinks that still owe output."""
     if unknown := sorted({*changes.rename, *changes.drop} - old.keys() - new.keys()):
         raise StateRefusedError(f"No state is stored for [{unknown[0]}]. There is: {sorted(old)}")
-    layout, previous, dropped, problems = {}, {}, [], []
+    previous: dict[str, str] = {}
+    layout, dropped, problems = {}, [], []
     for id_, stored in old.items():
         heir = changes.rename.get(id_, id_)
         is_disposable = stored.role is Role.SINK and id_ not in unpublished

@@ -53,7 +53,7 @@ def is_request(roots: Roots) -> bool:
 
 
 def is_only_tagged(roots: Roots) -> bool:
-    return bool(roots) and all([root & TAG for root in roots])
+    return bool(roots) and all(root & TAG for root in roots)
 
 
 def has_only_requests(batch: Batch) -> bool:

@@ -20,10 +20,10 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from squall.stream.checkpoints.messages import Split, SplitState, Summary, Timing
-from squall.stream.checkpoints.plan import Plan, Role
-from squall.stream.checkpoints.records import EARLIEST, END_OF_TIME, MICROS
-from squall.stream.checkpoints.tags import UNKNOWN_SPLIT, SplitKey, split_key, task_of
+from squall.checkpoints.messages import Split, SplitState, Summary, Timing
+from squall.checkpoints.plan import Plan, Role
+from squall.checkpoints.records import EARLIEST, END_OF_TIME, MICROS
+from squall.checkpoints.tags import UNKNOWN_SPLIT, SplitKey, split_key, task_of
 from squall.stream.timing import NEVER
 
 QUIET_SECS = 15.0
@@ -117,6 +117,7 @@ class Watermark:
     ) -> None:
         self.time = time
         self.held_by = ""
+        self.is_on_event_time = False
         self.wake_at = NEVER  # when the clock alone may move it
         self.seen: dict[SplitKey, _Seen] = {}
         self._plan, self._component, self._stored = plan, component, stored
@@ -143,6 +144,7 @@ class Watermark:
         own = [summaries[task] for task in self._plan.tasks[self._component]]
         if (timing := own[0].timing) is None:
             return
+        self.is_on_event_time = True
         held = self._held(summaries)
         stages = dict(self._stage_limits(checkpoint, summaries, timing, held))
         records = {

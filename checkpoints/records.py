@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from squall.stream.checkpoints.plan import Role
+from squall.checkpoints.plan import Role
 
 # Event time is in microseconds since 1970. These two are before and after every real time.
 EARLIEST, END_OF_TIME = -(2**62), 2**62
@@ -56,7 +56,6 @@ class Commit(Struct, kw_only=True):
     layout: dict[str, StoredComponent] = {}  # the components that take part
     applied: str = ""  # the renames and drops that are done, so that each is done only once
     dropped: list[str] = []  # stored names whose rows are to be deleted
-    watermarks: dict[str, int] = {}  # by stored name
+    watermarks: dict[str, int] = {}  # by stored name; END_OF_TIME seals that component's state
     # For each stored name, how far the time of each split of each source has come.
     split_times: dict[str, dict[str, dict[str, int]]] = {}
-    is_sealed: bool = False  # the input has ended, and windows were closed for that reason

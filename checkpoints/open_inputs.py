@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from squall.checkpoints.tags import select
 from squall.stream.batch import Batch
-from squall.stream.checkpoints.tags import select
 
 Span = tuple[int, int]  # the first position, and the one after the last
 

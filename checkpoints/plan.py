@@ -7,6 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from squall.stream.stock import DRPC_SPOUT
 from squall.stream.topology import PYTHON_COMMAND, Component, Topology, public_module
 
@@ -62,6 +64,16 @@ def declaration_of(component: Component) -> Declaration:
         module, _, name = component.argv[-1].partition(":")
         found = _BUILT_IN.get(f"{public_module(module)}:{name}", found)
     return Declaration(found.role, found.needs_checkpoints or conf.get(ENABLE_KEY) is True)
+
+
+def with_declarations(topology: Topology, declared: Mapping[str, Declaration]) -> Topology:
+    """The topology with those components' roles written into their confs."""
+
+    def declare(component: Component) -> Component:
+        conf = (json.loads(component.json_conf or "null") or {}) | declared[component.id].as_conf
+        return replace(component, json_conf=json.dumps(conf))
+
+    return Topology(tuple(declare(e) if e.id in declared else e for e in topology.components))
 
 
 def is_checkpointed(topology: Topology, asks: bool) -> bool:

@@ -15,21 +15,21 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from squall.stream.batch import Batch
-from squall.stream.checkpoints.messages import Cut, Directive, Restored
-from squall.stream.checkpoints.open_inputs import OpenInputs, Span
-from squall.stream.checkpoints.participant import (
+from squall.checkpoints.messages import Cut, Directive
+from squall.checkpoints.open_inputs import OpenInputs, Span
+from squall.checkpoints.participant import (
     BARRIER_STREAM,
     Participant,
     Phase,
     Reporter,
     Saved,
 )
-from squall.stream.checkpoints.plan import Plan
-from squall.stream.checkpoints.poison import PoisonFinder
-from squall.stream.checkpoints.records import DeadLetter, StoredInputs
-from squall.stream.checkpoints.retries import Retries, Verdict
-from squall.stream.checkpoints.tags import UNKNOWN_SPLIT, checkpoint_of, key_of, select, tag
+from squall.checkpoints.plan import Plan
+from squall.checkpoints.poison import PoisonFinder
+from squall.checkpoints.records import DeadLetter, StoredInputs
+from squall.checkpoints.retries import Retries, Verdict
+from squall.checkpoints.tags import UNKNOWN_SPLIT, checkpoint_of, key_of, select, tag
+from squall.stream.batch import Batch, Roots
 from squall.stream.exchange import Exchange
 from squall.stream.timing import NEVER
 
@@ -78,7 +78,7 @@ class BoltParticipant(Participant):
         return super().is_settled and not (self._retries and self._retries.outage_since is None)
 
     def describe_wait(self) -> str:
-        if self.phase is Phase.ALIGNING and self._inbox.count and self._exchange.has_room_for(self.task):
+        if self.phase is Phase.ALIGNING and self._inbox.count and not self.is_blocked():
             return f"[{self.component}], which has {self._inbox.count:,} tuples queued"
         return super().describe_wait()
 
@@ -139,10 +139,22 @@ class BoltParticipant(Participant):
     def set_aside(self, batches: list[Batch], reason: str) -> None:
         self.add_letters([each for batch in batches for each in self._letters_of(batch, reason)])
 
+    def on_dropped(self, batch: Batch) -> None:
+        """A full cycle has no room for this batch, which is from this task or for it."""
+        letters = self._letters_of(select(batch, range(batch.count)), "The cycle was full.")
+        if batch.target != self.task:
+            self._sent[batch.target] -= batch.count
+            for each in letters:
+                each.component = self._plan.components[batch.target]
+                each.task = self._plan.index_of(batch.target)
+        self.add_letters(letters)
+
     def _letters_of(self, batch: Batch, reason: str) -> list[DeadLetter]:
         source, stream = self._plan.components[batch.source], batch.stream
         return [
-            DeadLetter(source=source, stream=stream, payload=line, reason=reason, tag=min(tags or [0]))
+            DeadLetter(
+                source=source, stream=stream, payload=line, reason=reason, tag=min(tags or [0])
+            )
             for line, tags in zip(batch.payloads, batch.roots, strict=True)
         ]
 
@@ -152,7 +164,7 @@ class BoltParticipant(Participant):
     def _deliver_stored(self, inputs: list[StoredInputs]) -> None:
         for each in inputs:
             count, source = len(each.payloads), self._plan.tasks[each.source][0]
-            roots = [(tag(UNKNOWN_SPLIT, 0),)]
+            roots: list[Roots] = [(tag(UNKNOWN_SPLIT, 0),)]
             batch = Batch(source, self.task, each.stream, each.payloads, roots, [0], runs=[count])
             batch.attempt = self.attempt
             batch.measure()
@@ -171,7 +183,7 @@ class BoltParticipant(Participant):
         for batch in reversed([each for each in inputs if is_blameless or not each.suspect]):
             self._inbox.put_back(replace(batch, suspect=batch.suspect or not is_blameless))
         if blamed:
-            self._retries.on_failure(blamed, Verdict.RAISED, reason, now, is_crash=True)
+            self._retries.on_failure(blamed, Verdict.RAISED, reason, now)
             self._take_condemned()
         if self.phase is Phase.CUTTING:
             self.phase = Phase.ALIGNING
@@ -200,7 +212,7 @@ class BoltParticipant(Participant):
             super()._keep_restoring(now)
 
     def _finish_restoring(self, now: float) -> None:
-        restored: Restored | None = self._restored
+        restored = self._restored
         self._inputs = OpenInputs()
         super()._finish_restoring(now)
         self._deliver_stored(restored.inputs if restored else [])

@@ -11,16 +11,17 @@ import logging
 from collections.abc import Callable
 from random import getrandbits
 
+import msgspec
 from msgspec.structs import replace
 
+from squall.checkpoints import messages as m
+from squall.checkpoints.bolts import BoltParticipant
+from squall.checkpoints.coordinator import Coordinator
+from squall.checkpoints.participant import Participant, Reporter
+from squall.checkpoints.plan import Plan
+from squall.checkpoints.records import MICROS
+from squall.checkpoints.spouts import SpoutParticipant
 from squall.stream.batch import Batch
-from squall.stream.checkpoints import messages as m
-from squall.stream.checkpoints.bolts import BoltParticipant
-from squall.stream.checkpoints.coordinator import Coordinator
-from squall.stream.checkpoints.participant import Participant, Reporter
-from squall.stream.checkpoints.plan import Plan
-from squall.stream.checkpoints.records import MICROS
-from squall.stream.checkpoints.spouts import SpoutParticipant
 from squall.stream.exchange import Exchange
 from squall.stream.timing import NEVER
 
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 
 _COORDINATOR = 0  # the worker that runs it
 _REMINDER_SECS = 60.0
+_CONTROL: msgspec.msgpack.Decoder[m.Control] = msgspec.msgpack.Decoder(m.Control)
 
 
 class Agent:
@@ -66,7 +68,7 @@ class Agent:
         return added
 
     def remove_task(self, task: int) -> None:
-        self.roll_back("a task is stopping")
+        self.roll_back("")
         self.participants.pop(task).on_rollback_needed = lambda reason: None
 
     def assign(self, workers: int, me: int, epoch: int) -> None:
@@ -76,7 +78,8 @@ class Agent:
 
     def roll_back(self, reason: str) -> None:
         if self._directive:
-            log.info("Going back to the last checkpoint, because %s", reason)
+            if reason:
+                log.info("Going back to the last checkpoint, because %s", reason)
             self._life += 1
             self._leave_attempt()
 
@@ -88,8 +91,8 @@ class Agent:
 
     # The exchange's calls
 
-    def is_checkpointed(self, task: int) -> bool:
-        return self.plan.components[task] in self.plan.sources
+    def is_checkpointed(self, spout: int) -> bool:
+        return self.plan.components[spout] in self.plan.sources
 
     def admit(self, batch: Batch) -> list[Batch]:
         target = self.participants.get(batch.target)
@@ -98,10 +101,14 @@ class Agent:
         self._exchange.discard(batch)
         return []
 
-    def on_dropped(self, batch: Batch) -> None:
-        self.participants[batch.source].on_dropped(batch)
+    def on_dropped(self, batch: Batch, reporter: int) -> None:
+        if isinstance(bolt := self.participants[reporter], BoltParticipant):
+            bolt.on_dropped(batch)
 
-    def receive(self, worker: int, message: m.Control, now: float) -> None:
+    def on_control(self, worker: int, message: bytes, now: float) -> None:
+        self._receive(worker, _CONTROL.decode(message), now)
+
+    def _receive(self, worker: int, message: m.Control, now: float) -> None:
         if isinstance(message, m.Status):
             if self.coordinator:
                 self.coordinator.on_status(worker, message)
@@ -115,7 +122,7 @@ class Agent:
             self._directive, self._newest_attempt = directive, directive.attempt
             self._written = directive.committed
             self.storage_requests.append(m.Load(directive, list(self.participants)))
-        elif before and directive.attempt == before.attempt and directive != before:
+        elif before and directive != before and _position(before) <= _position(directive):
             self._directive = directive
             if directive.committed > before.committed:
                 self._summaries = {}
@@ -183,12 +190,21 @@ class Agent:
 
     # The worker's calls
 
-    def pump(self, now: float) -> None:
-        """Goes on until nothing more can be done without a child, storage or another worker."""
+    def pump(self, now: float) -> bool:
+        """Do all that needs no child, storage or other worker. True if the tasks may have work."""
+        before = self._tasks_view()
         while self._step(now):
             pass
         own = self.coordinator.wake_at if self.coordinator else NEVER
         self.wake_at = min([own, *(each.wake_at for each in self.participants.values())])
+        return before != self._tasks_view()
+
+    def _tasks_view(self) -> list[object]:
+        queues = self._exchange.queues
+        return [
+            (each.phase, len(each.child_requests), each.restart_reason, queues[task].count)
+            for task, each in self.participants.items()
+        ]
 
     def _step(self, now: float) -> bool:
         tasks, delivered = list(self.participants.values()), self._exchange.delivered
@@ -206,8 +222,9 @@ class Agent:
             coordinator.requests.clear()
             if coordinator.directive and coordinator.directive != self._sent_directive:
                 self._sent_directive, has_moved = coordinator.directive, True
-                self._exchange.broadcast(coordinator.directive)
-                self.receive(self._me, coordinator.directive, now)
+                for link in self._exchange.links.values():
+                    link.control = msgspec.msgpack.encode(coordinator.directive)
+                self._receive(self._me, coordinator.directive, now)
         return has_moved or delivered != self._exchange.delivered
 
     def _send_status(self, tasks: list[Participant], now: float) -> bool:
@@ -215,11 +232,13 @@ class Agent:
         status = m.Status(
             self._life,
             self._newest_attempt,
-            directive is not None and all([each.is_restored for each in tasks]),
+            directive is not None and all(each.is_restored for each in tasks),
             max([each.want for each in tasks], default=m.Want.NOTHING),
             self._written,
             self._summaries if directive and self._written > directive.committed else {},
-            sent.waiting_for if sent else "; ".join(filter(None, {e.describe_wait() for e in tasks})),
+            sent.waiting_for
+            if sent
+            else "; ".join(filter(None, {e.describe_wait() for e in tasks})),
         )
         if status == sent:
             return False
@@ -227,7 +246,7 @@ class Agent:
         if self.coordinator:
             self.coordinator.on_status(self._me, status)
         else:
-            self._exchange.send_control(_COORDINATOR, status)
+            self._exchange.links[_COORDINATOR].control = msgspec.msgpack.encode(status)
         return True
 
     def pulse(self, now: float) -> None:
@@ -246,7 +265,11 @@ class Agent:
 
     def _report(self, problem: str, now: float) -> None:
         text, reported_at = self._reported
-        if problem and self.participants and (problem != text or now - reported_at >= _REMINDER_SECS):
+        if (
+            problem
+            and self.participants
+            and (problem != text or now - reported_at >= _REMINDER_SECS)
+        ):
             self._reported = problem, now
             self.participants[min(self.participants)].reporter.error(problem)
 
@@ -282,3 +305,8 @@ class Agent:
             return True
         is_idle = self.coordinator is None or self.coordinator.is_idle
         return is_idle and all(each.is_settled for each in self.participants.values())
+
+
+def _position(directive: m.Directive) -> tuple[int, bool, int, int]:
+    """An old connection may deliver a directive after a newer one has come."""
+    return directive.attempt, directive.is_running, directive.checkpoint, directive.committed

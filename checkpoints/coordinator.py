@@ -13,9 +13,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from squall.stream.backoff import doubling
-from squall.stream.checkpoints.event_time import Splits, Watermark
-from squall.stream.checkpoints.messages import (
+from squall.checkpoints.event_time import Splits, Watermark
+from squall.checkpoints.messages import (
     CommitStored,
     Directive,
     Progress,
@@ -29,9 +28,10 @@ from squall.stream.checkpoints.messages import (
     Summary,
     Want,
 )
-from squall.stream.checkpoints.plan import Plan, Role
-from squall.stream.checkpoints.records import EARLIEST, END_OF_TIME, Commit
-from squall.stream.checkpoints.tags import SplitKey, checkpoint_of, key_of
+from squall.checkpoints.plan import Plan, Role
+from squall.checkpoints.records import EARLIEST, END_OF_TIME, Commit
+from squall.checkpoints.tags import SplitKey, checkpoint_of, key_of
+from squall.stream.backoff import doubling
 from squall.stream.timing import NEVER
 
 _FIRST_RETRY_SECS, _LONGEST_RETRY_SECS = 0.1, 5.0
@@ -183,7 +183,8 @@ class Coordinator:
             open_windows=sum(each.open_windows for each in summaries.values()),
             watermarks={k: time for k, time in times.items() if EARLIEST < time < END_OF_TIME},
             held_by={k: each.held_by for k, each in self._watermarks.items() if each.held_by},
-            is_finished=self._progress.is_finished or (is_ending and not (is_busy or self._has_work)),
+            is_finished=self._progress.is_finished
+            or (is_ending and not (is_busy or self._has_work)),
         )
         if not (plan.until_done or is_busy):
             self._forget_finished_splits()
@@ -206,16 +207,14 @@ class Coordinator:
 
     def _commit_record(self, directive: Directive) -> Commit:
         marks = {directive.names[component]: each for component, each in self._watermarks.items()}
-        has_closed_windows = any(
-            each.time == END_OF_TIME and self._plan.roles[component] is Role.WINDOWS
+        # The end of the input lasts only where it has closed windows or fired timers for good.
+        times = {
+            directive.names[component]: each.time
             for component, each in self._watermarks.items()
-        )
-        return replace(
-            self._next_commit,
-            watermarks={name: each.time for name, each in marks.items()},
-            split_times={name: each.split_times(self._splits) for name, each in marks.items()},
-            is_sealed=has_closed_windows,
-        )
+            if each.is_on_event_time or self._plan.roles[component] is Role.WINDOWS
+        }
+        split_times = {name: each.split_times(self._splits) for name, each in marks.items()}
+        return replace(self._next_commit, watermarks=times, split_times=split_times)
 
     def _least_split_times(self) -> dict[SplitKey, int]:
         """So that a source with a backlog can read its least advanced split first."""

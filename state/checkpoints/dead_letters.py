@@ -1,0 +1,100 @@
+"""One namespace's dead letters in a database.
+
+A letter is added with a checkpoint's parts, and exists once that checkpoint is committed. A user
+asks for its replay by marking its row. The row goes with the checkpoint that holds the effect of
+that replay, so a crash neither loses nor repeats it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from squall.checkpoints.records import DeadLetter
+from squall.state.checkpoints.commits import CheckpointTables
+from squall.state.store import tables
+
+_PAGE_ROWS = 1000
+_COLUMNS = "id, time, component, task, source, stream, payload, reason, spout, position"
+_COMMITTED = "scope = ? AND checkpoint <= (SELECT checkpoint FROM squall_commits WHERE scope = ?)"
+
+
+class DeadLetters:
+    """The caller holds a transaction for each method that changes anything."""
+
+    def __init__(self, checkpoints: CheckpointTables) -> None:
+        self._database, self._scope = checkpoints.database, checkpoints.scope
+
+    def count(self) -> int:
+        statement = f"SELECT count(*) FROM squall_dead_letters WHERE {_COMMITTED}"
+        return int(self._database.run(statement, self._scope, self._scope)[0][0])
+
+    def read(self, condition: str = "1 = 1", *arguments: Any) -> Iterator[DeadLetter]:
+        """The committed letters that meet an SQL condition, oldest first."""
+        last = 0
+        while rows := self._database.run(
+            f"SELECT {_COLUMNS} FROM squall_dead_letters "
+            f"WHERE {_COMMITTED} AND id > ? AND ({condition}) ORDER BY id LIMIT ?",
+            *(self._scope, self._scope, last, *arguments, _PAGE_ROWS),
+        ):
+            last = rows[-1][0]
+            yield from map(_letter, rows)
+
+    def add(self, checkpoint: int, letters: Sequence[DeadLetter], now: float) -> None:
+        """The caller has fenced the commit row, which makes its counter safe to read."""
+        run, scope = self._database.run, self._scope
+        ((last,),) = run("SELECT letters FROM squall_commits WHERE scope = ?", scope)
+        run("UPDATE squall_commits SET letters = ? WHERE scope = ?", last + len(letters), scope)
+        rows = [
+            (
+                *(
+                    scope,
+                    id_,
+                    checkpoint,
+                    round(now * 1000),
+                    tables.text(each.component),
+                    each.task,
+                ),
+                *(tables.text(each.source), tables.text(each.stream), each.payload),
+                *(tables.text(each.reason), each.tag, tables.text(each.spout)),
+                *(tables.text(each.position), 0, 0, 0),
+            )
+            for id_, each in enumerate(letters, last + 1)
+        ]
+        self._database.insert("squall_dead_letters", tables.DEAD_LETTERS, rows)
+
+    def set(self, column: str, value: int, ids: Sequence[int]) -> None:
+        """`column` is `replay`, `replayed_in` or `forwarded`."""
+        self._database.run_each(
+            f"UPDATE squall_dead_letters SET {column} = ? WHERE scope = ? AND id = ?",
+            [(value, self._scope, each) for each in ids],
+        )
+
+    def delete(self, ids: Sequence[int]) -> None:
+        rows = [(self._scope, each) for each in ids]
+        self._database.run_each("DELETE FROM squall_dead_letters WHERE scope = ? AND id = ?", rows)
+
+    def on_commit(self, checkpoint: int, origins: Mapping[int, tuple[str, str]]) -> None:
+        self._database.run_each(
+            "UPDATE squall_dead_letters SET spout = ?, position = ? "
+            "WHERE scope = ? AND checkpoint = ? AND tag = ?",
+            [
+                (*map(tables.text, each), self._scope, checkpoint, tag)
+                for tag, each in origins.items()
+            ],
+        )
+        self._database.run(
+            "DELETE FROM squall_dead_letters WHERE scope = ? AND replayed_in > 0", self._scope
+        )
+
+    def roll_back(self, checkpoint: int) -> None:
+        run, scope = self._database.run, self._scope
+        run("DELETE FROM squall_dead_letters WHERE scope = ? AND checkpoint > ?", scope, checkpoint)
+        run(
+            "UPDATE squall_dead_letters SET replayed_in = 0 WHERE scope = ? AND replayed_in > 0",
+            scope,
+        )
+
+
+def _letter(row: Sequence[Any]) -> DeadLetter:
+    fields = dict(zip(_COLUMNS.split(", "), row, strict=True))
+    fields |= {name: tables.shown(each) for name, each in fields.items() if isinstance(each, str)}
+    return DeadLetter(**fields | {"time": fields["time"] / 1000})
