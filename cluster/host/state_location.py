@@ -62,7 +62,7 @@ class Address(NamedTuple):
     namespace: str
 
 
-class StorageSetup(Struct, frozen=True):
+class StorageSetup(Struct, frozen=True, tag=True):
     """What a worker's checkpoint storage needs to know."""
 
     topology: Topology

@@ -79,6 +79,7 @@ class ShellBoltSession(ShellSession):
         synced, self._synced = self._synced, backlog.synced
         self._apply_acks()
         if finished := self._finished:
+            self.has_worked |= self._attempts is not None  # retries have pauses of their own
             self._allowance.finish(len(finished), int(min(finished)), synced, len(self._held), now)
             finished.clear()
         self.has_worked |= backlog.synced > synced
