@@ -14,10 +14,11 @@ from squall.testing.testers import Tester
 
 SECTIONS = {
     "Components": "Spout ReliableSpout Bolt BatchingBolt TicklessBatchingBolt Tuple Tuples",
+    "Splits": "Split SplitState",
     "Topologies": "Topology Stream Grouping ShellSpout ShellBolt JavaSpout JavaBolt",
     "DRPC": "DRPCFunction DRPCSpout ReturnResults PrepareRequest JoinResult",
 }
-STATE = "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store"
+STATE = "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store TransactionalBolt Transaction"
 
 
 def one_line(text: str) -> str:
