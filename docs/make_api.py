@@ -18,7 +18,9 @@ SECTIONS = {
     "Topologies": "Topology Stream Grouping ShellSpout ShellBolt JavaSpout JavaBolt",
     "DRPC": "DRPCFunction DRPCSpout ReturnResults PrepareRequest JoinResult",
 }
-STATE = "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store TransactionalBolt Transaction"
+STATE = (
+    "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store TransactionalBolt Transaction"
+)
 
 
 def one_line(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 from msgspec.structs import fields
 
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings
@@ -18,7 +19,9 @@ def main() -> None:
     for title, (kind, summary) in SECTIONS.items():
         print(f"\n## {title}\n\n{summary}\n\n| key | default | meaning |\n|---|---|---|")
         for each in fields(kind):
-            default = "" if each.default is None else f"`{json.dumps(each.default)}`"
+            default = (
+                "" if each.default is None else f"`{json.dumps(msgspec.to_builtins(each.default))}`"
+            )
             print(f"| `{each.encode_name}` | {default} | {each.type.__metadata__[-1]} |")
     print("\n## Accepted without effect\n\nAs are Storm's other keys.\n\n| keys | why |\n|---|---|")
     for reason, keys in WITHOUT_MEANING.items():

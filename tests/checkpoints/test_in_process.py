@@ -166,7 +166,9 @@ def test_an_outage_holds_the_stream_and_sets_nothing_aside():
         cluster.feed("c0", *rows(range(50)))
         cluster.advance(599)
         assert written == [] and cluster.instances("c1") != first
-        assert any("Every tuple fails" in each and "no route" in each for each in cluster.errors("c1"))
+        assert any(
+            "Every tuple fails" in each and "no route" in each for each in cluster.errors("c1")
+        )
         cluster.advance(10)
         assert sorted(written) == running_counts(range(50))
         assert cluster.dead_letters("c1") == []
