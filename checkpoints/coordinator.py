@@ -123,7 +123,11 @@ class Coordinator:
             watermarks={component: each.time for component, each in self._watermarks.items()},
         )
         self._progress = replace(
-            self._progress, attempt=reply.attempt, checkpoint=reply.checkpoint, is_finished=False
+            self._progress,
+            attempt=reply.attempt,
+            checkpoint=reply.checkpoint,
+            new_dead_letters=commit.set_aside,
+            is_finished=False,
         )
         self.on_dead_letters(reply.dead_letters)
 
@@ -163,7 +167,8 @@ class Coordinator:
         self._has_work = times != directive.watermarks or (is_ending and is_active)
         tags = [tag for each in summaries.values() for tag in each.letter_tags]
         origins = {t: splits.origin(key_of(t), checkpoint_of(t, checkpoint)) for t in set(tags)}
-        commit = self._commit_record(directive)
+        set_aside = self._progress.new_dead_letters + len(tags)
+        commit = replace(self._commit_record(directive), set_aside=set_aside)
         self.requests.append(StoreCommit(directive.attempt, checkpoint, commit, origins))
         self._is_committing = True
         self._next_directive = replace(
@@ -177,7 +182,7 @@ class Coordinator:
         self._next_progress = replace(
             self._progress,
             checkpoint=checkpoint,
-            new_dead_letters=self._progress.new_dead_letters + len(tags),
+            new_dead_letters=set_aside,
             done=sum(each.done for each in listed),
             total=sum(each.total for each in listed),
             open_windows=sum(each.open_windows for each in summaries.values()),
