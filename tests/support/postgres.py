@@ -35,9 +35,10 @@ def _accepts(url):
 
 
 class Postgres:
-    def __init__(self, port, durable=False):
+    def __init__(self, port, durable=False, host="127.0.0.1"):
+        """Any other `host` must be in a private network namespace: its subnet needs no password."""
         initdb = _program("initdb")
-        self.port = port
+        self.host, self.port = host, port
         self._durable = durable
         self._process = None
         self._numbers = itertools.count()
@@ -47,6 +48,8 @@ class Postgres:
             shutil.chown(self._folder, "nobody")
         options = ["--auth=trust", "--username=squall", "--encoding=UTF8", "--locale=C", "-N"]
         self._run(subprocess.check_call, initdb, *options)
+        with (self._folder / "data/pg_hba.conf").open("a") as rules:
+            rules.write(f"host all all {host}/24 trust\n")
 
     def __enter__(self):
         return self
@@ -62,13 +65,13 @@ class Postgres:
             )
 
     def url(self, name="postgres"):
-        return f"postgresql://squall@127.0.0.1:{self.port}/{name}"
+        return f"postgresql://squall@{self.host}:{self.port}/{name}"
 
     def start(self):
         """Does nothing if the server is running."""
         if self._process:
             return
-        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        options = ["-h", self.host, "-p", str(self.port), "-k", ""]
         options += [] if self._durable else ["-F"]
         self._process = self._run(subprocess.Popen, _program("postgres"), *options)
         until(self._answers, 60)
