@@ -71,7 +71,10 @@ class Source(Operator):
         return None
 
     def forward(self, letters: Sequence[DeadLetter]) -> None:
-        """Pass on dead letters that came of its records, if it sets `forwards_letters`."""
+        """Pass on dead letters that came of its records, if it sets `forwards_letters`.
+
+        Each is given again after a rollback, until a `Cut` has listed it as `forwarded`.
+        """
 
     def set_active(self, is_active: bool) -> None:
         """Polling starts or pauses."""

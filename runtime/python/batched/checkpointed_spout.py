@@ -38,7 +38,6 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         self._first_at = NEVER  # when the first of those was
         self._cut_ids: tuple[list[Any], float] = [], 0.0
         self._cut_number = 0
-        self._forwarded: list[int] = []
 
     def set_split(self, name: str) -> None:
         if (number := self._number(name)) != self._split:
@@ -99,14 +98,14 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         with self.lock:
             self._anchor_pending()
             self._cut_ids, self._ids = (self._ids, self._first_at), []
-        forwarded, self._forwarded, self._list_at = self._forwarded, [], 0.0
+        self._list_at = 0.0
         if (splits := self.operator.splits()) is None:
-            return replace(cut, forwarded=forwarded)
+            return cut
         changed = {self._number(each.name): each for each in self._changed(splits)}
         before, self._listed = self._listed, {each.name: each for each in splits}
         for name in before.keys() - self._listed.keys():
             del self._numbers[name]
-        return replace(cut, splits=changed, forwarded=forwarded)
+        return replace(cut, splits=changed)
 
     def _restore(self, request: Restore) -> None:
         if request.checkpoint >= self._cut_number:  # it was committed just before the rollback
@@ -135,5 +134,3 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
 
     def _forward(self, letters: list[DeadLetter]) -> None:
         self.operator.forward(letters)
-        self._forwarded += [each.id for each in letters]
-        self.request_checkpoint()
