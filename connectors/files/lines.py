@@ -2,7 +2,7 @@
 
 LF and CRLF end a line. A lone CR does so only in a file whose first line ends with one; in any
 other file it is part of the text. The lines do not depend on how the bytes are divided among the
-calls to `feed`.
+calls to `feed`. Of a line that is too long only the beginning is kept, with its true offsets.
 """
 
 import re
@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
+_KEPT_BYTES = 1024  # of a line that is too long
+
 
 class Lines(NamedTuple):
     texts: list[str]
     raw: list[bytes]
     starts: list[int]
     ends: list[int]  # These exclude the line end, so they do not change when it arrives.
-    too_long: list[int]  # the offsets of lines that were left out
     undecodable: list[int]  # the offsets of bytes that are not valid in the encoding
 
 
@@ -28,7 +29,8 @@ class Splitter:
         self.read_offset = offset  # of the next byte to feed
         self.splits_at_cr = splits_at_cr  # None until the first line end is known
         self._rest = b""
-        self._is_skipping = False  # the line in progress is being left out
+        self._is_skipping = False  # it is reading the line end before `offset` again
+        self._beginning: bytes | None = None  # of the line in progress, if that is too long
         self._is_after_cr = False  # the last line ended with a CR, which an LF may still follow
         self._encoding, self._max_bytes = encoding, max_bytes
         self._lf, self._cr = "\n".encode(encoding), "\r".encode(encoding)
@@ -61,20 +63,29 @@ class Splitter:
             del parts[0], starts[0]
             self._is_skipping = False
         lines = self._decode(parts, starts, self._cr in data)
-        if not self._is_skipping:
+        if parts:
+            self._beginning = None
+        if self._beginning is None and not self._is_skipping:
             self.offset = rest_start
             if len(self._rest) >= self._max_bytes + 2 * self._width:
-                self._is_skipping = True
-                lines.too_long.append(self.offset)
-        if self._is_skipping:  # keep only an incomplete code unit
-            self._rest = self._rest[len(self._rest) - len(self._rest) % self._width :]
+                self._beginning = self._shorten(self._rest)
+        if self._beginning is not None:  # keep the last whole code unit, which may be a CR
+            self._rest = self._rest[-self._width - len(self._rest) % self._width :]
         return lines
 
     def unfinished(self) -> Lines:
         """The line in progress, as if it had ended. If it goes on, `feed` returns it whole."""
         if not self.has_unfinished:
             return self._decode([], [], has_cr=False)
-        return self._decode([self._rest], [self.offset], has_cr=True)
+        return self._decode([self._rest], [self.read_offset - len(self._rest)], has_cr=True)
+
+    def through_line_end(self, data: bytes) -> bytes:
+        """The first of these bytes, up to and including a line end."""
+        return b"".join(data.partition(self._cr if self.splits_at_cr else self._lf)[:2])
+
+    def _shorten(self, line: bytes) -> bytes:
+        kept = line[: min(_KEPT_BYTES, self._max_bytes)]
+        return kept.decode(self._encoding, "ignore").encode(self._encoding)
 
     def _split(self, data: bytes, start: int) -> tuple[list[bytes], list[int]]:
         """The pieces between line ends, and their offsets. The last piece is unfinished."""
@@ -109,18 +120,18 @@ class Splitter:
         encoding, limit = self._encoding, self._max_bytes
         if has_cr:
             parts = [each.removesuffix(self._cr) for each in parts]
-        too_long, undecodable = [], []
+        ends = [at + len(each) for at, each in zip(starts, parts, strict=True)]
+        if parts and self._beginning is not None:
+            parts[0], starts[0] = self._beginning, self.offset
         if max(map(len, parts), default=0) > limit:
-            too_long = [at for at, each in zip(starts, parts, strict=True) if len(each) > limit]
-            starts = sorted(set(starts).difference(too_long))
-            parts = [each for each in parts if len(each) <= limit]
+            parts = [each if len(each) <= limit else self._shorten(each) for each in parts]
+        undecodable = []
         try:
             texts = [each.decode(encoding) for each in parts]
         except UnicodeDecodeError as error:
             undecodable = [starts[parts.index(error.object)] + error.start]
             texts = [each.decode(encoding, "backslashreplace") for each in parts]
-        ends = [at + len(each) for at, each in zip(starts, parts, strict=True)]
-        return Lines(texts, parts, starts, ends, too_long, undecodable)
+        return Lines(texts, parts, starts, ends, undecodable)
 
 
 class _Line(NamedTuple):

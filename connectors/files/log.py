@@ -9,7 +9,9 @@ import os
 import re
 from bisect import bisect_right
 from enum import IntEnum
-from typing import NamedTuple
+from itertools import compress
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -26,6 +28,14 @@ from squall.connectors.files.open_file import (
 from squall.connectors.files.text import encoding_of
 
 _READ_BYTES = 1 << 18
+NO_END = 1 << 62
+
+
+class Span(NamedTuple):
+    """The offsets between which a job that ends reads a log."""
+
+    start: int = 0
+    end: int = 0  # `NO_END` for an archive, whose length is not known in advance
 
 
 class Position(Struct):
@@ -56,6 +66,9 @@ class Position(Struct):
     fragment: int = 0
     finished: Version | None = None
 
+    span: Span | None = None  # None if the log is followed without end
+    skipped: list[int] = []  # the ends of lines that format 1 stored whole, and that are not read
+
 
 class Cursor(NamedTuple):
     offset: int  # where the next line starts
@@ -74,6 +87,7 @@ class Batch(NamedTuple):
     texts: list[str]
     ids: list[str]
     starts: list[int]
+    ends: list[int]
     digests: list[bytes] | list[None]  # with `starts`, the cursor before each line
     problems: list[str]
 
@@ -95,6 +109,9 @@ class OtherLog(Exception):
 class Log:
     def __init__(self, name: str, position: Position, form: Format, claims: Claims) -> None:
         self.name, self.position = name, position
+        # People see it, and it travels in the coordinator's messages, so it is short and printable.
+        shown = PurePath(position.origin).name[-48:].encode(errors="replace").decode()
+        self.split_name = f"{shown}#{name[:12]}"
         self.file: OpenFile | None = None
         self.stat: os.stat_result | None = None  # of its file, while it has one
         self.read_version = position.finished  # of the file, when it was last read to its end
@@ -123,12 +140,22 @@ class Log:
         finished = None if self.can_flush else self._finished
         return Cursor(offset, self._digest, self._fragment, finished)
 
-    def commit(self, cursor: Cursor) -> bool:
-        """Make a restored log go on from this cursor. Returns whether the position has changed."""
+    def commit(self, cursor: Cursor) -> None:
+        """Make a restored log go on from this cursor."""
         position = self.position
-        before = position.offset, position.digest, position.fragment, position.finished
         position.offset, position.digest, position.fragment, position.finished = cursor
-        return before != cursor
+
+    @property
+    def is_read(self) -> bool:
+        """Whether there is nothing to read until its file changes."""
+        return not self.stat or self.read_version == version_of(self.stat) or self._is_past_span
+
+    @property
+    def _is_past_span(self) -> bool:
+        """A line that was half written at the span's end is still read whole."""
+        if not (span := self.position.span) or self.read_offset < span.end:
+            return False
+        return not self.has_unfinished_line or self._fragment >= span.end
 
     @property
     def has_unfinished_line(self) -> bool:
@@ -166,8 +193,10 @@ class Log:
         """The next lines, of which there may be none yet. None at the end of the file."""
         if 0 < self.position.copy_size < file.stat().st_size and not file.is_compressed:
             raise OtherLog  # a copy that gets lines of its own only began like the log
+        if self._is_past_span:
+            return None
         if not file.approach(self.read_offset):
-            return Batch([], [], [], [], [])
+            return Batch([], [], [], [], [], [])
         data = file.read(self.read_offset, _READ_BYTES)
         # Checking after the read proves that the data was not written after a truncation.
         if not self.is_still_in(file):
@@ -175,6 +204,9 @@ class Log:
         if not data:
             self._finished = version_of(file.stat()) if file.is_compressed else None
             return None
+        if span := self.position.span:
+            left = span.end - self.read_offset
+            data = data[:left] if left > 0 else self._splitter.through_line_end(data)
         self._sample(data)
         lines = self._splitter.feed(data)
         self.position.splits_at_cr = self._splitter.splits_at_cr
@@ -216,16 +248,15 @@ class Log:
             digests = chain(self._digest, lines.raw)
             ids = self._claims.ids(self.position.claims, lines, digests[1:])
         new = bisect_right(lines.ends, self._fragment) if self._fragment else 0
-        texts, starts = lines.texts[new:], lines.starts[new:]
-        return Batch(texts, ids[new:], starts, digests[new:-1], self._problems(lines)), digests[-1]
+        columns: list[Any] = [lines.texts, ids, lines.starts, lines.ends, digests[:-1]]
+        columns = [each[new:] for each in columns]
+        if skipped := set(self.position.skipped):
+            is_wanted = [end not in skipped for end in lines.ends[new:]]
+            columns = [list(compress(each, is_wanted)) for each in columns]
+        return Batch._make([*columns, self._problems(lines)]), digests[-1]
 
     def _problems(self, lines: Lines) -> list[str]:
-        path = self.position.path
-        problems = [
-            f"Left out the line at byte {start:,} of {path}: it is longer than "
-            f"max_line_bytes, {self._max_bytes:,}"
-            for start in lines.too_long
-        ]
+        path, problems = self.position.path, []
         if lines.undecodable and not self._has_reported_encoding:
             self._has_reported_encoding = True
             problems.append(

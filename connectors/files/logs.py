@@ -3,36 +3,19 @@
 import os
 import resource
 import socket
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
-
-import msgspec
 
 from squall.connectors.files import names
 from squall.connectors.files.ids import Claims
 from squall.connectors.files.listing import Listed
-from squall.connectors.files.log import Format, Log, Position
+from squall.connectors.files.log import NO_END, Format, Log, Position, Span
 from squall.connectors.files.open_file import FileKey, Head, OpenFile, key_of
 
 _COPY_SECS = 3600.0  # how long after a log has ended a copy of it is still recognised
 _MAX_MISSING = 10_000  # logs that are remembered without a file
 _MAX_OPEN = min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
-
-
-def load_position(stored: Mapping[str, Any]) -> Position:
-    """Also fills in what release 0.1 did not store."""
-    position = msgspec.convert(stored, Position)
-    if not position.origin:
-        position.origin = names.without_suffix(position.path)
-        position.rotated = position.origin != position.path and Path(position.origin).exists()
-        position.family = position.head.family
-    return position
-
-
-def dump_position(position: Position) -> Any:
-    return msgspec.to_builtins(position, builtin_types=[bytes])
 
 
 class Logs:
@@ -41,16 +24,32 @@ class Logs:
         self.present: dict[FileKey, Log] = {}
         self.missing: dict[str, Log] = {}  # by name, in the order in which they went
         self.changed: set[Log] = set()  # those whose position has changed; the caller clears it
+        self.is_bounded = False  # in a job that ends, a log that begins later is not read
         self._claims = Claims()
         self._open: dict[Log, None] = {}  # the most recently used is last
         for name, position in sorted(stored.items(), key=lambda item: item[1].lost_at):
             self._claims.restore(position.claims)
             self.missing[name] = Log(name, position, form, self._claims)
 
+    def __iter__(self) -> Iterator[Log]:
+        return iter([*self.present.values(), *self.missing.values()])
+
+    def set_spans(self, sought: Container[Log]) -> None:
+        """Limit each log to what its file holds now. A sought one is read whole, if it turns up."""
+        for log in self:
+            position = log.position
+            if log in sought or (names.is_compressed(position.path) and not log.is_read):
+                end = NO_END
+            else:
+                end = position.size if log.stat else 0
+            position.span = Span(position.offset, max(position.offset, end))
+            self.changed.add(log)
+
     def begin(self, file: Listed, head: Head, now: float) -> Log:
         position = Position(head.family, head, file.path, origin=file.origin, digest=b"")
         # Without its origin beside it, app.log.2025-03-01 may be the file that is being written.
         position.rotated = file.origin != file.path and Path(file.origin).exists()
+        position.span = Span() if self.is_bounded else None
         log = Log(token_hex(8), position, self.format, self._claims)
         self.attach(log, file, now)
         return log

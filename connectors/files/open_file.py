@@ -115,6 +115,11 @@ class OpenFile:
     def stat(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
 
+    @property
+    def archive_offset(self) -> int:
+        """How much of an archive has been decompressed, in its own bytes."""
+        return self._file.tell() if self.is_compressed else 0
+
     def read(self, offset: int, count: int) -> bytes:
         """Raises `EOFError` at the end of an archive that is not complete."""
         if not self._decompress:

@@ -9,7 +9,10 @@ import zlib
 import pytest
 
 from followed import Run, pack
+from squall import Spout, Topology
 from squall.connectors.files.open_file import Head
+from squall.state import Store
+from squall.testing import LocalCluster
 
 # The names of three rotations of app.log.
 SCHEMES = {
@@ -170,9 +173,9 @@ def test_identical_files_of_a_series_are_all_read(run):
 
 
 def test_unread_lines_that_are_gone_are_reported_once(run):
+    run.conf["topology.max.spout.pending"] = 1
     run.add(*"abc")
-    run.held = {"b"}
-    run.start().read()
+    run.start().cluster.next_tuple("lines")
     run.stop()
     run.log.unlink()
     settle(run.start())
@@ -224,17 +227,29 @@ def test_an_id_is_not_given_again_long_after_its_file_has_gone(run, monkeypatch)
     run.has_each_once(["ping"] * 3)
 
 
-def test_a_position_from_release_0_1_keeps_its_ids(run):
-    run.start()
-    data = b"a\nb\nc\n"
+def test_what_release_0_1_stored_is_taken_over_once(run):
+    data = b"a\nb\nc\nd\n"
     run.log.write_bytes(data)
-    position = {"family": Head(0, data).family, "path": str(run.log), "head": [0, data]}
-    position |= {"inode": run.log.stat().st_ino, "marks": [[6, 6, zlib.crc32(data)]], "offset": 2}
-    run.cluster.instances("lines")[0]._store.save({"log 0123456789abcdef": position})
-    run.stop()
-    run.add("d")
-    run.start(par=2).read()
-    expected = [
-        (line, f"0123456789abcdef-{end}") for line, end in zip("bcd", (3, 5, 7), strict=True)
-    ]
-    assert [each[:2] for each in run.got] == expected
+    path, name = str(run.log), "0123456789abcdef"
+    position = {"family": Head(0, data).family, "path": path, "head": [0, data], "offset": 4}
+    position |= {"inode": run.log.stat().st_ino, "marks": [[8, 8, zlib.crc32(data)]]}
+    stored = {f"log {name}": position, f"glob {path}": 0}
+    # Both kept failing. The position has passed one, and was held back before the other.
+    stored |= {f"line {name}-{end}": [x, f"{name}-{end}", path] for x, end in [("a", 1), ("d", 7)]}
+
+    class Old(Spout):
+        outputs = ["line"]
+
+        def initialize(self, storm_conf, context):
+            Store(self).save(stored)
+
+        def next_tuple(self):
+            pass
+
+    LocalCluster(type("Follow", (Topology,), {"lines": Old.spec()}), run.conf).close()
+    run.add("e")
+    run.start(par=2).cluster.restart("lines")
+    run.read()
+    run.start().read()
+    expected = [(line, f"{name}-{end}") for line, end in zip("acde", (1, 5, 7, 9), strict=True)]
+    assert sorted(each[:2] for each in run.got) == expected

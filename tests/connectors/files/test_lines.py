@@ -1,4 +1,4 @@
-"""How FileSpout reads lines, and replays them."""
+"""How FileSpout reads lines."""
 
 import gzip
 import random
@@ -23,14 +23,13 @@ def test_lines_are_the_same_however_the_bytes_are_cut(text, encoding, step):
     text += "\n"
     splits_at_cr = re.search("\r\n|\r|\n", text)[0] == "\r"
     lines = re.split("\r\n|\r|\n" if splits_at_cr else "\r?\n", text)[:-1]
-    short = [each for each in lines if len(each.encode(encoding)) <= 12]
     data = text.encode(encoding)
     splitter = Splitter(0, encoding, 12)
     parts = [splitter.feed(data[at : at + step]) for at in range(0, len(data), step)]
-    assert [text for each in parts for text in each.texts] == short
+    beginnings = [each.encode(encoding)[:12].decode(encoding, "ignore") for each in lines]
+    assert [text for each in parts for text in each.texts] == beginnings
     spans = [span for each in parts for span in zip(each.starts, each.ends, strict=True)]
-    assert [data[start:end].decode(encoding) for start, end in spans] == short
-    assert sum(len(each.too_long) for each in parts) == len(lines) - len(short)
+    assert [data[start:end].decode(encoding) for start, end in spans] == lines
     assert splitter.offset == len(data)
 
 
@@ -142,14 +141,6 @@ def test_a_writer_finishes_its_line_just_after_the_rotation(run):
     assert run.read(60) == ["pay 2 12500"]
 
 
-def test_the_reader_can_be_told_to_emit_unfinished_lines(run):
-    run.append(b"a\nlast")
-    run.start().read()
-    (spout,) = run.cluster.instances("lines")
-    assert [batch.texts for _, batch in spout._reader.flush()] == [["last"]]
-    assert list(spout._reader.flush()) == []
-
-
 def test_a_stack_trace_is_joined_to_its_first_line(run):
     trace = ["12:01 ERROR failed", "java.io.IOException: no", "\tat A.b(A.java:1)", "", "Caused by"]
     run.add("a stray line", "12:00 INFO up", *trace[:2])
@@ -194,44 +185,35 @@ def test_a_file_of_one_unfinished_line(run):
     assert run.read() == ["next"]
 
 
-def test_a_huge_line_is_reported_and_the_rest_goes_on(run):
-    run.add("a", "x" * 1_000_000, "y" * 8_000_000, "b")
-    run.start()
-    assert [len(each) for each in run.read() + run.read() + run.read()] == [1, 1_000_000, 1]
+def test_a_huge_line_is_set_aside_once_and_the_rest_goes_on(run):
+    run.add("a", "x" * 1_000_000)
+    run.append(b"y" * 4_000_000)
+    assert [len(each) for each in run.start().read()] == [1, 1_000_000]
+    run.add("y" * 4_000_000, "b")
+    assert run.start().read() + run.read() + run.read() == ["b"]
+    ((beginning, _, path),) = run.cluster.dead_letters("lines")
+    assert (beginning, path) == ("y" * 1024, str(run.log))
     (error,) = run.errors()
-    assert "byte 1,000,003" in error and "max_line_bytes" in error
+    assert "byte 1,000,003" in error and "8,000,000 bytes" in error and "max_line_bytes" in error
 
 
-def test_it_resumes_from_the_acked_prefix_with_the_same_ids(run):
-    run.add(*"abcd")
-    run.held = {"c"}
-    assert run.start().read() == list("abcd")
-    run.held = set()
-    assert run.start().read() == list("cd")
+def test_a_line_that_no_tuple_can_hold_is_set_aside_whole(run):
+    run.conf["topology.max.tuple.bytes"] = 10_000
+    lines = ["a", "x" * 10_000, "y" * 9000, "\x01" * 2000, "b"]
+    run.add(*lines)
+    assert run.start().read() == lines[::2]
     assert run.start().read() == []
-    run.has_each_once("abcd")
+    assert [each[0] for each in run.cluster.dead_letters("lines")] == lines[1::2]
 
 
-def test_a_failing_line_is_replayed_and_outlasts_its_file_but_holds_no_other_back(run):
-    run.add(*"abc")
-    run.refused = {"b"}
+def test_lines_that_a_bolt_holds_or_refuses_outlast_their_file(run):
+    run.add(*"abcd")
+    run.held, run.refused = {"b"}, {"c"}
     run.start().read()
-    assert set(run.read()) == {"b"}
-    assert set(run.start().read()) == {"b"}
     run.stop()
     run.log.unlink()
-    run.refused = set()
-    assert run.start(par=3).read() == ["b"]
-    assert run.start().read() == []
-    run.has_each_once("abc")
-
-
-def test_limits_on_replays_and_on_what_is_pending(run):
-    run.add(*"ab")
-    run.refused, run.held = {"a"}, {"b"}
-    assert run.start(max_replays=1, max_pending=1).read() == list("aba")
-    assert "after 1 replays: a" in run.errors()[0]
-    run.add("c")
-    assert run.read() == []
-    run.held = set()
-    assert run.read(31) == list("bc")
+    run.held, run.refused, before = set(), set(), len(run.got)
+    run.start(par=3).read()
+    run.start().read()
+    assert sorted(each.line for each in run.got[before:]) == ["b", "c"]
+    run.has_each_once("abcd")

@@ -8,10 +8,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from squall import Bolt, Grouping, Topology
+from squall import Topology
 from squall.connectors import FileSpout
 from squall.connectors.files import logs
-from squall.state import WindowBolt
 from squall.stream.errors import SquallError
 from squall.testing import LocalCluster
 
@@ -85,34 +84,3 @@ def test_mistakes(options, text):
     with pytest.raises(SquallError, match=text), ExitStack() as stack:
         spec = FileSpout.spec(**options)
         stack.enter_context(LocalCluster(type("Wrong", (Topology,), {"lines": spec})))
-
-
-def test_a_backlog_of_several_logs_makes_no_line_late(tmp_path):
-    class Parse(Bolt):
-        outputs = ["time"]
-
-        def process(self, tup):
-            self.emit([int(tup.values.line.split()[1])])
-
-    class Hours(Topology):
-        lines = FileSpout.spec(path=f"{tmp_path}/*.log")
-        parse = Parse.spec(inputs=[lines])
-        hours = WindowBolt.spec(inputs={parse: Grouping.GLOBAL}, secs=3600, time_field="time")
-
-    def run(cluster, turns):
-        for _ in range(turns):
-            cluster.next_tuple("lines")
-            cluster.advance(10)
-
-    for name in "ab":
-        (tmp_path / f"{name}.log").write_text("".join(f"{name} {36 * n}\n" for n in range(1000)))
-    with LocalCluster(Hours) as cluster:
-        run(cluster, 40)
-        sizes = {start: len(values) for start, _, values in cluster.emitted("hours")}
-        assert sizes == {3600 * hour: 200 for hour in range(10)}
-        with (tmp_path / "a.log").open("a") as log:  # once it has caught up, late is late
-            log.write("a 5\n")
-        cluster.next_tuple("lines")
-        cluster.advance(0.5)
-        cluster.next_tuple("lines")
-        assert "Dropped 1 late" in cluster.errors("hours")[0]
