@@ -22,6 +22,7 @@ class LocalCheckpoints:
         self.agent = Agent(plan, exchange, lambda: max(time.time(), clock()))
         self.agent.assign(workers=1, me=0, epoch=0)
         self.storage = Storage(setup, clock)
+        self.has_input_ended = False
         self._clock = clock
 
     def turn(self) -> bool:
@@ -36,6 +37,25 @@ class LocalCheckpoints:
 
     def dead_letters(self) -> list[DeadLetter]:
         return list(DeadLetters(self.storage.checkpoints).read())
+
+    def replay(self, component: str) -> None:
+        ids = [each.id for each in self.dead_letters() if each.component == component]
+        checkpoints = self.storage.checkpoints
+        with checkpoints.database.transaction():
+            DeadLetters(checkpoints).set("replay", 1, ids)
+        self.agent.pulse(self._clock())  # which looks for replays
+
+    def end_input(self) -> None:
+        # A real topology has this setting from its start, so its plan is frozen.
+        object.__setattr__(self.agent.plan, "until_done", True)
+        self.has_input_ended = True
+        for each in self.agent.participants.values():
+            each.request_checkpoint()
+
+    @property
+    def is_finished(self) -> bool:
+        progress = self.agent.progress(self._clock())
+        return bool(progress and progress.is_finished)
 
     def close(self) -> None:
         self.storage.close()

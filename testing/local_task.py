@@ -2,15 +2,19 @@
 
 import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
+from squall.checkpoints.messages import Split, SplitState
+from squall.checkpoints.spouts import SpoutParticipant
 from squall.cluster.host.state_location import StateLocation
 from squall.cluster.net.frames import Frames, frame
 from squall.multilang.batched.bolt import BatchedBoltSession
-from squall.multilang.batched.messages import Request, Results
+from squall.multilang.batched.messages import BoltRequest, Request, Results
 from squall.multilang.batched.session import setup_for
 from squall.multilang.batched.spout import BatchedSpoutSession
 from squall.multilang.shell.framing import END
@@ -18,16 +22,36 @@ from squall.multilang.task import Task
 from squall.runtime.context import RestartTask
 from squall.runtime.operator import Source
 from squall.runtime.python.batched import batched_task
+from squall.runtime.python.batched.spout import SpoutTask
 from squall.stream.python_values import RefusedValueError
 from squall.stream.topology import Topology
 
 
 @dataclass
 class Verdicts:
-    """A spout's ids, in the order in which it has heard of them."""
+    """A spout's ids, or a bolt's inputs, in the order in which they were acked and failed."""
 
     acked: list[Any] = field(default_factory=list)
     failed: list[Any] = field(default_factory=list)
+
+
+class _InputLog:
+    """What one process of a bolt does with its inputs. With checkpoints, no spout hears of that."""
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self._verdicts = verdicts
+        self._inputs: list[tuple[bytes, bool]] = []  # by id: its line, and whether it is a retry
+
+    def on_request(self, request: BoltRequest) -> None:
+        for batch in request.batches:
+            lines = batch.packed.splitlines() or batch.payloads
+            self._inputs += [(line, batch.is_retry) for line in lines]
+
+    def on_results(self, results: Results) -> None:
+        for start, stop in results.passed:
+            self._verdicts.acked += [line for line, _ in self._inputs[start:stop]]
+        for start, stop in (span for call in results.failed for span in call.inputs):
+            self._verdicts.failed += [e for e, is_retry in self._inputs[start:stop] if not is_retry]
 
 
 class LocalTask:
@@ -41,12 +65,15 @@ class LocalTask:
         resolve: Callable[[str], Any],
         clock: Callable[[], float],
         verdicts: Verdicts,
+        input_verdicts: Verdicts,
         state_location: StateLocation,
         raises_errors: bool,
     ) -> None:
         self.stopped: RestartTask | None = None
         self.refusals: list[RefusedValueError] = []  # that it has reported, and carried on
         self._clock = clock
+        self._is_dry = True  # a spout has caught up, unless its last `next_tuple` emitted
+        self._inputs = _InputLog(input_verdicts) if task.checkpoints else None
         self._written: deque[bytes] = deque()  # by the child, on any of its threads
         self._requests: Frames[Any] = Frames(Request)
         self.instance = resolve(topology.component(task.components[task.id]).argv[1])()
@@ -77,6 +104,8 @@ class LocalTask:
         report(exception, *args, **kwargs)
 
     def _write(self, results: Results) -> None:
+        if self._inputs:
+            self._inputs.on_results(results)
         self._written.append(frame(results))
 
     def _read(self) -> list[Any]:
@@ -98,6 +127,30 @@ class LocalTask:
             self.child.flush()
         return not self.stopped
 
+    def ask(self, wanted: int) -> None:
+        """Poll a spout, unless its worker would hold it back."""
+        child, own = self.child, self._session.task.checkpoints
+        assert isinstance(child, SpoutTask)
+        if wanted and isinstance(own, SpoutParticipant) and not own.may_poll:
+            return
+
+        def poll() -> None:
+            self._is_dry = child.ask(wanted) or not wanted
+
+        self.do(poll)
+
+    def end_input(self) -> None:
+        """From now on a spout says that it has finished, whatever it has left."""
+        if isinstance(operator := self.child.operator, Source):
+            self._is_dry = True
+            vars(operator)["splits"] = partial(_as_finished, operator.splits)
+
+    def _report_poll(self) -> None:
+        """A worker learns from its own polls whether a spout has caught up. Here it makes none."""
+        own, operator = self._session.task.checkpoints, self.child.operator
+        if isinstance(own, SpoutParticipant) and isinstance(operator, Source) and own.may_poll:
+            own.on_poll(not self._is_dry, self._is_dry, operator.is_behind, self._clock())
+
     @property
     def wake_at(self) -> float:
         return min(self._session.wake_at, self.child.timers.due_at)
@@ -105,8 +158,11 @@ class LocalTask:
     def turn(self) -> bool:
         """Pass messages both ways. Returns True if there were any, or if a timer is due."""
         self._session.pump(self._clock(), writable=True)
+        self._report_poll()
         requests = self._read()
         for request in requests or [None]:
+            if self._inputs and isinstance(request, BoltRequest):
+                self._inputs.on_request(request)
             self.do(partial(self.child.step, request))
         return (
             self._receive() or bool(requests) or self.child.timers.has_one_shot_due(self._clock())
@@ -128,6 +184,11 @@ class LocalTask:
         if own := self._session.task.checkpoints:
             own.on_child_exit("was restarted", self._clock(), self._session.left_blameless)
         self.child.call_closers()
+
+
+def _as_finished(splits: Callable[[], Sequence[Split] | None]) -> list[Split] | None:
+    listed = splits()
+    return None if listed is None else [replace(e, state=SplitState.FINISHED) for e in listed]
 
 
 def _noting(hook: Callable[[Any], Any], ids: list[Any]) -> Callable[[Any], Any]:

@@ -1,6 +1,7 @@
 """One component under test, in a topology made for it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from squall.runtime.tuples import Tuple
@@ -8,6 +9,7 @@ from squall.sdk.bolt import Bolt
 from squall.sdk.specs import Grouping, Spec, Stream
 from squall.sdk.spout import Spout
 from squall.sdk.topology import Topology
+from squall.stream.python_values import decode, encode_line
 from squall.stream.topology import DEFAULT_STREAM
 from squall.testing.cluster import LocalCluster
 
@@ -33,6 +35,14 @@ class Tester:
     def dead_letters(self) -> list[tuple[Any, ...]]:
         """The values of the tuples that it has set aside."""
         return self.cluster.dead_letters(_NAME)
+
+    def replay_dead_letters(self) -> None:
+        """Give it those tuples again."""
+        self.cluster.replay_dead_letters(_NAME)
+
+    def end_input(self) -> None:
+        """End the job as `--until-done` does, so that windows close and timers fire."""
+        self.cluster.end_input()
 
     def advance(self, seconds: float) -> None:
         """Move the clock."""
@@ -80,19 +90,27 @@ class BoltTester(Tester):
         specs = {"source": spout, _NAME: bolt.spec(inputs=inputs, par=1)}
         super().__init__(specs, conf, raise_errors)
         self._source, self._stream = source, stream
+        self._sent: dict[bytes, tuple[Any, ...]] = {}  # by line of JSON
 
     def send(self, *rows: Sequence[Any]) -> None:
         """Give it these lists of values, together."""
         ids = [tuple(row) for row in rows]
         self.cluster.feed(self._source, *rows, tup_ids=ids, stream=self._stream)
+        with suppress(TypeError, ValueError):  # then the spout has reported that row
+            self._sent |= {encode_line(row)[:-1]: row for row in ids}
 
     def acked(self) -> list[tuple[Any, ...]]:
         """The values of the inputs that it has acked."""
-        return self.cluster.acked(self._source)
+        own = self.cluster.input_verdicts(_NAME)
+        return self._values(own.acked) if own else self.cluster.acked(self._source)
 
     def failed(self) -> list[tuple[Any, ...]]:
-        """The values of those that it has failed, or that have timed out."""
-        return self.cluster.failed(self._source)
+        """The values of those that it has failed, or that have timed out. Retries add none."""
+        own = self.cluster.input_verdicts(_NAME)
+        return self._values(own.failed) if own else self.cluster.failed(self._source)
+
+    def _values(self, lines: list[bytes]) -> list[tuple[Any, ...]]:
+        return [self._sent.get(line) or tuple(decode(line)) for line in lines]
 
 
 class _Holder(Bolt):
