@@ -1,7 +1,7 @@
 """Keyed state and windows that outlast crashes, updates and rebalances."""
 
 from squall.state.keyed.aggregate import AggregateBolt
-from squall.state.keyed.bolt import StatefulBolt
+from squall.state.keyed.bolt import StatefulBolt, Timer
 from squall.state.store.named import Store
 from squall.state.transactional import Transaction, TransactionalBolt
 from squall.state.windows.bolt import WindowedBolt
@@ -15,6 +15,7 @@ __all__ = [
     "Sliding",
     "StatefulBolt",
     "Store",
+    "Timer",
     "Transaction",
     "TransactionalBolt",
     "Tumbling",

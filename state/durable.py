@@ -6,7 +6,7 @@ If the rows cannot be read, or memory may be in a wrong state, the task restarts
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from inspect import iscoroutinefunction
 from itertools import repeat
 from operator import itemgetter
@@ -33,6 +33,10 @@ from squall.stream.topology import Grouping
 
 UNKEYED = "must be grouped by fields, which are then the key, or globally"
 _MAX_CHANGED_ROWS = 500_000  # bounds the memory for changes between two checkpoints
+_OTHER_HOOKS = (
+    *("initialize", "report", "close", "process_late", "process_tick"),
+    *("process_timer", "process_key_timer", "process_expired"),
+)
 
 
 class DurableBolt(Bolt):
@@ -73,7 +77,7 @@ def _check_hooks(kind: type[DurableBolt]) -> None:
         raise mistake(f"{name} must define {main}(), and no process_all()")
     if kind.auto_ack:
         raise mistake(f"{name} cannot set auto_ack: Squall acks its inputs")
-    for hook in main, "initialize", "report", "process_late", "process_tick", "process_timer":
+    for hook in main, *_OTHER_HOOKS:
         if iscoroutinefunction(getattr(kind, hook, None)):
             raise mistake(f"{name}.{hook} cannot be `async def` in a bolt with state")
 
@@ -128,7 +132,9 @@ class DurableOperator(BoltOperator[D]):
     def __init__(self, bolt: D) -> None:
         super().__init__(bolt)
         self.takes_batches = False  # it anchors to single inputs
+        self.is_restored = False
         self._stored: Rows | None = None
+        self._has_early_timer = False  # it came due before the first restore
 
     @abstractmethod
     def _load(self) -> None:
@@ -158,15 +164,34 @@ class DurableOperator(BoltOperator[D]):
             self._stored = self._stored or Rows(*open_database(self.component, restore.name))
             share = self._stored.share._replace(component=restore.name)
             self.state = TaskState(Rows(self._stored.database, share), restore.checkpoint)
+            self.is_restored = True
             self._load()
+        if self._has_early_timer:
+            self._has_early_timer = False
+            self.context.set_timer(0)
 
     def process(self, batch: Tuples) -> None:
         with self.restart_on_error():
             self._apply(self._admit(batch))
         self.context.current = ()
         self.context.ack(batch.ids)
-        if self.state.changed_rows >= _MAX_CHANGED_ROWS:
+        if self._is_full:
             self.context.request_checkpoint(is_urgent=True)
+
+    @property
+    def _is_full(self) -> bool:
+        return self.state.changed_rows >= _MAX_CHANGED_ROWS
+
+    def on_tick(self, tick: Tuple) -> None:
+        if self.is_restored:
+            with self.context.own_call():
+                super().on_tick(tick)
+
+    def on_timer(self, key: Hashable) -> None:
+        self._has_early_timer = not self.is_restored
+        if self.is_restored:
+            with self.context.own_call():
+                super().on_timer(key)
 
     def save(self, checkpoint: int) -> Cut:
         with self.restart_on_error():
@@ -201,6 +226,9 @@ class DurableOperator(BoltOperator[D]):
 
     def _fail(self, tup: Tuple, error: Exception, verdict: Verdict = Verdict.RAISED) -> None:
         self.context.fail([tup.id], verdict, describe(error))
+        self._report(error, tup)
+
+    def _report(self, error: Exception, tup: Tuple | None = None) -> None:
         self.component.raise_exception(error, tup)
         if self.component.exit_on_exception and not self.context.retries_inputs:
             raise RestartTask from error

@@ -100,6 +100,10 @@ class AggregateOptions(KeyedOptions, frozen=True, kw_only=True):
         "For each further field that it emits: `count`, or `count`, `sum`, `min`, `max`, `mean`, "
         "`first` or `last` of a field, as in `sum(bytes)`. Nulls are passed over.",
     ] = {}
+    expire_secs: Annotated[
+        Annotated[float, Meta(gt=0, lt=1e10)] | None,
+        "A key starts afresh once it has had no input for this long, by the clock.",
+    ] = None
 
     @property
     def calls(self) -> dict[str, tuple[str, str | None]]:
@@ -123,6 +127,7 @@ class AggregateBolt(ConfigurableBolt[AggregateOptions], StatefulBolt):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         options = self.options
         self.record_id, self.dedupe_secs = options.record_id, options.dedupe_secs
+        self.expire_secs = options.expire_secs
         # Stored by what they compute, so that an update may rename, add or change them.
         calls = [(f"{name}({field or ''})", name, field) for name, field in options.calls.values()]
         self._results = [(slot, *_FUNCTIONS[name][2:]) for slot, name, _ in calls]

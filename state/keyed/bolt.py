@@ -1,40 +1,44 @@
-"""`StatefulBolt`, which has a dict of state for each key.
+"""`StatefulBolt`, which has a dict of state for each key, and timers."""
 
-`update` changes the cached dict in place, and a *savepoint* packs each changed key once. If
-`update` raises, it may have left the dict half changed. So that key is loaded again, and its inputs
-since the last savepoint are applied again. That is cheaper than a copy before each input.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
-from squall.checkpoints.messages import Cut
 from squall.checkpoints.plan import Declaration, Role
-from squall.runtime.context import EncodedBatch
 from squall.runtime.operator import Processor
-from squall.runtime.tuples import Tuple, Tuples
-from squall.sdk.hooks.callers import check_returned
+from squall.runtime.tuples import Tuple
 from squall.sdk.hooks.inspection import placeholder
-from squall.state.durable import Admitted, DurableBolt, DurableOperator
-from squall.state.store import codec
-from squall.state.store.codec import Key
-from squall.stream.python_values import RefusedValueError, decode, encode_lines
+from squall.state.durable import DurableBolt
+from squall.state.keyed.operator import State, Visit
+from squall.state.keyed.timed import TimedOperator, Timer
 
-State = dict[Any, Any]
-Visit = Callable[[tuple[Any, ...], State], object]
-_SKIPPED = "With a record_id, emit in `report`: a replay skips `update`, and would lose its emits"
-_MAX_REDONE = 16  # after redoing more inputs than this, a savepoint makes the next undo cheap
-_SAVEPOINT_INPUTS = 20_000  # bounds the inputs that are kept for an undo
+__all__ = ["State", "StatefulBolt", "Timer"]
 
 
 class StatefulBolt(DurableBolt):
-    """Keeps a dict for each key, which counts each input exactly once."""
+    """Keeps a dict for each key, which counts each input exactly once.
+
+    A key can also have timers, and can expire. Timers are stored with the state, so each fires
+    exactly once through crashes, updates and a change of task count. They need not fit in memory.
+    """
 
     cached_keys = 100_000
     """The most states that a task keeps in memory."""
+    expire_secs: float | None = None
+    """A key's state and timers are deleted once it has had no input for this long: in event time
+    with a `time_field`, and otherwise by the clock. A key that was stored before this was set
+    expires only after its next input."""
+    time_field: str | None = None
+    """The field with a tuple's event time, on which timers and expiry then run. A tuple with no
+    valid time becomes a dead letter. No tuple is late: `update` gets each as it arrives, which
+    may be well before the watermark has fired the timers of earlier times."""
+    time_unit = "s"
+    """Of times that are numbers, in that field and in timers: `s` or `ms`."""
+    lag_secs: float = 5
+    """How far event times may be out of order. Timers wait this much longer."""
+    idle_secs: float | None = None
+    """When no record has come for this long, event time runs on with the clock. Unset: timers in
+    event time wait for later records."""
 
     @classmethod
     def declaration(cls, conf: Mapping[str, Any]) -> Declaration:
@@ -48,180 +52,53 @@ class StatefulBolt(DurableBolt):
     def report(self, state: State, tup: Tuple) -> None:
         """Emit, and change nothing. Called after `update`, and for a duplicate too."""
 
+    def set_key_timer(
+        self,
+        secs: float | None = None,
+        *,
+        at: float | datetime | str | None = None,
+        name: str = "",
+        by_clock: bool = False,
+        holds_windows: bool = True,
+    ) -> None:
+        """From `update` or a timer's hook: call `process_key_timer` for this key, once.
+
+        Give a time as `at`, or `secs` after the time of the input or timer in progress. That is
+        event time if the bolt has a `time_field`. Otherwise, or with `by_clock`, it is the
+        clock's. The timer replaces the key's timer of the same `name`. If the input fails, the
+        timer is taken back.
+
+        With a `time_field`, windows downstream wait at the input's time until the timer has
+        fired, so that its results are not late. Turn `holds_windows` off if those carry the
+        timer's own time, or go to no window.
+        """
+        self.__operator.set_key_timer(secs, at, name, by_clock, holds_windows)
+
+    def cancel_key_timer(self, name: str = "") -> None:
+        """From `update` or a timer's hook: remove this key's timer of that name, if it has one."""
+        self.__operator.cancel_key_timer(name)
+
+    def process_key_timer(self, state: State, timer: Timer) -> None:
+        """A key's timer is due. It may emit, change the state, and set later timers.
+
+        Timers fire in the order of their times. If this raises, what it has emitted, changed and
+        set is taken back, and the key, name and time become a dead letter that has no replay.
+
+        When the input ends, as with `--until-done`, all timers fire. So that a repeating one
+        stops, a timer that is after its key's last input cannot then set its own name again.
+        """
+
+    def process_expired(self, state: State, timer: Timer) -> None:
+        """The key has expired, and its state is about to be deleted. It may emit.
+
+        If this raises, a dead letter says so, and the key keeps its state and timers. When the
+        input ends, all keys expire if the bolt defines this hook, and otherwise none does.
+        """
+
     def for_each_state(self, visit: Visit) -> None:
         """On a tick: call `visit(key, state)` for all of this task's keys, and store changes."""
         self.__operator.visit(visit)
 
     def create_operator(self) -> Processor:
-        self.__operator = KeyedOperator(self)
+        self.__operator = TimedOperator(self, StatefulBolt)
         return self.__operator
-
-
-class _Originals:
-    """Inputs as they arrived. `update` may since have changed a list or dict among their values."""
-
-    def __init__(self) -> None:
-        self._unread: list[EncodedBatch] = []
-        self._lines: dict[Any, bytes] = {}  # by id
-
-    def keep(self, tups: Tuples, encoded: EncodedBatch | None) -> None:
-        arrival = encoded or (tups.ids, encode_lines(tups.values))
-        if not self._unread or self._unread[-1] is not arrival:
-            self._unread.append(arrival)
-
-    def of(self, tup: Tuple) -> Tuple:
-        while self._unread:
-            ids, lines = self._unread.pop()
-            each = lines.splitlines() if isinstance(lines, bytes) else lines
-            self._lines.update(zip(ids, each, strict=True))
-        return tup._replace(values=tuple.__new__(type(tup.values), decode(self._lines[tup.id])))
-
-    def clear(self) -> None:
-        self._unread.clear()
-        self._lines.clear()
-
-
-class KeyedOperator(DurableOperator[StatefulBolt]):
-    def __init__(self, bolt: StatefulBolt) -> None:
-        super().__init__(bolt)
-        self._cache: dict[Key, State] = {}
-        # Since the last savepoint: each changed key's inputs, with their record ids.
-        self._updates: defaultdict[Key, list[tuple[Tuple, bytes | None]]] = defaultdict(list)
-        self._applied: dict[bytes | None, None] = {}  # those record ids
-        self._originals = _Originals()
-        self._inputs = 0  # how many those are
-        self._is_restored = False
-
-    def _load(self) -> None:
-        """Each state is fetched when its key first comes."""
-        self._is_restored, self._inputs = True, 0
-        for each in self._cache, self._updates, self._applied, self._originals:
-            each.clear()
-
-    def _apply(self, inputs: Admitted) -> None:
-        tups, _, keys, ids, seen = inputs
-        self._originals.keep(tups, self.context.encoded_batch)
-        self._fetch(keys)
-        context, applied = self.context, self._applied
-        update, report = self.component.update, self.component.report
-        cache, updates = self._cache, self._updates
-        for tup, key, record in zip(tups, keys, ids, strict=True):
-            state = cache[key]
-            is_new = record is None or not (record in seen or record in applied)
-            context.current = (tup,)
-            try:
-                if is_new:
-                    context.no_emit_reason = record and _SKIPPED
-                    if (returned := update(state, tup)) is not None:
-                        _check(returned, state)
-                    context.no_emit_reason = None
-                if (returned := report(state, tup)) is not None:
-                    check_returned(returned)
-            except Exception as error:
-                context.no_emit_reason = None
-                self._fail(tup, error)
-                seen |= self._undo(key)
-            else:
-                if is_new:
-                    updates[key].append((tup, record))
-                    applied[record] = None
-        self._inputs += len(tups)
-        if self._inputs >= _SAVEPOINT_INPUTS:
-            self._flush()
-
-    def _fetch(self, keys: Sequence[Key]) -> None:
-        if missing := list(set(keys).difference(self._cache)):
-            stored = self.state.get(missing)
-            self._cache |= {k: codec.unpack(stored[k]) if k in stored else {} for k in missing}
-
-    def _undo(self, key: Key) -> set[bytes]:
-        """Rebuild the key's state without the failed input. Returns any record ids it saves."""
-        del self._cache[key]
-        self._fetch([key])
-        earlier = self._updates.get(key, [])
-        with suppress(_Redone), self.context.own_call():
-            for tup, _ in earlier:
-                self.component.update(self._cache[key], self._originals.of(tup))
-            raise _Redone  # which drops what `update` has emitted for the second time
-        return self._savepoint() if len(earlier) > _MAX_REDONE else set()
-
-    def _savepoint(self) -> set[bytes]:
-        """Pack the changed states. Returns the record ids that are now in `state`."""
-        pack = codec.packer()
-        for key, inputs in self._updates.items():
-            try:
-                self._put(key, self._cache[key], pack)
-            except (TypeError, ValueError, RecursionError) as error:
-                self._give_up(key, inputs, error)
-        ids = set(filter(None, self._applied))
-        self.state.add_seen(list(ids))
-        self._updates.clear()
-        self._applied.clear()
-        return ids
-
-    def _put(self, key: Key, state: State, pack: Callable[[Any], bytes]) -> None:
-        if state:
-            self.state.put(key, codec.hash_of(key), pack(state))
-        else:
-            self.state.delete(key)
-
-    def _give_up(self, key: Key, inputs: list[tuple[Tuple, Any]], error: Exception) -> None:
-        """The key goes back to its last savepoint, and the inputs since then are set aside."""
-        del self._cache[key]
-        self._fetch([key])
-        problem = RefusedValueError(f"Cannot store the state of the key {key.decode()}: {error}")
-        for tup, record in inputs:
-            values = self._originals.of(tup).values
-            self.context.dead_letter(tuple(values), str(problem), tup.component, tup.stream)
-            self._applied.pop(record, None)
-        self.component.raise_exception(problem, inputs[-1][0])
-
-    def _flush(self) -> Cut:
-        self._savepoint()
-        self._originals.clear()
-        self._inputs = 0
-        if len(self._cache) > self.component.cached_keys:  # evict the keys that were cached first
-            kept = list(islice(reversed(self._cache.items()), self.component.cached_keys // 2))
-            self._cache = dict(reversed(kept))
-        return Cut()
-
-    def on_tick(self, tick: Tuple) -> None:
-        if self._is_restored:
-            with self.context.own_call():
-                super().on_tick(tick)
-
-    def visit(self, visit: Visit) -> None:
-        if not self._is_restored:
-            raise RuntimeError("The state is not there yet in `initialize`. Visit it on a tick.")
-        self._savepoint()
-        pages, pack = self.state.scan(), codec.packer()
-        first_error = None  # raised at the end, so that the later keys are still visited
-        while True:
-            with self.restart_on_error():
-                page = next(pages, None)
-            if page is None:
-                break
-            for key, stored in page.items():
-                if not key.startswith(b"["):  # left by a windowed bolt of the same name
-                    continue
-                try:
-                    check_returned(visit(codec.values_of(key), state := codec.unpack(stored)))
-                    if pack(state) != stored:
-                        self._put(key, state, pack)
-                        self._cache.pop(key, None)
-                        self.context.request_checkpoint()
-                except Exception as error:
-                    error.add_note(f"The key was {key.decode()}.")
-                    first_error = first_error or error
-        if first_error:
-            raise first_error
-
-
-class _Redone(Exception):
-    pass
-
-
-def _check(returned: object, state: State) -> None:
-    check_returned(returned)
-    if returned is not state:
-        raise TypeError("`update` must change the dict that it is given, not return another")

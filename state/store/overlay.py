@@ -51,6 +51,23 @@ class TaskState:
             yield {key: value for key, value in page.items() if key not in changed}
         yield {key: row[1] for key, row in changed.items() if row}
 
+    def between(
+        self, after: bytes, before: bytes, limit: int
+    ) -> tuple[list[tuple[bytes, bytes]], bytes]:
+        """A page of the rows between two keys, in order, and the key up to which it is complete.
+
+        The page may be empty though more follow. The last one is complete up to `before`.
+        """
+        found = self._rows.between(after, before, limit)
+        last = max(found) if len(found) == limit else before
+        for layer in self._layers[::-1]:
+            for key in [key for key in layer.rows if after < key <= last and key != before]:
+                if row := layer.rows[key]:
+                    found[key] = row[1]
+                else:
+                    found.pop(key, None)
+        return sorted(found.items()), last
+
     def seen(self, ids: Sequence[bytes]) -> set[bytes]:
         """Those of these record ids that have been added."""
         found = set().union(*(layer.seen.intersection(ids) for layer in self._layers))

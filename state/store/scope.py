@@ -87,6 +87,15 @@ class Rows:
         share = () if all_tasks else (self.share.tasks, self.share.task)
         return pages(self.database, self._id, *share)
 
+    def between(self, after: bytes, before: bytes, limit: int) -> dict[bytes, bytes]:
+        """The first of its rows between two keys, in order. Such keys must be short."""
+        rows = self.database.run(
+            "SELECT name, value FROM squall_state WHERE scope = ? AND name > ? AND name < ? "
+            "AND hash % ? = ? ORDER BY name LIMIT ?",
+            *(self._id, after, before, self.share.tasks, self.share.task, limit),
+        )
+        return {row[0]: row[1] for row in rows}
+
     def seen(self, ids: Sequence[bytes]) -> set[bytes]:
         """Return the ids that have been committed. Pass each id through `name_of` first."""
         statement = "SELECT name FROM squall_seen WHERE scope = ? AND name"

@@ -13,6 +13,7 @@ import json
 
 from squall.state.store.database import Database, StateError
 
+TIMER_MARK = b"@"  # begins the key of each row that holds or orders timers
 _LONGEST_NAME = 200  # bytes; an entry of a PostgreSQL index is limited to about 2,700
 
 LEASES = {
