@@ -78,6 +78,10 @@ class Component(Declared):
     def create_operator(self) -> Source | Processor:
         raise NotImplementedError
 
+    def now(self) -> float:
+        """Like `time.time()`. In a test it starts at 0, and `advance` moves it."""
+        return self.runtime_context.wall_clock()
+
     def log(self, message: object, level: str | None = None) -> None:
         """Write to the task's log, at `trace`, `debug`, `info`, `warn` or `error`."""
         self.runtime_context.log(LEVELS.get(level or "info", logging.INFO), str(message))
