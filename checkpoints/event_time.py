@@ -151,7 +151,7 @@ class Watermark:
             key: record
             for key, record in splits.records.items()
             if record.source in self._feeders
-            and (record.source not in stages or self._plan.roles[record.source] is Role.STATE)
+            and record.source not in stages
             and (record.is_listed or key in self.seen or any(key in e.recent_times for e in own))
         }
         limits = [(time, f"[{stage}]") for stage, time in stages.items()]
