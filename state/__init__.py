@@ -1,7 +1,8 @@
 """Keyed state and windows that outlast crashes, updates and rebalances."""
 
 from squall.state.keyed.aggregate import AggregateBolt
-from squall.state.keyed.bolt import StatefulBolt, Timer
+from squall.state.keyed.bolt import StatefulBolt
+from squall.state.keyed.hooks import Timer
 from squall.state.store.named import Store
 from squall.state.transactional import Transaction, TransactionalBolt
 from squall.state.windows.bolt import WindowedBolt

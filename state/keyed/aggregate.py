@@ -11,7 +11,8 @@ from squall.runtime.tuples import Tuple
 from squall.sdk.component import any_parameter_names
 from squall.sdk.options import ConfigurableBolt, Feed, OptionError, Options, feeds_of
 from squall.state.durable import check_feeds, listed
-from squall.state.keyed.bolt import State, StatefulBolt
+from squall.state.keyed.bolt import StatefulBolt
+from squall.state.keyed.hooks import State
 
 _EXACT = Context(prec=1000)  # digits; the default of 28 would round a numeric(36,18)
 _CALL = re.compile(r"\s*(\w+)\s*(?:\(\s*(.*?)\s*\))?\s*")

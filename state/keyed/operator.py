@@ -9,21 +9,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from squall.checkpoints.messages import Cut
 from squall.runtime.context import EncodedBatch
 from squall.runtime.tuples import Tuple, Tuples
 from squall.sdk.hooks.callers import check_returned
 from squall.state.durable import Admitted, DurableOperator
+from squall.state.keyed.hooks import KeyedHooks, State
 from squall.state.store import codec
 from squall.state.store.codec import Key
 from squall.stream.python_values import RefusedValueError, decode, encode_lines
 
-if TYPE_CHECKING:
-    from squall.state.keyed.bolt import StatefulBolt
-
-State = dict[Any, Any]
 Visit = Callable[[tuple[Any, ...], State], object]
 InputHook = Callable[[State, Tuple], object]
 _SKIPPED = "With a record_id, emit in `report`: a replay skips `update`, and would lose its emits"
@@ -55,8 +52,8 @@ class _Originals:
         self._lines.clear()
 
 
-class KeyedOperator(DurableOperator["StatefulBolt"]):
-    def __init__(self, bolt: "StatefulBolt") -> None:
+class KeyedOperator(DurableOperator[KeyedHooks]):
+    def __init__(self, bolt: KeyedHooks) -> None:
         super().__init__(bolt)
         self._cache: dict[Key, State] = {}
         # Since the last savepoint: each changed key's inputs, with their record ids.

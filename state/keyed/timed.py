@@ -12,7 +12,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from squall.checkpoints.messages import Committed, Cut, Timing
 from squall.checkpoints.records import EARLIEST, END_OF_TIME, MICROS
@@ -22,31 +22,18 @@ from squall.runtime.tuples import Tuple, Tuples
 from squall.sdk.hooks.callers import check_returned, describe
 from squall.sdk.options import OptionError, feeds_of
 from squall.state.durable import Admitted
-from squall.state.keyed.operator import InputHook, KeyedOperator, State
+from squall.state.keyed.hooks import KeyedHooks, State, Timer
+from squall.state.keyed.operator import InputHook, KeyedOperator
 from squall.state.keyed.timers import Expiry, KeyTimers, Queue, StoredTimer, TimerRows
 from squall.state.store import codec
 from squall.state.store.codec import Key
 from squall.state.windows.event_time import UNITS, micros
-
-if TYPE_CHECKING:
-    from squall.state.keyed.bolt import StatefulBolt
 
 _WAKE = "key timers"  # the key of the task's own timer
 _LONGEST_SLEEP_SECS = 10.0  # the wall clock may jump meanwhile
 _CLOCK_TURN_SECS = 0.05  # of firing, after which inputs and barriers get their turn
 _MAX_SECS = 1e10
 _MAX_FINAL_NAMES = 1000  # that one key may fire after its last input, once the input has ended
-
-
-class Timer(NamedTuple):
-    """What `process_key_timer` and `process_expired` get."""
-
-    key: tuple[Any, ...]
-    """The values that its inputs are grouped by."""
-    name: str
-    """As given to `set_key_timer`. Empty for expiry."""
-    time: float
-    """When it was due: since 1970, in the bolt's `time_unit`."""
 
 
 @dataclass(slots=True)
@@ -60,11 +47,10 @@ class _Call:
 
 
 class TimedOperator(KeyedOperator):
-    def __init__(self, bolt: "StatefulBolt", base: type["StatefulBolt"]) -> None:
-        """`base` has the hooks that do nothing."""
+    def __init__(self, bolt: KeyedHooks) -> None:
         super().__init__(bolt)
-        self._takes_timers = type(bolt).process_key_timer is not base.process_key_timer
-        self._takes_expired = type(bolt).process_expired is not base.process_expired
+        self._takes_timers = type(bolt).process_key_timer is not KeyedHooks.process_key_timer
+        self._takes_expired = type(bolt).process_expired is not KeyedHooks.process_expired
         self._call: _Call | None = None
         self._is_redoing = self._has_warned = False
         self._times: dict[Any, int] = {}  # of the batch in progress, by id
@@ -353,7 +339,7 @@ class TimedOperator(KeyedOperator):
                     self.context.log(logging.INFO, text)
 
 
-def _check_options(bolt: "StatefulBolt") -> None:
+def _check_options(bolt: KeyedHooks) -> None:
     if bolt.time_unit not in UNITS:
         raise OptionError(f"time_unit is s or ms, not {bolt.time_unit!r}")
     if not 0 <= bolt.lag_secs < _MAX_SECS:
