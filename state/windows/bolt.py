@@ -1,5 +1,9 @@
 """`WindowedBolt`, which collects its inputs in stored windows."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from squall.checkpoints.plan import Declaration, Role
 from squall.runtime.operator import Processor
 from squall.runtime.tuples import Tuple
 from squall.sdk.specs import Config, Inputs, Parallelism, Spec, mistake
@@ -10,7 +14,11 @@ from squall.stream.topology import Stream
 
 
 class WindowedBolt(WindowHooks):
-    """Acks an input when it is stored, and emits each window until that has been acked."""
+    """Collects each key's inputs in windows, and emits each window once, when it has closed."""
+
+    @classmethod
+    def declaration(cls, conf: Mapping[str, Any]) -> Declaration:
+        return Declaration(Role.WINDOWS, needs_checkpoints=True)
 
     @classmethod
     def spec(
@@ -27,7 +35,7 @@ class WindowedBolt(WindowHooks):
         return spec
 
     def process_late(self, tup: Tuple) -> None:
-        self.__operator.emit_late(tup)
+        self.__operator.pass_on_late(tup)
 
     def create_operator(self) -> Processor:
         self.__operator = WindowOperator(self)

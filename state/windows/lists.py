@@ -9,10 +9,11 @@ from squall.sdk.specs import Stream
 from squall.state.durable import listed
 from squall.state.keyed.aggregate import KeyedOptions
 from squall.state.windows.bolt import WindowedBolt
-from squall.state.windows.operator import check_timing
+from squall.state.windows.checks import check_timing
 from squall.state.windows.shapes import Session, Shape, Sliding
 from squall.state.windows.window import LATE_FIELDS, LATE_STREAM, Window
 
+_REPLACED_STREAM = "replaced"
 _SHARED = (
     *("record_id", "dedupe_secs", "time_field", "time_unit"),
     *("lag_secs", "idle_secs", "grace_secs"),
@@ -34,10 +35,14 @@ class WindowOptions(KeyedOptions, frozen=True, kw_only=True):
     time_field: Annotated[str | None, "The field with the event time. Unset: its arrival."] = None
     time_unit: Annotated[Literal["s", "ms"], "Of event times that are numbers."] = "s"
     lag_secs: Annotated[float, "How far event times may be out of order."] = WindowedBolt.lag_secs
-    idle_secs: Annotated[float, "A sender that is silent this long holds no window back."] = (
-        WindowedBolt.idle_secs
+    idle_secs: Annotated[float | None, "A source that is silent this long is not waited for."] = (
+        None
     )
-    grace_secs: Annotated[float | None, "As for [`WindowedBolt`](api.md#windowedbolt)."] = None
+    grace_secs: Annotated[
+        float | None,
+        "For this much event time, a window that has been emitted is still revised. The stream "
+        "`replaced` then has the key, `start` and `end` of each result that no longer holds.",
+    ] = None
 
     @property
     def shape(self) -> Shape:
@@ -55,7 +60,9 @@ class WindowOptions(KeyedOptions, frozen=True, kw_only=True):
             raise OptionError(str(error)) from None
 
     def outputs(self) -> Sequence[str | Stream]:
-        return [*listed(self.key), "start", "end", "values", Stream(LATE_FIELDS, LATE_STREAM)]
+        bounds = [*listed(self.key), "start", "end"]
+        replaced = [Stream(bounds, _REPLACED_STREAM)] if self.grace_secs else []
+        return [*bounds, "values", Stream(LATE_FIELDS, LATE_STREAM), *replaced]
 
     def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
         super().check(feeds, conf)
@@ -82,4 +89,6 @@ class WindowBolt(ConfigurableBolt[WindowOptions], WindowedBolt):
             items = [each.get(select) for each in items]
         elif select:
             items = [{name: each.get(name) for name in select} for each in items]
+        for bounds in window.replaces if self.grace_secs else ():
+            self.emit([*window.key, *bounds], stream=_REPLACED_STREAM)
         self.emit([*window.key, window.start, window.end, items])

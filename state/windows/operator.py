@@ -1,302 +1,352 @@
-"""Runs a windowed bolt: stores its inputs, and emits each window until its results are acked.
+"""Runs a windowed bolt: stores its inputs, and emits each window when it is due.
 
-An input is acked once it is stored, long before its window ends. So a window's results cannot be
-anchored to its inputs. Each window begins a tuple tree of its own instead, and is emitted again if
-that tree fails. `Spans` knows which windows exist and are due, `Watermarks` how far event time has
-come, and `WindowRows` how both are stored. All timed work begins with a commit, so it is scheduled
-with `save_within`.
+`Spans` knows which windows there are, and `WindowRows` how they are stored. Inputs wait in memory,
+grouped by key and pane, until a cut or until their window is due. They are then stored as a chunk,
+or folded into an accumulator.
+
+Emitting a window and forgetting it go into the same checkpoint, so its results count once. All
+windows that are due are emitted in one go, because the next cut tells later stages that they are.
 """
 
-import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
-from heapq import heappop, heappush
-from itertools import islice
+from operator import itemgetter
 from typing import Any
 
-from squall.cluster.settings.keys import TopologySettings, parse
+from msgspec import Struct
+
+from squall.checkpoints.messages import Committed, Cut
+from squall.checkpoints.records import EARLIEST, END_OF_TIME, MICROS
+from squall.checkpoints.retries import Verdict
+from squall.runtime.context import RestartTask, TaskContext
 from squall.runtime.tuples import Tuple, Tuples
-from squall.sdk.hooks.callers import check_returned
-from squall.sdk.options import Feed, OptionError, feeds_of, tasks_of
-from squall.state.durable import DurableOperator
+from squall.sdk.hooks.callers import describe
+from squall.sdk.options import Feed, feeds_of
+from squall.state.durable import Admitted, DurableOperator
 from squall.state.store import codec
 from squall.state.store.codec import Key
-from squall.state.store.scope import Changes
-from squall.state.windows import rows as window_rows
-from squall.state.windows.event_time import EARLIEST, UNITS, Watermarks, micros
-from squall.state.windows.shapes import MICROS, Shape
+from squall.state.windows import folding, reasons
+from squall.state.windows.checks import check_folding, check_timing, defines
+from squall.state.windows.event_time import seconds
+from squall.state.windows.rows import UNSEEN, Chunk, WindowRows, load
 from squall.state.windows.spans import Span, Spans
+from squall.state.windows.timelines import ArrivalTime, EventTime
 from squall.state.windows.window import LATE_STREAM, Window, WindowHooks
-from squall.stream.timing import NEVER
+from squall.stream.python_values import encode_lines
 
-_PULSE_SECS = 1.0  # for what only the clock brings about
-_TURN_SECS = 0.05  # of emitting, after which acks get their turn
-_AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not end every window
-_FIRST_RETRY_SECS, _LONGEST_RETRY_SECS = 0.1, 30.0
-_QUIET_FAILURES = 3
-_MOST_RESTING = 1_000_000  # emitted windows that are kept for a backlog: about 400 MB
-_MOST_DEFERRALS = 30  # pulses, for which a revision waits for its stragglers to end
-_COMPLAINT_SECS = 60
+_PULSE = "arrival time"  # the key of a timer
+_PULSE_SECS = 1.0
+_MOST_PENDING = 100_000  # inputs
+_NO_EMITS = "Emit in `process_window`: `initial` and `fold` may be called again for the same input"
 
 
-def check_timing(timing: Any, shape: object, feeds: Sequence[Feed]) -> None:
-    """`timing` has the attributes of a `WindowedBolt`."""
-    if not isinstance(shape, Shape):
-        raise OptionError("`window` must be a Tumbling, Sliding or Session")
-    if timing.time_unit not in UNITS:
-        raise OptionError(f"time_unit is s or ms, not {timing.time_unit!r}")
-    if not (0 <= timing.lag_secs < 1e10 and timing.idle_secs > 0 and (timing.grace_secs or 0) >= 0):
-        raise OptionError("lag_secs and grace_secs must be 0 or more, and idle_secs above 0")
-    if timing.time_field and shape.counted:
-        raise OptionError("a counted window takes no time_field")
-    for feed in feeds if timing.time_field else ():
-        feed.positions([timing.time_field], "time_field")
+class _Pending(Struct, gc=False):
+    """Inputs of one key and stream that are all in the same windows."""
+
+    feed: Feed
+    span: Span  # one of those windows
+    times: list[int] = []
+    rows: list[Any] = []
 
 
 class WindowOperator(DurableOperator[WindowHooks]):
-    def _load(self) -> None:
-        if self.context.own_trees is None:
-            raise OptionError(
-                "A windowed bolt needs a worker of the same Squall, and cannot lead to a gather"
-            )
-        bolt, self._trees = self.component, self.context.own_trees
-        self._feeds = {(f.component, f.stream): f for f in feeds_of(bolt.context)}
-        check_timing(bolt, getattr(bolt, "window", None), list(self._feeds.values()))
+    def open(self, context: TaskContext) -> None:
+        super().open(context)
+        bolt, self._has_windows = self.component, False
+        with self.restart_on_error():
+            self._feeds = {(f.component, f.stream): f for f in feeds_of(bolt.context)}
+            check_timing(bolt, getattr(bolt, "window", None), list(self._feeds.values()))
+            self._folds = defines(bolt, "fold")
+            if self._folds:
+                check_folding(bolt, bolt.window)
         self._passes_late = bool(bolt.context["stream->target->grouping"].get(LATE_STREAM))
-        groups, self._stored_marks = window_rows.load(self.inputs.scope, bolt.window)
-        self._rows = {
-            each: window_rows.WindowRows(self.inputs.scope, each.shape) for each in groups
-        }
-        self._spans = groups[0]  # the others are of shapes from before an update, and only end
-        self._marks = self._new_marks()
-        self._saved_marks = self._marks.stored
-        # Since the last commit.
-        self._chunks: dict[tuple[Key, Hashable, int], tuple[Feed, list[int], list[Any]]] = {}
-        self._counted: dict[Key, int] = {}  # the counts before
-        self._dropped = 0
-        self._has_input = False
-        self._complain_at = -NEVER
-        self._retries: list[tuple[float, int, Spans, Span]] = []
-        self._commit()
 
-    def _new_marks(self) -> Watermarks:
-        bolt, share = self.component, self.inputs.scope.share
-        replay_secs = 2 * parse(TopologySettings, bolt.storm_conf).message_timeout
-        senders = {component for component, _ in self._feeds}
-        # Replays come out of order, and must not be dropped for that.
-        usual_grace = replay_secs if bolt.record_id or not self._passes_late else 0
-        marks = Watermarks(
-            tasks_of(bolt.context, *senders),
-            self.context.clock(),
-            lag_secs=bolt.lag_secs,
-            idle_secs=bolt.idle_secs,
-            absent_secs=replay_secs,
-            grace_secs=usual_grace if bolt.grace_secs is None else bolt.grace_secs,
-        )
-        newest = max([each[0] for each in self._stored_marks.values()], default=EARLIEST)
-        marks.restore(
-            *self._stored_marks.pop((share.tasks, share.task), (newest, EARLIEST, EARLIEST))
-        )
-        marks.newest = max(marks.newest, newest) if self._spans else marks.newest
-        self._stored_marks = {k: v for k, v in self._stored_marks.items() if k[0] != share.tasks}
-        return marks
+    def _load(self) -> None:
+        bolt, context, share = self.component, self.context, self.state.share
+        self._spans = Spans(bolt.window, may_revise=bool(bolt.time_field and bolt.grace_secs))
+        groups, self._unseen = load(self.state, self._spans)
+        for each in groups:
+            if each.panes:
+                check_folding(bolt, each.spans.shape)
+        self._rows = rows = groups[0]
+        self._pending: dict[Key, dict[tuple[Hashable, int], _Pending]] = {}
+        self._pending_inputs = 0
+        self._counted: set[Key] = set()  # the keys whose counts have changed since the last cut
+        self._has_windows, self._has_ended, self._late_reason = True, False, ""
+        self._events = EventTime(bolt, context, rows, share) if bolt.time_field else None
+        is_on_arrival = not (bolt.time_field or bolt.window.counted)
+        self._arrival = ArrivalTime(context, rows, share) if is_on_arrival else None
+        for earlier in groups[1:]:  # an update has changed the shape
+            self._emit_open(earlier)
+            earlier.put_spans()
+        if self._events:
+            self._emit(rows, self._events.take_overdue())
+        self._emit_due()
 
-    def _final(self, key: Key) -> int:
-        """A window that the key's earlier task has forgotten must not begin again here."""
-        if not self._stored_marks:
-            return self._marks.final
-        hashed, others = codec.hash_of(key), self._stored_marks.items()
-        earlier = [marks[2] for (tasks, task), marks in others if hashed % tasks == task]
-        return max([self._marks.final, *earlier])
+    # Input
 
-    def _apply(self, batch: Tuples) -> None:
-        tups, feed, keys, ids, committed = self.inputs.admit(batch)
-        applied, chunks, spans = self.inputs.applied, self._chunks, self._spans
-        shape, source = spans.shape, id(feed)
-        times, self._has_input = self._times(tups, feed), True
+    def _apply(self, inputs: Admitted) -> None:
+        tups, feed, keys, ids, seen = inputs
+        spans, pending, source = self._spans, self._pending, id(feed)
+        shape, counts, applied = spans.shape, spans.counts, set()
+        add = spans.add if shape.slide else spans.add_to_session
+        final_for = self._events.final_for if self._events else self._final_without_events
+        times, seen = self._times(tups, feed), seen - self._unseen
+        before = {key: counts.setdefault(key, 0) for key in keys} if shape.counted else {}
         for index, (row, key, record, at) in enumerate(
             zip(tups.values, keys, ids, times, strict=True)
         ):
-            if at is None or (record is not None and (record in committed or record in applied)):
+            if at is None or (record is not None and (record in seen or record in applied)):
                 continue
             if shape.counted:
-                at = spans.counts.get(key, 0)
-                self._counted.setdefault(key, at)
-                spans.counts[key] = at + 1
-            pane = shape.pane(at) if shape.slide else spans.add(key, at, self._final(key))
-            chunk = chunks.get((key, pane, source))
-            if chunk is None:
-                if pane is None or (shape.slide and not spans.add(key, at, self._final(key))):
-                    self._late(tups[index])
+                at = counts[key]
+            pane = shape.pane(at) if shape.slide else add(key, at, final_for(key))
+            own = pending.get(key)
+            if own is None or (waiting := own.get((pane, source))) is None:
+                joined = add(key, at, final_for(key)) if shape.slide else pane
+                if isinstance(joined, int):
+                    self._on_late(tups[index], joined, final_for(key))
                     continue
-                chunk = chunks[key, pane, source] = feed, [], []
-            chunk[1].append(at)
-            chunk[2].append(row)
-            applied[record] = None
-        self.inputs.hold(tups)
+                waiting = pending.setdefault(key, {})[pane, source] = _Pending(feed, joined)
+            waiting.times.append(at)
+            waiting.rows.append(row)
+            if shape.counted:
+                counts[key] = at + 1
+            if record is not None:
+                applied.add(record)
+        self._note_seen(applied)
+        self._set_pulse()
+        self._pending_inputs += len(keys)
+        if self._pending_inputs >= _MOST_PENDING:
+            self._store_all()
+        if filled := [key for key, count in before.items() if counts[key] > count]:
+            for key in filled:
+                spans.fill(key, before[key])
+            self._counted.update(filled)
+            self._emit_due()
 
     def _times(self, tups: Tuples, feed: Feed) -> Sequence[int | None]:
-        """None for a tuple that has been refused."""
-        bolt = self.component
-        if not bolt.time_field:
-            return [self._now()] * len(tups)
-        position, unit = feed.fields.index(bolt.time_field), UNITS[bolt.time_unit]
-        times: list[int | None] = []
-        for row in tups.values:
-            try:
-                times.append(micros(row[position], unit))
-            except ValueError as error:
-                self.inputs.refuse(tups[len(times)], error)
-                times.append(None)
-        limit = (time.time() + _AHEAD_SECS) * MICROS
-        credible = [each for each in times if each is not None and each < limit]
-        if self.context.has_backlog:
-            self._marks.hold(self.context.clock())
-        if credible:  # a sender with no others is as good as silent
-            self._marks.hear(tups.task, max(credible), self.context.clock())
-        if len(credible) < len(times) and self.context.clock() >= self._complain_at:
-            self._complain_of_future(tups, times, position, limit)
-        return times
+        if self._events:
+            return self._events.times(
+                tups, feed.fields, partial(self._fail, verdict=Verdict.REFUSED)
+            )
+        if self._arrival:
+            self._emit_due()
+        return [self._arrival.now if self._arrival else 0] * len(tups)
 
-    def _complain_of_future(
-        self, tups: Tuples, times: Sequence[int | None], position: int, limit: float
-    ) -> None:
-        for row, at in zip(tups.values, times, strict=True):
-            if at is not None and at >= limit:
-                self._complain_at = self.context.clock() + _COMPLAINT_SECS
-                self.context.error(
-                    f"[{tups.component}] sends times over an hour in the future, such as "
-                    f"{row[position]}. They are stored, but end no window. "
-                    "A time without an offset is taken to be in UTC."
-                )
-                return
+    def _final_without_events(self, key: Key) -> int:
+        return END_OF_TIME if self._has_ended else EARLIEST
 
-    def _now(self) -> int:
-        """Processing time never goes back, though a clock may, or another host's be behind."""
-        now = round(self.context.wall_clock() * MICROS)
-        self._marks.newest = max(self._marks.newest, now)
-        return self._marks.newest
+    def _note_seen(self, ids: set[bytes]) -> None:
+        self.state.add_seen(list(ids))
+        for each in ids & self._unseen:
+            self._unseen.remove(each)
+            self.state.delete(UNSEEN + each)
 
-    def _late(self, tup: Tuple) -> None:
+    def _on_late(self, tup: Tuple, end: int, final: int) -> None:
+        self._late_reason = reasons.late(end, final, self._events.lag if self._events else 0)
         self.context.current = (tup,)
         try:
-            check_returned(self.component.process_late(tup))  # type: ignore[func-returns-value]
+            self.hooks.run(self.component.process_late, tup)
         except Exception as error:
-            self.inputs.refuse(tup, error)
+            self._fail(tup, error)
 
-    def emit_late(self, tup: Tuple) -> None:
-        bolt = self.component
-        if self._passes_late:
-            values = dict(
-                zip(self._feeds[tup.component, tup.stream].fields, tup.values, strict=False)
-            )
-            bolt.emit([values[bolt.time_field or ""], values], stream=LATE_STREAM, anchors=[tup])
+    def pass_on_late(self, tup: Tuple) -> None:
+        bolt, fields = self.component, self._feeds[tup.component, tup.stream].fields
+        if self._passes_late and bolt.time_field:
+            values = dict(zip(fields, tup.values, strict=False))
+            bolt.emit([values[bolt.time_field], values], stream=LATE_STREAM, anchors=[tup])
         else:
-            self._dropped += 1
+            self.context.fail([tup.id], Verdict.REFUSED, self._late_reason)
 
-    def _commit(self) -> None:
-        """Then ask for room to emit the windows that are due, and schedule the next look."""
-        now = self.context.clock()
-        self._write()
-        if self._dropped:
-            self.context.error(
-                f"Dropped {self._dropped:,} late tuples. "
-                f"Raise lag_secs or grace_secs, or subscribe to the stream [{LATE_STREAM}]."
-            )
-            self._dropped = 0
-        while self._retries and self._retries[0][0] <= now:
-            _, _, spans, span = heappop(self._retries)
-            spans.again(span)
-        if any(spans.next_end <= self._bounds(spans)[0] for spans in self._rows):
-            self._trees.on_room = partial(self.hooks.call, self._emit_some)
-        waits = [at - now for at, *_ in self._retries[:1]]
-        if self.component.time_field:
-            waits += [_PULSE_SECS] if self._spans else []
-        elif not self._spans.shape.counted and (end := self._spans.next_end) > self._marks.newest:
-            waits += [min((end - self._marks.newest) / MICROS, _PULSE_SECS)] if end < NEVER else []
-        if waits:
-            self.context.save_within(min(waits))
+    # Storing
 
-    def _bounds(self, spans: Spans) -> tuple[float, float]:
-        """The watermark, and the mark of what is final."""
-        if spans is not self._spans and not self._has_input:  # the update may yet be taken back
-            return EARLIEST, EARLIEST
-        if spans is not self._spans or spans.shape.counted:
-            return -EARLIEST, -EARLIEST
-        if self.component.time_field:
-            return self._marks.watermark, self._marks.final
-        return self._marks.newest, self._marks.newest
+    def _store_all(self) -> None:
+        self._store(list(self._pending))
+        self._pending_inputs = 0
 
-    def _write(self) -> None:
-        changes, own = Changes(), self._rows[self._spans]
-        if self.component.time_field:
-            self._marks.advance(self.context.clock(), may_hold=self._spans.resting < _MOST_RESTING)
+    def _store(self, keys: Iterable[Key]) -> None:
+        rows, shape = self._rows, self._spans.shape
+        to_fold: dict[tuple[Key, int], list[Chunk]] = {}
+        for key in keys:
+            for each in self._pending.pop(key, {}).values():
+                feed, span, lines = each.feed, each.span, encode_lines(list(map(tuple, each.rows)))
+                chunk = Chunk(feed.fields, each.times, lines, feed.component, feed.stream)
+                if not self._folds:
+                    rows.put_chunk(key, chunk)
+                elif shape.slide:
+                    to_fold.setdefault((key, shape.pane(each.times[0])), []).append(chunk)
+                else:
+                    position = min(rows.panes_in(key, span.start, span.end), default=span.start)
+                    to_fold.setdefault((key, position), []).append(chunk)
+        stored = rows.accumulators(list(to_fold))
+        for ((key, position), chunks), packed in zip(to_fold.items(), stored, strict=True):
+            if (folded := self._fold(packed, chunks)) is not None:
+                rows.put_accumulator(key, position, folded)
+
+    def _fold(self, packed: bytes | None, chunks: Iterable[Chunk]) -> bytes | None:
+        self.context.no_emit_reason = _NO_EMITS
+        for chunk in chunks:
+            packed = folding.fold(self.component, packed, chunk, self._on_fold_error)
+        self.context.no_emit_reason = None
+        return packed
+
+    def _flush(self) -> Cut:
+        self._store_all()
+        self._rows.put_spans()
+        self._rows.put_counts(self._counted)
+        self._counted.clear()
+        if self._arrival and self.state.changed_rows:
+            self._arrival.store()
+        self._report_progress()
+        timing = self._events.timing() if self._events else None
+        return Cut(timing=timing, open_windows=self._spans.owed)
+
+    def _report_progress(self) -> None:
+        self.context.metric("open_windows", self._spans.owed)
+        self._report_at = self.context.clock() + _PULSE_SECS
+
+    # Time
+
+    def on_watermark(self, time: int) -> None:
+        if self._events:
+            with self.restart_on_error():
+                self._store_all()  # later inputs of those panes may be late
+                self._events.advance(time)
+                self._emit_due()
+
+    def end_input(self) -> None:
+        self._has_ended = True
+        self.on_watermark(END_OF_TIME)
+        with self.restart_on_error():
+            self._emit_open(self._rows)
+
+    def on_commit(self, committed: Committed) -> None:
+        """A revision takes in all that has come by one checkpoint."""
+        super().on_commit(committed)
+        if self._events:
+            with self.restart_on_error():
+                self._emit_due()
+
+    def on_timer(self, key: Hashable) -> None:
+        if key != _PULSE:
+            return super().on_timer(key)
+        with self.restart_on_error():
+            return self._emit_due()
+
+    def on_tick(self, tick: Tuple) -> None:
+        if self._has_windows:
+            with self.context.own_call():
+                super().on_tick(tick)
+
+    # Output
+
+    def _emit_due(self) -> None:
+        watermark = final = END_OF_TIME  # a counted window is due as soon as it is full
+        if self._events:
+            watermark, final = self._events.watermark, self._events.final
+        elif self._arrival:
+            if self._arrival.advance():
+                self._emit_open(self._rows)
+            watermark = self._arrival.now
+        self._emit(self._rows, self._spans.due(watermark))
+        self._rows.forget(final)
+        self._set_pulse()
+
+    def _set_pulse(self) -> None:
+        """It also runs with no window open, so that the clock knows how long a jump has lasted."""
+        if self._arrival:
+            wait = (self._spans.next_end - self._arrival.now) / MICROS
+            self.context.set_timer(min(wait, _PULSE_SECS), _PULSE)
+
+    def _emit_open(self, rows: WindowRows) -> None:
+        self._emit(rows, sorted((e for e in rows.spans if e.owed), key=lambda each: each.end))
+        rows.forget(END_OF_TIME)
+
+    def _emit(self, rows: WindowRows, due: Iterable[Span]) -> None:
+        context = self.context
+        self._report_at = context.clock() + _PULSE_SECS
+        for span in due:
+            if span.key in self._pending:
+                self._store([span.key])
+            self._emit_window(rows, span)
+            rows.spans.on_emitted(span)
+            context.request_checkpoint()
+            if context.clock() >= self._report_at:  # the worker takes a long silence for a hang
+                self._report_progress()
+
+    def _emit_window(self, rows: WindowRows, span: Span) -> None:
+        bolt, chunks = self.component, rows.chunks(span)
+        parts = self._parts(rows, span, chunks) if self._folds else []
+        if self._folds and not parts:  # all of its inputs have been set aside
+            return
+        values = [] if self._folds else _in_order(chunks)
+        if rows.spans.shape.counted:
+            start: float = max(0, span.start)
+            end: float = span.end
         else:
-            self._now()
-        for (key, _, _), (feed, times, rows) in self._chunks.items():
-            own.put_chunk(changes, key, feed.fields, times, rows)
-        for key, before in self._counted.items():
-            self._spans.fill(key, before)
-        for spans, rows_of in self._rows.items():
-            spans.forget(self._bounds(spans)[1])
-            rows_of.put_spans(changes, spans, list(self._counted) if spans is self._spans else [])
-        if self._marks.stored != self._saved_marks and (changes or self.component.time_field):
-            self._saved_marks = self._marks.stored
-            own.put_marks(changes, self._saved_marks)
-        self._chunks, self._counted = {}, {}
-        self.inputs.commit(changes)
-
-    def _emit_some(self, room: int) -> None:
-        if self._chunks:  # a window is read from the store
-            self._write()
-        end = self.context.clock() + _TURN_SECS
-        due = ((spans, span) for spans in self._rows for span in spans.due(self._bounds(spans)[0]))
-        for spans, span in islice(due, room):
-            has_grown, span.grown = span.grown, False
-            if span.revision and has_grown and span.deferrals < _MOST_DEFERRALS:
-                span.deferrals += 1
-                self._put_off(spans, span, _PULSE_SECS)
-            else:
-                span.deferrals = 0
-                self._emit(spans, span)
-            if self.context.clock() > end:
-                break
-        self.context.save_within(0)
-
-    def _emit(self, spans: Spans, span: Span) -> None:
-        with self.inputs.restart_on_error():
-            values = self._rows[spans].values(span)
-        if spans.shape.counted:
-            start, end = max(0, span.start), span.end
-        else:
-            start, end = _seconds(span.start), _seconds(span.end)
-        window = Window(codec.values_of(span.key), start, end, values, span.revision)
+            start, end = seconds(span.start), seconds(span.end)
+        replaces = [(seconds(first), seconds(last)) for first, last in span.emitted]
+        window = Window(codec.values_of(span.key), start, end, values, span.revision, replaces)
         try:
-            with self._trees.begin(span, partial(self._on_verdict, spans)):
-                check_returned(self.component.process_window(window))
+            with self.context.own_call():
+                if parts:
+                    window = window._replace(accumulator=folding.merge(bolt, parts))
+                self.hooks.run(bolt.process_window, window)
         except Exception as error:
-            error.add_note(f"The window was {_describe(spans, span)}.")
-            self.inputs.report(error)
+            name = f"The window {span.key.decode()} from {start} to {end} has failed."
+            name += "" if parts else reasons.odd_inputs(chunks)
+            reason = f"{name} {describe(error)}"
+            if parts:
+                accumulators = [repr(codec.unpack(each)) for each in parts]
+                self.context.dead_letter([*window.key, start, end, accumulators], reason)
+            for chunk in () if parts else chunks:
+                self._set_aside(chunk, reason)
+            error.add_note(name)
+            self._report(error)
 
-    def _on_verdict(self, spans: Spans, span: Span, acked: bool) -> None:
-        if acked:
-            spans.delivered(span)
-            return self.context.save_within(0)
-        wait = min(_FIRST_RETRY_SECS * 2 ** min(span.failures, 20), _LONGEST_RETRY_SECS)
-        span.failures += 1
-        if span.failures == _QUIET_FAILURES + 1:
-            self.context.error(f"The window {_describe(spans, span)} keeps failing, and is kept")
-        return self._put_off(spans, span, wait)
+    def _parts(self, rows: WindowRows, span: Span, chunks: list[Chunk]) -> list[bytes]:
+        """A window has chunks too if it began before the bolt defined `fold`."""
+        panes = rows.panes_in(span.key, span.start, span.end)
+        stored = rows.accumulators([(span.key, each) for each in panes])
+        first = self._fold(stored[0] if stored else None, map(self._with_source, chunks))
+        return [each for each in [first, *stored[1:]] if each is not None]
 
-    def _put_off(self, spans: Spans, span: Span, secs: float) -> None:
-        heappush(self._retries, (self.context.clock() + secs, id(span), spans, span))
-        self.context.save_within(secs)
+    # Failures
+
+    def _on_fold_error(self, chunk: Chunk, error: Exception) -> None:
+        self._set_aside(chunk, describe(error))
+        error.add_note(f"The input was {list(chunk.values()[0])!r:.200}.")
+        self._report(error)
+
+    def _report(self, error: Exception) -> None:
+        self.component.raise_exception(error)
+        if self.component.exit_on_exception and not self.context.retries_inputs:
+            raise RestartTask from error
+
+    def _with_source(self, chunk: Chunk) -> Chunk:
+        """If it is unknown or gone, the source is taken to be an input with the same fields."""
+        alike = (each for each, f in self._feeds.items() if list(f.fields) == list(chunk.fields))
+        if (origin := (chunk.source, chunk.stream)) not in self._feeds:
+            origin = next(alike, origin)
+        return chunk._replace(source=origin[0], stream=origin[1])
+
+    def _set_aside(self, chunk: Chunk, reason: str) -> None:
+        """A replay of these dead letters must not be taken for duplicates."""
+        _, times, lines, source, stream = self._with_source(chunk)
+        for line in lines.splitlines():
+            self.context.dead_letter(line, reason, source, stream)
+        feed = self._feeds.get((source, stream))
+        if self.component.record_id and feed and list(feed.fields) == list(chunk.fields):
+            inputs = self._admit(Tuples([None] * len(times), source, stream, -1, chunk.values()))
+            for key, record in zip(inputs.keys, inputs.ids, strict=True):
+                assert record
+                self._unseen.add(record)
+                self.state.put(UNSEEN + record, codec.hash_of(key), codec.pack(None))
 
 
-def _seconds(position: int) -> Any:
-    return position / MICROS if position % MICROS else position // MICROS
-
-
-def _describe(spans: Spans, span: Span) -> str:
-    start = max(0, span.start) if spans.shape.counted else _seconds(span.start)
-    return f"{span.key.decode()} from {start}"
+def _in_order(chunks: list[Chunk]) -> list[Any]:
+    """By time, and then by arrival."""
+    timed = [each for chunk in chunks for each in zip(chunk.times, chunk.values(), strict=True)]
+    timed.sort(key=itemgetter(0))
+    return list(map(itemgetter(1), timed))

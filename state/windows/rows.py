@@ -1,84 +1,150 @@
-"""Windows and their tuples, as stored rows.
+"""Windows and their contents, as stored rows.
 
-A row's key is a letter for its kind, the shape, and what it is about. So a window that an update
-has left with another shape keeps its own tuples.
+A row's name is a letter for its kind, the shape, and what it is about. So a window that an update
+has left with another shape keeps its own contents. The kinds are:
+
+- `w`, a window, by its start and key;
+- `n`, the count of a key's tuples, for counted windows;
+- `a`, an accumulator, by its position and key;
+- `t`, a task's arrival clock, by the task count and the task;
+- `m`, likewise, how far a task's time had come in format 1;
+- `u`, with no shape, a record id that must not count as seen, because its record was set aside.
+
+Tuples are stored in chunks. A chunk or an accumulator holds tuples that are all in the same
+windows, so a window consists of those whose position lies within it.
 """
 
-from collections.abc import Sequence
-from operator import itemgetter
-from typing import Any
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from squall.state.store.codec import Key, fields_of, hash_of, packer, unpack
-from squall.state.store.scope import EVERYONES, Changes, Scope
+from squall.state.store.overlay import TaskState
+from squall.state.store.scope import EVERYONES
 from squall.state.windows.shapes import Shape
 from squall.state.windows.spans import Span, Spans
-from squall.stream.python_values import encode_lines
 from squall.stream.values import as_array
 
-Marks = dict[tuple[int, int], tuple[int, int, int]]  # by the task count and task that wrote them
+Marks = dict[tuple[int, int], list[int]]  # by the task count and the task that wrote them
+UNSEEN = b"u "
+_hash_of = lru_cache(maxsize=4096)(hash_of)
+
+
+class Chunk(NamedTuple):
+    fields: Sequence[str]
+    times: list[int]
+    lines: bytes
+    source: str = ""  # format 1 did not store these two
+    stream: str = ""
+
+    def values(self) -> list[Any]:
+        return fields_of(*self.fields).read(as_array(self.lines))
 
 
 class WindowRows:
-    def __init__(self, scope: Scope, shape: Shape) -> None:
-        self._scope = scope
+    """One task's windows of one shape."""
+
+    def __init__(self, state: TaskState, spans: Spans) -> None:
+        self.spans, shape = spans, spans.shape
+        self.marks: dict[bytes, Marks] = {b"m": {}, b"t": {}}
+        self.panes: dict[Key, list[int]] = {}  # the positions of accumulators, in order
+        self._state, self._pack = state, packer()
         self._label = b"%d/%d/%d" % (shape.size, shape.slide, shape.counted)
-        self._pack = packer()
 
-    def put_spans(self, changes: Changes, spans: Spans, counted: Sequence[Key]) -> None:
-        label, pack = self._label, self._pack
+    def _name(self, kind: bytes, key: Key, position: int) -> bytes:
+        return b"%b %b %d %b" % (kind, self._label, position, key)
+
+    def put_spans(self) -> None:
+        spans, state, pack = self.spans, self._state, self._pack
         for (key, start), span in spans.changed.items():
-            name = b"w %b %d %b" % (label, start, key)
-            if span:
-                changes.put.append((name, hash_of(key), pack([span.end, span.owed, span.revision])))
-            else:
-                changes.deleted.append(name)
-        for key in counted:
-            changes.put.append((b"n %b %b" % (label, key), hash_of(key), pack(spans.counts[key])))
-        changes.cleared += [(label + key, start, end) for key, start, end in spans.cleared]
+            if span is None:
+                state.delete(self._name(b"w", key, start))
+                continue
+            value = [span.end, span.owed, span.revision, *map(list, span.emitted)]
+            state.put(self._name(b"w", key, start), _hash_of(key), pack(value))
         spans.changed.clear()
-        spans.cleared.clear()
 
-    def put_marks(self, changes: Changes, marks: tuple[int, int, int]) -> None:
-        name = b"m %b %d %d" % (self._label, self._scope.share.tasks, self._scope.share.task)
-        changes.put.append((name, EVERYONES, self._pack(list(marks))))
+    def put_counts(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            name = b"n %b %b" % (self._label, key)
+            self._state.put(name, _hash_of(key), self._pack(self.spans.counts[key]))
 
-    def put_chunk(
-        self, changes: Changes, key: Key, fields: Sequence[str], times: list[int], rows: list[Any]
-    ) -> None:
-        """Tuples that are all in the same windows."""
-        value = self._pack([list(fields), times, encode_lines(list(map(tuple, rows)))])
-        changes.chunks.append((self._label + key, times[0], value))
+    def put_mark(self, kind: bytes, writer: tuple[int, int], mark: list[int] | None) -> None:
+        name = b"%b %b %d %d" % (kind, self._label, *writer)
+        if mark is None:
+            self._state.delete(name)
+        else:
+            self._state.put(name, EVERYONES, self._pack(mark))
 
-    def values(self, span: Span) -> list[Any]:
-        """By time, and then by arrival."""
-        timed: list[tuple[int, Any]] = []
-        for chunk in self._scope.chunks(self._label + span.key, span.start, span.end):
-            fields, times, lines = unpack(chunk)
-            timed += zip(times, fields_of(*fields).read(as_array(lines)), strict=True)
-        timed.sort(key=itemgetter(0))
-        return list(map(itemgetter(1), timed))
+    def put_chunk(self, key: Key, chunk: Chunk) -> None:
+        value = self._pack([list(chunk.fields), *chunk[1:]])
+        self._state.append_chunk(self._label + key, chunk.times[0], value)
+
+    def chunks(self, span: Span) -> list[Chunk]:
+        stored = self._state.chunks(self._label + span.key, span.start, span.end)
+        return [Chunk(*unpack(each)) for each in stored]
+
+    def panes_in(self, key: Key, start: int, end: int) -> list[int]:
+        panes = self.panes.get(key, [])
+        return panes[bisect_left(panes, start) : bisect_left(panes, end)]
+
+    def accumulators(self, places: Sequence[tuple[Key, int]]) -> list[bytes | None]:
+        """Packed, for each key and position."""
+        names = [self._name(b"a", *each) for each in places]
+        return list(map(self._state.get(names).get, names)) if names else []
+
+    def put_accumulator(self, key: Key, position: int, packed: bytes) -> None:
+        if not self.panes_in(key, position, position + 1):
+            insort(self.panes.setdefault(key, []), position)
+        self._state.put(self._name(b"a", key, position), _hash_of(key), packed)
+
+    def forget(self, final: int) -> None:
+        """Drop the windows that have closed, and whatever only they held."""
+        self.spans.forget(final)
+        for key, start, end in self.spans.cleared:
+            self._state.clear_chunks(self._label + key, start, end)
+            if panes := self.panes.get(key):
+                within = slice(bisect_left(panes, start), bisect_left(panes, end))
+                for position in panes[within]:
+                    self._state.delete(self._name(b"a", key, position))
+                del panes[within]
+                if not panes:
+                    del self.panes[key]
+        self.spans.cleared.clear()
 
 
-def load(scope: Scope, own: Shape) -> tuple[list[Spans], Marks]:
-    """This task's windows, those of its `own` shape first, and the marks for that shape."""
-    found = {(own.size, own.slide, own.counted): Spans(own)}
-    marks: Marks = {}
-    spans: list[tuple[Spans, Span]] = []
-    for name, value in (row for page in scope.scan() for row in page.items()):
-        if name.startswith(b"["):  # left by a stateful bolt of this name
+def load(state: TaskState, own: Spans) -> tuple[list[WindowRows], set[bytes]]:
+    """This task's windows, those of its `own` shape first, and the ids that are not seen."""
+    found = {(own.shape.size, own.shape.slide, own.shape.counted): WindowRows(state, own)}
+    windows: list[tuple[Spans, Span]] = []
+    unseen = set()
+    for name, value in (row for page in state.scan() for row in page.items()):
+        if name.startswith(UNSEEN):
+            unseen.add(name.removeprefix(UNSEEN))
+        if name[:2] not in (b"w ", b"n ", b"a ", b"t ", b"m "):  # a stateful bolt may have left it
             continue
         kind, label, about = name.split(b" ", 2)
         size, slide, counted = map(int, label.split(b"/"))
-        shape = size, slide, bool(counted)
-        group = found[shape] if shape in found else found.setdefault(shape, Spans(Shape(*shape)))
+        if (shape := (size, slide, bool(counted))) not in found:
+            found[shape] = WindowRows(state, Spans(Shape(*shape)))
+        rows = found[shape]
+        if kind == b"n":
+            rows.spans.counts[about] = unpack(value)
+            continue
+        number, rest = about.split(b" ", 1)
         if kind == b"w":
-            start, key = about.split(b" ", 1)
-            spans.append((group, Span(key, int(start), *unpack(value))))
-        elif kind == b"n" and group.shape is own:
-            group.counts[about] = unpack(value)
-        elif kind == b"m" and group.shape is own:
-            tasks, task = map(int, about.split())
-            marks[tasks, task] = tuple(unpack(value))
-    for group, span in sorted(spans, key=lambda each: each[1].start):
-        group.restore(span)
-    return list(found.values()), marks
+            windows.append((rows.spans, _span(rest, int(number), *unpack(value))))
+        elif kind == b"a":
+            insort(rows.panes.setdefault(rest, []), int(number))
+        else:
+            rows.marks[kind][int(number), int(rest)] = unpack(value)
+    for spans, span in sorted(windows, key=lambda each: each[1].start):
+        spans.insert(span)
+    return list(found.values()), unseen
+
+
+def _span(key: Key, start: int, end: int, owed: bool, revision: int, *emitted: list[int]) -> Span:
+    """Format 1 did not store the bounds with which a window was emitted."""
+    bounds = tuple((each[0], each[1]) for each in emitted) or ((start, end),) * bool(revision)
+    return Span(key, start, end, owed, revision, bounds)

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-MICROS = 1_000_000
+from squall.checkpoints.records import MICROS
+
 _MOST_SECS = 1e10
 _MOST_OVERLAP = 10_000  # windows that one tuple is in
 
@@ -23,15 +24,15 @@ class Shape:
     counted: bool = False
 
     def pane(self, position: int) -> int:
-        """Positions with the same pane are in the same windows."""
-        back = self.size if self.counted else -self.size
-        return position // self.slide + (position + back) // self.slide
+        """The last start or end of a window up to it. A pane's tuples are in the same windows."""
+        other = position + self.size if self.counted else position - self.size
+        return position - min(position % self.slide, other % self.slide)
 
     def starts(self, position: int) -> range:
         """Of the windows that hold it. Those of time start on a slide, and counted ones end so."""
         offset = -self.size % self.slide if self.counted else 0
-        last = position - (position - offset) % self.slide
-        return range(last, position - self.size, -self.slide)
+        after = position - self.size + 1
+        return range(after + (offset - after) % self.slide, position + 1, self.slide)
 
 
 class Sliding(Shape):

@@ -1,17 +1,22 @@
 """Which windows there are, and which are due or can be forgotten. No IO, and no tuples.
 
-A window is owed from when a tuple joins it until it has been emitted with that tuple, and acked.
-It is due when it is owed and has ended, and it is forgotten once it is final and not owed.
+A window is *owed* from when a tuple joins it until it has been emitted with that tuple. It is due
+when it is owed and the watermark has passed its end. It *closes* when `final` has passed its end
+too, which is the watermark less any grace. Without grace, a window that has been emitted is closed.
+
+A closed window is forgotten. A session is remembered for one more gap, because until then a tuple
+that belongs to it could pass for the beginning of a new one.
 """
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
-from heapq import heappop, heappush
+from heapq import heapify, heappop, heappush
 from itertools import count
 from operator import attrgetter
 
 from msgspec import Struct
 
+from squall.checkpoints.records import EARLIEST, END_OF_TIME
 from squall.state.store.codec import Key
 from squall.state.windows.shapes import Shape
 
@@ -23,143 +28,159 @@ class Span(Struct, eq=False, gc=False):
     start: int
     end: int
     owed: bool = True
-    revision: int = 0  # times that it has been emitted and acked
-    grown: bool = False  # since it was last emitted
-    busy: bool = False  # in the heap of those owed, or being emitted
-    resting: bool = False  # in the heap of those not owed
+    revision: int = 0  # times that it has been emitted
+    emitted: tuple[tuple[int, int], ...] = ()  # the bounds of the results that it would replace
     gone: bool = False
-    failures: int = 0
-    deferrals: int = 0
+
+
+class _Queue:
+    """Spans by a time. The taker checks whether each still belongs there."""
+
+    def __init__(self) -> None:
+        self.heap: list[int] = []
+        self.at: dict[int, list[Span]] = {}
+
+    def put(self, time: int, span: Span) -> None:
+        if (spans := self.at.get(time)) is None:
+            self.at[time] = [span]
+            heappush(self.heap, time)
+        else:
+            spans.append(span)
+
+    def take(self, until: int) -> Iterator[Span]:
+        while self.heap and self.heap[0] <= until:
+            yield from self.at.pop(heappop(self.heap))
 
 
 class Spans:
-    """Those of one shape. The caller stores `changed`, `counts` and `cleared`, and empties them."""
+    """Those of one shape. The caller stores `changed` and `cleared`, and empties them."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, may_revise: bool = False) -> None:
         self.shape = shape
+        self.owed = 0  # how many are
         self.counts: dict[Key, int] = {}  # of each key's tuples, for counted windows
         self.changed: dict[tuple[Key, int], Span | None] = {}  # by key and start; None if gone
         self.cleared: list[tuple[Key, int, int]] = []  # ranges whose tuples no window needs
+        self._may_revise = may_revise
+        self._memory = 0 if shape.slide else shape.size  # for which a closed window is remembered
         self._by_key: dict[Key, list[Span]] = {}  # in order
-        self._owed: list[tuple[float, int, Span]] = []
-        self._resting: list[tuple[int, int, Span]] = []
+        self._size = 0  # of all those lists
+        self._due, self._resting = _Queue(), _Queue()
+        self._starts: list[tuple[int, int, Span]] = []  # a heap of sessions
         self._order = count()
 
-    def __bool__(self) -> bool:
-        return bool(self._by_key)
+    def __iter__(self) -> Iterator[Span]:
+        return (span for spans in self._by_key.values() for span in spans)
 
-    @property
-    def resting(self) -> int:
-        """About how many have been emitted, and are not final."""
-        return len(self._resting)
-
-    def restore(self, span: Span) -> None:
-        """After `counts`."""
+    def insert(self, span: Span) -> Span:
+        """For a counted window, `counts` must be up to date."""
         insort(self._by_key.setdefault(span.key, []), span, key=_START)
+        self._size += 1
+        self.owed += span.owed
         self._queue(span)
-
-    def add(self, key: Key, position: int, final: float) -> Span | None:
-        """Return one of the windows that it has joined: none that ends by `final` is new."""
         if not self.shape.slide:
-            return self._add_to_session(key, position, final)
-        joined, size = None, self.shape.size
-        for start in reversed(self.shape.starts(position)):
-            if start + size > final:
-                joined = self._find(key, start) or self._new(key, start, start + size)
-                self._owe(joined)
-        return joined
+            heappush(self._starts, (span.start, next(self._order), span))
+            if len(self._starts) > 2 * self._size + 1000:  # one long session keeps the others in
+                self._starts = [each for each in self._starts if not each[2].gone]
+                heapify(self._starts)
+        return span
 
-    def fill(self, key: Key, before: int) -> None:
-        """The key's count has risen from `before`."""
-        spans = self._by_key[key]
-        first = bisect_right(spans, before - self.shape.size, key=_START)
-        for span in spans[
-            first : bisect_right(spans, self.counts[key] - self.shape.size, key=_START)
-        ]:
-            self._queue(span)
+    def _queue(self, span: Span) -> None:
+        if not span.owed:
+            self._resting.put(span.end + self._memory, span)
+        elif self.counts.get(span.key, span.end) >= span.end:
+            self._due.put(span.end, span)
 
-    def _add_to_session(self, key: Key, start: int, final: float) -> Span | None:
+    def add(self, key: Key, position: int, final: int) -> Span | int:
+        """Return a window that it has joined. If it is late, return the end of the closed one."""
+        size, starts = self.shape.size, self.shape.starts(position)
+        if starts[0] + size <= final:
+            return starts[0] + size
+        spans = self._by_key.get(key, [])
+        first = bisect_left(spans, starts[0], key=_START)
+        found = spans[first : bisect_right(spans, position, first, key=_START)]
+        if (end := self._reopen(found, final)) is not None:
+            return end
+        if len(found) < len(starts):
+            for start in sorted(set(starts).difference(map(_START, found))):
+                found.append(self._new(key, start, start + size))
+        return found[0]
+
+    def add_to_session(self, key: Key, start: int, final: int) -> Span | int:
+        """Like `add`."""
         spans, end = self._by_key.get(key, []), start + self.shape.size
+        if spans and (last := spans[-1]).start <= start < last.end and last.owed:  # the usual case
+            if end > last.end:
+                last.end, self.changed[key, last.start] = end, last
+            return last
         after = first = bisect_left(spans, end, key=_START)
         while first and spans[first - 1].end > start:
             first -= 1
         touched = spans[first:after]
-        if not touched and end <= final:
-            return None
-        span = touched[0] if touched and touched[0].start <= start else None
-        others = touched[span is not None :]
-        for other in others:
+        is_inside = bool(touched) and touched[0].start <= start
+        if end <= final and not is_inside:
+            return end
+        if (closed := self._reopen(touched, final)) is not None:
+            return closed
+        for other in touched[is_inside:]:
             self._remove(other)
-        span = span or self._new(key, start, end)
+        span = touched[0] if is_inside else self._new(key, start, end)
         if touched:
             span.end = max(end, touched[-1].end)
             span.revision = max([each.revision for each in touched])
-        self.changed[key, span.start] = span
-        self._owe(span)
+            span.emitted = tuple([bounds for each in touched for bounds in each.emitted])
+            self.changed[key, span.start] = span
         return span
 
-    def _find(self, key: Key, start: int) -> Span | None:
-        spans = self._by_key.get(key, [])
-        index = bisect_left(spans, start, key=_START)
-        return spans[index] if index < len(spans) and spans[index].start == start else None
+    def _reopen(self, spans: list[Span], final: int) -> int | None:
+        """Make them all owed. If one has closed, return its end instead."""
+        emitted = [each for each in spans if not each.owed]
+        if emitted and (not self._may_revise or emitted[0].end <= final):
+            return emitted[0].end
+        for span in emitted:
+            span.owed, self.changed[span.key, span.start] = True, span
+            self.owed += 1
+            self._queue(span)
+        return None
 
     def _new(self, key: Key, start: int, end: int) -> Span:
         span = self.changed[key, start] = Span(key, start, end)
-        insort(self._by_key.setdefault(key, []), span, key=_START)
-        return span
+        return self.insert(span)
 
-    def _owe(self, span: Span) -> None:
-        span.grown = True
-        if not span.owed:
-            span.owed = True
-            self.changed[span.key, span.start] = span
-        if not self.shape.counted:
+    def fill(self, key: Key, before: int) -> None:
+        """The key's count has risen from `before`, which may complete windows."""
+        spans, size = self._by_key[key], self.shape.size
+        first = bisect_right(spans, before - size, key=_START)
+        for span in spans[first : bisect_right(spans, self.counts[key] - size, key=_START)]:
             self._queue(span)
-
-    def _queue(self, span: Span) -> None:
-        if not span.owed and not span.resting:
-            span.resting = True
-            heappush(self._resting, (span.end, next(self._order), span))
-        elif span.owed and not span.busy and self.counts.get(span.key, span.end) >= span.end:
-            span.busy = True
-            heappush(self._owed, (span.end, next(self._order), span))
 
     @property
-    def next_end(self) -> float:
+    def next_end(self) -> int:
         """No window is due before the watermark has got here."""
-        return self._owed[0][0] if self._owed else float("inf")
+        return self._due.heap[0] if self._due.heap else END_OF_TIME
 
-    def due(self, watermark: float) -> Iterator[Span]:
-        """The caller clears each one's `grown` and emits it, then calls `delivered` or `again`."""
-        while self._owed and self._owed[0][0] <= watermark:
-            span = heappop(self._owed)[2]
-            if span.end > watermark:  # a session that has gone on
-                self.again(span)
-            elif not span.gone:
-                yield span
+    def due(self, watermark: int) -> Iterator[Span]:
+        """The caller emits each, and calls `on_emitted`."""
+        for span in self._due.take(watermark):
+            if span.owed and not span.gone:
+                if span.end > watermark:  # a session that has gone on
+                    self._queue(span)
+                else:
+                    yield span
 
-    def again(self, span: Span) -> None:
-        span.busy = False
-        if not span.gone:
-            self._queue(span)
+    def on_emitted(self, span: Span) -> None:
+        span.owed, span.emitted = False, ((span.start, span.end),)
+        span.revision += 1
+        self.owed -= 1
+        self.changed[span.key, span.start] = span
+        self._queue(span)
 
-    def delivered(self, span: Span) -> None:
-        if not span.gone:
-            span.owed, span.failures = span.grown, 0
-            span.revision += 1
-            self.changed[span.key, span.start] = span
-        self.again(span)
-
-    def forget(self, final: float) -> None:
-        while self._resting and self._resting[0][0] <= final:
-            span = heappop(self._resting)[2]
-            span.resting = False
-            if span.gone or span.owed:
-                continue
-            if span.end > final:
-                self._queue(span)
-            elif (unused := self._remove(span))[0] < unused[1]:
-                self.cleared.append((span.key, *unused))
+    def forget(self, final: int) -> None:
+        for span in self._resting.take(final):
+            if not (span.gone or span.owed) and span.end + self._memory <= final:
+                start, end = self._remove(span)
+                if start < end:
+                    self.cleared.append((span.key, start, end))
 
     def _remove(self, span: Span) -> tuple[int, int]:
         """Return the part of it that no other window covers."""
@@ -168,7 +189,20 @@ class Spans:
         del spans[index]
         if not spans:
             del self._by_key[span.key]
-        span.gone = True
-        self.changed[span.key, span.start] = None
+        span.gone, self.changed[span.key, span.start] = True, None
+        self._size -= 1
+        self.owed -= span.owed
         start = max(span.start, spans[index - 1].end) if index else span.start
         return start, min(span.end, spans[index].start) if index < len(spans) else span.end
+
+    def earliest(self, final: int) -> tuple[int, int]:
+        """No future result starts or ends before these. All that were due have been emitted."""
+        if final in (EARLIEST, END_OF_TIME):
+            return final, final
+        if self.shape.slide:
+            start = self.shape.starts(final).start
+            return start, start + self.shape.size
+        starts = self._starts
+        while starts and (starts[0][2].gone or starts[0][2].end <= final):
+            heappop(starts)
+        return min(final + 1 - self.shape.size, starts[0][0] if starts else final), final + 1

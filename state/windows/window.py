@@ -21,9 +21,13 @@ class Window(NamedTuple):
     end: float
     """The first time or number that is not in it."""
     values: Sequence[Any]
-    """Each input's named values, by time and then by arrival."""
+    """Each input's named values, by time and then by arrival. Empty if the bolt defines `fold`."""
     revision: int
-    """Above 0 if it has been emitted before, with fewer inputs."""
+    """Above 0 if it has been emitted before, with fewer inputs. That takes `grace_secs`."""
+    replaces: Sequence[tuple[float, float]] = ()
+    """For a revision, the `start` and `end` of each earlier result of this key that it replaces."""
+    accumulator: Any = None
+    """What `fold` has made of its inputs."""
 
 
 class WindowHooks(DurableBolt):
@@ -33,19 +37,29 @@ class WindowHooks(DurableBolt):
     """The field with a tuple's event time. Unset: the time at which it arrives."""
     time_unit = "s"
     """Of event times that are numbers: `s` or `ms`."""
-    lag_secs: float = 0
-    """How far event times may be out of order."""
-    idle_secs: float = 10
-    """A sender that is silent this long holds no window back."""
+    lag_secs: float = 5
+    """How far event times may be out of order within one file or partition."""
+    idle_secs: float | None = None
+    """A source that is silent this long holds no window back. Unset: windows wait for it."""
     grace_secs: float | None = None
-    """For this long on the clock, a window that has ended still takes tuples, and is emitted
-    again. Unset: two message timeouts, or 0 if a bolt takes `late` and there is no `record_id`."""
+    """For this much event time after a window has been emitted, it still takes tuples, and is
+    emitted again. Unset: each result is final."""
 
     @placeholder
     def process_window(self, window: Window) -> None:
-        """Emit the window's results. It is called again if any of them fails."""
+        """Emit the window's results. If it raises, the window's inputs become dead letters."""
         raise NotImplementedError
 
     def process_late(self, tup: Tuple) -> None:
-        """For an input that no window takes. It emits `time`, and `values` as a dict, on `late`."""
+        """For an input whose window has closed. It emits `time`, and `values` as a dict, on `late`.
+        If no bolt takes that stream, it makes the input a dead letter."""
         raise NotImplementedError
+
+    def initial(self) -> Any:
+        """Return a new accumulator, for `fold` to begin with."""
+
+    def fold(self, accumulator: Any, tup: Tuple) -> Any:
+        """Return the accumulator with this input added. If you define it, inputs are not stored."""
+
+    def merge(self, accumulator: Any, later: Any) -> Any:
+        """Return the two accumulators as one. Sliding windows and sessions need it to `fold`."""

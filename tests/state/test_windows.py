@@ -1,16 +1,12 @@
 """Windows, on the test cluster and a real SQLite file."""
 
-import sqlite3
 import time
-from collections import defaultdict
-from contextlib import closing
 from datetime import datetime
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from squall import Bolt, Grouping, Spout, Topology
+from squall.runtime.context import TaskContext
 from squall.state import Session, Sliding, Tumbling, WindowBolt, WindowedBolt
 from squall.stream.errors import SquallError
 from squall.testing import LocalCluster
@@ -31,20 +27,13 @@ class Ids(WindowedBolt):
 
 
 class Sink(Bolt):
-    refusals = 0
-    auto_ack = False
-
     def process(self, tup):
-        self.refusals -= 1
-        if self.refusals >= 0:
-            self.fail(tup)
-        elif self.refusals > -1000:
-            self.ack(tup)
+        pass
 
 
-def windowing(conf=None, par=1, senders=1, late=True, **attributes):
-    source = Source.spec(par=senders)
-    bolt = type("Tested", (Ids,), attributes)
+def windowing(conf=None, par=1, late=True, **attributes):
+    source = Source.spec()
+    bolt = type("Tested", (Ids,), {"lag_secs": 0} | attributes)
     windows = bolt.spec(inputs={source: Grouping.fields("key")}, par=par)
     sink = Sink.spec(inputs=[windows, *([windows["late"]] if late else [])])
     specs = {"source": source, "windows": windows, "sink": sink}
@@ -56,104 +45,101 @@ def send(cluster, *times, key="k"):
         cluster.feed("source", [key, each, each])
 
 
+def reach(cluster, time):
+    """It takes two records to move event time."""
+    send(cluster, time, time + 0.5, key="clock")
+
+
+def reasons(cluster):
+    return [each.reason for each in cluster._checkpoints.dead_letters()]
+
+
 def results(cluster):
-    return [each[1:] for each in cluster.emitted("windows")]
+    return [each[1:] for each in cluster.emitted("windows") if each[0] != "clock"]
+
+
+TENS = {"window": Tumbling(secs=10), "time_field": "time"}
 
 
 def test_event_time_windows_wait_for_the_watermark_and_pass_on_what_is_late():
-    with windowing(window=Tumbling(secs=10), time_field="time", lag_secs=2) as cluster:
-        send(cluster, 1, 11, 9.5)
+    with windowing(**TENS, lag_secs=2) as cluster:
+        send(cluster, 1, 11, 11.5, 9.5)
         assert results(cluster) == []
-        send(cluster, 12, 3)
+        send(cluster, 12, 13, 3)
         assert results(cluster) == [(0, 10, [1, 9.5])]
         assert cluster.emitted("windows", "late") == [(3, {"key": "k", "time": 3, "id": 3})]
-        assert len(cluster.acked("source")) == 5
+        assert len(cluster.acked("source")) == 7
 
 
-def test_late_tuples_that_nobody_takes_are_reported():
-    with windowing(window=Tumbling(secs=10), time_field="time", late=False) as cluster:
-        send(cluster, 20)
-        cluster.advance(61)
+def test_a_late_tuple_that_nobody_takes_is_a_dead_letter_that_gives_the_lag():
+    with windowing(**TENS, late=False, lag_secs=2) as cluster:
+        reach(cluster, 25)
         send(cluster, 3)
-        assert "Dropped 1 late tuples" in cluster.errors("windows")[0]
+        assert cluster.dead_letters("windows") == [("k", 3, 3)]
+        assert "lag_secs above 15," in reasons(cluster)[0]
 
 
-def test_a_replay_is_not_dropped_for_want_of_a_record_id():
-    with windowing(window=Tumbling(secs=10), time_field="time", late=False) as cluster:
-        send(cluster, 1, 12)
-        cluster.advance(31)  # until a tuple that was lost on its way has timed out
-        send(cluster, 2)
-        assert results(cluster)[0] == (0, 10, [1])
-        cluster.advance(1)
-        assert (0, 10, [1, 2]) in results(cluster)
+def test_a_tuple_joins_none_of_its_windows_if_one_has_closed():
+    with windowing(window=Sliding(secs=20, every=10), time_field="time") as cluster:
+        send(cluster, 5)
+        reach(cluster, 10)
+        send(cluster, 6)
+        reach(cluster, 20)
+        assert results(cluster) == [(-10, 10, [5]), (0, 20, [5])]
+        assert [each[0] for each in cluster.emitted("windows", "late")] == [6]
 
 
-def test_a_replay_within_the_grace_completes_its_window():
-    with windowing(window=Tumbling(secs=10), time_field="time", record_id="id") as cluster:
-        send(cluster, 1, 12)
+def test_only_a_tuple_of_a_closed_session_is_late():
+    with windowing(window=Session(gap_secs=10), time_field="time") as cluster:
+        send(cluster, 1)
+        reach(cluster, 15)
         cluster.restart("windows")
-        send(cluster, 1, 2, 3, 13)
-        cluster.advance(2)  # one revision for both
-        assert results(cluster) == [(0, 10, [1]), (0, 10, [1, 2, 3])]
-        cluster.advance(61)
-        send(cluster, 4)
-        assert [each[0] for each in cluster.emitted("windows", "late")] == [4]
+        send(cluster, 8, 12)  # both are behind the watermark
+        reach(cluster, 40)
+        assert results(cluster) == [(1, 11, [1]), (12, 22, [12])]
+        assert [each[0] for each in cluster.emitted("windows", "late")] == [8]
 
 
-def test_a_pause_emits_the_last_window_and_makes_nothing_late():
-    with windowing(window=Tumbling(secs=60), time_field="time") as cluster:
+def test_with_grace_a_revision_says_what_it_replaces():
+    def process_window(self, window):
+        self.emit([*window.key, window.start, window.end, [window.revision, window.replaces]])
+
+    timing = {"window": Session(gap_secs=5), "time_field": "time", "grace_secs": 60}
+    with windowing(**timing, process_window=process_window) as cluster:
+        send(cluster, 2, 10)
+        reach(cluster, 20)
+        cluster.restart("windows")
+        send(cluster, 6)
+        reach(cluster, 80)
+        send(cluster, 7)
+        revised = (2, 15, [1, [[2, 7], [10, 15]]])
+        assert results(cluster) == [(2, 7, [0, []]), (10, 15, [0, []]), revised]
+        assert [each[0] for each in cluster.emitted("windows", "late")] == [7]
+
+
+def test_the_stock_bolt_names_the_results_that_it_replaces():
+    with listing(secs=10, time_field="time", select="id", lag_secs=0, grace_secs=60) as cluster:
+        send(cluster, 1, 11, 12, 2)
+        assert cluster.emitted("windows") == [(0, 10, [1]), (0, 10, [1, 2])]
+        assert cluster.emitted("windows", "replaced") == [(0, 10)]
+
+
+def test_a_duplicate_is_neither_counted_nor_late():
+    with windowing(**TENS, record_id="id") as cluster:
+        send(cluster, 1, 1, 2)
+        reach(cluster, 10)
+        send(cluster, 2)
+        assert (results(cluster), cluster.emitted("windows", "late")) == ([(0, 10, [1, 2])], [])
+
+
+@pytest.mark.parametrize(("idle_secs", "emitted"), [(None, []), (10, [(0, 60, [1, 30])])])
+def test_the_clock_closes_a_window_only_with_idle_secs(idle_secs, emitted):
+    with windowing(window=Tumbling(secs=60), time_field="time", idle_secs=idle_secs) as cluster:
         send(cluster, 1, 30)
         cluster.advance(29)
         assert results(cluster) == []
-        cluster.advance(600)
-        send(cluster, 31, 61)
-        cluster.advance(1)
-        assert results(cluster) == [(0, 60, [1, 30]), (0, 60, [1, 30, 31])]
-
-
-def test_a_silent_sender_holds_windows_back_only_for_a_while():
-    with windowing(window=Tumbling(secs=10), time_field="time", senders=2) as cluster:
-        send(cluster, 1, 12)
-        cluster.advance(9)
-        send(cluster, 13)
-        assert results(cluster) == []
-        cluster.advance(2)
-        send(cluster, 14)
-        assert results(cluster) == [(0, 10, [1])]
-
-
-@pytest.mark.parametrize("idle_secs", [10, 120])
-def test_after_a_pause_the_first_sender_to_go_on_makes_no_other_late(idle_secs):
-    timing = {"time_field": "time", "idle_secs": idle_secs}
-    with windowing(window=Tumbling(secs=10), senders=2, **timing) as cluster:
-        cluster.advance(130)
-        send(cluster, 1, 25)
-        other = cluster.instances("source")[1]
-        other.next_tuple = lambda: other.emit(["k", 2, 2], tup_id="other")
-        cluster.next_tuple("source")
-        cluster.advance(idle_secs + 1)
-        assert cluster.emitted("windows", "late") == []
-        assert (0, 10, [1, 2]) in results(cluster)
-
-
-def test_a_sender_that_stays_silent_is_given_up_though_tuples_are_rare():
-    with windowing(window=Tumbling(secs=10), time_field="time", senders=2) as cluster:
-        for each in range(100, 108):
-            send(cluster, each)
-            cluster.advance(70)
-        send(cluster, 1)
-        assert [each[0] for each in cluster.emitted("windows", "late")] == [1]
-
-
-def test_a_sender_with_only_times_far_ahead_holds_no_window_back():
-    with windowing(window=Tumbling(secs=10), time_field="time", senders=2) as cluster:
-        other = cluster.instances("source")[1]
-        other.next_tuple = lambda: other.emit(["k", time.time() + 7200, 0])
-        for each in 1, 11, 12, 13:
-            cluster.advance(5)
-            cluster.next_tuple("source")
-            send(cluster, each)
-        assert results(cluster) == [(0, 10, [1])]
+        cluster.advance(100)
+        assert results(cluster) == emitted
 
 
 def test_times_far_ahead_are_reported_once_a_minute():
@@ -168,7 +154,7 @@ def test_times_far_ahead_are_reported_once_a_minute():
 
 def test_a_time_far_ahead_makes_nothing_late():
     with windowing(window=Tumbling(secs=10), time_field="time") as cluster:
-        send(cluster, 1, time.time() + 86_400, 2, 11)
+        send(cluster, 1, time.time() + 86_400, time.time() + 86_401, 2, 11, 12)
         assert results(cluster) == [(0, 10, [1, 2])]
 
 
@@ -176,16 +162,16 @@ def test_times_as_people_write_them():
     good = ["1970-01-01T00:00:01Z", " 1970-01-01 01:00:02+01:00", datetime(1970, 1, 1, 0, 0, 3)]
     bad = ["noon", None, True, 1.7e12, float("nan")]
     with windowing(window=Tumbling(secs=10), time_field="time") as cluster:
-        cluster.feed("source", *[["k", each, n] for n, each in enumerate([*bad, *good, 10])])
+        cluster.feed("source", *[["k", each, n] for n, each in enumerate([*bad, *good, 10, 11])])
         assert results(cluster) == [(0, 10, [5, 6, 7])]
-        assert cluster.failed("source") == [0, 1, 2, 3, 4]
-        assert 'set time_unit to "ms"' in cluster.errors("windows")[3]
+        assert [each[2] for each in cluster.dead_letters("windows")] == [0, 1, 2, 3, 4]
+        assert 'set time_unit to "ms"' in reasons(cluster)[3]
 
 
 def test_milliseconds_as_text_are_not_taken_for_a_date():
     with windowing(window=Tumbling(secs=10), time_field="time") as cluster:
         send(cluster, "1701011012345", "19700101")  # the first is also 10 January 1701, 23:45
-        assert cluster.failed("source") == [0]
+        assert [each[1] for each in cluster.dead_letters("windows")] == ["1701011012345"]
 
 
 @pytest.mark.parametrize("par", [2, 3, 4, 5])
@@ -228,106 +214,137 @@ def test_counted_windows_slide_for_each_key(conf):
         assert results(cluster) == [(0, 2, [1, 2]), (1, 4, [2, 3, 4]), (3, 6, [4, 5, 6])]
 
 
-def test_a_window_is_emitted_until_it_is_acked():
-    with windowing(window=Tumbling(count=1)) as cluster:
-        (sink,) = cluster.instances("sink")
-        sink.refusals = 2
-        send(cluster, 1)
-        cluster.advance(60)
-        assert results(cluster) == [(0, 1, [1])] * 3
-        sink.refusals = -2000  # it now holds what it gets
-        send(cluster, 2)
-        cluster.advance(32)
+def total(self, window):
+    self.emit([*window.key, window.start, window.end, sum(each.id for each in window.values)])
+
+
+def test_a_window_that_raises_sets_its_inputs_aside_and_names_the_odd_one():
+    with windowing(**TENS, process_window=total, record_id="time") as cluster:
+        rows = [("k", 1, 50), ("k", 2, "100"), ("k", 3, 25)]
+        cluster.feed("source", *rows, ("other", 4, 7))
+        reach(cluster, 10)
+        assert results(cluster) == [(0, 10, 7)]
+        assert cluster.dead_letters("windows") == rows
+        for reason in reasons(cluster):
+            first = reason.partition("\n")[0]
+            assert 'The window ["k"] from 0 to 10' in first and "TypeError" in first
+            assert "['k', 2, '100'] has id='100', where others have a number" in first
         cluster.restart("windows")
-        assert results(cluster)[3:] == [(1, 2, [2])] * 3
+        cluster.feed("source", rows[0])  # it has never counted, so it is no duplicate
+        assert [each[0] for each in cluster.emitted("windows", "late")] == [1]
 
 
-def test_a_window_that_raises_is_kept_and_holds_no_other_up():
-    def process_window(self, window):
-        assert window.key != ("bad",) or cluster.now > 5
-        Ids.process_window(self, window)
+def add_in_place(self, accumulator, tup):
+    accumulator["count"] += 1
+    accumulator["sum"] += tup.values.id
+    return accumulator
 
-    with windowing(window=Tumbling(count=1), process_window=process_window) as cluster:
-        send(cluster, 1, key="bad")
-        send(cluster, 2)
-        cluster.advance(10)
-        assert results(cluster) == [(0, 1, [2]), (0, 1, [1])]
-        assert 'The window was ["bad"] from 0' in cluster.errors("windows")[0]
+
+def emit_accumulator(self, window):
+    self.emit([*window.key, window.start, window.end, list(window.accumulator.values())])
+
+
+FOLDING = {
+    "initial": lambda self: {"count": 0, "sum": 0},
+    "fold": add_in_place,
+    "process_window": emit_accumulator,
+}
+
+
+def test_an_input_that_cannot_be_folded_is_set_aside_alone_and_leaves_no_trace():
+    with windowing(**TENS, **FOLDING) as cluster:
+        cluster.feed("source", ["k", 1, 50], ["k", 2, "100"], ["k", 3, 25], ["other", 4, None])
+        cluster.restart("windows")
+        send(cluster, 5)
+        reach(cluster, 10)
+        assert results(cluster) == [(0, 10, [3, 80])]
+        assert cluster.dead_letters("windows") == [("k", 2, "100"), ("other", 4, None)]
+
+
+def test_a_folded_window_that_raises_sets_its_accumulator_aside():
+    with windowing(**TENS, **FOLDING | {"process_window": lambda *_: 1 / 0}) as cluster:
+        send(cluster, 1, 2, 10, 11)
+        assert cluster.dead_letters("windows") == [("k", 0, 10, ["{'count': 2, 'sum': 3}"])]
+
+
+def test_a_session_cannot_fold_without_merge():
+    with pytest.raises(SquallError, match="must also define merge"):
+        windowing(window=Session(gap_secs=5), **FOLDING)
+
+
+def test_a_bolt_can_begin_to_fold_but_not_stop_while_windows_are_open(tmp_path):
+    conf = {"topology.state.url": f"sqlite:///{tmp_path}/state"}
+    with windowing(conf, **TENS) as cluster:
+        send(cluster, 1, 2)
+    with windowing(conf, **TENS, **FOLDING) as cluster:
+        send(cluster, 3)
+        reach(cluster, 10)
+        assert results(cluster) == [(0, 10, [3, 6])]
+    with pytest.raises(SquallError, match="must still define fold"):
+        windowing(conf, **TENS)
 
 
 def test_a_new_shape_ends_the_old_windows(tmp_path):
     conf = {"topology.state.url": f"sqlite:///{tmp_path}/state"}
     with windowing(conf, window=Tumbling(secs=60), time_field="time") as cluster:
         send(cluster, 1)
-    with windowing(conf, window=Tumbling(secs=5), time_field="time") as cluster:
-        cluster.advance(5)  # an update that is taken back before it has had input
-        assert results(cluster) == []
-    with windowing(conf, window=Tumbling(secs=10), time_field="time") as cluster:
-        send(cluster, 2, 11)
+    with windowing(conf, **TENS) as cluster:
+        cluster.restart("windows")
+        send(cluster, 2, 11, 12)
         assert results(cluster) == [(0, 60, [1]), (0, 10, [2])]
 
 
-def test_a_forgotten_window_does_not_begin_again_on_another_task(tmp_path):
+def test_a_closed_window_does_not_begin_again_on_another_task(tmp_path):
     conf = {"topology.state.url": f"sqlite:///{tmp_path}/state"}
-    with windowing(conf, window=Tumbling(secs=10), time_field="time") as cluster:
-        send(cluster, 1, 11)
-    with windowing(conf, par=3, window=Tumbling(secs=10), time_field="time") as cluster:
-        send(cluster, 2, 12, 21)
-        assert results(cluster) == [(10, 20, [11, 12])]
+    with windowing(conf, **TENS) as cluster:
+        send(cluster, 1, 11, 12)
+    with windowing(conf, par=3, **TENS) as cluster:
+        send(cluster, 2, 13, 21, 22)
+        assert results(cluster) == [(10, 20, [11, 12, 13])]
 
 
-def expected_windows(shape, records):
-    by_key, found = defaultdict(list), {}
-    for key, at, number in records:
-        by_key[key].append((at, number))
-    size, slide = shape.size // 10**6, shape.slide // 10**6
-    for key, timed in by_key.items():
-        times = sorted(at for at, _ in timed)
-        if slide:
-            bounds = [(start, start + size) for start in range(-20 * slide, 60, slide)]
-        else:
-            starts = [t for t in times if not any(t - size < other < t for other in times)]
-            ends = [t + size for t in times if not any(t < other < t + size for other in times)]
-            bounds = zip(sorted(set(starts)), sorted(set(ends)), strict=True)
-        for start, end in bounds:
-            if ids := sorted(number for at, number in timed if start <= at < end):
-                found[key, start, end] = ids
-    return found
+@pytest.mark.parametrize("restart_at", [None, 3, 4, 6])
+@pytest.mark.parametrize("jump", [86_400, -86_400])
+def test_a_wall_clock_that_is_wrong_for_a_moment_changes_nothing(monkeypatch, restart_at, jump):
+    skew = [0]
+    wall = property(lambda task: lambda: task.clock() + skew[0], lambda *_: None)
+    monkeypatch.setattr(TaskContext, "wall_clock", wall, raising=False)
+    with windowing(window=Tumbling(secs=10)) as cluster:
+        for step in range(12):
+            skew[0] = jump if 3 <= step < 6 else 0
+            if step == restart_at:
+                cluster.restart("windows")
+            send(cluster, step)
+            cluster.advance(2.5)
+        assert results(cluster) == [
+            (10 * n, 10 * n + 10, [*range(4 * n, 4 * n + 4)]) for n in range(3)
+        ]
 
 
-@settings(max_examples=25)
-@given(
-    st.sampled_from([Tumbling(secs=7), Sliding(secs=10, every=4), Session(gap_secs=5)]),
-    st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 50)), min_size=1, max_size=25),
-    st.randoms(use_true_random=False),
-)
-def test_windows_are_exact_under_disorder_replays_restarts_and_rescaling(
-    tmp_path_factory, shape, timed, random
-):
-    path = tmp_path_factory.mktemp("windows") / "state"
-    records = [(key, at, number) for number, (key, at) in enumerate(timed)]
-    sent = records + random.choices(records, k=5)
-    random.shuffle(sent)
-    cut, last = random.randrange(len(sent)), {}
-    attributes = {"window": shape, "time_field": "time", "record_id": "id"}
-    for part in sent[:cut], sent[cut:]:
-        conf = {"topology.state.url": f"sqlite:///{path}"}
-        with windowing(conf, par=random.randint(1, 3), **attributes) as cluster:
-            for record in part:
-                cluster.instances("sink")[0].refusals = random.randrange(2)
-                cluster.feed("source", record)
-                if random.random() < 0.1:
-                    cluster.restart("windows")
-            if part == sent[cut:]:
-                cluster.feed("source", *[[key, 1000, -1] for key in "abc"])
-                cluster.advance(70)
-            for key, start, end, ids in cluster.emitted("windows"):
-                if not shape.slide:  # a session replaces those that it has swallowed
-                    last = {k: v for k, v in last.items() if k[0] != key or not start <= k[1] < end}
-                last |= {} if ids == [-1] else {(key, start, end): sorted(ids)}
-    assert last == expected_windows(shape, records)
-    with closing(sqlite3.connect(path)) as database:  # the rest has been forgotten
-        assert database.execute("SELECT min(at) FROM squall_chunks").fetchone() == (1000 * 10**6,)
+def test_a_wall_clock_that_stays_wrong_is_believed_and_so_is_its_correction(monkeypatch):
+    skew = [0]
+    wall = property(lambda task: lambda: task.clock() + skew[0], lambda *_: None)
+    monkeypatch.setattr(TaskContext, "wall_clock", wall, raising=False)
+    with windowing(window=Tumbling(secs=1000)) as cluster:
+        for step in range(30):
+            skew[0] = 86_400 if 1 <= step < 5 else 0
+            send(cluster, step)
+            cluster.advance(100)
+        starts = [start for start, _, _ in results(cluster)]
+        assert starts == [0, 86_000, 87_000, 1000, 2000]
+        assert [each for _, _, ids in results(cluster) for each in ids] == list(range(30))
+
+
+def test_a_long_firing_shows_signs_of_life(monkeypatch):
+    def process_window(self, window):
+        cluster.now += 0.6
+
+    with windowing(**TENS, process_window=process_window) as cluster:
+        cluster.feed("source", *[[key, 1, 0] for key in range(10)])
+        (bolt,), reported = cluster.instances("windows"), []
+        monkeypatch.setattr(bolt.runtime_context, "metric", lambda _, n: reported.append(n))
+        reach(cluster, 10)
+        assert {9, 7, 5, 3} <= set(reported)
 
 
 def listing(**options):
@@ -348,7 +365,7 @@ def listing(**options):
 )
 def test_the_stock_bolt_emits_lists(select, items):
     with listing(secs=0.5, time_field="time", time_unit="ms", select=select) as cluster:
-        send(cluster, 1500, 2000)
+        send(cluster, 1500, 7000, 7001)
         assert cluster.emitted("windows") == [(1.5, 2, items)]
 
 
