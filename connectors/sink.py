@@ -18,7 +18,8 @@ they arrive. A sink that keeps something other than rows in the checkpoint also 
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
 from operator import itemgetter
@@ -187,17 +188,23 @@ class Sink(ConfigurableBolt[T], TransactionalBolt):
                 self.runtime_context.error(text) if next(failures) == 2 else self.log(text, "warn")
                 time.sleep(backoff.after_death(0, _LONGEST_RETRY_SECS))
 
+    @contextmanager
+    def or_restart(self) -> Iterator[None]:
+        """For work that concerns earlier inputs too. The runtime would fail only the latest."""
+        try:
+            yield
+        except Exception as error:
+            self.raise_exception(error)
+            raise RestartTask from error
+
     # Writing before the ack
 
     def process_timer(self) -> None:
         if not self.held:
             return
         batches = self._take_waiting()
-        try:
+        with self.or_restart():
             refused = self.retry(lambda: self.write(batches, None))
-        except Exception as error:  # the runtime would fail only the inputs of the present call
-            self.raise_exception(error)
-            raise RestartTask from error
         if refused:
             rows = [row for each in batches for row in each.values]
             self.held = self.refuse(self.held, rows, refused)

@@ -43,10 +43,10 @@ class TransactionalBolt(Bolt):
         raise NotImplementedError
 
     def create_operator(self) -> Processor:
-        return _SinkOperator(self)
+        return SinkOperator(self)
 
 
-class _SinkOperator(BoltOperator[TransactionalBolt]):
+class SinkOperator(BoltOperator[TransactionalBolt]):
     _prepared: Any = None
 
     def restore(self, restore: Restore) -> None:
@@ -74,4 +74,7 @@ class _SinkOperator(BoltOperator[TransactionalBolt]):
     def _commit(self, prepared: Any, transaction: Transaction) -> None:
         with self.restart_on_error():
             self.hooks.run(self.component.commit, prepared, transaction)
+        self._on_written()
+
+    def _on_written(self) -> None:
         self.context.request_checkpoint()  # which will no longer hold this output

@@ -1,4 +1,4 @@
-"""The files that `JsonLinesBolt` writes, on a local disk or through fsspec.
+"""The files that `JsonLinesBolt` writes before it acks, on a local disk or through fsspec.
 
 A file under its finished name holds whole lines, and is never written again. On a disk, lines are
 synced to an unfinished file, which is renamed at the end; if its task dies, another task finishes
@@ -9,9 +9,10 @@ import fcntl
 import mmap
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from secrets import token_hex
 from typing import Any, BinaryIO
 
 from squall.cluster.host.files import sync_to_disk
@@ -39,6 +40,10 @@ class Files(ABC):
         """Make all that was written durable."""
 
     @abstractmethod
+    def put(self, name: str, data: bytes) -> None:
+        """Store a whole file. It does no harm to repeat this with the same name and data."""
+
+    @abstractmethod
     def abandon(self) -> None:
         """Give up the file in progress. What was committed stays."""
 
@@ -52,25 +57,10 @@ class LocalFiles(Files):
         super().__init__(new_name)
         self._folder = folder
         self._file: BinaryIO | None = None
-        self._prepare()
-
-    def _prepare(self) -> None:
-        missing = [each for each in (self._folder, *self._folder.parents) if not each.exists()]
-        self._folder.mkdir(parents=True, exist_ok=True)
-        for each in missing:
-            sync_to_disk(each.parent)
-        for path in self._folder.glob(_UNFINISHED.format("*.jsonl")):
-            # Skip a file whose writer is alive, that another task has finished, or of another user.
-            with (
-                suppress(BlockingIOError, FileNotFoundError, PermissionError),
-                path.open("r+b") as f,
-            ):
-                fcntl.flock(f, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                f.truncate(_length_of_whole_lines(f))
-                self._finish(f)
+        prepare_folder(folder, new_name)
 
     def _open(self) -> BinaryIO:
-        self._prepare()
+        prepare_folder(self._folder, self._new_name)
         while True:
             file = (self._folder / _UNFINISHED.format(self._new_name())).open("xb")
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -89,29 +79,61 @@ class LocalFiles(Files):
             return
         self._file.flush()
         if finish:
-            self._finish(self._file)
+            _finish(self._file, self._new_name)
             self.abandon()
             return
         os.fsync(self._file.fileno())
         if not os.fstat(self._file.fileno()).st_nlink:
             raise FileNotFoundError(f"{self._file.name} has been deleted")
 
-    def _finish(self, file: BinaryIO) -> None:
-        path = Path(file.name)
-        if not os.fstat(file.fileno()).st_size:
-            return path.unlink()
-        os.fsync(file.fileno())
-        finished = path.with_name(path.stem.removeprefix("_"))
-        if finished.exists():
-            finished = finished.with_name(self._new_name())
-        path.rename(finished)
-        return sync_to_disk(self._folder)
+    def put(self, name: str, data: bytes) -> None:
+        replace_file(self._folder / name, [data])
 
     def abandon(self) -> None:
         file, self._file, self.size = self._file, None, 0
         if file:
             with suppress(OSError):
                 file.close()
+
+
+def prepare_folder(folder: Path, new_name: Callable[[], str]) -> None:
+    """Create it, and finish the files that dead tasks have left with acked lines in them."""
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for each in missing:
+        sync_to_disk(each.parent)
+    for path in folder.glob(_UNFINISHED.format("*.jsonl")):
+        # Skip a file whose writer is alive, that another task has finished, or of another user.
+        with suppress(BlockingIOError, FileNotFoundError, PermissionError), path.open("r+b") as f:
+            fcntl.flock(f, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            f.truncate(_length_of_whole_lines(f))
+            _finish(f, new_name)
+
+
+def _finish(file: BinaryIO, new_name: Callable[[], str]) -> None:
+    path = Path(file.name)
+    if not os.fstat(file.fileno()).st_size:
+        return path.unlink()
+    os.fsync(file.fileno())
+    finished = path.with_name(path.stem.removeprefix("_"))
+    if finished.exists():
+        finished = finished.with_name(new_name())
+    path.rename(finished)
+    return sync_to_disk(path.parent)
+
+
+def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
+    """Write a new file, and then give it that path in one step."""
+    temporary = path.with_name(f"_{path.name.lstrip('_')}.{token_hex(4)}")
+    try:
+        with temporary.open("xb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.rename(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync_to_disk(path.parent)
 
 
 def _length_of_whole_lines(file: BinaryIO) -> int:
@@ -147,19 +169,25 @@ class RemoteFiles(Files):
     def commit(self, finish: bool) -> None:
         if not self.size:
             return
-        system, name, data = self._system, self._new_name(), b"".join(self._parts)
+        data = b"".join(self._parts)
         self.abandon()
-        finished = f"{self._folder}/{name}"
+        self.put(self._new_name(), data)
+
+    def put(self, name: str, data: bytes) -> None:
+        system, finished = self._system, f"{self._folder}/{name}"
         if self._is_object_store:
-            # The name is random, so no object has it. A create-only write would add nothing, and
-            # stores other than AWS may refuse it.
+            # The name is random, so no other object has it. A create-only write would add nothing,
+            # and stores other than AWS may refuse it.
             system.pipe_file(finished, data)
             return
-        unfinished = f"{self._folder}/{_UNFINISHED.format(name)}"
         system.makedirs(self._folder, exist_ok=True)
-        system.pipe_file(unfinished, data)
         if system.exists(finished):
-            raise FileExistsError(finished)
+            if system.cat_file(finished) != data:
+                raise FileExistsError(finished)
+            return
+        # A stale task may be storing the same file, so each upload has a name of its own.
+        unfinished = f"{self._folder}/{_UNFINISHED.format(self._new_name())}"
+        system.pipe_file(unfinished, data)
         system.mv(unfinished, finished)
         if system.size(finished) != len(data):  # WebHDFS raises nothing when it refuses a rename
             raise OSError(f"{finished} is not complete")
