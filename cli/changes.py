@@ -21,8 +21,19 @@ Wait = Annotated[
     ),
 ]
 _POLL_SECS = 0.1
-_FAILOVER_SECS = 60.0
+FAILOVER_SECS = 60.0
 _SLOW_SECS = 5.0
+
+
+class StartError(SquallError):
+    """A component has failed before it ever started."""
+
+
+def describe_guarantee(summary: Any) -> list[str]:
+    """The lines to print. Apache Storm's Nimbus gives nothing for them."""
+    if not summary.guarantee:
+        return []
+    return [f"Guarantee: {summary.guarantee}.", *(f"  {each}" for each in summary.weakened_by)]
 
 
 def print_slot_shortage(summary: Any) -> None:
@@ -35,12 +46,12 @@ def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
 
     A change is recorded in the store, so a new leader continues it. This waits through a failover.
     """
-    give_up_at = time.monotonic() + _FAILOVER_SECS
+    give_up_at = time.monotonic() + FAILOVER_SECS
     while True:
         try:
             with nimbus(context) as client:
                 while (status := client.getChangeStatus(name)).changing:
-                    give_up_at = time.monotonic() + _FAILOVER_SECS
+                    give_up_at = time.monotonic() + FAILOVER_SECS
                     time.sleep(_POLL_SECS)
                 return status, client.getTopologyInfoByName(name)
         except SquallError as error:
@@ -107,7 +118,7 @@ def _raise_if_failing(name: str, waiting: list[str], errors: dict[str, list[Any]
         texts = [text for text in texts if LAST_ERROR in text] or texts
         if len({text.split()[0] for text in texts if text}) == 1:
             texts = texts[-1:]
-        raise SquallError(
+        raise StartError(
             f"{', '.join(failing)} did not start.\n" + "\n".join(texts) + f"\n{name} keeps "
             f"trying. Fix it and run `squall update`, or run `squall kill {name}`."
         )

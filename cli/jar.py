@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from squall.cli.app import nimbus_for
+from squall.cli.changes import describe_guarantee
 from squall.cli.config import Options
 from squall.cli.run.runner import run_packaged
 from squall.cli.submit import checked, submit
@@ -60,7 +61,7 @@ def run_flux(
             return
         with nimbus_for(options) as nimbus:
             summary = submit(nimbus, definition, archive, active=not flags.inactive)
-    say(f"Submitted {summary.name} as {summary.id}.")
+    say("\n".join([f"Submitted {summary.name} as {summary.id}.", *describe_guarantee(summary)]))
 
 
 def _read(jar: Path, flags: argparse.Namespace) -> Definition:

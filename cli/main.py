@@ -9,6 +9,7 @@ from squall.cli.commands import (
     blobs,
     certs,
     cluster,
+    dead_letters,
     drpc,
     info,
     projects,
@@ -30,6 +31,7 @@ _REGISTERED_BY_IMPORT = (
     storm,
     blobs,
     state,
+    dead_letters,
     drpc,
     ui,
 )

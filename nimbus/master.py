@@ -95,6 +95,13 @@ class Master:
     def by_id_or_name(self, text: str) -> Deployment:
         return self.deployments.get(text) or self.by_name(text)
 
+    def past(self, id_or_name: str) -> PastTopology:
+        """The removed topology with that id, or the latest with that name."""
+        for each in reversed(self.history):
+            if id_or_name in (each.id, each.id.rsplit("-", 2)[0]):
+                return each
+        raise NotAliveError(f"{id_or_name} is not alive")
+
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
         """Hold the write lock during the block, and then reconcile."""
@@ -161,7 +168,8 @@ class Master:
     def record(self, report: Report) -> None:
         if deployment := self.deployments.get(report.topology_id):
             self.stats[deployment.id].record(report, time.time())
-            if deployment.draining or deployment.trial:
+            is_finished = report.checkpoints and report.checkpoints.is_finished
+            if deployment.draining or deployment.trial or is_finished:
                 self.changed.set()
 
     async def run(self) -> None:
@@ -201,7 +209,8 @@ class Master:
         self._tell_supervisors()
 
     async def _remove(self, deployment: Deployment) -> None:
-        store, past = self.context.store, PastTopology(deployment.id, time.time())
+        outcome = deployment.outcome or self.stats[deployment.id].outcome(deployment.assignment)
+        store, past = self.context.store, PastTopology(deployment.id, time.time(), outcome)
         await self._call_store(store.save, past.id, past)
         await self._call_store(store.remove, Deployment, deployment.id)
         drained = self.stats[deployment.id].is_drained(deployment.assignment)

@@ -42,7 +42,10 @@ def rebalanced(
         for key, each in overrides.items()
         if not key.startswith(_CLIENT_KEYS) and key not in own
     }
-    conf = submission.topology_conf({}, json.dumps(parse_json_conf(program.json_conf) | overrides))
+    kept = parse_json_conf(program.json_conf)
+    if any(key.startswith("topology.state.") for key in overrides):
+        kept.pop("topology.state.changes", None)  # those were meant for the state that it had
+    conf = submission.topology_conf({}, json.dumps(kept | overrides))
     fresh = submission.program_of(topology, conf, program.code)
     if "topology.workers" not in overrides:
         fresh = replace(fresh, workers_wanted=program.workers_wanted)

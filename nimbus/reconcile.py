@@ -1,6 +1,7 @@
 """Decides how each topology's record must change, given what Nimbus has observed. No IO.
 
 - A killed topology is removed once it has drained, or at its deadline.
+- A job that has finished is killed. Its outcome is saved in the same write, and so outlasts Nimbus.
 - A pending change applies once the topology has drained, or at its deadline. If workers must
   restart for it, the new program starts on trial.
 - A trial succeeds when every task has started. After a crash or a timeout, the previous program is
@@ -88,6 +89,9 @@ def _has_drained(deployment: Deployment, deadline: float, seen: Observed) -> boo
 def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment:
     stats, assignment = seen.stats[deployment.id], deployment.assignment
     kept = _workers_to_keep(deployment, free, seen)
+    outcome = stats.outcome(assignment)
+    if outcome and outcome.is_finished and not (deployment.draining or deployment.trial):
+        return replace(lifecycle.kill(deployment, None, seen.now), outcome=outcome)
     if deployment.change and _has_drained(deployment, deployment.change.deadline, seen):
         old, new = deployment.program, deployment.change.program
         changed = replace(deployment, program=new, change=None)

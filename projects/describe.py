@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from squall.checkpoints.plan import declaration_of, with_declarations
 from squall.runtime.imports import import_from
 from squall.sdk.specs import checked_config
 from squall.sdk.topology import Topology, model_of, specs_of
@@ -56,11 +57,17 @@ def _topology_class(module: ModuleType, file: Path) -> Any:
     return found[0]
 
 
+def _with_all_roles(topology: model.Topology) -> model.Topology:
+    """Declare that a class has no role, too. Nimbus then knows that it takes over no state."""
+    classes = [each for each in topology.components if each.argv[:1] == (model.PYTHON_COMMAND,)]
+    return with_declarations(topology, {each.id: declaration_of(each) for each in classes})
+
+
 def describe(file: Path, environment: str | None) -> Description:
     kind = _topology_class(_load(file), file)
     conf = json.dumps(checked_config(kind.config, file.name))
     if issubclass(kind, Topology):
-        return Description(conf, model_of(kind, environment))
+        return Description(conf, _with_all_roles(model_of(kind, environment)))
     for each in [*kind.thrift_spouts.values(), *kind.thrift_bolts.values()]:
         if isinstance(hint := each.common.parallelism_hint, dict):
             each.common.parallelism_hint = hint.get(environment, 1)

@@ -224,6 +224,18 @@ struct SupervisorSummary {
   13: optional map<string, double> used_generic_resources;
 }
 
+// Squall's own, like the fields from 1001 on. Storm's clients skip them.
+struct CheckpointSummary {
+  1: optional string state_namespace;
+  2: optional i64 checkpoint; // the last that was committed
+  3: optional double checkpoint_secs; // that it took
+  4: optional i64 dead_letters; // that are stored
+  5: optional i64 open_windows;
+  6: optional i64 done; // of the sources' input, in their own units
+  7: optional i64 total;
+  8: optional string problem; // why the stream waits
+}
+
 struct TopologySummary {
   1: required string id;
   2: required string name;
@@ -245,6 +257,9 @@ struct TopologySummary {
   526: optional double assigned_cpu;
   527: optional map<string, double> requested_generic_resources;
   528: optional map<string, double> assigned_generic_resources;
+  1001: optional string guarantee;
+  1002: optional list<string> weakened_by;
+  1003: optional CheckpointSummary checkpoints;
 }
 
 struct NimbusSummary {
@@ -430,6 +445,9 @@ struct TopologyPageInfo {
   534: optional double assigned_shared_off_heap_memory;
   535: optional map<string, double> requested_generic_resources;
   536: optional map<string, double> assigned_generic_resources;
+  1001: optional string guarantee;
+  1002: optional list<string> weakened_by;
+  1003: optional CheckpointSummary checkpoints;
 }
 
 struct ExecutorAggregateStats {

@@ -118,6 +118,19 @@ def owner(summary: Any) -> Json:
     }
 
 
+def _checkpoints(summary: Any) -> Json:
+    return {
+        "namespace": summary.state_namespace,
+        "last": summary.checkpoint,
+        "lastSeconds": summary.checkpoint_secs,
+        "deadLetters": summary.dead_letters,
+        "openWindows": summary.open_windows,
+        "done": summary.done,
+        "total": summary.total,
+        "problem": summary.problem,
+    }
+
+
 def topology_summary(summary: Any) -> Json:
     """`summary` is Thrift's TopologySummary or TopologyPageInfo."""
     return {
@@ -133,6 +146,9 @@ def topology_summary(summary: Any) -> Json:
         "schedulerInfo": summary.sched_status,
         "stormVersion": summary.storm_version,
         "topologyVersion": summary.topology_version,
+        "guarantee": summary.guarantee,
+        "weakenedBy": summary.weakened_by,
+        "checkpoints": summary.checkpoints and _checkpoints(summary.checkpoints),
         **_uptime(summary.uptime_secs),
         **_zeros("requested assigned", "MemOnHeap MemOffHeap TotalMem Cpu"),
         **{f"{each}GenericResources": "" for each in ("requested", "assigned")},

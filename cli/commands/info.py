@@ -1,7 +1,9 @@
 """Commands that print information about a cluster and change nothing."""
 
 import json
+import shlex
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -23,6 +25,7 @@ _COLUMNS = {
     "Uptime_secs": "uptime_secs",
     "Topology_Id": "id",
     "Owner": "owner",
+    "Guarantee": "guarantee",
 }
 
 
@@ -32,15 +35,35 @@ def list_topologies(context: typer.Context, as_json: AsJson = False) -> None:
     with nimbus(context) as client:
         topologies = client.getClusterInfo().topologies
     if as_json:
-        print_json([{k: v for k, v in vars(each).items() if v is not None} for each in topologies])
+        print_json(list(map(_set_fields, topologies)))
     elif topologies:
-        rows = [[getattr(each, field) for field in _COLUMNS.values()] for each in topologies]
+        rows = [
+            ["" if (cell := getattr(each, field)) is None else cell for field in _COLUMNS.values()]
+            for each in topologies
+        ]
         print_table(list(_COLUMNS), rows)
         for each in topologies:
-            if each.sched_status:
-                say(f"{each.name}: {each.sched_status}.")
+            for remark in _remarks(each):
+                say(f"{each.name}: {remark}")
     else:
         say("No topologies running.")
+
+
+def _set_fields(struct: Any) -> dict[str, Any]:
+    fields = {name: each for name, each in vars(struct).items() if each is not None}
+    return {k: _set_fields(v) if hasattr(v, "thrift_spec") else v for k, v in fields.items()}
+
+
+def _remarks(summary: Any) -> Iterator[str]:
+    if summary.sched_status:
+        yield f"{summary.sched_status}."
+    if checkpoints := summary.checkpoints:
+        yield from summary.weakened_by
+        if checkpoints.problem:
+            yield checkpoints.problem
+        if count := checkpoints.dead_letters:
+            command = shlex.join(["squall", "dead-letters", checkpoints.state_namespace])
+            yield f"{count:,} dead letter(s), which `{command}` shows."
 
 
 @command()

@@ -1,5 +1,6 @@
 """Commands that load a topology from a project's files."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,8 +12,15 @@ import typer
 
 from squall.cli import app as commands
 from squall.cli.app import nimbus, options
-from squall.cli.changes import Wait, await_change, await_start, print_slot_shortage
+from squall.cli.changes import (
+    Wait,
+    await_change,
+    await_start,
+    describe_guarantee,
+    print_slot_shortage,
+)
 from squall.cli.terminal import say
+from squall.cluster.settings.keys import Conf
 from squall.stream.errors import SquallError
 
 if TYPE_CHECKING:
@@ -37,6 +45,40 @@ Filter = Annotated[
 EnvFilter = Annotated[
     bool, typer.Option("--env-filter", "-e", help="Flux: take ${ENV-NAME} from the environment.")
 ]
+RenameState = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OLD=NEW", help="Give the state of component OLD to NEW. Repeatable."),
+]
+DropState = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Discard that component's state. Repeatable."),
+]
+UntilDone = Annotated[
+    bool,
+    typer.Option("--until-done", help="Read what the sources hold, close every window, and stop."),
+]
+KeepOpen = Annotated[
+    bool, typer.Option("--keep-open", help="With --until-done, leave the last windows open.")
+]
+
+
+def _state_changes(renames: list[str] | None, drops: list[str] | None) -> Conf:
+    rename: dict[str, str] = {}
+    for each in renames or ():
+        old, _, new = each.partition("=")
+        if not (old and new):
+            raise SquallError(f"--rename-state {each}: expected OLD=NEW")
+        if rename.setdefault(old, new) != new or old in (drops or ()):
+            raise SquallError(f"The state of [{old}] can be renamed or dropped only once")
+    changes = {"rename": rename, "drop": drops or [], "id": os.urandom(8).hex()}
+    return {"topology.state.changes": changes} if rename or drops else {}
+
+
+def _job_conf(until_done: bool, keep_open: bool) -> Conf:
+    if keep_open and not until_done:
+        raise SquallError("--keep-open needs --until-done")
+    flags = {"topology.until.done": until_done, "topology.keep.open": keep_open}
+    return {key: True for key, is_set in flags.items() if is_set}
 
 
 @command()
@@ -65,6 +107,10 @@ def run(
     debug: Annotated[
         bool, typer.Option("--debug", help="Stop at breakpoint(), and turn timeouts off.")
     ] = False,
+    until_done: UntilDone = False,
+    keep_open: KeepOpen = False,
+    rename_state: RenameState = None,
+    drop_state: DropState = None,
     name: Name = None,
     environment: Environment = None,
     filter_file: Filter = None,
@@ -76,12 +122,18 @@ def run(
 
     choices = Choices(file, name, environment, filter_file, env_filter)
     conf, overrides = options(context).for_private_cluster(), options(context).overrides
-    run(choices, conf, overrides, seconds, reload, debug)
+    if (rename_state or drop_state) and not overrides.get("topology.state.url"):
+        raise SquallError(
+            "A run starts with no state, so it has none to rename or drop. "
+            "To use stored state, add -c topology.state.url=URL."
+        )
+    flags = _state_changes(rename_state, drop_state) | _job_conf(until_done, keep_open)
+    run(choices, conf, overrides | flags, seconds, reload, debug)
 
 
 @contextmanager
 def _ready_to_send(
-    context: typer.Context, choices: "Choices"
+    context: typer.Context, choices: "Choices", flags: Conf
 ) -> Iterator[tuple[Any, "Definition", IO[bytes]]]:
     """Load and package the project, and connect to its Nimbus.
 
@@ -92,7 +144,7 @@ def _ready_to_send(
 
     project = find_project(choices, options(context).overrides)
     context.obj = options(context).with_project_cluster(project.client_conf)
-    definition = load_checked(project, options(context).overrides)
+    definition = load_checked(project, options(context).overrides | flags)
     with nimbus(context) as client, project.packaged(options(context).for_client()) as archive:
         yield client, definition, archive
 
@@ -105,6 +157,10 @@ def submit(
         bool, typer.Option("--inactive", "-i", help="Start with the spouts stopped.")
     ] = False,
     wait: Annotated[bool, typer.Option(help="Wait until every task has started.")] = True,
+    until_done: UntilDone = False,
+    keep_open: KeepOpen = False,
+    rename_state: RenameState = None,
+    drop_state: DropState = None,
     name: Name = None,
     environment: Environment = None,
     filter_file: Filter = None,
@@ -115,11 +171,19 @@ def submit(
     from squall.projects.project import Choices
 
     choices = Choices(file, name, environment, filter_file, env_filter)
-    with _ready_to_send(context, choices) as (client, definition, archive):
+    flags = _state_changes(rename_state, drop_state) | _job_conf(until_done, keep_open)
+    with _ready_to_send(context, choices, flags) as (client, definition, archive):
         summary = submit(client, definition, archive, active=not inactive)
     say(f"Submitted {summary.name} as {summary.id}.")
+    for line in describe_guarantee(summary):
+        say(line)
     print_slot_shortage(summary)
-    if wait:
+    _drop_if_not_checkpointed(context, summary, definition, drop_state)
+    if wait and definition.conf.get("topology.until.done"):
+        from squall.cli.jobs import await_job
+
+        await_job(context, summary)
+    elif wait:
         await_start(context, summary.name)
 
 
@@ -128,6 +192,8 @@ def update(
     context: typer.Context,
     file: File = None,
     wait: Wait = None,
+    rename_state: RenameState = None,
+    drop_state: DropState = None,
     name: Name = None,
     environment: Environment = None,
     filter_file: Filter = None,
@@ -138,8 +204,25 @@ def update(
     from squall.projects.project import Choices
 
     choices = Choices(file, name, environment, filter_file, env_filter)
-    with _ready_to_send(context, choices) as (client, definition, archive):
+    flags = _state_changes(rename_state, drop_state)
+    with _ready_to_send(context, choices, flags) as (client, definition, archive):
         # Check that the topology exists before the upload, which may take long.
-        client.getTopologySummaryByName(definition.name)
+        before = client.getTopologySummaryByName(definition.name)
         client.updateTopology(*arguments(client, definition, archive), wait)
     await_change(context, definition.name, "Updated")
+    with nimbus(context) as client:
+        live = [each for each in client.getTopologySummaries() if each.id == before.id]
+    for after in live:  # a job may have finished by now
+        if (lines := describe_guarantee(after)) != describe_guarantee(before):
+            say("\n".join(lines))
+        _drop_if_not_checkpointed(context, after, definition, drop_state)
+
+
+def _drop_if_not_checkpointed(
+    context: typer.Context, summary: Any, definition: "Definition", drops: list[str] | None
+) -> None:
+    """Workers drop state with their first checkpoint, so none would in this topology."""
+    if drops and not summary.checkpoints:
+        from squall.cli.commands.state import drop_state
+
+        drop_state(context, definition.name, definition.conf, drops)

@@ -4,10 +4,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from squall.cli.jobs import progress_bar, progress_text
 from squall.cli.log_lines import plain_console, print_logs
 from squall.cli.terminal import printable
 from squall.cluster.host.log_files import logs_for, read_logs
@@ -78,10 +80,16 @@ class Display:
                 "answered the handshake, and sent `sync` for a heartbeat or for `activate`."
             )
         if self._redraws:
-            self._live.update(self._table(), refresh=True)
+            self._live.update(self._view(), refresh=True)
         elif time.monotonic() >= self._table_due_at:
             self._table_due_at = time.monotonic() + _PLAIN_TABLE_SECS
-            self._console.print(self._table())
+            self._console.print(self._view())
+
+    def _view(self) -> RenderableType:
+        progress = self._stats.checkpoints(self._deployment.assignment)
+        if not (progress and self._deployment.program.settings.until_done):
+            return self._table()
+        return Group(self._table(), (progress_bar if self._redraws else progress_text)(progress))
 
     def _show_logs(self) -> None:
         query = LogQuery(topology=self._deployment.id)

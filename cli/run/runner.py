@@ -3,6 +3,7 @@
 The topology is submitted through Thrift, as it would be to a real cluster. `--for` counts from when
 every component has started. At the end the topology is drained, unless a second Ctrl-C interrupts
 that. A reload checks the new version first, and kills the old one only if the new one is valid.
+A job ends when Nimbus removes it, as on any cluster.
 """
 
 import asyncio
@@ -12,10 +13,13 @@ import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote
 
+from squall.cli.changes import describe_guarantee
 from squall.cli.daemons import open_cluster, stop_requests
+from squall.cli.jobs import report_outcome
+from squall.cli.run.dead_letters import save_dead_letters
 from squall.cli.run.debug_console import NO_TIMEOUTS_CONF, DebugConsole
 from squall.cli.run.display import Display
 from squall.cli.run.isolation import Isolated, isolate
@@ -27,6 +31,7 @@ from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.net.access import access_for
 from squall.cluster.net.tls import client_tls
 from squall.cluster.settings.keys import LOOPBACK, Conf
+from squall.cluster.store.records import Deployment, Outcome
 from squall.drpc.daemon import Ports
 from squall.nimbus import lifecycle
 from squall.nimbus.master import Master
@@ -68,12 +73,19 @@ def run_packaged(
     logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
     allow_many_files()
     own_conf = topology_conf(conf, None) | definition.conf
-    workers = program_of(definition.topology, own_conf, code="").workers_usable
+    program = program_of(definition.topology, own_conf, code="")
+    workers, is_job = program.workers_usable, program.settings.until_done
+    if is_job and watched:
+        raise SquallError("--reload cannot be used with --until-done")
     isolated = isolate(definition, conf, overrides)
     with private_conf(workers + (_SPARE_SLOTS if watched else 0)) as private:
         console = DebugConsole(Path(private["storm.local.dir"], "console")) if debug else None
         runner = _Runner(conf | private | overrides, overrides, seconds, console)
-        asyncio.run(runner.run(isolated, archive, watched))
+        try:
+            asyncio.run(runner.run(isolated, archive, watched))
+        finally:
+            save_dead_letters(runner.versions, conf | private | overrides)
+    report_outcome(definition.name, runner.outcome, is_job)
 
 
 class _Runner:
@@ -87,6 +99,8 @@ class _Runner:
     def __init__(
         self, conf: Conf, overrides: Conf, seconds: float | None, console: DebugConsole | None
     ) -> None:
+        self.versions: list[Deployment] = []  # one for each start or reload
+        self.outcome: Outcome | None = None
         self._conf = conf
         self._overrides = overrides
         self._seconds = float("inf") if seconds is None else seconds
@@ -110,11 +124,14 @@ class _Runner:
             # The time does not count while a slow machine is still starting the components.
             await self._show_until(lambda: self._display.all_started_or_failing)
             end = time.monotonic() + self._seconds
+            if self.versions[0].program.settings.until_done and self._display.never_started:
+                end = 0.0  # the job could never finish
             while await self._show_until(lambda: time.monotonic() >= end or self._changed.is_set()):
                 if not (watched and self._changed.is_set()):
                     break
                 await self._reload(watched.choices)
             await self._finish()
+            self.outcome = self._last_outcome()
         if never := self._display.never_started:
             raise SquallError(f"Never started: {', '.join(never)}. See the errors above.")
 
@@ -124,17 +141,18 @@ class _Runner:
         if writes_to:
             say("\n  ".join(["Outside its private cluster, this run writes to:", *writes_to]))
 
-        def send() -> None:
+        def send() -> Any:
             with open_nimbus(
                 [(LOOPBACK, settings.nimbus_port)], tls=client_tls(settings)
             ) as nimbus:
-                submit(nimbus, definition, archive)
+                return submit(nimbus, definition, archive)
 
-        await asyncio.to_thread(send)
+        summary = await asyncio.to_thread(send)
         self._name = definition.name
         deployment = master.by_name(definition.name)
         if not deployment.slots:
             raise SquallError("There is no slot to run in: see supervisor.slots.ports")
+        self.versions.append(deployment)
         stats, live = master.stats[deployment.id], self._console is None
         display = self._display = Display(deployment, stats, settings.log_path, live)
         self._display_stack.enter_context(display)
@@ -142,6 +160,7 @@ class _Runner:
             f"Running {deployment.name} on {len(deployment.assignment.workers)} worker(s). "
             f"Nimbus is on {LOOPBACK}:{settings.nimbus_port}. Ctrl-C stops it."
         )
+        display.say("\n".join(describe_guarantee(summary)))
         display.say(f"UI: {self._ui}{links.topology(deployment.id)}")
         for spout in definition.topology.components:
             if spout.stock == DRPC_SPOUT:
@@ -190,6 +209,11 @@ class _Runner:
                 self._display_stack.close()
                 note("Reloading.")
                 await self._start(isolated, archive)
+
+    def _last_outcome(self) -> Outcome | None:
+        if live := self._master.find(self._name):
+            return live.outcome or self._master.stats[live.id].outcome(live.assignment)
+        return self._master.past(self._name).outcome
 
     async def _finish(self) -> None:
         if self._master.find(self._name):

@@ -5,10 +5,11 @@ A topology may be given by its id or by its name.
 
 from msgspec import Struct, field
 
+from squall.checkpoints.messages import Progress
 from squall.cluster.host.log_query import LogLine, LogQuery, Positions
 from squall.cluster.net.frames import Message
 from squall.cluster.protocol.messages import ComponentError, DrpcHello, Sample
-from squall.cluster.store.records import Slot
+from squall.cluster.store.records import Outcome, Slot
 from squall.stream.counters import Key, Metric
 from squall.stream.topology import Input, Role
 
@@ -141,4 +142,16 @@ class Logs(Struct, frozen=True):
     notes: list[str]  # what is missing, and why
 
 
-Question = Look | AskHistory | AskTap | AskLogs
+class AskJob(Message, frozen=True):
+    """Asks how far a topology has come, or how it ended. The answer is a `JobState`."""
+
+    topology_id: str
+
+
+class JobState(Struct, frozen=True):
+    is_removed: bool
+    progress: Progress | None  # until it is removed
+    outcome: Outcome | None  # afterwards
+
+
+Question = Look | AskHistory | AskTap | AskLogs | AskJob

@@ -5,12 +5,14 @@ workers, so a field must keep its wire name, and a new field needs a default.
 """
 
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from squall.cluster.settings.conf import parse_json_conf
+from squall.checkpoints.guarantee import Guarantee, guarantee_of
+from squall.checkpoints.plan import is_checkpointed
+from squall.cluster.settings.conf import layered, parse_json_conf
 from squall.cluster.settings.keys import TopologySettings, parse
 from squall.stream.layout import Executor
 from squall.stream.topology import Topology
@@ -57,7 +59,7 @@ class Assignment(Struct, frozen=True):
     workers: tuple[Placement, ...] = ()
 
 
-class Program(Struct, frozen=True, kw_only=True):
+class Program(Struct, frozen=True, kw_only=True, dict=True):
     """One version of a topology: its code, graph, conf and parallelism."""
 
     code: str  # the SHA-256 of its archive
@@ -75,6 +77,20 @@ class Program(Struct, frozen=True, kw_only=True):
     @property
     def settings(self) -> TopologySettings:
         return _settings(self.json_conf)
+
+    @cached_property
+    def is_checkpointed(self) -> bool:
+        return is_checkpointed(self.topology, self.settings.checkpoints or self.settings.until_done)
+
+    @cached_property
+    def guarantee(self) -> Guarantee:
+        untracked = [
+            each.id
+            for each in self.topology.components
+            if each.role == "spout"
+            and not parse(TopologySettings, layered(self.json_conf, each.json_conf)).tracking
+        ]
+        return guarantee_of(self.topology, self.is_checkpointed, untracked)
 
     @property
     def workers_usable(self) -> int:
@@ -101,6 +117,14 @@ class Trial(Struct, frozen=True):
 
     previous: Program
     deadline: float
+
+
+class Outcome(Struct, frozen=True):
+    """How a checkpointed topology ended."""
+
+    is_finished: bool  # it read its input to the end
+    set_aside: int  # the dead letters that it added
+    open_windows: int
 
 
 class LogLevel(Struct, frozen=True):
@@ -133,6 +157,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     program: Program
     status: Status
     kill_at: float | None = None
+    outcome: Outcome | None = None  # set when a job has finished, and is about to be removed
     change: Change | None = None
     trial: Trial | None = None
     rollback_reason: str | None = field(default=None, name="setback")
@@ -170,10 +195,11 @@ class Blob(Struct, frozen=True):
 
 
 class PastTopology(Struct, frozen=True):
-    """A removed topology, remembered for the history call and for finding its logs."""
+    """A removed topology, remembered for the history call, its logs and a job's result."""
 
     id: str
     removed_at: float
+    outcome: Outcome | None = None
 
 
 class NimbusAddress(Struct, frozen=True):

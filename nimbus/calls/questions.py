@@ -11,9 +11,11 @@ from squall.cluster.net.frames import UNDECODABLE
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.questions import (
     AskHistory,
+    AskJob,
     AskLogs,
     AskTap,
     ClusterState,
+    JobState,
     Logs,
     Look,
     Points,
@@ -44,7 +46,9 @@ class QuestionCalls:
             raise SquallError(f"Nimbus cannot take this question: {error}") from None
         return msgspec.msgpack.encode(await self._answer(question))
 
-    async def _answer(self, question: Question) -> ClusterState | Points | Samples | Logs:
+    async def _answer(
+        self, question: Question
+    ) -> ClusterState | Points | Samples | Logs | JobState:
         master = self._nimbus.master
         match question:
             case Look(topology):
@@ -57,6 +61,10 @@ class QuestionCalls:
                 return history.points(seconds, time.time()) if history else []
             case AskTap():
                 return _tap(master, master.by_id_or_name(question.topology), question)
+            case AskJob(id_):
+                if live := master.deployments.get(id_):
+                    return JobState(False, master.stats[id_].checkpoints(live.assignment), None)
+                return JobState(True, None, master.past(id_).outcome)
             case AskLogs():
                 return await self._logs(master, question)
 
@@ -92,10 +100,7 @@ def _logged_topology(master: Master, query: LogQuery) -> str:
     try:
         deployment = master.by_id_or_name(query.topology)
     except NotAliveError:
-        for past in reversed(master.history):
-            if query.topology in (past.id, past.id.rsplit("-", 2)[0]):
-                return past.id
-        raise
+        return master.past(query.topology).id
     if query.component is not None:
         component_of(deployment, query.component)
     return deployment.id

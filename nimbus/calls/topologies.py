@@ -3,19 +3,22 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count
 from typing import Any
 
 import psutil
 from msgspec.structs import replace
 
+from squall.checkpoints.layout import StateRefusedError
 from squall.cluster.host import archive
+from squall.cluster.host.state_location import state_location_in
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError
 from squall.cluster.store.records import Controls, Deployment, Program, Status
-from squall.nimbus import lifecycle, programs, submission
+from squall.nimbus import lifecycle, programs, state_guard, submission
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.uploads import Uploads
 from squall.nimbus.master import Master, NotAliveError
@@ -34,6 +37,7 @@ EXCEPTIONS: dict[type[Exception], Any] = {
     AlreadyAliveError: storm.AlreadyAliveException,
     InvalidTopologyError: storm.InvalidTopologyException,
     SettingError: storm.InvalidTopologyException,
+    StateRefusedError: storm.InvalidTopologyException,
 }
 
 
@@ -44,6 +48,7 @@ class TopologyCalls:
         self._nimbus = nimbus
         self._uploads = uploads
         self._counter = count(1)
+        self._state_location = state_location_in(nimbus.context.settings)
         self._owner = psutil.Process().username()  # as on a Storm without authentication
 
     def beginFileUpload(self) -> str:
@@ -70,7 +75,8 @@ class TopologyCalls:
         topology_id = self._new_id(master, name)
         inactive = options and options.initial_status == storm.TopologyInitialStatus.INACTIVE
         labels = submission.labels(topology_id, name, self._owner)
-        async with self._accepted(master, location, conf, labels, topology) as program:
+        check = partial(state_guard.check_submit, self._state_location, name, topology_id)
+        async with self._accepted(master, location, conf, labels, topology, check) as program:
             _check_free(master, name)
             await master.save(
                 Deployment(
@@ -95,7 +101,13 @@ class TopologyCalls:
 
     @asynccontextmanager
     async def _accepted(
-        self, master: Master, location: str, json_conf: str, labels: Conf, topology: Any
+        self,
+        master: Master,
+        location: str,
+        json_conf: str,
+        labels: Conf,
+        topology: Any,
+        check_state: Callable[[Program], Awaitable[None]],
     ) -> AsyncIterator[Program]:
         """Check a submission, replicate its code, and yield its program.
 
@@ -109,7 +121,11 @@ class TopologyCalls:
         limit = master.context.settings.max_code_bytes
         resources = await asyncio.to_thread(archive.check, upload, limit)
         submission.check_files(program, resources)
+        name = labels["topology.name"]
+        state_guard.check_alone(name, program, master.deployments.values())
+        await check_state(program)
         async with master.replicating(upload, program.settings) as code, master.writing():
+            state_guard.check_alone(name, program, master.deployments.values())  # one may have come
             submission.check_blobs(program, master.blobs)
             yield replace(program, code=code)
 
@@ -120,7 +136,12 @@ class TopologyCalls:
         old = master.by_name(name)
         lifecycle.check_can_change(old)
         labels = submission.labels(old.id, name, old.owner)
-        async with self._accepted(master, location, conf, labels, topology) as program:
+        progress = master.stats[old.id].checkpoints(old.assignment)
+        is_locked_out = bool(progress and progress.problem and not progress.attempt)
+        check = partial(
+            state_guard.check_update, self._state_location, old, has_recovered=not is_locked_out
+        )
+        async with self._accepted(master, location, conf, labels, topology, check) as program:
             await master.save(
                 lifecycle.restart(master.by_id(old.id), program, wait_secs, time.time())
             )
@@ -153,6 +174,10 @@ class TopologyCalls:
                 parse_json_conf(options.topology_conf_overrides),
             )
             submission.check_blobs(program, master.blobs)
+            if program.json_conf != deployment.program.json_conf:
+                state_guard.check_alone(name, program, master.deployments.values())
+            if not program.is_checkpointed:
+                state_guard.check_fit(state_guard.state_of(deployment), program, deployment.id)
             return begin(deployment, program, options.wait_secs, time.time())
 
         await master.change(name, step)

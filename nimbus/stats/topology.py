@@ -14,7 +14,7 @@ from squall.checkpoints.messages import Progress
 from squall.checkpoints.plan import Declaration
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError, Report
 from squall.cluster.settings.keys import ClusterSettings
-from squall.cluster.store.records import Assignment, Program, Slot
+from squall.cluster.store.records import Assignment, Outcome, Program, Slot
 from squall.nimbus.stats.history import STEP_SECS, History
 from squall.nimbus.stats.meter import Meter, Rates, Summary, of_topology, summarize
 from squall.nimbus.stats.taps import TapLeases
@@ -196,6 +196,12 @@ class TopologyStats:
     def checkpoints(self, assignment: Assignment) -> Progress | None:
         reports = filter(None, self.reports(assignment))
         return next((each.checkpoints for each in reports if each.checkpoints), None)
+
+    def outcome(self, assignment: Assignment) -> Outcome | None:
+        """How the topology would have ended if it stopped now."""
+        if not (last := self.checkpoints(assignment)):
+            return None
+        return Outcome(last.is_finished, last.new_dead_letters, last.open_windows)
 
     def has_started(self, assignment: Assignment) -> bool:
         tasks = {task for each in assignment.workers for e in each.executors for task in e.tasks}

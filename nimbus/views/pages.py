@@ -124,6 +124,7 @@ def topology_page(view: View, window: str | None, system: bool) -> Any:
         workers=worker_summaries(view),
         **summaries.common_fields(view),
         **summaries.sizes(view),
+        **summaries.guarantee_fields(view),
     )
 
 

@@ -22,6 +22,7 @@ from squall.stream.topology import Component, Topology
 from squall.thrift.idl import STORM_VERSION, storm
 
 _ERROR_BYTES = 400_000  # the most error text in one reply; Java clients read only 1 MiB
+_PROGRESS_FIELDS = "checkpoint", "checkpoint_secs", "dead_letters", "open_windows", "done", "total"
 _ERRORS_SHOWN = {storm.NumErrorsChoice.NONE: 0, storm.NumErrorsChoice.ONE: 1}
 
 
@@ -126,8 +127,21 @@ def sizes(view: View) -> dict[str, int]:
     }
 
 
+def guarantee_fields(view: View) -> dict[str, Any]:
+    deployment, checkpoints = view.deployment, None
+    program = deployment.program
+    if program.is_checkpointed:
+        checkpoints = storm.CheckpointSummary(program.settings.state_namespace or deployment.name)
+        if progress := view.stats.checkpoints(deployment.assignment):
+            for field in _PROGRESS_FIELDS:
+                setattr(checkpoints, field, getattr(progress, field))
+            checkpoints.problem = progress.problem or None
+    level, weakened_by = program.guarantee
+    return {"guarantee": level.value, "weakened_by": weakened_by, "checkpoints": checkpoints}
+
+
 def topology_summary(view: View) -> Any:
-    return storm.TopologySummary(**sizes(view), **common_fields(view))
+    return storm.TopologySummary(**sizes(view), **common_fields(view), **guarantee_fields(view))
 
 
 def errors(view: View, component: str) -> list[Any]:

@@ -62,6 +62,15 @@ class CheckpointTables:
             head.checkpoint,
         )
 
+    def rewrite(self, head: Head, parts: Iterable[tuple[str, int, Part]]) -> None:
+        """Replace the last commit's record and parts. The caller has locked the row."""
+        self.database.run(
+            "UPDATE squall_commits SET attempt = ?, record = ? WHERE scope = ?",
+            *(head.attempt, msgspec.msgpack.encode(head.commit), self.scope),
+        )
+        self.database.run("DELETE FROM squall_parts WHERE scope = ?", self.scope)
+        self.add_parts(head.checkpoint, parts)
+
     def fence(self, attempt: int, checkpoint: int) -> None:
         """Raise unless that attempt is the latest, and `checkpoint` the next one to commit."""
         if not self.database.update(

@@ -6,6 +6,7 @@ that replay, so a crash neither loses nor repeats it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from squall.checkpoints.records import DeadLetter
@@ -71,6 +72,23 @@ class DeadLetters:
     def delete(self, ids: Sequence[int]) -> None:
         rows = [(self._scope, each) for each in ids]
         self._database.run_each("DELETE FROM squall_dead_letters WHERE scope = ? AND id = ?", rows)
+
+    def delete_all(self) -> None:
+        self._database.run("DELETE FROM squall_dead_letters WHERE scope = ?", self._scope)
+
+    def transaction(self) -> AbstractContextManager[object]:
+        return self._database.transaction()
+
+    def rename(self, renamed: Mapping[str, str], checkpoint: int) -> None:
+        """Give the letters from before that checkpoint their components' new ids."""
+        pairs = [tables.text(id_) for pair in renamed.items() for id_ in pair]
+        for column in ("component", "source", "spout") if renamed else ():
+            self._database.run(
+                f"UPDATE squall_dead_letters SET {column} = "
+                f"CASE {column} {'WHEN ? THEN ? ' * len(renamed)} ELSE {column} END "
+                "WHERE scope = ? AND checkpoint < ?",
+                *(*pairs, self._scope, checkpoint),
+            )
 
     def on_commit(self, checkpoint: int, origins: Mapping[int, tuple[str, str]]) -> None:
         self._database.run_each(

@@ -1,8 +1,9 @@
 """Which task gets a stored tuple, now that its bolt may have another number of tasks."""
 
 from squall.checkpoints.plan import Plan
+from squall.checkpoints.records import DeadLetter
 from squall.stream.groupings import chooser
-from squall.stream.topology import Grouping, Input
+from squall.stream.topology import Grouping, Input, Topology
 from squall.stream.values import decode
 
 
@@ -22,3 +23,20 @@ def tasks_for(
         choose = chooser(given, fields, tuple(tasks))
         return [choose(decode(each))[0] for each in payloads]
     return [tasks[0 if given.grouping is Grouping.GLOBAL else index % len(tasks)]] * len(payloads)
+
+
+def replay_obstacle(letter: DeadLetter, topology: Topology | None) -> str | None:
+    """Why the letter cannot be given to its bolt again. `topology` is None if it is not known."""
+    if not letter.source:
+        return f"[{letter.component}] could not emit it, so no bolt has had it"
+    if topology is None:
+        return None
+    feeds = {(b.id, each.component, each.stream) for b in topology.components for each in b.inputs}
+    if (letter.component, letter.source, letter.stream) not in feeds:
+        return (
+            f"[{letter.component}] no longer takes the stream {letter.stream} of [{letter.source}]"
+        )
+    fields = topology.component(letter.source).streams[letter.stream].fields
+    if len(decode(letter.payload)) < len(fields):
+        return f"it has fewer values than the fields {list(fields)}"
+    return None

@@ -11,24 +11,22 @@ Each attempt takes the leases on the keyed rows, so a worker of an earlier attem
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from itertools import islice
 from secrets import token_hex
 
 import msgspec
-from msgspec.structs import replace
 
 from squall.checkpoints import messages as m
-from squall.checkpoints.layout import StateChanges, StateRefusedError, layout_of, succeed
+from squall.checkpoints.layout import StateRefusedError, Stored, layout_of, next_commit
 from squall.checkpoints.plan import Plan, Role
-from squall.checkpoints.records import END_OF_TIME, Commit, DeadLetter, Part, StoredInputs
-from squall.cluster.host.state_location import Address, StorageSetup
+from squall.checkpoints.records import Commit, DeadLetter, Part, StoredInputs
+from squall.cluster.host.state_location import StorageSetup
 from squall.cluster.settings.masking import redact
 from squall.state.checkpoints.commits import HOME, CheckpointTables, Head
+from squall.state.checkpoints.databases import Databases
 from squall.state.checkpoints.dead_letters import DeadLetters
-from squall.state.checkpoints.routing import subscription_of, tasks_for
+from squall.state.checkpoints.routing import replay_obstacle, subscription_of, tasks_for
 from squall.state.store import tables
-from squall.state.store.database import Database, connect
 from squall.state.store.scope import Changes, Scope, TaskShare, delete_scope
 from squall.stream.errors import SquallError
 
@@ -40,7 +38,8 @@ class Storage:
     def __init__(self, setup: StorageSetup, clock: Callable[[], float] = time.monotonic) -> None:
         self._setup, self._clock = setup, clock
         self._plan = Plan(setup.topology, setup.components)
-        self._databases: dict[str, Database] = {}
+        self._databases = Databases(setup.location)
+        self._renamed: dict[str, str] = {}  # by old id, until the first commit of an attempt
         self._scopes: dict[int, Scope] = {}  # of the tasks here that have keys
         self._tasks: set[int] = set()
         self._unfolded: dict[int, bytes] = {}
@@ -79,91 +78,55 @@ class Storage:
 
     def close(self) -> None:
         self._scopes, self._unfolded = {}, {}
-        while self._databases:
-            with suppress(Exception):
-                self._databases.popitem()[1].close()
-
-    def _database(self, address: Address, name: str) -> Database:
-        url = self._setup.location.url(address.url, address.namespace, name)
-        if url not in self._databases:
-            database = connect(url)
-            self._databases[url] = database
-            with database.transaction(exclusive=True):
-                tables.prepare(database)
-        return self._databases[url]
+        self._databases.close()
 
     @property
     def checkpoints(self) -> CheckpointTables:
         home = self._setup.home
         keeper = min(layout_of(self._plan.topology), default=HOME)
         self._setup.location.url(home.url, home.namespace, keeper)  # its error names a component
-        return CheckpointTables(self._database(home, HOME), home.namespace)
+        return CheckpointTables(self._databases.for_writing(home, HOME), home.namespace)
 
     def _claim(self, component: str, name: str, index: int, tasks: int, attempt: int) -> Scope:
         address = self._setup.addresses.get(component, self._setup.home)
         share = TaskShare(address.namespace, name, index, tasks, (_ABOVE_ANY_SUBMIT, attempt))
-        return Scope(self._database(address, name), share, self._clock)
+        return Scope(self._databases.for_writing(address, name), share, self._clock)
 
     def _recover(self, request: m.Recover) -> m.Recovered:
         checkpoints, submitted = self.checkpoints, (self._setup.location.generation or (0, 0))[0]
+        setup, before = self._setup, checkpoints.head()
+        # Looking for rows may open many files, and they matter only in these two cases.
+        needs_rows = not (before and before.commit.owner) or setup.changes.drop
+        rows = self._databases.names_with_rows(setup.home) if needs_rows else set()
         with checkpoints.database.transaction(exclusive=True):
             checkpoints.lock()
             head = checkpoints.head() or Head(0, 0, (0, 0), Commit(state_id=token_hex(6)))
             if head.generation > (submitted, request.epoch):
                 raise checkpoints.replaced()
             parts = list(checkpoints.parts(head.checkpoint))
-            commit, previous = self._succeed(head.commit, parts)
+            stored = Stored(head.commit, {id_ for id_, _, part in parts if part.snapshot}, rows)
+            # Nothing of this record is stored until the attempt's first commit.
+            commit, previous = next_commit(stored, setup.topology, setup.changes, setup.owner)
             attempt = max(head.attempt, request.after_attempt) + 1
             checkpoints.begin_attempt(
                 head._replace(attempt=attempt, generation=(submitted, request.epoch))
             )
             DeadLetters(checkpoints).roll_back(head.checkpoint)
         heirs = {old: new for new, old in previous.items()}
-        for component, stored in head.commit.layout.items():
-            if stored.role.has_keys:
-                scope = self._claim(heirs.get(component, component), stored.name, 0, 1, attempt)
+        self._renamed = {old: new for old, new in heirs.items() if old != new}
+        for component, old in head.commit.layout.items():
+            if old.role.has_keys:
+                scope = self._claim(heirs.get(component, component), old.name, 0, 1, attempt)
                 for _, _, part in filter(lambda each: each[0] == component, parts):
                     _fold(scope, part.changes)
         self._delete(head.commit.dropped)
         letters = DeadLetters(checkpoints).count()
         return m.Recovered(attempt, head.checkpoint, commit, previous, letters)
 
-    def _succeed(
-        self, last: Commit, parts: list[tuple[str, int, Part]]
-    ) -> tuple[Commit, dict[str, str]]:
-        """The commit record for the present topology. Nothing of it is stored until it commits."""
-        setup, layout = self._setup, layout_of(self._plan.topology)
-        asked = msgspec.json.encode(setup.changes).decode()
-        changes = StateChanges() if asked == last.applied else setup.changes
-        unpublished = {component for component, _, part in parts if part.snapshot}
-        found = succeed(last.layout, layout, changes, unpublished)
-        kept = {found.layout[each].name: each for each in found.previous}
-        sealed = [
-            kept[name]
-            for name, time in last.watermarks.items()
-            if time == END_OF_TIME and name in kept
-        ]
-        if sealed and last.owner != setup.owner:
-            raise StateRefusedError(
-                f"An earlier run read its input to the end, and closed the last windows of "
-                f"[{sealed[0]}], so it cannot be resumed. Clear its state with "
-                "`squall state clear`, and use --keep-open for a job that is to run again."
-            )
-        commit = replace(
-            last,
-            owner=setup.owner,
-            layout=found.layout,
-            applied=asked,
-            dropped=found.dropped,
-            watermarks={name: time for name, time in last.watermarks.items() if name in kept},
-            split_times={name: each for name, each in last.split_times.items() if name in kept},
-        )
-        return commit, found.previous
-
     def _delete(self, names: list[str]) -> None:
         home = self._setup.home
         for name in names:
-            delete_scope(self._database(home, name), home.namespace, name)
+            delete_scope(self._databases.for_writing(home, name), home.namespace, name)
 
     def _load(self, directive: m.Directive, tasks: list[int]) -> m.Loaded:
         plan, checkpoints = self._plan, self.checkpoints
@@ -261,6 +224,8 @@ class Storage:
         with checkpoints.database.transaction():
             checkpoints.commit(request.attempt, request.checkpoint, request.commit)
             letters.on_commit(request.checkpoint, request.origins)
+            letters.rename(self._renamed, request.checkpoint)
+        self._renamed = {}
         self._delete(request.commit.dropped)
         count = letters.count() if request.origins else None
         return m.CommitStored(request.attempt, request.checkpoint, count)
@@ -275,7 +240,8 @@ class Storage:
         plan, letters = self._plan, DeadLetters(self.checkpoints)
         replays: dict[int, list[DeadLetter]] = defaultdict(list)
         for each in letters.read("replay = 1 AND replayed_in = 0"):
-            if given := subscription_of(plan, each.component, each.source, each.stream):
+            given = subscription_of(plan, each.component, each.source, each.stream)
+            if given and not replay_obstacle(each, plan.topology):
                 (task,) = tasks_for(plan, each.component, each.task, given, [each.payload])
                 if task in self._tasks and self._is_new("replay", each):
                     replays[task].append(each)

@@ -1,0 +1,116 @@
+"""`squall dead-letters`: lists, exports, replays or clears the tuples that were set aside."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from squall.cli.app import command, nimbus, print_table
+from squall.cli.commands.state import Namespace, Yes, open_state
+from squall.cli.terminal import note, say
+from squall.stream.errors import SquallError
+
+if TYPE_CHECKING:
+    from squall.checkpoints.records import DeadLetter
+    from squall.state.checkpoints.dead_letters import DeadLetters
+    from squall.stream.topology import Topology
+
+_MOST_SHOWN = 100
+
+
+@command("dead-letters", rich_help_panel="Manage topologies")
+def dead_letters(
+    context: typer.Context,
+    namespace: Namespace,
+    component: Annotated[
+        str | None, typer.Option("--component", "-m", help="Only those that it set aside.")
+    ] = None,
+    ids: Annotated[
+        list[int] | None, typer.Option("--id", help="Only this one. Repeatable.")
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Show whole values and tracebacks.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Export them as JSON Lines.")] = False,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Give them to their bolts again.")
+    ] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete them permanently.")] = False,
+    yes: Yes = False,
+) -> None:
+    """List the tuples that a topology has set aside, or export, replay or clear them."""
+    from squall.cli import letters
+
+    if full + as_json + replay + clear > 1:
+        raise SquallError("Give only one of --full, --json, --replay and --clear")
+    with open_state(context, namespace) as state:
+        stored = state.dead_letters
+        chosen = _choose(stored, component, set(ids or ())) if stored else iter(())
+        if as_json:
+            sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+            letters.export(chosen, sys.stdout)
+        elif not (stored and (first := list(islice(chosen, _MOST_SHOWN)))):
+            say(f"{namespace} has no dead letters{f' of [{component}]' if component else ''}.")
+        elif replay:
+            _replay(stored, chain(first, chosen), _running_topology(context, namespace))
+        elif clear:
+            _clear(stored, [each.id for each in chain(first, chosen)], yes)
+        else:
+            if full:
+                say("\n\n".join(map(letters.in_full, first)))
+            else:
+                print_table(letters.COLUMNS, list(map(letters.row, first)))
+            if more := sum(1 for _ in chosen):
+                note(f"There are {more:,} more. --json gives them all.")
+
+
+def _choose(stored: "DeadLetters", component: str | None, ids: set[int]) -> Iterator["DeadLetter"]:
+    chosen = (each for each in stored.read() if component in (None, each.component))
+    if not ids:
+        return chosen
+    found = [each for each in chosen if each.id in ids]
+    if missing := ids - {each.id for each in found}:
+        raise SquallError(f"There is no such dead letter: {', '.join(map(str, sorted(missing)))}")
+    return iter(found)
+
+
+def _running_topology(context: typer.Context, namespace: str) -> "Topology | None":
+    """None if no topology uses that namespace, or no Nimbus answers."""
+    from squall.thrift.topology import from_thrift
+
+    with suppress(SquallError), nimbus(context) as client:
+        for each in client.getTopologySummaries():
+            if each.checkpoints and each.checkpoints.state_namespace == namespace:
+                return from_thrift(client.getUserTopology(each.id), lambda *_: None)
+    return None
+
+
+def _replay(
+    stored: "DeadLetters", chosen: Iterable["DeadLetter"], topology: "Topology | None"
+) -> None:
+    from squall.state.checkpoints.routing import replay_obstacle
+
+    ids: list[int] = []
+    obstacles: Counter[str] = Counter()
+    for each in chosen:
+        if obstacle := replay_obstacle(each, topology):
+            obstacles[obstacle] += 1
+        else:
+            ids.append(each.id)
+    with stored.transaction():
+        stored.set("replay", 1, ids)
+    if ids:
+        when = "now" if topology else "when the topology next runs"
+        say(f"{len(ids):,} letter(s) will be replayed {when}. One that fails again gets a new id.")
+    if obstacles:
+        lines = [f"{n:,} letter(s) cannot be replayed: {why}." for why, n in obstacles.items()]
+        raise SquallError("\n".join([*lines, "Export them with --json, and then --clear them."]))
+
+
+def _clear(stored: "DeadLetters", ids: list[int], yes: bool) -> None:
+    if yes or typer.confirm(f"Delete {len(ids):,} dead letter(s)?", abort=True):
+        with stored.transaction():
+            stored.delete(ids)
+        say(f"Cleared {len(ids):,} dead letter(s).")

@@ -1,0 +1,67 @@
+"""The databases that hold a namespace: one that a URL names, or a SQLite file for each name."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from squall.cluster.host.state_location import Address, StateLocation
+from squall.state.store import tables
+from squall.state.store.database import Database, connect
+
+
+class Databases:
+    """Opens each database once."""
+
+    def __init__(self, location: StateLocation) -> None:
+        self._location = location
+        self._open: dict[str, Database] = {}
+        self._prepared: set[str] = set()
+
+    def _connect(self, url: str) -> Database:
+        if url not in self._open:
+            self._open[url] = connect(url)
+        return self._open[url]
+
+    def for_writing(self, address: Address, name: str) -> Database:
+        """The database for the rows with that stored name. It is created or upgraded if need be."""
+        url = self._location.url(address.url, address.namespace, name)
+        database = self._connect(url)
+        if url not in self._prepared:
+            with database.transaction(exclusive=True):
+                tables.prepare(database)
+            self._prepared.add(url)
+        return database
+
+    def for_reading(self, address: Address, name: str, table: str) -> Database | None:
+        """The same, but None unless it exists and has that table. Nothing is changed."""
+        return self._having(self._location.url(address.url, address.namespace, name), table)
+
+    def _having(self, url: str, table: str) -> Database | None:
+        scheme, _, path = url.strip().partition(":///")
+        if scheme.lower() == "sqlite" and path.startswith("/") and not Path(path).is_file():
+            return None
+        database = self._connect(url)
+        return database if database.has(table) else None
+
+    def names_with_rows(self, address: Address) -> set[str]:
+        """Whether or not a commit record lists them, as none does for a `Store` or in format 1."""
+        urls = [address.url] if address.url else []
+        if not urls and self._location.folder:
+            files = self._location.folder_of(address.namespace).glob("*.sqlite")
+            urls = [f"sqlite:///{each}" for each in files]
+        statement = "SELECT DISTINCT scope, component FROM squall_leases WHERE namespace = ?"
+        return {
+            tables.shown(name)
+            for url in urls
+            if (database := self._having(url, "squall_leases"))
+            for scope, name in database.run(statement, tables.text(address.namespace))
+            if any(
+                database.run(f"SELECT 1 FROM {table} WHERE scope = ? LIMIT 1", scope)
+                for table in tables.NAMES[1:]
+            )
+        }
+
+    def close(self) -> None:
+        self._prepared.clear()
+        while self._open:
+            with suppress(Exception):
+                self._open.popitem()[1].close()
