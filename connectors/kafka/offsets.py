@@ -8,7 +8,7 @@ so a late ack or fail for a partition that was revoked changes nothing. There is
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Generic, TypeVar
 
@@ -55,7 +55,7 @@ class Uncommitted(Generic[R]):
             return 0
         return self._limit - (self._next - self._oldest)
 
-    def add(self, records: list[R], size: int, positions: Mapping[Partition, int]) -> range:
+    def add(self, records: Sequence[R], size: int, positions: Mapping[Partition, int]) -> range:
         """Return the records' serials. `positions` are the next offsets after this read."""
         serials = range(self._next, self._next + len(records))
         self.pending.update(zip(serials, records, strict=True))

@@ -1,23 +1,24 @@
-"""A thread that assigns a spout task's partitions, commits their offsets and reports their lag.
+"""A thread that finds a spout task's partitions, commits their offsets and reports their lag.
 
 A spout's hooks are not called under back pressure, and must not wait for a broker that is down. So
 this work has its own thread and clients. Its rules:
 
-- Each task works out its own share of the partitions, from the topics' sizes.
-- A partition is assigned as soon as its start is known. One that cannot be reached is tried again
+- Each task works out its own share of the partitions.
+- A partition can be read as soon as its start is known. One that cannot be reached is tried again
   at each refresh, and holds up no other.
 - A topic with a new id is a new topic. Offsets of the old one are neither committed nor resumed.
 """
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from math import inf
 
 from squall.connectors.kafka.client import Clients
 from squall.connectors.kafka.group import Group
-from squall.connectors.kafka.offsets import Partition, share_of
+from squall.connectors.kafka.offsets import Partition
 from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.reader import Reader
 from squall.connectors.kafka.topics import BEGINNING, END, Topic, Topics
@@ -27,32 +28,43 @@ _RENEW_SECS = 3600  # by default, brokers forget an offset that is not committed
 _LAST_COMMIT_SECS = 5  # how long a drain waits for its commit
 
 
-class PartitionManager:
-    def __init__(
-        self,
-        spout: Configurable[KafkaSpoutOptions],
-        clients: Clients,
-        reader: Reader,
-        topics: Topics,
-        group: Group,
-    ) -> None:
-        self._spout, self._options, self._clients = spout, spout.options, clients
-        self._reader, self._topics, self._group = reader, topics, group
+class PartitionManager(ABC):
+    def __init__(self, spout: Configurable[KafkaSpoutOptions], confirms_ids: bool) -> None:
+        self._spout, self._options = spout, spout.options
+        self.clients = self._clients = Clients(spout)
+        settings = spout.options.consumer_settings(f"{spout.topology_name}.{spout.component_name}")
+        self.topology_id: str = spout.storm_conf.get("storm.id", spout.topology_name)
+        tasks = tasks_of(spout.context, spout.component_name)
+        self.task_index, self.task_count = tasks.index(spout.task_id), len(tasks)
+        self._topics = Topics(self.clients, spout.options)
+        self._group = Group(self.clients, settings, self.topology_id)
+        self.reader = Reader(self.clients, settings, self._topics, confirms_ids)
         self.failure: Exception | None = None  # the error that ended the thread
         self.given_up = 0
-        # True until the task has read up to the ends that the previous lag report saw.
-        self.is_behind = True
-        self._share: set[Partition] = set()
-        self._has_several = True
-        self._first_topics: Mapping[str, Topic] | None = None  # as the task found them at its start
-        self._readable_ends: Mapping[Partition, int] = {}
+        self._first_topics: Mapping[str, Topic] = {}  # as the task found them at its start
+        self._has_refreshed = False
+        self.readable_ends: Mapping[Partition, int] = {}  # of the partitions that can be reached
         self._log_ends: dict[Partition, int] = {}
         self._reported: dict[str, dict[str, int]] = {}
         self._commit_requests: list[threading.Event] = []  # each is set after the next commit
         self._woken = threading.Event()
         self._is_closed = False
         self._thread = threading.Thread(target=self._run, name="kafka", daemon=True)
+
+    @abstractmethod
+    def _divide(self, topics: Mapping[str, Topic]) -> None:
+        """Take this task's share of the topics, as they have just been found."""
+
+    @abstractmethod
+    def _committable(self) -> tuple[Mapping[Partition, int], Mapping[str, str]]:
+        """The offsets that the group may have, and the ids of their topics."""
+
+    def _retrying(self) -> int:
+        return 0
+
+    def start(self) -> None:
         self._thread.start()
+        self._spout.runtime_context.on_close(self.close)
 
     def commit(self) -> None:
         """Commit now, and wait a few seconds at most for that."""
@@ -64,11 +76,11 @@ class PartitionManager:
         self._is_closed = True
         self._woken.set()
         self._thread.join()
-        for each in self._reader, self._group, self._topics:
+        for each in self.reader, self._group, self._topics:
             each.close()
 
     def _run(self) -> None:
-        options, reader = self._options, self._reader
+        options = self._options
         refresh_at = commit_at = renew_at = -inf
         try:
             while not self._is_closed:
@@ -82,11 +94,10 @@ class PartitionManager:
                         self._refresh()
                 if requests or now >= commit_at:
                     commit_at = now + options.commit_secs
-                    with reader.lock:
-                        offsets = reader.uncommitted.committable()
+                    offsets, ids = self._committable()
                     with self._committing():
                         renew = bool(requests) or now >= renew_at
-                        self._group.commit(offsets, reader.topic_ids, renew)
+                        self._group.commit(offsets, ids, renew)
                         renew_at = now + _RENEW_SECS if renew else renew_at
                     for each in requests:
                         self._commit_requests.remove(each)
@@ -113,33 +124,15 @@ class PartitionManager:
 
     def _refresh(self) -> None:
         self._topics.refresh()
-        spout, reader, topics = self._spout, self._reader, self._topics.known
-        if self._first_topics is None:
-            self._first_topics = topics
-        sizes = {name: len(topic.leaders) for name, topic in topics.items()}
-        self._has_several = sum(sizes.values()) > 1  # a single partition is read in order
-        self.is_behind &= self._has_several
-        tasks = tasks_of(spout.context, spout.component_name)
-        self._share = share_of(sizes, tasks.index(spout.task_id), len(tasks))
+        if not self._has_refreshed:
+            self._first_topics, self._has_refreshed = self._topics.known, True
+        self._divide(self._topics.known)
 
-        ids, before = {name: t.id for name, t in topics.items()}, set(reader.uncommitted.positions)
-        deleted = {key for key in before if ids.get(key[0]) != reader.topic_ids[key[0]]}
-        for topic in sorted({topic for topic, _ in deleted}):
-            self._report_deleted(topic)
-        if revoked := deleted | (before - self._share):
-            offsets = reader.revoke(revoked)
-            with self._committing():
-                self._group.commit({key: offsets[key] for key in revoked - deleted}, ids)
-        unassigned = self._share - set(reader.uncommitted.positions)
-        if starts := self._starts(unassigned, self._first_topics) if unassigned else {}:
-            with self._committing():
-                self._group.commit(starts, ids)  # or a restart would look for `latest` again
-            reader.assign(starts, ids)
-        if revoked or starts:
-            assigned = sorted(reader.uncommitted.positions)
-            spout.log(f"Reading {[f'{topic}/{number}' for topic, number in assigned]}")
+    def log_assigned(self) -> None:
+        assigned = sorted(self.reader.assigned)
+        self._spout.log(f"Reading {[f'{topic}/{number}' for topic, number in assigned]}")
 
-    def _report_deleted(self, topic: str) -> None:
+    def report_deleted(self, topic: str) -> None:
         text = f"The topic {topic} was deleted. A new one of that name is read from its start."
         if "offset" in self._options.fields and "topic_id" not in self._options.fields:
             text += (
@@ -149,20 +142,24 @@ class PartitionManager:
         self._clients.report(text)
 
     def _starts(
-        self, partitions: set[Partition], first_topics: Mapping[str, Topic]
+        self, partitions: set[Partition], stored: Mapping[Partition, int] = {}
     ) -> dict[Partition, int]:
-        """Where to start in each partition. Those that cannot be reached are left out."""
+        """Where to start in each partition. Those that cannot be reached are left out.
+
+        An offset in `stored` goes before the group's. It may be `BEGINNING`.
+        """
         options, topics = self._options, self._topics
         beginnings = topics.offsets(partitions, BEGINNING)
         if not beginnings:
             return {}
         new = set()  # partitions that have appeared since the topology began to read
         for topic, number in beginnings:
-            first = first_topics.get(topic)
+            first = self._first_topics.get(topic)
             if not first or first.id != topics.known[topic].id or number >= len(first.leaders):
                 new.add((topic, number))
-        starts = {}
-        for key, commit in self._group.fetch(beginnings).items():
+        starts = {key: stored[key] for key in beginnings.keys() & stored.keys()}
+        unknown = beginnings.keys() - starts.keys()
+        for key, commit in self._group.fetch(unknown).items() if unknown else ():
             if commit.topic_id not in ("", topics.known[key[0]].id):
                 new.add(key)
             elif commit.is_own or options.start.startswith("uncommitted"):
@@ -177,7 +174,7 @@ class PartitionManager:
             starts |= {key: beginnings[key] for key in rest - at_end}
         starts |= topics.offsets(at_end, END)
         for (topic, number), start in starts.items():
-            if start < (beginning := beginnings[topic, number]):
+            if BEGINNING < start < (beginning := beginnings[topic, number]):
                 self._clients.report(
                     f"Offsets {start} to {beginning - 1} of partition {number} of {topic} were "
                     "deleted before they were read"
@@ -186,20 +183,12 @@ class PartitionManager:
 
     def _report_lag(self, offsets: Mapping[Partition, int]) -> None:
         """Lag counts the records behind an open transaction, although they cannot yet be read."""
-        uncommitted = self._reader.uncommitted
-        before, self._readable_ends = self._readable_ends, self._topics.offsets(offsets, END)
-        with self._reader.lock:
-            positions = dict(uncommitted.positions)
-        self.is_behind = self._has_several and (
-            not before or any(positions.get(key, -1) < before.get(key, inf) for key in self._share)
-        )
+        self.readable_ends = self._topics.offsets(offsets, END)
         # A partition that cannot be reached keeps its last known end.
-        ends = self._log_ends | self._topics.offsets(
-            self._readable_ends, END, with_uncommitted=True
-        )
+        ends = self._log_ends | self._topics.offsets(self.readable_ends, END, with_uncommitted=True)
         self._log_ends = {key: end for key, end in ends.items() if key in offsets}
         lags = {key: max(0, end - offsets[key]) for key, end in self._log_ends.items()}
-        waiting = len(uncommitted.waiting)
+        waiting = self._retrying()
         totals = {"lag": sum(lags.values()), "retrying": waiting, "given_up": self.given_up}
         details = {}
         for (topic, number), lag in sorted(lags.items()):

@@ -68,6 +68,10 @@ def column_of(records: Sequence[Record], part: str) -> list[Any]:
     return list(map(getattr(type(records[0]), part), records)) if records else []
 
 
+def partitions_of(records: Sequence[Record]) -> Iterable[Partition]:
+    return zip(column_of(records, "topic"), column_of(records, "partition"), strict=True)
+
+
 def rows_of(
     records: Sequence[Record], options: KafkaSpoutOptions, topic_ids: Mapping[str, str]
 ) -> list[Row]:
@@ -86,14 +90,14 @@ def rows_of(
     return list(zip(*columns, strict=True))
 
 
-def dead_letter_headers(record: Record, reason: str) -> list[tuple[str, Any]]:
-    """The record's own headers, then those that say where it came from and why."""
-    headers: list[tuple[str, Any]] = []
-    with suppress(SystemError):
-        headers += record.headers() or ()
-    origin = {part: getattr(record, part)() for part in ("topic", "partition", "offset")}
-    notes = origin | {"reason": reason}
-    return [*headers, *((f"squall.{name}", _bytes_of(str(note))) for name, note in notes.items())]
+def parts_of(record: Record) -> dict[str, Any]:
+    """The whole record as plain values, from which `serialize` gives the same bytes again."""
+    parts = {part: getattr(record, part)() for part in ("topic", "partition", "offset")}
+    parts["key"], parts["value"] = _read([record.key(), record.value()], "text")
+    try:
+        return parts | {"headers": _headers(record)}
+    except ValueError:
+        return parts | {"headers": []}
 
 
 def json_of(column: list[Any]) -> list[bytes]:

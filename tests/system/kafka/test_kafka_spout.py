@@ -290,7 +290,7 @@ def test_it_is_behind_until_it_has_read_what_there_was(broker, name, run):
     (instance,) = spout.instances("spout")
     spout.ack(spout.take(10))
     assert instance.is_behind
-    until(lambda: not instance._manager.is_behind)
+    until(lambda: not instance._input.manager.is_behind)
     broker.write(name, numbered(10))
     spout.poll(lambda: not instance.is_behind or broker.write(name, numbered(11)))
 
@@ -305,7 +305,7 @@ def test_asking_for_a_topic_does_not_create_it(name, run):
 
 
 def metrics(spout):
-    return spout.instances("spout")[0]._manager._reported.get("kafka", {})
+    return spout.instances("spout")[0]._input.manager._reported.get("kafka", {})
 
 
 def test_lag_counts_the_records_behind_an_open_transaction(broker, name, run):
@@ -338,7 +338,7 @@ def test_a_partition_without_a_leader_holds_up_no_other(broker, second_broker, n
     spout.poll(lambda: metrics(spout).get("lag") == 1)
     spout.ack(first)
     until(lambda: broker.committed(name, name)[0] == 1)
-    assert spout.instances("spout")[0]._manager.is_behind
+    assert spout.instances("spout")[0]._input.manager.is_behind
     second_broker.start()
     assert values(spout.take(1)) == ["1"]
 
