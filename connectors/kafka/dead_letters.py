@@ -9,6 +9,7 @@ from squall.checkpoints.records import DeadLetter
 from squall.connectors.kafka.client import Clients
 from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.records import Record, parts_of, serialize
+from squall.sdk.options import Configurable
 from squall.stream.python_values import decode
 
 _RETRY_SECS = 5
@@ -40,10 +41,10 @@ def letter_of_record(record: Record, reason: str) -> Letter:
     return _letter(parts_of(record), {"reason": reason})
 
 
-def letter_of_stored(stored: DeadLetter, options: KafkaSpoutOptions) -> Letter:
+def letter_of_stored(stored: DeadLetter, spout: str, options: KafkaSpoutOptions) -> Letter:
     """It holds the record if the tuple does. Otherwise its value is the tuple, as JSON."""
     parts: dict[str, Any] = {}
-    if stored.source in ("", stored.spout):
+    if stored.source in ("", spout):
         names = options.fields if stored.source else _PARTS
         parts = dict(zip(names, decode(stored.payload), strict=False))
     if stored.source:
@@ -83,11 +84,9 @@ class DeadLetterTopic:
 class Forwarder:
     """Sends stored dead letters until they are delivered. The stream does not wait for that."""
 
-    def __init__(
-        self, clients: Clients, options: KafkaSpoutOptions, conf: Mapping[str, Any]
-    ) -> None:
-        self._clients, self._options = clients, options
-        self._topic = DeadLetterTopic(clients, options, conf)
+    def __init__(self, clients: Clients, spout: Configurable[KafkaSpoutOptions]) -> None:
+        self._clients, self._options, self._name = clients, spout.options, spout.component_name
+        self._topic = DeadLetterTopic(clients, spout.options, spout.storm_conf)
         self.delivered: list[int] = []  # the letters' ids, which the owner takes
         self._unsent: dict[int, DeadLetter] = {}
         self._sent: set[int] = set()
@@ -107,7 +106,7 @@ class Forwarder:
             for stored in list(self._unsent.values())[: _IN_FLIGHT - len(self._sent)]:
                 del self._unsent[stored.id]
                 self._sent.add(stored.id)
-                letter = letter_of_stored(stored, self._options)
+                letter = letter_of_stored(stored, self._name, self._options)
                 self._topic.send(letter, partial(self._on_report, stored))
         self._topic.flush(secs)
 

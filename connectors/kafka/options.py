@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
+from squall.connectors.sink import Eager
 from squall.sdk.options import Feed, OptionError, Options
 
 Format = Literal["text", "bytes", "json"]
@@ -28,6 +30,11 @@ _RESERVED = "enable.auto.commit", "enable.partition.eof"
 _DELIVERY_SECS = 20  # less than the default timeouts of a tuple and of a task's heartbeat
 _IN_FLIGHT = "max.in.flight", "max.in.flight.requests.per.connection"  # two names for one property
 _MAX_IN_FLIGHT = 5  # an idempotent producer can have no more requests in flight
+# A transaction needs idempotence, and must outlast its records. It is retried as a whole.
+_NOT_IN_TRANSACTIONS = {
+    *("acks", "request.required.acks", "retries", "message.send.max.retries"),
+    *("enable.idempotence", "message.timeout.ms", "delivery.timeout.ms"),
+}
 _PRODUCER = {
     "partitioner": "murmur2_random",  # a key goes where Java clients send it
     "message.max.bytes": 1_000_000_000,  # the topic's own limit decides
@@ -65,6 +72,13 @@ class KafkaOptions(Options, frozen=True, kw_only=True):
         own = {"bootstrap.servers": servers} if servers else {}
         return {"client.id": "squall", **defaults, **self.properties, **own}
 
+    def admin_settings(self) -> Settings:
+        defaults = {
+            "allow.auto.create.topics": False,  # as for a consumer: asking must not create a topic
+            "log_level": 3,  # or it warns of each property of another client that it ignores
+        }
+        return self._settings(defaults)
+
     def producer_settings(self, conf: Mapping[str, Any]) -> Settings:
         given, defaults = self.properties, dict(_PRODUCER)
         acks = given.get("acks", given.get("request.required.acks", "all"))
@@ -93,7 +107,9 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
     group_suffix: Annotated[
         str | None, "Added to the group's name after a dot. `squall run` sets it."
     ] = None
-    start: Annotated[Start, "Where a newly submitted topology starts."] = "uncommitted_earliest"
+    start: Annotated[
+        Start, "Where a newly submitted topology starts, if its state has no offsets."
+    ] = "uncommitted_earliest"
     start_timestamp: Annotated[
         Annotated[int, Meta(ge=0, le=1 << 62)], "For `start`, in milliseconds since 1970."
     ] = 0
@@ -108,7 +124,7 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
     value_format: Annotated[Format, "How values are read."] = "text"
     batch_size: Annotated[
         Annotated[int, Meta(ge=1, le=10_000)],
-        "Records that share a tuple tree. More is quicker, but a failure repeats them all.",
+        "Without checkpoints: records that share a tuple tree, and so fail together.",
     ] = 1
     retry_secs: Annotated[
         Annotated[float, Meta(ge=0, le=86_400)], "The wait before a first retry. It then doubles."
@@ -120,7 +136,7 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=0)] | None,
         "Retries before a record is given up. Unset: 10 with a dead-letter topic, else no limit.",
     ] = None
-    dead_letter_topic: Annotated[str | None, "Where records go that are given up."] = None
+    dead_letter_topic: Annotated[str | None, "The topic that receives dead letters."] = None
     max_uncommitted: Annotated[
         Annotated[int, Meta(ge=1)], "How far a task reads past its oldest pending record."
     ] = 1_000_000
@@ -155,13 +171,6 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
             if str(self.properties.get(name, False)).lower() != "false":
                 raise OptionError(f"the property {name} cannot be set: the spout manages it")
 
-    def admin_settings(self) -> Settings:
-        defaults = {
-            "allow.auto.create.topics": False,  # as for a consumer: asking must not create a topic
-            "log_level": 3,  # or it warns of each consumer property that it ignores
-        }
-        return self._settings(defaults)
-
     def dead_letter_settings(self, conf: Mapping[str, Any]) -> Settings:
         # A broker refuses whole batches, so one bad dead letter would hold back the others.
         return self.producer_settings(conf) | {"batch.num.messages": 1}
@@ -192,6 +201,7 @@ class KafkaBoltOptions(KafkaOptions, frozen=True, kw_only=True):
         str | None, "The field that is the value. By default the whole tuple is, as a JSON object."
     ] = None
     quote_text: Annotated[bool, "Write a value that is text as a JSON string."] = False
+    eager: Eager = False
 
     def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
         super().check(feeds, conf)
@@ -199,9 +209,22 @@ class KafkaBoltOptions(KafkaOptions, frozen=True, kw_only=True):
             self.need("topic")
         _check_topics(self.topic)
         if "transactional.id" in self.properties:
-            raise OptionError("the property transactional.id cannot be set: it has no transactions")
+            raise OptionError("the property transactional.id cannot be set: the bolt manages it")
         for feed in feeds:
             self.positions(feed)
+
+    def transaction_settings(self, transactional_id: str) -> Settings:
+        kept = {k: v for k, v in self.properties.items() if k not in _NOT_IN_TRANSACTIONS}
+        # A missing topic is then reported as such, before its records time out.
+        defaults = {"topic.metadata.propagation.max.ms": _DELIVERY_SECS * 1000 // 4}
+        settings = defaults | replace(self, properties=kept).producer_settings({})
+        return settings | {"transactional.id": transactional_id}
+
+    def marker_settings(self) -> Settings:
+        return self.admin_settings() | {
+            "enable.auto.commit": False,
+            "isolation.level": "read_committed",  # it waits for a marker whose commit has begun
+        }
 
     def positions(self, feed: Feed) -> tuple[int | None, int | None, int | None]:
         """The indexes of the topic, the key and the value among the feed's fields."""

@@ -278,7 +278,7 @@ class RewindingInput:
 
     def forward(self, letters: Sequence[DeadLetter]) -> None:
         if self._forwarder is None:
-            self._forwarder = Forwarder(self.manager.clients, self._options, self._spout.storm_conf)
+            self._forwarder = Forwarder(self.manager.clients, self._spout)
         self._forwarder.add(letters)
         self._forward(_FORWARD_SECS)
 

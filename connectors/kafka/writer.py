@@ -16,25 +16,31 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from squall.checkpoints.retries import Verdict
 from squall.connectors.kafka.client import Clients
 from squall.connectors.kafka.options import Settings
 
 Outgoing = tuple[str, bytes | None, bytes | None]  # a topic, a value and a key
 Error = Any  # confluent_kafka.KafkaError
 
-_TOO_LARGE = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"}
+TOO_LARGE = {"MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE"}
 # Only sometimes does the client tell the invalid records of a batch from the others.
-_INVALID = {"INVALID_RECORD", "_INVALID_DIFFERENT_RECORD", "INVALID_MSG", "INVALID_TIMESTAMP"}
-_BATCH_ERRORS = _TOO_LARGE | _INVALID
+INVALID = {"INVALID_RECORD", "_INVALID_DIFFERENT_RECORD", "INVALID_MSG", "INVALID_TIMESTAMP"}
+_BATCH_ERRORS = TOO_LARGE | INVALID
 _BATCH_BYTES = 1_000_000  # librdkafka's default `batch.size`
 _POLL_SECS = 0.1
 _RESEND_SECS = 20  # what is still unsent then fails, because its tuple is about to time out
+
+
+def with_smaller_batches(settings: Settings) -> Settings:
+    return settings | {"batch.size": max(1, int(settings.get("batch.size", _BATCH_BYTES)) // 2)}
 
 
 class Outcome(NamedTuple):
     id: Any
     record: Outgoing
     error: Error = None  # None if the record was delivered
+    is_bad: bool = False  # it was refused alone, so no retry can help
 
     @property
     def is_refused(self) -> bool:
@@ -48,7 +54,7 @@ class Writer:
         clients: Clients,
         settings: Settings,
         on_delivered: Callable[[Sequence[Any]], None],
-        on_failed: Callable[[Sequence[Any]], None],
+        on_failed: Callable[[Sequence[Any], Verdict, str], None],
         on_wait: Callable[[int], None],
     ) -> None:
         """The first two callbacks get records' ids. While a call blocks, `on_wait` is called
@@ -117,10 +123,13 @@ class Writer:
             self._on_wait(queued)
 
     def _settle(self, outcomes: Sequence[Outcome]) -> None:
-        failed = [each for each in outcomes if each.error is not None]
-        for topic, why in dict.fromkeys((each.record[0], each.error.str()) for each in failed):
-            self._clients.report(f"Cannot write to {topic}: {why}", kind=why)
-        self._on_failed([each.id for each in failed])
+        failed = defaultdict(list)
+        for each in outcomes:
+            if each.error is not None:
+                failed[each.record[0], each.error.str(), each.is_bad].append(each.id)
+        for (topic, why, is_bad), ids in failed.items():
+            self._clients.report(reason := f"Cannot write to {topic}: {why}", kind=why)
+            self._on_failed(ids, Verdict.REFUSED if is_bad else Verdict.FAILED, reason)
         self._on_delivered([each.id for each in outcomes if each.error is None])
 
     def _recover(self) -> None:
@@ -135,7 +144,7 @@ class Writer:
             after = list(before)
             refused = [index for index, each in enumerate(before) if each.is_refused]
             passed = self._resend(after, refused, deadline)
-            was_too_large |= any(before[index].error.name() in _TOO_LARGE for index in passed)
+            was_too_large |= any(before[index].error.name() in TOO_LARGE for index in passed)
             if has_key:
                 repeats = _newest_but_not_last(after, passed)
                 for index in repeats:  # it fails unless it is written again
@@ -143,8 +152,7 @@ class Writer:
                 self._resend(after, repeats, deadline)
             self._settle(after)
         if was_too_large:
-            batch_bytes = int(self._settings.get("batch.size", _BATCH_BYTES))
-            self._settings = self._settings | {"batch.size": max(1, batch_bytes // 2)}
+            self._settings = with_smaller_batches(self._settings)
             self._producer = self._clients.producer(self._settings)
 
     def _resend(self, outcomes: list[Outcome], indexes: list[int], deadline: float) -> list[int]:
@@ -162,7 +170,7 @@ class Writer:
             )
             self._flush()
             for index, outcome in zip(part, write.outcomes(), strict=True):
-                outcomes[index] = outcome
+                outcomes[index] = outcome._replace(is_bad=len(part) == 1 and outcome.is_refused)
             passed += [index for index in part if outcomes[index].error is None]
             if not write.has_refusal:
                 count += count // 4 + 1
@@ -173,7 +181,7 @@ class Writer:
 
 def _newest_but_not_last(outcomes: Sequence[Outcome], resent: Sequence[int]) -> list[int]:
     """The index of each key's newest delivered record, if an older one was resent after it."""
-    keys = [(topic, key) for _, (topic, _, key), _ in outcomes]
+    keys = [(topic, key) for topic, _, key in (each.record for each in outcomes)]
     newest = {keys[index]: index for index, each in enumerate(outcomes) if each.error is None}
     last = {keys[index]: index for index in resent}
     return sorted(newest[key] for key, index in last.items() if index != newest[key])
