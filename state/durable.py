@@ -226,9 +226,9 @@ class DurableOperator(BoltOperator[D]):
 
     def _fail(self, tup: Tuple, error: Exception, verdict: Verdict = Verdict.RAISED) -> None:
         self.context.fail([tup.id], verdict, describe(error))
-        self._report(error, tup)
+        self._on_error(error, tup)
 
-    def _report(self, error: Exception, tup: Tuple | None = None) -> None:
+    def _on_error(self, error: Exception, tup: Tuple | None = None) -> None:
         self.component.raise_exception(error, tup)
         if self.component.exit_on_exception and not self.context.retries_inputs:
             raise RestartTask from error

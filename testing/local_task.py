@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from squall.checkpoints.messages import Split, SplitState
 from squall.checkpoints.spouts import SpoutParticipant
+from squall.checkpoints.tags import UNKNOWN_SPLIT, tag
 from squall.cluster.host.state_location import StateLocation
 from squall.cluster.net.frames import Frames, frame
 from squall.multilang.batched.bolt import BatchedBoltSession
@@ -40,18 +41,21 @@ class _InputLog:
 
     def __init__(self, verdicts: Verdicts) -> None:
         self._verdicts = verdicts
-        self._inputs: list[tuple[bytes, bool]] = []  # by id: its line, and whether it is a retry
+        self._inputs: list[tuple[bytes, bool]] = []  # by id: its line, and whether it came before
 
     def on_request(self, request: BoltRequest) -> None:
         for batch in request.batches:
             lines = batch.packed.splitlines() or batch.payloads
-            self._inputs += [(line, batch.is_retry) for line in lines]
+            is_stored = all(roots == (tag(UNKNOWN_SPLIT, 0),) for roots in batch.roots)
+            self._inputs += [(line, batch.is_retry or is_stored) for line in lines]
 
     def on_results(self, results: Results) -> None:
         for start, stop in results.passed:
             self._verdicts.acked += [line for line, _ in self._inputs[start:stop]]
         for start, stop in (span for call in results.failed for span in call.inputs):
-            self._verdicts.failed += [e for e, is_retry in self._inputs[start:stop] if not is_retry]
+            for line, is_repeat in self._inputs[start:stop]:
+                if not (is_repeat and line in self._verdicts.failed):
+                    self._verdicts.failed.append(line)
 
 
 class LocalTask:

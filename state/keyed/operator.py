@@ -6,8 +6,8 @@ since the last savepoint are applied again. That is cheaper than a copy before e
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -61,6 +61,7 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
         self._applied: dict[bytes | None, None] = {}  # those record ids
         self._originals = _Originals()
         self._inputs = 0  # how many those are
+        self._is_redoing = False
 
     def _load(self) -> None:
         """Each state is fetched when its key first comes."""
@@ -111,23 +112,31 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
         """Rebuild the key's state without the failed input. Returns any record ids it saves."""
         del self._cache[key]
         self._fetch([key])
-        self._redo(key)
-        return self._savepoint() if len(self._updates.get(key, ())) > _MAX_REDONE else set()
-
-    def _redo(self, key: Key) -> None:
-        with suppress(_Redone), self.context.own_call():
-            for tup, _ in self._updates.get(key, ()):
+        earlier = self._updates.get(key, [])
+        with self._redoing():
+            for tup, _ in earlier:
                 self.component.update(self._cache[key], self._originals.of(tup))
-            raise _Redone  # which drops what `update` has emitted for the second time
+        return self._savepoint() if len(earlier) > _MAX_REDONE else set()
+
+    @contextmanager
+    def _redoing(self) -> Iterator[None]:
+        """A block in which `update` is called for the second time, so its emits are dropped."""
+        self._is_redoing = True
+        try:
+            with suppress(_Redone), self.context.own_call():
+                yield
+                raise _Redone
+        finally:
+            self._is_redoing = False
 
     def _savepoint(self) -> set[bytes]:
         """Pack the changed states. Returns the record ids that are now in `state`."""
         pack = codec.packer()
-        for key, inputs in self._updates.items():
+        for key in self._updates:
             try:
                 self._put(key, self._cache[key], pack)
-            except (TypeError, ValueError, RecursionError) as error:
-                self._give_up(key, inputs, error)
+            except (TypeError, ValueError, RecursionError):
+                self._salvage(key)
         ids = set(filter(None, self._applied))
         self.state.add_seen(list(ids))
         self._updates.clear()
@@ -140,16 +149,27 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
         else:
             self.state.delete(key)
 
-    def _give_up(self, key: Key, inputs: list[tuple[Tuple, Any]], error: Exception) -> None:
-        """The key goes back to its last savepoint, and the inputs since then are set aside."""
+    def _salvage(self, key: Key) -> list[Tuple]:
+        """The key's state cannot be stored. Set aside the inputs that cause that, which have
+        been acked already. Returns the others."""
+        kept = []
         del self._cache[key]
+        for tup, record in self._updates[key]:
+            self._fetch([key])
+            try:
+                with self._redoing():
+                    self.component.update(self._cache[key], self._originals.of(tup))
+                self._put(key, self._cache[key], codec.pack)
+                kept.append(tup)
+            except Exception as error:
+                del self._cache[key]
+                self._applied.pop(record, None)
+                text = f"Cannot store the state of the key {key.decode()}: {error}"
+                values = tuple(self._originals.of(tup).values)
+                self.context.dead_letter(values, text, tup.component, tup.stream)
+                self.component.raise_exception(RefusedValueError(text), tup)
         self._fetch([key])
-        problem = RefusedValueError(f"Cannot store the state of the key {key.decode()}: {error}")
-        for tup, record in inputs:
-            values = self._originals.of(tup).values
-            self.context.dead_letter(tuple(values), str(problem), tup.component, tup.stream)
-            self._applied.pop(record, None)
-        self.component.raise_exception(problem, inputs[-1][0])
+        return kept
 
     def _flush(self) -> Cut:
         self._release_inputs()

@@ -27,7 +27,7 @@ from squall.state.keyed.operator import InputHook, KeyedOperator
 from squall.state.keyed.timers import Expiry, KeyTimers, Queue, StoredTimer, TimerRows
 from squall.state.store import codec
 from squall.state.store.codec import Key
-from squall.state.windows.event_time import UNITS, micros
+from squall.state.times import UNITS, micros
 
 _WAKE = "key timers"  # the key of the task's own timer
 _LONGEST_SLEEP_SECS = 10.0  # the wall clock may jump meanwhile
@@ -52,7 +52,8 @@ class TimedOperator(KeyedOperator):
         self._takes_timers = type(bolt).process_key_timer is not KeyedHooks.process_key_timer
         self._takes_expired = type(bolt).process_expired is not KeyedHooks.process_expired
         self._call: _Call | None = None
-        self._is_redoing = self._has_warned = False
+        self._calls: dict[Any, _Call] = {}  # of `update` since the inputs were released, by id
+        self._has_warned = False
         self._times: dict[Any, int] = {}  # of the batch in progress, by id
         self._watermark = EARLIEST
         # Once the input has ended: the names that each key has fired after its last input.
@@ -81,6 +82,7 @@ class TimedOperator(KeyedOperator):
             self._timers = TimerRows(self.state, expiry)
             self._watermark = EARLIEST
             self._final_names.clear()
+            self._calls.clear()
             self._sleep()
 
     def _now(self) -> int:
@@ -114,7 +116,7 @@ class TimedOperator(KeyedOperator):
         self._timers.fetch(inputs.keys)
         keys, times = dict(zip(inputs.tups.ids, inputs.keys, strict=True)), self._times
         now, queue, cache = self._now(), self._queue, self._timers.cache
-        calls: dict[Any, _Call] = {}  # of the inputs that are no duplicates, by id
+        calls = self._calls
 
         def timed_update(state: State, tup: Tuple) -> object:
             self._call = calls[tup.id] = _Call(times.get(tup.id, now), queue)
@@ -126,10 +128,7 @@ class TimedOperator(KeyedOperator):
         def timed_report(state: State, tup: Tuple) -> None:
             check_returned(report(state, tup))
             if call := calls.get(tup.id):
-                own = cache[keys[tup.id]]
-                if own.last_input is None or own.last_input < call.time:
-                    own.last_input = call.time
-                self._apply_changes(own, call)
+                self._apply_changes(cache[keys[tup.id]], call)
 
         return timed_update, timed_report
 
@@ -177,6 +176,8 @@ class TimedOperator(KeyedOperator):
         return self._call
 
     def _apply_changes(self, own: KeyTimers, call: _Call) -> None:
+        if not call.is_timer and (own.last_input is None or own.last_input < call.time):
+            own.last_input = call.time
         for name, timer in call.changes.items():
             if timer is None:
                 own.timers.pop(name, None)
@@ -185,17 +186,17 @@ class TimedOperator(KeyedOperator):
                 if timer.queue is Queue.CLOCK:
                     self._wake_at(timer.time)
 
-    def _redo(self, key: Key) -> None:
-        self._is_redoing = True
-        try:
-            super()._redo(key)
-        finally:
-            self._is_redoing = False
-
-    def _give_up(self, key: Key, inputs: list[tuple[Tuple, Any]], error: Exception) -> None:
-        super()._give_up(key, inputs, error)
+    def _salvage(self, key: Key) -> list[Tuple]:
+        kept = super()._salvage(key)
         if self._is_timed:
             self._timers.reload(key)
+            for tup in kept:
+                self._apply_changes(self._timers.cache[key], self._calls[tup.id])
+        return kept
+
+    def _release_inputs(self) -> None:
+        super()._release_inputs()
+        self._calls.clear()
 
     def _savepoint(self) -> set[bytes]:
         keys = list(self._updates) if self._is_timed else []
@@ -219,7 +220,8 @@ class TimedOperator(KeyedOperator):
         pending = self._timers.not_before(Queue.EVENT)
         earliest = min(self._watermark, held[1] if held else END_OF_TIME)
         earliest = earliest if pending is None else min(earliest, pending)
-        timing = Timing(round(bolt.lag_secs * MICROS), bolt.idle_secs, False, earliest, earliest)
+        lag, is_by_end = round(bolt.lag_secs * MICROS), bolt.time_field == "end"
+        timing = Timing(lag, bolt.idle_secs, is_by_end, earliest, earliest)
         # The clock moves the watermark only for a component that has something open.
         return Cut(timing=timing, open_windows=int(bool(bolt.idle_secs) and pending is not None))
 
@@ -320,7 +322,7 @@ class TimedOperator(KeyedOperator):
         error.add_note(f"This was the {stream} of the key {list(timer.key)}.")
         values = [*timer.key, timer.name, timer.time]
         self.context.dead_letter(values, describe(error), self.component.component_name, stream)
-        self._report(error)
+        self._on_error(error)
 
     def _stop_repeats(self, key: Key, own: KeyTimers, name: str, call: _Call) -> None:
         """Once the input has ended, a timer that keeps setting itself would fire for ever."""

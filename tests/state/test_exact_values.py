@@ -15,7 +15,7 @@ from squall.multilang.shell.framing import END
 from squall.multilang.shell.messagepack import pack
 from squall.runtime.python.plain import as_message
 from squall.state import AggregateBolt, StatefulBolt
-from squall.state.windows.event_time import UNITS, micros
+from squall.state.times import UNITS, micros
 from squall.stream.python_values import encode_value
 from squall.testing import BoltTester
 

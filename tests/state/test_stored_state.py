@@ -160,9 +160,9 @@ def test_windows_of_event_time(opened):
     options = {"key": "key", "secs": 10, "time_field": "time", "select": "id", "grace_secs": 60}
     with opened(WindowBolt, state, chunks=chunks, **options) as cluster:
         cluster.feed("source", ["a", 9, 3], ["a", 12, 4], ["b", 22, 5])
-        cluster.advance(30)
+        cluster.end_input()
         assert sorted(cluster.emitted("kept")) == [("a", 10, 20, [1, 4]), ("b", 20, 30, [2, 5])]
-        assert "Dropped 1 late" in cluster.errors("kept")[0]
+        assert cluster.dead_letters("kept") == [("a", 9, 3)]
 
 
 def test_a_session(opened):
@@ -170,7 +170,7 @@ def test_a_session(opened):
     chunks = [(b'5000000/0/0["a"]', 0, 1, b'\x93%b\x91\0\xc4\x0a["a",0,1]\n' % FIELDS)]
     options = {"key": "key", "gap_secs": 5, "time_field": "time", "select": "id"}
     with opened(WindowBolt, state, chunks=chunks, **options) as cluster:
-        cluster.feed("source", ["a", 4, 2], ["a", 20, 3])
+        cluster.feed("source", ["a", 4, 2], ["a", 20, 3], ["a", 21, 4])
         assert cluster.emitted("kept") == [("a", 0, 9, [1, 2])]
 
 

@@ -125,11 +125,11 @@ def test_a_failed_input_takes_its_timers_back(hook):
 
     with keyed(Failing, raise_errors=False) as tester:
         tester.send(["a", 1], ["a", 2])
-        tester.send(*[["a", 3]] * (hook != "store"), ["a", 5])
+        tester.send(["a", 3], ["a", 5])
         tester.advance(10)
         reach(tester, 20)
         assert tester.dead_letters() == [("a", 5)]
-        assert tester.emitted() == [("a", 2, 12) if hook == "store" else ("a", 3, 13)]
+        assert tester.emitted() == [("a", 3, 13)]
 
 
 def test_a_timer_that_raises_leaves_a_dead_letter_and_the_state():

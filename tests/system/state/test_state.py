@@ -109,14 +109,15 @@ def test_an_exception_takes_back_only_its_own_input(bolt, before):
         (lambda self, state, tup: self.emit(["a", 1]), "emit in `report`"),
     ],
 )
-def test_a_mistake_in_update_fails_the_input_and_says_why(update, complaint):
+def test_a_mistake_in_update_sets_the_input_aside_and_says_why(update, complaint):
     bolt = type(
         "Wrong", (StatefulBolt,), {"update": update, "record_id": "id", "outputs": ["a", "b"]}
     )
     with counting(bolt, raise_errors=False) as tester:
         tester.send(["a", 1])
         tester.send(["a", 1])  # no duplicate, as it has had no effect
-        assert tester.failed() == [("a", 1)] * 2
+        tester.advance(10)
+        assert tester.dead_letters() == [("a", 1)] * 2
         assert complaint in tester.cluster.errors("tested")[0]
 
 
@@ -148,15 +149,25 @@ def test_taking_back_an_input_is_exact_though_update_changes_its_inputs():
         assert tester.emitted()[-1] == ([1, 2, 3, 4],)
 
 
-def test_a_duplicate_is_not_acked_for_an_effect_that_is_given_up():
+def test_only_the_input_that_makes_a_state_unfit_to_store_is_set_aside():
     class Spoiling(ExactCount):
+        is_mended = False
+
         def update(self, state, tup):
-            state.update(n=1, extra=object() if tup.values.id == "spoil" else None)
+            super().update(state, tup)
+            if tup.values.id == "spoil" and not self.is_mended:
+                state["extra"] = object()
 
     with counting(Spoiling, raise_errors=False) as tester:
         warm_up(tester)
-        tester.send(["a", 1], ["a", 1], ["a", "spoil"])
-        assert sorted(tester.failed(), key=str) == [("a", "spoil"), ("a", 1), ("a", 1)]
+        tester.send(["a", 1], ["a", 1], ["a", "spoil"], ["a", 2])
+        assert tester.dead_letters() == [("a", "spoil")]
+        tester.restart()
+        tester.send(["a", 2], ["a", 3])
+        tester.instance.is_mended = True
+        tester.replay_dead_letters()
+        assert tester.emitted()[-3:] == [("a", 2), ("a", 3), ("a", 4)]
+        assert tester.dead_letters() == []
 
 
 def test_an_inputs_values_keep_their_names_in_state():
@@ -267,6 +278,7 @@ def test_a_visit_that_raises_holds_no_other_key_up():
             self.for_each_state(self.expire)
 
         def expire(self, key, state):
+            self.emit([*key, "gone"])
             state.clear()
             assert key != ("b",)
 
@@ -274,7 +286,7 @@ def test_a_visit_that_raises_holds_no_other_key_up():
         tester.send(*[[word, 1] for word in "abc"])
         tester.advance(6)
         tester.send(*[[word, 2] for word in "abc"])
-        assert tester.emitted()[3:] == [("a", 1), ("b", 2), ("c", 1)]
+        assert tester.emitted()[3:] == [("a", "gone"), ("c", "gone"), ("a", 1), ("b", 2), ("c", 1)]
         assert 'The key was ["b"]' in tester.cluster.errors("tested")[0]
 
 
@@ -338,7 +350,8 @@ def test_the_stock_aggregates():
             *[("a", 2, 1, 4, 4, 4, 4, 4, 4)] * 2,
             ("a", 3, 2, 5, 1, 4, 2.5, 4, 1),
         ]
-        assert cluster.failed("source") == [3]
+        cluster.advance(10)
+        assert cluster.dead_letters("totals") == [("a", 3, "9")]
 
 
 @pytest.mark.parametrize("first", [math.nan, {"cents": 1}])
@@ -346,7 +359,7 @@ def test_a_first_value_with_no_order_does_not_spoil_its_key(first):
     with aggregating(key="shop", compute={"low": "min(amount)"}) as cluster:
         cluster.feed("source", ["a", 1, first], ["a", 2, 4], ["a", 3, 3])
         assert cluster.emitted("totals") == [("a", 4), ("a", 3)]
-        assert cluster.failed("source") == [0]
+        assert "neither less nor more" in cluster.errors("totals")[0]
 
 
 @pytest.mark.parametrize(
