@@ -5,7 +5,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from squall.sdk.options import Feed, OptionError
-from squall.state.windows.event_time import UNITS
+from squall.state.times import UNITS
 from squall.state.windows.shapes import Shape
 from squall.state.windows.window import WindowHooks
 

@@ -25,9 +25,9 @@ from squall.sdk.options import Feed, feeds_of
 from squall.state.durable import Admitted, DurableOperator
 from squall.state.store import codec
 from squall.state.store.codec import Key
+from squall.state.times import seconds
 from squall.state.windows import folding, reasons
 from squall.state.windows.checks import check_folding, check_timing, defines
-from squall.state.windows.event_time import seconds
 from squall.state.windows.rows import UNSEEN, Chunk, WindowRows, load
 from squall.state.windows.spans import Span, Spans
 from squall.state.windows.timelines import ArrivalTime, EventTime

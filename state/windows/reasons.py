@@ -6,7 +6,7 @@ from numbers import Number
 from typing import Any
 
 from squall.checkpoints.records import END_OF_TIME
-from squall.state.windows.event_time import seconds
+from squall.state.times import seconds
 from squall.state.windows.rows import Chunk
 
 _MOST_NAMED = 3  # fields

@@ -12,8 +12,8 @@ from squall.runtime.context import TaskContext
 from squall.runtime.tuples import Tuple, Tuples
 from squall.state.store.codec import Key, hash_of
 from squall.state.store.scope import TaskShare
+from squall.state.times import UNITS, micros
 from squall.state.windows.arrival import ArrivalClock
-from squall.state.windows.event_time import UNITS, micros
 from squall.state.windows.rows import WindowRows
 from squall.state.windows.spans import Span
 from squall.state.windows.window import WindowHooks
