@@ -209,9 +209,10 @@ class TaskSet:
 
     def ready(self) -> frozenset[int]:
         """The tasks that have started, and have restored their state."""
-        if self._agent and not self._agent.has_restored:
-            return frozenset()
-        return frozenset(task for task, runner in self.runners.items() if runner.ready)
+        ready = frozenset(task for task, runner in self.runners.items() if runner.ready)
+        if (agent := self._agent) and not agent.has_restored and len(ready) == len(self.runners):
+            return frozenset(task for task in ready if not agent.participants[task].role.takes_part)
+        return ready
 
     def crash(self) -> str | None:
         crashes = [each.journal.crash for each in self.runners.values()]
