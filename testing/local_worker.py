@@ -68,6 +68,7 @@ class LocalWorker:
             model, {k: self._name(v) for k, v in (replace or {}).items()}
         )
         self._conf = {"topology.name": topology.__name__, **topology.config, **(conf or {})}
+        self._conf.setdefault("storm.id", f"{self._conf['topology.name']}-{token_hex(4)}")
         self._state_url = (conf or {}).get(_STATE_URL)
         self._state_location = StateLocation(
             tempfile.mkdtemp(prefix="squall-state-"), one_host=True
