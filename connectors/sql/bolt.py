@@ -1,25 +1,23 @@
 """A bolt that inserts or upserts into a table."""
 
-import time
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
 from squall.cluster.settings.masking import redact
-from squall.connectors.sink import Row, Sink
-from squall.runtime.tuples import Tuples
+from squall.connectors.sink import Eager, Refusals, Row, Rows, Sink, pick
 from squall.sdk.component import any_parameter_names
-from squall.sdk.options import Feed, OptionError, Options, feeds_of, import_extra
-from squall.stream.backoff import Backoff
+from squall.sdk.options import Feed, OptionError, Options, import_extra
+from squall.state.transactional import Transaction
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from squall.connectors.sql.insert import Insert
+    from squall.connectors.sql.markers import Progress
 
-_LONGEST_RETRY_SECS = 2.0
-Source = tuple[str, str]  # a component and its stream
+Shape = tuple[str, ...]  # the fields of a stream
 
 
 class SqlOptions(Options, frozen=True, kw_only=True):
@@ -56,7 +54,12 @@ class SqlOptions(Options, frozen=True, kw_only=True):
         "Statements that each task runs at its start, such as `CREATE TABLE IF NOT EXISTS`.",
     ] = None
     batch_size: Annotated[int, Meta(ge=1), "The most rows in one transaction."] = 5000
-    batch_secs: Annotated[float, Meta(ge=0), "The longest that a row waits for others."] = 0.02
+    batch_secs: Annotated[
+        float,
+        Meta(ge=0),
+        "The longest that a row waits for others, if it does not wait for a checkpoint.",
+    ] = 0.02
+    eager: Eager = False
 
     def fields_for(self, feed: Feed) -> dict[str, str]:
         """Map each column to the field that it is written from."""
@@ -85,8 +88,31 @@ def _listed(value: list[str] | str | None) -> list[str]:
     return [value] if isinstance(value, str) else value or []
 
 
+class _Run(NamedTuple):
+    """Rows that one statement can write."""
+
+    feed: Feed
+    values: list[Row]
+    positions: list[int]  # that they have among all the batches
+
+
+def _runs(batches: Sequence[Rows], keeps_order: bool) -> list[_Run]:
+    """Join batches with the same fields, so that streams which take turns share transactions."""
+    runs: list[_Run] = []
+    first = 0
+    for feed, values in batches:
+        open_runs = runs[-1:] if keeps_order else runs
+        run = next((each for each in open_runs if each.feed.fields == feed.fields), None)
+        if run is None:
+            runs.append(run := _Run(feed, [], []))
+        run.values.extend(values)
+        run.positions.extend(range(first, first + len(values)))
+        first += len(values)
+    return runs
+
+
 class SqlBolt(Sink[SqlOptions]):
-    """Writes a row for each input, and acks it after the commit."""
+    """Writes a row for each input."""
 
     options_type = SqlOptions
 
@@ -94,10 +120,11 @@ class SqlBolt(Sink[SqlOptions]):
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         errors = import_extra("sqlalchemy", "sql").exc
         from squall.connectors.sql.engine import cause_of, engine_for
+        from squall.connectors.sql.markers import MarkerTables
         from squall.connectors.sql.writer import Writer
 
-        self._feeds = {(feed.component, feed.stream): feed for feed in feeds_of(context)}
-        self._batches: dict[Source, tuple[list[Any], list[Row]]] = {}
+        self.destination = redact(str(self.options.url))
+        self.batch_size, self.batch_secs = self.options.batch_size, self.options.batch_secs
         try:
             engine = engine_for(str(self.options.url))
             self.runtime_context.on_close(engine.dispose)
@@ -106,10 +133,14 @@ class SqlBolt(Sink[SqlOptions]):
                     self._set_up(connection)
                 except (errors.IntegrityError, errors.ProgrammingError):
                     self._set_up(connection)  # another task was creating the same table
-                self._inserts = self._plan(connection)
+                with connection.begin():
+                    self._inserts = self._plan(connection)
+                self._markers = MarkerTables(self._schema)
+                if self.is_exact:
+                    self._markers.prepare(connection)
         except (errors.SQLAlchemyError, ValueError) as error:
             raise OptionError(f"Cannot use {redact(self.options.url)}: {cause_of(error)}") from None
-        self._writer = Writer(engine, self._plan)
+        self._writer = Writer(engine, self._plan, self.batch_size)
         for warning in sorted({text for each in self._inserts.values() for text in each.warnings}):
             self.runtime_context.error(warning)
 
@@ -118,15 +149,17 @@ class SqlBolt(Sink[SqlOptions]):
             for statement in _listed(self.options.setup):
                 connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
-    def _plan(self, connection: "Connection") -> dict[Source, "Insert"]:
+    def _plan(self, connection: "Connection", feeds: Iterable[Feed] = ()) -> dict[Shape, "Insert"]:
+        """The statements for those feeds, by default the topology's."""
         from squall.connectors.sql.insert import Insert
         from squall.connectors.sql.table import reflect
         from squall.connectors.sql.times import TimeReader
 
         options = self.options
         table = reflect(connection, str(options.table), None)
+        self._schema = table.schema
         return {
-            source: Insert(
+            tuple(feed.fields): Insert(
                 connection,
                 table,
                 list(options.fields_for(feed)),
@@ -134,42 +167,35 @@ class SqlBolt(Sink[SqlOptions]):
                 options.version,
                 TimeReader(options.time_unit, options.date_zone),
             )
-            for source, feed in self._feeds.items()
+            for feed in feeds or self.feeds.values()
         }
 
-    def process_all(self, tups: Tuples) -> None:
-        source = tups.component, tups.stream
-        feed = self._feeds[source]
-        new_ids, new_rows = self.rows_of(tups, feed, list(self.options.fields_for(feed).values()))
-        if self.options.key and source not in self._batches:
-            self.process_timer()  # upserts from different streams must keep their order
-        ids, rows = self._batches.setdefault(source, ([], []))
-        ids += new_ids
-        rows += new_rows
-        if len(rows) >= self.options.batch_size:
-            self.process_timer()
-        else:
-            self.set_timer(self.options.batch_secs)
+    def write(self, batches: Sequence[Rows], transaction: Transaction | None) -> Refusals:
+        from squall.connectors.sql.markers import Marker, Progress
 
-    def process_timer(self) -> None:
-        batches, self._batches, size = self._batches, {}, self.options.batch_size
-        for source, (ids, rows) in batches.items():
-            for at in range(0, len(rows), size):
-                some = rows[at : at + size]
-                refused = self._commit(self._inserts[source], some)
-                self.ack_all(self.refuse(ids[at : at + size], some, refused))
+        in_memory, runs = Progress(), _runs(batches, keeps_order=bool(self.options.key))
 
-    def _commit(self, insert: "Insert", rows: Sequence[Row]) -> dict[int, str]:
-        """Retry through an outage. The task takes no input meanwhile, which slows the spouts."""
-        from squall.connectors.sql.writer import Outage
+        def write_rest() -> Refusals:
+            with self._writer.connect() as connection:
+                progress = (
+                    Marker(self._markers, connection, transaction) if transaction else in_memory
+                )
+                first = 0
+                for feed, values, _ in runs:
+                    if rest := values[progress.done - first :]:
+                        self._write(connection, feed, rest, progress)
+                    first += len(values)
+                return progress.refused
 
-        backoff, failures = Backoff(), 0
-        while True:
-            try:
-                return self._writer.write(insert, rows)
-            except Outage as error:
-                failures += 1
-                # Each attempt writes something, so that the worker knows that the task is alive.
-                text = f"Waiting for {redact(self.options.url)}: {error}"
-                self.runtime_context.error(text) if failures == 2 else self.log(text, "warn")
-                time.sleep(backoff.after_death(0, _LONGEST_RETRY_SECS))
+        refused = self.retry(write_rest)  # here, so that `in_memory` outlasts an outage
+        positions = [at for each in runs for at in each.positions] if refused else []
+        return {positions[at]: reason for at, reason in refused.items()}
+
+    def _write(
+        self, connection: "Connection", feed: Feed, rows: list[Row], progress: "Progress"
+    ) -> None:
+        if (shape := tuple(feed.fields)) not in self._inserts:  # from before an update
+            with connection.begin():
+                self._inserts |= self._plan(connection, [feed])
+        fields = list(self.options.fields_for(feed).values())
+        self._writer.write(connection, self._inserts[shape], pick(rows, feed, fields), progress)

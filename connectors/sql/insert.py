@@ -87,7 +87,8 @@ class Insert:
 
     def run(self, connection: sa.Connection, rows: Sequence[Row]) -> None:
         """The rows must have been converted."""
-        self._send(connection, self._latest(rows) if self._key else rows)
+        if rows:
+            self._send(connection, self._latest(rows) if self._key else rows)
 
     def _latest(self, rows: Sequence[Row]) -> list[Row]:
         """Keep one row for each key. Sort them, so that all tasks take locks in the same order."""
