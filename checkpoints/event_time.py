@@ -6,11 +6,12 @@ earlier record of that split is held. A component's watermark is the least such 
 splits, less its lag. These rules say which splits count:
 
 - A split that is behind always counts, and stops time if nothing has come of it yet.
-- A finished split does not count.
+- A finished split does not count. A source that has yet to list its first split stops time.
 - A split that is caught up stops counting while all its records are filtered out, or when the
   other splits of its source have flowed for a while without it. So a source that pauses as a whole
   holds time back, unless the component sets `idle_secs`.
 - An earlier stage on event time counts by what it says of its future results.
+- If nothing counts, nothing is left to wait for, and the greatest time of any split is taken.
 
 A split's time is the second greatest of its latest records. Any time that a split has reached
 would be safe, and this choice keeps one record with a wrong time from closing windows early.
@@ -22,12 +23,13 @@ from dataclasses import dataclass, field
 
 from squall.checkpoints.messages import Split, SplitState, Summary, Timing
 from squall.checkpoints.plan import Plan, Role
-from squall.checkpoints.records import EARLIEST, END_OF_TIME, MICROS
+from squall.checkpoints.records import EARLIEST, MICROS
 from squall.checkpoints.tags import UNKNOWN_SPLIT, SplitKey, split_key, task_of
 from squall.stream.timing import NEVER
 
 QUIET_SECS = 15.0
 _POSITIONS_KEPT = 256
+_FINISHED = ""  # stored in place of a source, for all splits that have finished
 
 
 @dataclass
@@ -105,6 +107,7 @@ class _Seen:
     time: int = EARLIEST
     latest: int = EARLIEST  # the greatest of the last times, which nothing has confirmed yet
     arrived_at: float = -NEVER
+    flow_mark: float = 0.0  # the split's own, at that moment
     # Times by checkpoint, which count once no record from that checkpoint or before is held.
     waiting: deque[tuple[int, int]] = field(default_factory=deque)
 
@@ -124,10 +127,15 @@ class Watermark:
         self._feeders = _feeders(plan, component)
         self._bounds: dict[str, deque[tuple[int, int]]] = {}  # by stage, like `_Seen.waiting`
         self._began_at = now
+        self._listing = stored.keys() - {_FINISHED}  # the sources that have ever listed a split
+        finished = stored.get(_FINISHED, {})  # the splits themselves are soon forgotten
+        self._finished = _Seen(finished.get("time", EARLIEST), finished.get("latest", EARLIEST))
 
     def split_times(self, splits: Splits) -> dict[str, dict[str, int]]:
         """By source and split name, to be stored."""
-        found: dict[str, dict[str, int]] = {}
+        found: dict[str, dict[str, int]] = {source: {} for source in self._listing}
+        if self._finished.latest != EARLIEST:
+            found[_FINISHED] = {"time": self._finished.time, "latest": self._finished.latest}
         for key, seen in self.seen.items():
             if seen.time != EARLIEST and (record := splits.records.get(key)):
                 found.setdefault(record.source, {})[record.split.name] = seen.time
@@ -155,15 +163,23 @@ class Watermark:
             and (record.is_listed or key in self.seen or any(key in e.recent_times for e in own))
         }
         limits = [(time, f"[{stage}]") for stage, time in stages.items()]
+        self._listing |= {each.source for each in records.values() if each.is_listed}
+        if not self._is_idle(-NEVER, timing, now):
+            unread = (self._feeders & self._plan.sources) - self._listing
+            limits += [(EARLIEST, f"the first split of [{source}]") for source in unread]
         for key, record in records.items():
-            seen = self._observe(key, record, checkpoint, own, now)
+            self._observe(key, record, checkpoint, own, now)
+        for key, record in records.items():
+            seen = self.seen[key]
             first_held = min(held.get(key, NEVER), held.get(UNKNOWN_SPLIT, NEVER))
             while seen.waiting and seen.waiting[0][0] < first_held:
                 seen.time = max(seen.time, seen.waiting.popleft()[1])
+            if record.split.state is SplitState.FINISHED:
+                self._finished = _greatest([self._finished, seen])
             if first_held < NEVER or self._counts(record, seen, splits, timing, now):
                 time = EARLIEST if record.split.state is SplitState.UNORDERED else seen.time
                 limits.append((time - timing.lag, f"{record.split.name} of [{record.source}]"))
-        time, self.held_by = min(limits) if limits else (self._by_clock(timing, now), "")
+        time, self.held_by = min(limits) if limits else (self._unhindered(timing, now), "")
         self.time = max(self.time, min(time, present))
         is_waiting = timing.idle_secs is not None and any(each.open_windows for each in own)
         self.wake_at = now + min(1.0, timing.idle_secs or NEVER) if is_waiting else NEVER
@@ -199,16 +215,16 @@ class Watermark:
 
     def _observe(
         self, key: SplitKey, record: SplitRecord, checkpoint: int, own: list[Summary], now: float
-    ) -> _Seen:
+    ) -> None:
         if (seen := self.seen.get(key)) is None:
             time = self._stored.get(record.source, {}).get(record.split.name, EARLIEST)
-            seen = self.seen[key] = _Seen(time, time)
+            seen = self.seen[key] = _Seen(time, time, flow_mark=record.flow_mark)
         if times := sorted({time for each in own for time in each.recent_times.get(key, ())}):
-            confirmed = times[-2] if len(times) > 1 else min(times[0], seen.latest)
-            seen.latest, seen.arrived_at = times[-1], now
-            if record.split.state is not SplitState.UNORDERED:
-                seen.waiting.append((checkpoint, confirmed))
-        return seen
+            # The same time again may come of the same record, by a slower way.
+            pair = times[-2:] if len(times) > 1 else {times[0], seen.latest}
+            seen.latest, seen.arrived_at, seen.flow_mark = times[-1], now, record.flow_mark
+            if len(pair) == 2 and record.split.state is not SplitState.UNORDERED:
+                seen.waiting.append((checkpoint, min(pair)))
 
     def _counts(
         self, record: SplitRecord, seen: _Seen, splits: Splits, timing: Timing, now: float
@@ -218,24 +234,40 @@ class Watermark:
             return False
         if state in (SplitState.BEHIND, SplitState.UNORDERED):
             return True
-        silent_since = max(seen.arrived_at, self._began_at)
-        if timing.idle_secs is not None and now - silent_since >= timing.idle_secs:
+        if self._is_idle(seen.arrived_at, timing, now):
             return False
         if seen.latest == EARLIEST and record.emitted_at > -NEVER:  # nothing has ever got through
             return False
+        if not record.is_listed and self._has_tags_again(record.source, seen, splits):
+            return False
         is_flowing = now - record.emitted_at < QUIET_SECS
-        is_filtered = is_flowing and record.emitted_at - silent_since >= QUIET_SECS
+        is_filtered = is_flowing and record.flow_mark - seen.flow_mark >= QUIET_SECS
         return not (is_filtered or splits.is_left_behind(record))
 
-    def _by_clock(self, timing: Timing, now: float) -> int:
+    def _is_idle(self, arrived_at: float, timing: Timing, now: float) -> bool:
+        return now - max(arrived_at, self._began_at) >= (timing.idle_secs or NEVER)
+
+    def _has_tags_again(self, sender: str, untagged: _Seen, splits: Splits) -> bool:
+        """A bolt that once sent a tuple without a single tag must not hold time for ever."""
+        upstream = _feeders(self._plan, sender)
+        return self._plan.roles[sender] is not Role.WINDOWS and any(
+            splits.records[key].source in upstream
+            for key, seen in self.seen.items()
+            if seen.arrived_at - untagged.arrived_at >= QUIET_SECS
+        )
+
+    def _unhindered(self, timing: Timing, now: float) -> int:
         """No split counts. With `idle_secs`, event time then runs on from the last record."""
-        last = max(self.seen.values(), key=lambda each: each.latest, default=None)
-        if last is None or last.latest == EARLIEST or timing.idle_secs is None:
-            return EARLIEST
-        silence = now - max(self._began_at, *(each.arrived_at for each in self.seen.values()))
-        if silence < timing.idle_secs:
-            return EARLIEST
-        return min(END_OF_TIME - 1, last.latest - timing.lag + round(silence * MICROS))
+        last = _greatest([self._finished, *self.seen.values()])
+        if last.latest == EARLIEST or not self._is_idle(last.arrived_at, timing, now):
+            return last.time - timing.lag
+        silence = now - max(self._began_at, last.arrived_at)
+        return max(last.time, last.latest + round(silence * MICROS)) - timing.lag
+
+
+def _greatest(seen: list[_Seen]) -> _Seen:
+    time, latest = max(each.time for each in seen), max(each.latest for each in seen)
+    return _Seen(time, latest, max(each.arrived_at for each in seen))
 
 
 def _feeders(plan: Plan, component: str) -> frozenset[str]:

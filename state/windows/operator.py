@@ -18,7 +18,7 @@ from msgspec import Struct
 from squall.checkpoints.messages import Committed, Cut
 from squall.checkpoints.records import EARLIEST, END_OF_TIME, MICROS
 from squall.checkpoints.retries import Verdict
-from squall.runtime.context import RestartTask, TaskContext
+from squall.runtime.context import TaskContext
 from squall.runtime.tuples import Tuple, Tuples
 from squall.sdk.hooks.callers import describe
 from squall.sdk.options import Feed, feeds_of
@@ -52,7 +52,7 @@ class _Pending(Struct, gc=False):
 class WindowOperator(DurableOperator[WindowHooks]):
     def open(self, context: TaskContext) -> None:
         super().open(context)
-        bolt, self._has_windows = self.component, False
+        bolt = self.component
         with self.restart_on_error():
             self._feeds = {(f.component, f.stream): f for f in feeds_of(bolt.context)}
             check_timing(bolt, getattr(bolt, "window", None), list(self._feeds.values()))
@@ -72,7 +72,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
         self._pending: dict[Key, dict[tuple[Hashable, int], _Pending]] = {}
         self._pending_inputs = 0
         self._counted: set[Key] = set()  # the keys whose counts have changed since the last cut
-        self._has_windows, self._has_ended, self._late_reason = True, False, ""
+        self._has_ended, self._late_reason = False, ""
         self._events = EventTime(bolt, context, rows, share) if bolt.time_field else None
         is_on_arrival = not (bolt.time_field or bolt.window.counted)
         self._arrival = ArrivalTime(context, rows, share) if is_on_arrival else None
@@ -234,11 +234,6 @@ class WindowOperator(DurableOperator[WindowHooks]):
         with self.restart_on_error():
             return self._emit_due()
 
-    def on_tick(self, tick: Tuple) -> None:
-        if self._has_windows:
-            with self.context.own_call():
-                super().on_tick(tick)
-
     # Output
 
     def _emit_due(self) -> None:
@@ -318,11 +313,6 @@ class WindowOperator(DurableOperator[WindowHooks]):
         self._set_aside(chunk, describe(error))
         error.add_note(f"The input was {list(chunk.values()[0])!r:.200}.")
         self._report(error)
-
-    def _report(self, error: Exception) -> None:
-        self.component.raise_exception(error)
-        if self.component.exit_on_exception and not self.context.retries_inputs:
-            raise RestartTask from error
 
     def _with_source(self, chunk: Chunk) -> Chunk:
         """If it is unknown or gone, the source is taken to be an input with the same fields."""
