@@ -111,7 +111,7 @@ class LocalWorker:
         if plan is None:
             return None
         confs = {each.id: self._conf_for(each.id) for each in self._topology.components}
-        owner = token_hex(4)
+        owner = str(conf["storm.id"])
         setup = storage_setup(
             plan, conf, confs, self._state_location, str(conf["topology.name"]), owner
         )
