@@ -248,8 +248,13 @@ class Storage:
         to_forward = {}
         for task in request.forwarders:
             if plan.index_of(task) == 0:
+                spout = plan.components[task]
+                # A letter that a sink adds after a commit, or that a window adds, names no spout.
+                only_its = [e for e in plan.tasks if plan.upstream(e) & plan.sources == {spout}]
+                marks = ", ".join("?" * (len(only_its) + 1))
                 own = letters.read(
-                    "forwarded = 0 AND spout = ?", tables.text(plan.components[task])
+                    f"forwarded = 0 AND (spout = ? OR (spout = '' AND component IN ({marks})))",
+                    *map(tables.text, [spout, spout, *only_its]),
                 )
                 new = (each for each in own if self._is_new("forward", each))
                 if found := list(islice(new, _LETTERS_IN_A_POLL)):
