@@ -5,6 +5,7 @@ them into the rows after the commit. Storage does that before it writes the next
 that one is committed, the changes before it need be remembered no longer.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -77,7 +78,9 @@ class TaskState:
         """The key's chunks from `start` up to `end`, oldest first. None may be cleared."""
         found = self._rows.chunks(key, start, end)
         for layer in self._layers:
-            found |= {n: value for at, n, value in layer.chunks.get(key, ()) if start <= at < end}
+            if own := layer.chunks.get(key):
+                within = own[bisect_left(own, (start,)) : bisect_left(own, (end,))]
+                found |= {serial: value for _, serial, value in within}
         return [found[serial] for serial in sorted(found)]
 
     def put(self, key: bytes, hashed: int, value: bytes) -> None:
@@ -91,7 +94,7 @@ class TaskState:
         self._layers[0].seen.update(ids)
 
     def append_chunk(self, key: bytes, at: int, value: bytes) -> None:
-        self._layers[0].chunks.setdefault(key, []).append((at, next(self._serials), value))
+        insort(self._layers[0].chunks.setdefault(key, []), (at, next(self._serials), value))
 
     def clear_chunks(self, key: bytes, start: int, end: int) -> None:
         self._layers[0].cleared.append((key, start, end))
