@@ -24,7 +24,7 @@ from squall.cluster.host.state_location import Address, StateLocation
 from squall.state.checkpoints.commits import HOME, CheckpointTables, Head
 from squall.state.checkpoints.databases import Databases
 from squall.state.checkpoints.dead_letters import DeadLetters
-from squall.state.store import codec, inventory, tables
+from squall.state.store import codec, tables
 from squall.state.store.scope import Changes, Rows, TaskShare, delete_scope, pages
 from squall.stream.python_values import decode
 
@@ -105,7 +105,7 @@ class StoredState:
             changed = _changed_rows(self._changes(component))
             scope = tables.scope_of(self.address.namespace, rows.share.component)
             stored = (each for page in pages(rows.database, scope) for each in page.items())
-            kept = (each for each in stored if each[0] not in changed)
+            kept = (each for each in stored if each[0] not in changed and _is_entry(each[0]))
             new = sorted((key, value) for key, value in changed.items() if value is not None)
             for key, value in heapq.merge(kept, new):
                 yield key.decode().replace("\t", ""), codec.unpack(value)
@@ -116,7 +116,7 @@ class StoredState:
         if not (rows := self._rows(component)):
             return Sizes()
         changes = self._changes(component)
-        stored = Sizes(*inventory.sizes(rows.database, *rows.share[:2]))
+        stored = _folded_sizes(rows)
         changed, ids = _changed_rows(changes), [id_ for each in changes for id_ in each.seen]
         present = sum(value is not None for value in changed.values())
         return Sizes(
@@ -180,7 +180,25 @@ def _forget(checkpoints: CheckpointTables, component: str | None) -> Head:
 def _changed_rows(changes: list[Changes]) -> dict[bytes, bytes | None]:
     """None for a row that is deleted."""
     put = {key: value for each in changes for key, _, value in each.put}
-    return {**put, **{key: None for each in changes for key in each.deleted}}
+    rows = {**put, **{key: None for each in changes for key in each.deleted}}
+    return {key: value for key, value in rows.items() if _is_entry(key)}
+
+
+def _is_entry(key: bytes) -> bool:
+    """Timers have rows too, which are not shown."""
+    return not key.startswith(tables.TIMER_MARK)
+
+
+def _folded_sizes(rows: Rows) -> Sizes:
+    scope = tables.scope_of(rows.share.namespace, rows.share.component)
+
+    def count(table: str, condition: str = "", *arguments: bytes) -> int:
+        statement = f"SELECT count(*) FROM {table} WHERE scope = ? {condition}"
+        return int(rows.database.run(statement, scope, *arguments)[0][0])
+
+    is_timer = "AND (substr(name, 1, 1) = ? OR substr(key, 1, 1) = ?)"
+    entries = count("squall_state") - count("squall_state", is_timer, *[tables.TIMER_MARK] * 2)
+    return Sizes(entries, count("squall_seen"), count("squall_chunks"))
 
 
 def _chunks_gained(rows: Rows, changes: Changes) -> int:

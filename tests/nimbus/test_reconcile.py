@@ -6,9 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from records import deployment, program, slots
+from squall.checkpoints.messages import Progress
 from squall.cluster.protocol.messages import Report, SupervisorHello, WorkerSpec
 from squall.cluster.settings.keys import ClusterSettings
-from squall.cluster.store.records import Assignment, Status
+from squall.cluster.store.records import Assignment, Outcome, Status
 from squall.nimbus import lifecycle
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
@@ -148,3 +149,16 @@ def test_a_worker_is_restarted_only_for_another_program():
         Stop,
         Stop,
     ]
+
+
+def test_a_finished_job_is_killed_with_its_outcome_on_record():
+    world = World()
+    world.report(checkpoints=Progress(new_dead_letters=2))
+    assert world.step().status is Status.ACTIVE
+    world.report(checkpoints=Progress(new_dead_letters=3, is_finished=True))
+    assert world.step().status is Status.KILLED
+    world.stats.clear()  # as after a failover
+    world.report(checkpoints=Progress())  # of a worker that has restarted
+    assert world.step().outcome == Outcome(is_finished=True, set_aside=3, open_windows=0)
+    world.report(drained={})
+    assert world.step() is None

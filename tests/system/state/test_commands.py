@@ -5,6 +5,7 @@ import signal
 from ast import literal_eval
 from collections import Counter
 from contextlib import closing
+from urllib.request import urlopen
 
 import pytest
 
@@ -166,6 +167,10 @@ def test_dead_letters_are_listed_replayed_and_cleared(project):
     exported = project.letters("--json").stdout
     ids = {each["values"][0]: each["id"] for each in map(json.loads, exported.splitlines())}
     assert ids.keys() == {4, 11, 20}
+    address = f"http://127.0.0.1:{project.cluster.conf['ui.port']}/api/v1/topology/summary"
+    with urlopen(address) as reply:
+        (own,) = [each for each in json.load(reply)["topologies"] if each["name"] == project.name]
+    assert (own["guarantee"], own["checkpoints"]["deadLetters"]) == ("exactly once", 3)
     listed, full = project.letters().stdout, project.letters("--full", "--id", ids[11]).stdout
     assert "[20,2,0]" in listed and "ValueError: cannot reach" in listed
     assert "in update" in full and "[11,2,1]" in full and "[20," not in full

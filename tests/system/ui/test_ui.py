@@ -59,6 +59,7 @@ def test_rest_has_storms_shapes(web, shown):
     assert (page["name"], page["workersTotal"], page["msgTimeout"]) == ("shown", 2, 30)
     assert [each["window"] for each in page["topologyStats"]][::3] == ["600", ":all-time"]
     assert page["configuration"]["db.password"] == "*****"
+    assert (page["guarantee"], page["checkpoints"]) == ("at least once", None)
     bolts = {each["boltId"]: each for each in page["bolts"]}
     assert re.fullmatch(r"\d+\.\d{3}", bolts["slow"]["capacity"])
     assert float(bolts["slow"]["executeLatency"]) >= 15  # it sleeps for 20 ms
