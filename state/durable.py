@@ -160,10 +160,12 @@ class DurableOperator(BoltOperator[D]):
             self._readers = {(f.component, f.stream): _Reader(f, record_id) for f in feeds}
 
     def restore(self, restore: Restore) -> None:
+        if self._stored and self._stored.share.component != restore.name:
+            self._stored.database.close()  # a clear has given it a new name, and so a new file
+            self._stored, self.context.has_store = None, False
         with self.restart_on_error():
             self._stored = self._stored or Rows(*open_database(self.component, restore.name))
-            share = self._stored.share._replace(component=restore.name)
-            self.state = TaskState(Rows(self._stored.database, share), restore.checkpoint)
+            self.state = TaskState(self._stored, restore.checkpoint)
             self.is_restored = True
             self._load()
         if self._has_early_timer:

@@ -163,9 +163,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
 
     def _migrate(self) -> Saved:
         """The spout has never been in a checkpoint, so what format 1 stored still holds."""
-        if self.stored_name != self.component_name:  # that state has been dropped or renamed
-            return Saved()
-        self._store = self._store or Store(self)
+        self._store = self._store or Store(self, self.stored_name)
         return load_format_1(self._store.load(all_tasks=True), time.time_ns())
 
     def _report_other_hosts(self) -> None:

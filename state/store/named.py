@@ -36,9 +36,9 @@ def open_database(component: Component, name: str) -> tuple[Database, TaskShare]
 class Store:
     """Values by name that outlast the task, such as a spout's positions. A component has one."""
 
-    def __init__(self, component: Component) -> None:
+    def __init__(self, component: Component, _name: str = "") -> None:
         """In `initialize`. From then on, no earlier run of this task can save."""
-        database, share = open_database(component, component.component_name)
+        database, share = open_database(component, _name or component.component_name)
         self._scope = Scope(database, share, component.runtime_context.clock)
 
     def owns(self, name: str) -> bool:
