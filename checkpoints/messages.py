@@ -127,6 +127,7 @@ class Restore(Tagged, frozen=True):
 
 class Barrier(Tagged, frozen=True):
     checkpoint: int
+    ends_output: bool = False  # the topology is stopping, so a sink should carry no output over
 
 
 class Committed(Tagged, frozen=True):

@@ -25,7 +25,7 @@ from squall.checkpoints.messages import (
     Summary,
     Want,
 )
-from squall.checkpoints.plan import Plan
+from squall.checkpoints.plan import Plan, Role
 from squall.checkpoints.records import EARLIEST, DeadLetter, Part
 from squall.checkpoints.tags import has_only_requests, task_of
 from squall.stream.batch import OVERFLOW_BYTES, Batch
@@ -80,10 +80,12 @@ class Participant:
         self.child_requests: deque[ChildRequest] = deque()
         self.restart_reason: str | None = None  # why its child should be restarted now
         self.forwards_letters = False
+        self.is_draining = False
         self._plan, self._exchange = plan, exchange
         self._directive: Directive | None = None
         self._restored: Restored | None = None
         self._child_has_state = self._child_is_restoring = False
+        self._has_output = False  # it is a sink, and its last cut holds output
         self._gate: list[Batch] = []
         self._gate_size = 0
         self._checkpoint = 0  # the last that it has begun
@@ -105,7 +107,13 @@ class Participant:
     @property
     def is_settled(self) -> bool:
         """Whether all that it has done is committed."""
-        return self.phase is Phase.RUNNING and not (self.want or self.child_requests)
+        is_owing = self._has_output and self._ends_output
+        return self.phase is Phase.RUNNING and not (self.want or self.child_requests or is_owing)
+
+    @property
+    def _ends_output(self) -> bool:
+        is_ending = self._directive is not None and self._directive.is_ending
+        return self.role is Role.SINK and (self.is_draining or is_ending)
 
     def describe_wait(self) -> str:
         """What keeps it from restoring or cutting, if that is not another task."""
@@ -197,6 +205,8 @@ class Participant:
         elif self.phase is Phase.ALIGNING and self._is_aligned():
             self.phase = Phase.CUTTING
             self._begin_cut(now)
+        elif self.phase is Phase.RUNNING and self._has_output and self._ends_output:
+            self.request_checkpoint()
 
     def pulse(self, now: float) -> None:
         """Called once a second."""
@@ -224,13 +234,14 @@ class Participant:
 
     def _begin_cut(self, now: float) -> None:
         if self.role.takes_part:
-            self.child_requests.append(Barrier(self._checkpoint))
+            self.child_requests.append(Barrier(self._checkpoint, self._ends_output))
         else:
             self._cut(Cut(), now)
 
     def _cut(self, cut: Cut, now: float) -> None:
+        self._has_output = self.role is Role.SINK and bool(cut.snapshot)
         summary = Summary(
-            was_active=bool(self.want or cut.changes),
+            was_active=bool(self.want or cut.changes or self._has_output),
             splits=cut.splits or {},
             timing=cut.timing,
             recent_times=cut.recent_times,

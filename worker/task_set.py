@@ -77,6 +77,8 @@ class TaskSet:
             runner.journal.file.scrubber.learn({"credentials": after.controls.credentials})
             task = runner.task
             task.draining = after.draining
+            if task.checkpoints:
+                task.checkpoints.is_draining = after.draining
             task.active = after.status is Status.ACTIVE and not after.draining
             task.flowing = task.active and after.trial is None
             task.sample(sampling.get(self._components[task_id], sampling.get("", 0)) / 100)

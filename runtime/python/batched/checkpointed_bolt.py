@@ -18,7 +18,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from squall.checkpoints.held_emits import HeldEmits
-from squall.checkpoints.messages import Committed, Cut, Restore
+from squall.checkpoints.messages import Barrier, Committed, Cut, Restore
 from squall.checkpoints.open_inputs import Span, spans_of
 from squall.checkpoints.records import EARLIEST, END_OF_TIME
 from squall.checkpoints.retries import Verdict
@@ -225,6 +225,11 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         return fields
 
     # Checkpoints
+
+    def _handle(self, request: Any) -> None:
+        if isinstance(request, Barrier) and request.ends_output:
+            self.operator.end_input()
+        super()._handle(request)
 
     def _restore(self, request: Restore) -> None:
         self._recent_times, self._watermark = {}, EARLIEST
