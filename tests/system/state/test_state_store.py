@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -13,32 +13,6 @@ from squall.state.store import codec
 from squall.state.store.database import StateError, connect
 from squall.state.store.scope import Changes, ReplacedError, Scope, TaskShare
 from squall.stream import python_values, values
-
-
-@pytest.fixture(params=["sqlite", "postgresql", "pgbouncer"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/a folder/state"
-    if request.param == "pgbouncer":
-        return request.getfixturevalue("pooled")
-    return request.getfixturevalue("database").url
-
-
-@pytest.fixture
-def pooled(database, ports):
-    with database.pooled(ports.reserve()) as url:
-        yield url
-
-
-@pytest.fixture
-def claim(url):
-    with ExitStack() as stack:
-
-        def make(task=0, tasks=1, generation=None, namespace="t'", clock=lambda: 0):
-            database = stack.enter_context(closing(connect(url)))
-            return Scope(database, TaskShare(namespace, "c\0", task, tasks, generation), clock)
-
-        yield make
 
 
 def put(key, value, hashed=0):
@@ -89,32 +63,51 @@ def test_tasks_that_start_together_all_get_their_lease(url):
 
 def test_ids_do_not_expire_while_the_topology_is_down(claim):
     now = 0
-    claim(clock=lambda: now).commit(Changes(seen=[b"a"]), keep_ids_secs=10)
+    claim(clock=lambda: now).commit(Changes(seen=[b"a"], keep_ids_secs=10))
     now = 1_000_000
     scope = claim(clock=lambda: now)
-    scope.commit(Changes(seen=[b"b"]), keep_ids_secs=10)
+    scope.commit(Changes(seen=[b"b"], keep_ids_secs=10))
     assert scope.seen([b"a", b"c"]) == {b"a"}
     now += 12
-    scope.commit(Changes(seen=[b"c"]), keep_ids_secs=10)
+    scope.commit(Changes(seen=[b"c"], keep_ids_secs=10))
     assert scope.seen([b"a", b"b", b"c"]) == {b"c"}
 
 
 def test_many_and_long_keys_chunks_and_deletes(claim):
     scope, long = claim(), bytes(range(256)) * 100
     keys = [long, *(b"%d" % number for number in range(12_000))]
-    scope.commit(
-        Changes([(key, 0, key) for key in keys], chunks=[(long, t, b"%d" % t) for t in (3, 1, 9)])
-    )
+    chunks = [(long, at, serial, b"%d" % at) for serial, at in enumerate([3, 1, 9])]
+    scope.commit(Changes([(key, 0, key) for key in keys], chunks=chunks))
     scope.commit(Changes(deleted=keys[2:11_000], cleared=[(long, 9, 10)]))
     kept = {key: key for key in keys[:2] + keys[11_000:]}
     assert scope.get(keys) == kept == {k: v for page in scope.scan() for k, v in page.items()}
-    assert scope.chunks(long, 0, 10) == [b"3", b"1"]
+    assert scope.chunks(long, 0, 10) == {0: b"3", 1: b"1"}
 
 
 def test_a_later_format_is_refused(claim):
-    claim().database.run("UPDATE squall_format SET version = 2")
-    with pytest.raises(StateError, match="has format 2, and this Squall reads 1"):
+    claim().database.run("UPDATE squall_format SET version = 3")
+    with pytest.raises(StateError, match="has format 3, and this Squall reads 2"):
         claim()
+
+
+def test_format_1_gains_the_new_tables_whole_or_not_at_all_and_keeps_its_rows(claim):
+    old, added = claim(), ["squall_commits", "squall_parts", "squall_dead_letters"]
+    old.commit(Changes([(b"k", 0, b"v")], chunks=[(b"k", 1, 7, b"c")], seen=[b"id"]))
+    database = old.database
+    for table in added[:2]:  # the third stays, and so makes the first try fail part of the way
+        database.run(f"DROP TABLE {table}")
+    database.run("UPDATE squall_format SET version = 1")
+    with pytest.raises(Exception, match="already exists"):
+        claim()
+    assert database.run("SELECT version FROM squall_format") == [(1,)]
+    assert not database.has(added[0])
+
+    database.run(f"DROP TABLE {added[2]}")
+    new = claim()
+    assert database.run("SELECT version FROM squall_format") == [(2,)]
+    assert all(map(database.has, added))
+    assert (new.get([b"k"]), new.chunks(b"k", 0, 2)) == ({b"k": b"v"}, {7: b"c"})
+    assert new.seen([b"id"]) == {b"id"}
 
 
 @pytest.mark.parametrize(
@@ -144,9 +137,9 @@ def test_the_hash_of_a_key_is_that_of_its_route():
 def test_nor_do_ids_expire_while_it_is_inactive(claim):
     now = 0
     scope = claim(clock=lambda: now)
-    scope.commit(Changes(seen=[b"a"]), keep_ids_secs=3600)
+    scope.commit(Changes(seen=[b"a"], keep_ids_secs=3600))
     now = 1_000_000
-    scope.commit(Changes(seen=[b"b"]), keep_ids_secs=3600)
+    scope.commit(Changes(seen=[b"b"], keep_ids_secs=3600))
     assert scope.seen([b"a"]) == {b"a"}
 
 
