@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all coverage faults bench bench-state bench-kafka bench-connectors bench-cluster overload fuzz
+.PHONY: demo test test-all coverage faults bench bench-state bench-checkpoints bench-kafka bench-connectors bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -28,7 +28,7 @@ coverage: .venv/tox.installed
 	rm -rf build
 	"$(BIN)/tox" -e coverage -- $(ARGS)
 
-# A thousand faults, unless ARGS asks for others. It needs root.
+# Both pipelines under a thousand faults, unless ARGS asks for others. It needs root.
 faults: .venv/tox.installed
 	sh tests/prerequisites.sh
 	"$(BIN)/tox" -e faults -- $(ARGS)
@@ -40,6 +40,10 @@ bench: .venv/peers.installed
 bench-state: .venv/bench.installed .venv/peers.installed .venv/sql.installed
 	sh tests/prerequisites.sh
 	"$(BIN)/python" benchmarks/state.py $(ARGS)
+
+bench-checkpoints: .venv/bench.installed .venv/peers.installed .venv/sql.installed
+	sh tests/prerequisites.sh
+	"$(BIN)/python" benchmarks/checkpoints.py $(ARGS)
 
 bench-kafka: .venv/kafka.installed .venv/peers.installed
 	"$(BIN)/python" benchmarks/kafka.py $(ARGS)

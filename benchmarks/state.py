@@ -4,34 +4,43 @@ from functools import partial
 from typing import Any
 
 import sized
-from daemons import Daemons, RoundError
+from daemons import Daemons
+from resources.report_folder import ReportFolder
 
 # The expected sum of the results, by the number of records. Each key has twenty records.
 WORKS = {
-    "count": lambda size: size // 20 * 210 + 1,
-    "count, de-duplicated": lambda size: size // 20 * 210 + 1,
-    "tumbling": lambda size: size,
-    "sliding": lambda size: size * 3,
+    "count": lambda size: size // 20 * sum(range(1, 21)),
+    "count, de-duplicated": lambda size: size // 20 * sum(range(1, 21)),
+    "tumbling by time": lambda size: size,
+    "sliding by time": lambda size: size * 3,
     "session": lambda size: size,
+    "tumbling by count": lambda size: size,
+    "sliding by count": lambda size: size // 20 * (5 + 10 + 15 + 15),
 }
 
 
-def seconds(work: str, server: Any, daemons: Daemons, size: int) -> float:
-    """Return the time from the first emit until both the last ack and the last result have come."""
-    conf = {
+def run(
+    work: str, server: Any, daemons: Daemons, size: int, conf: dict[str, Any]
+) -> tuple[float, int]:
+    """Return the time from the first emit to the last result, and the checkpoints until then."""
+    own = {
         "topology.state.url": server and server.create_database().url,
         "aggregate.record.id": "id" if "de-duplicated" in work else None,
         "benchmark.work": work,
         "benchmark.expected": (expected := WORKS[work](size)),
     }
-    report_folder = sized.submit(daemons, "keyed.py", work, size, conf)
-    records = daemons.wait_for("the last ack", lambda: report_folder.read("records"), 600)
-    if "failed" in records:
-        raise RoundError(f"record {records['failed']} failed")
-    total = daemons.wait_for("the last result", lambda: report_folder.read("total"))
-    if total["total"] != expected:
-        raise RoundError(f"wrong result: {total['total']}, not {expected}")
-    return float(max(records["time"], total["time"]) - records["began"])
+    reports = sized.submit(daemons, "keyed.py", work, size, own | conf)
+    total = daemons.wait_for("the last result", lambda: reports.read("total"), 600)
+    sized.expect(total["total"], expected)
+    return total["time"] - reports.read("began")["time"], reports.read("cuts").get("count", 0)
+
+
+def seconds(work: str, server: Any, daemons: Daemons, size: int) -> float:
+    """Return the time from the first emit to both the last result and the last record's commit."""
+    until_result, _ = run(work, server, daemons, size, {})
+    reports = ReportFolder(daemons.folder)
+    commit = daemons.wait_for("the last commit", lambda: reports.read("committed"))
+    return max(until_result, commit["time"] - reports.read("began")["time"])
 
 
 def works_on(server: Any) -> dict[str, sized.Workload]:
