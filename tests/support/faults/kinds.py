@@ -7,10 +7,11 @@ from functools import partial
 
 import psutil
 
+from faults.exact.servers import ADDRESS
 from faults.testbed import DAEMONS, HOSTS, KEEPERS
 
 # These need no healing, so they last no time.
-INSTANT = "kill child", "kill worker", "rebalance", "update", "kill topology"
+INSTANT = "kill child", "kill worker", "kill storage", "rebalance", "update", "kill topology"
 
 
 class NoTargetError(Exception):
@@ -32,6 +33,9 @@ class Faults:
                 for noun in ("child", "worker", "supervisor", "leader", "ZooKeeper node")
                 for verb, strike in strikes.items()
             },
+            "kill storage": partial(self._kill, "storage"),
+            "crash PostgreSQL": partial(self._upset_postgres, testbed.servers.postgres_crashed),
+            "pause PostgreSQL": partial(self._upset_postgres, testbed.servers.postgres_paused),
             "kill host": self._kill_host,
             "unplug host": partial(self._unplug, HOSTS),
             "unplug ZooKeeper node": partial(self._unplug, KEEPERS),
@@ -66,7 +70,7 @@ class Faults:
     def _target(self, noun, random):
         """Yields a description, the process, and what starts it again unless Squall must."""
         testbed = self._testbed
-        if noun in ("child", "worker"):
+        if noun in ("child", "worker", "storage"):
             seen = {each.process.pid: each for each in testbed.census() if each.kind == noun}
             with self._taking(random, "pid", sorted(seen, key=lambda p: str(seen[p][:3]))) as pid:
                 yield f"{seen[pid].host} {seen[pid].name}", seen[pid].process, None
@@ -113,6 +117,11 @@ class Faults:
                 host.start(name)
 
     @contextmanager
+    def _upset_postgres(self, upset, random):
+        with self._taking(random, "PostgreSQL", [ADDRESS]) as address, upset():
+            yield address
+
+    @contextmanager
     def _unplug(self, addresses, random):
         with self._taking(random, "cable", addresses) as address:
             self._testbed.network.unplug(address)
@@ -152,7 +161,7 @@ class Faults:
             change(random)
         finally:
             self._changing.release()
-        yield "main"
+        yield "both pipelines"
 
     @contextmanager
     def _kill_topology(self, random):

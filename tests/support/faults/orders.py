@@ -1,43 +1,51 @@
 """What the suite asks of Nimbus, and what it may therefore expect to find running."""
 
 import json
-import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
 
 from faults.testbed import DAEMONS, HOSTS, THRIFT_PORT
+from faults.versions import idle_version
 from squall.stream.errors import SquallError
 from squall.thrift.client import open_nimbus
 from squall.thrift.idl import storm
 from squall.ui.client import Nimbus
-from topologies import bolt, spout, to_thrift, upload, zipped
+from topologies import upload, zipped
 
-RATE = 100  # numbers a second
-TASKS = 2  # of each component
-_LIBRARIES = "pystorm", "squall"
-_SOURCE = Path(__file__).with_name("components.py").read_text()
 _CALL_MILLIS = 12_000
 
 
-def _script(component, library):
-    return f"import {library} as library\n{_SOURCE}\n{component.title()}().run()\n"
+@dataclass
+class Job:
+    """A topology of the suite's, and what it should now be running."""
+
+    name: str
+    build: Callable  # takes a number and a source of randomness, and returns a `Version`
+    worker_counts: tuple[int, ...] = ()  # to rebalance among
+    is_checkpointed: bool = False
+    version: int = 0
+    workers: int = 0
 
 
 class Orders:
-    def __init__(self, notes, patience):
-        self.began_at = time.time()
+    def __init__(self, jobs, patience):
+        """Each update and rebalance goes to all of `jobs`."""
         self.killed = set()  # names
         self.risen = set()
         self.victim = None  # the name of a topology that has yet to be killed
-        self.workers = 3
         self.undone = 0  # updates
-        self._version = None
-        self._numbers = count(1)
-        self._notes = notes
+        self._changing = jobs
+        self._submitted = {}  # jobs by name
+        self._versions = {}  # by number
         self._patience = patience
+
+    @property
+    def alive(self):
+        return self._submitted.keys() - self.killed
 
     def _insist(self, call):
         """A call that failed may still have been carried out, so each is safe to repeat."""
@@ -52,71 +60,53 @@ class Orders:
                     raise
             time.sleep(0.2)
 
-    def _deliver(self, send, parts, libraries, conf):
-        scripts = {
-            f"resources/{part.code[1]}": _script(name, library)
-            for (name, part), library in zip(parts.items(), libraries, strict=True)
+    def _deliver(self, job, random, method, *rest):
+        number = len(self._versions) + 1
+        version = self._versions[number] = job.build(number, random)
+        archive = zipped({f"resources/{name}": text for name, text in version.files.items()})
+        conf = version.conf | {
+            "test.version": number,
+            "topology.workers": version.workers,
+            "topology.sleep.spout.wait.strategy.time.ms": 50,
         }
-        conf = json.dumps(conf | {"topology.sleep.spout.wait.strategy.time.ms": 50})
 
         def call(nimbus):
+            code = upload(nimbus, archive)
             with suppress(storm.AlreadyAliveException):
-                send(nimbus, upload(nimbus, zipped(scripts)), conf, to_thrift(parts))
+                getattr(nimbus, method)(job.name, code, json.dumps(conf), version.topology, *rest)
 
         self._insist(call)
-
-    def _deliver_main(self, send, random):
-        """Each version has its own scripts' names, and its own mix of the two dialects."""
-        version = next(self._numbers)
-
-        def part(make, name, *inputs, fields):
-            command = sys.executable, f"{name}-{version}.py"
-            return make(command, *inputs, streams={"default": fields}, par=TASKS)
-
-        parts = {
-            "numbers": part(spout, "numbers", fields=["number", "attempt"]),
-            "split": part(bolt, "split", {"numbers": "shuffle"}, fields=["number", "attempt", "h"]),
-            "sink": part(bolt, "sink", {"split": ["number", "h"]}, fields=[]),
-        }
-        parts["sink"].conf = {"topology.tick.tuple.freq.secs": 0.25}
-        conf = {
-            "test.folder": str(self._notes),
-            "test.began.at": self.began_at,
-            "test.rate": RATE,
-            "test.version": version,
-            "topology.workers": 3,
-            "topology.message.timeout.secs": 3600,  # so that a tree that Squall forgets is lost
-            "topology.max.spout.pending": 300,
-        }
-        self._deliver(send, parts, random.choices(_LIBRARIES, k=len(parts)), conf)
-        self.workers, self._version = 3, version
+        job.version, job.workers = number, version.workers
+        self._submitted[job.name] = job
 
     def submit(self, random):
-        self._deliver_main(lambda nimbus, *rest: nimbus.submitTopology("main", *rest), random)
+        for job in self._changing:
+            self._deliver(job, random, "submitTopology")
 
     def update(self, random):
-        wait = random.choice([0, 3])
-        self._deliver_main(lambda nimbus, *rest: nimbus.updateTopology("main", *rest, wait), random)
+        for job in self._changing:
+            self._deliver(job, random, "updateTopology", random.choice([0, 3]))
 
     def rebalance(self, random):
-        workers = random.choice([each for each in (2, 3, 4, 5) if each != self.workers])
+        for job in self._changing:
+            self._rebalance(job, random)
+
+    def _rebalance(self, job, random):
+        workers = random.choice([each for each in job.worker_counts if each != job.workers])
         options = storm.RebalanceOptions(random.choice([0, 3]), workers)
 
         def call(nimbus):
-            if self._look_at_main(nimbus).status == "REBALANCING":
+            if self._look_at(job, nimbus).status == "REBALANCING":
                 raise SquallError("an earlier change is under way")
-            nimbus.rebalance("main", options)  # which clears the rollback reason
+            nimbus.rebalance(job.name, options)  # which clears the rollback reason
 
         self._insist(call)
-        self.workers = workers
+        job.workers = workers
 
     def submit_victim(self):
-        name = f"victim{next(self._numbers)}"
-        parts = {"idle": spout((sys.executable, f"{name}.py"))}
-        self._deliver(
-            lambda nimbus, *rest: nimbus.submitTopology(name, *rest), parts, ["pystorm"], {}
-        )
-        self.victim = name
+        job = Job(f"victim{len(self._versions)}", idle_version)
+        self._deliver(job, None, "submitTopology")
+        self.victim = job.name
 
     def kill(self, name, wait):
         def call(nimbus):
@@ -139,13 +129,13 @@ class Orders:
         except SquallError as error:
             return str(error)
 
-    def _look_at_main(self, nimbus):
+    def _look_at(self, job, nimbus):
         """An update that meets a crash goes back to the old version, and must say so."""
-        state = Nimbus(nimbus).topology("main")
+        state = Nimbus(nimbus).topology(job.name)
         if state.rollback_reason:
             version = json.loads(nimbus.getTopologyConf(state.id))["test.version"]
-            self.undone += version != self._version
-            self._version, self.workers = version, state.workers_wanted
+            self.undone += version != job.version
+            job.version, job.workers = version, state.workers_wanted
         return state
 
     def _compare(self, nimbus, census):
@@ -155,20 +145,21 @@ class Orders:
         if len(cluster.nimbuses) + len(cluster.supervisors) != len(DAEMONS) * len(HOSTS):
             return f"{len(cluster.nimbuses)} Nimbuses and {len(cluster.supervisors)} supervisors"
         statuses = {each.name: each.status for each in cluster.topologies}
-        if statuses != dict.fromkeys({"main", self.victim} - killed - {None}, "ACTIVE"):
+        if statuses != dict.fromkeys(self._submitted.keys() - killed, "ACTIVE"):
             return f"the topologies are {statuses}"
         expected = Counter()
         for summary in cluster.topologies:
-            script, workers = f"{summary.name}.py", 1
-            if summary.name == "main":
-                self._look_at_main(nimbus)
-                script, workers = f"{{}}-{self._version}.py", self.workers
-            if summary.num_workers != workers:
-                return f"{summary.name} has {summary.num_workers} of {workers} workers"
-            for each in nimbus.getTopologyInfo(summary.id).executors:
-                expected["worker", each.host, str(each.port)] = 1
-                expected["child", each.host, script.format(each.component_id)] += 1
+            job = self._submitted[summary.name]
+            self._look_at(job, nimbus)
+            if summary.num_workers != job.workers:
+                return f"{job.name} has {summary.num_workers} of {job.workers} workers"
+            children = self._versions[job.version].children
+            executors = nimbus.getTopologyInfo(summary.id).executors
+            expected.update(("child", e.host, children[e.component_id]) for e in executors)
+            for host, port in {(each.host, each.port) for each in executors}:
+                expected["worker", host, str(port)] += 1
+                expected["storage", host, ""] += job.is_checkpointed
         running = Counter(each[:3] for each in census())
-        if running != expected:
+        if running != +expected:
             return f"missing {list(expected - running)}, orphans {list(running - expected)}"
         return None

@@ -1,6 +1,7 @@
 """One seed on one cluster: rounds of faults, each followed by a wait for recovery.
 
-Started as `python -m faults.run SEED FAULTS BOUND FOLDER`, it writes `FOLDER/result.json`.
+Started as `python -m faults.run SEED FAULTS BOUND FOLDER [kafka]`, it writes
+`FOLDER/result.json`.
 """
 
 import json
@@ -13,9 +14,11 @@ from random import Random
 import jars
 from daemons import OWN_TRACEBACK
 from faults.audit import Audit
+from faults.exact.pipeline import Pipeline
 from faults.kinds import INSTANT, Faults, NoTargetError
-from faults.orders import RATE, Orders
+from faults.orders import Job, Orders
 from faults.testbed import KEEPERS, Testbed
+from faults.versions import RATE, Numbers
 
 _ROUND_SIZES = 1, 3, 5, 7, 9, 11
 _SPACING_SECS = 0.5  # between the faults of a round, on average
@@ -30,14 +33,20 @@ class NotRecoveredError(Exception):
 
 
 class Run:
-    def __init__(self, testbed, folder, seed, bound):
+    def __init__(self, testbed, exact, folder, seed, bound):
         self._testbed = testbed
+        self._exact = exact
         self._folder = folder
         self._random = Random(seed)
         self._bound = bound
         self._notes = folder / "notes"
         self._notes.mkdir()
-        self._orders = Orders(self._notes, _PATIENCE_SECS)
+        self._numbers = Numbers(self._notes)
+        jobs = [
+            Job("main", self._numbers.version, (2, 3, 4, 5)),
+            Job("exact", exact.version, (1, 2, 3), is_checkpointed=True),
+        ]
+        self._orders = Orders(jobs, _PATIENCE_SECS)
         self._faults = Faults(testbed, self._orders)
         self._audit = Audit()
         self._deck = []
@@ -49,17 +58,20 @@ class Run:
         try:
             self._orders.submit(self._random)
             self._wait("start", self._what_is_amiss, _PATIENCE_SECS)
+            self._wait("start", lambda: self._exact.behind(1), _PATIENCE_SECS)
             while len(self._struck) < total:
                 self._round(min(total - len(self._struck), self._random.choice(_ROUND_SIZES)))
         except NotRecoveredError as error:
             problems.append(str(error))
-        offered = self._offered() + RATE
+        self._exact.end_input()
+        offered = self._numbers.offered + RATE
         (self._folder / "end").write_text(str(offered))
         (self._folder / "end").replace(self._notes / "end")
         try:
             if not problems:
                 self._wait("end", lambda: self._unacked(offered), self._bound)
-                for name in {"main", self._orders.victim} - {None}:
+                self._wait("end", self._exact.missing, self._bound)
+                for name in self._orders.alive:
                     self._orders.kill(name, 5)
                 self._wait("clean-up", self._what_is_amiss, self._bound)
         except NotRecoveredError as error:
@@ -84,8 +96,9 @@ class Run:
             return
         deadline = healed_at + self._bound
         self._wait("recovery", self._what_is_amiss, deadline - time.monotonic())
-        offered = self._offered()
+        offered, fed = self._numbers.offered, self._exact.offered
         self._wait("recovery", lambda: self._unacked(offered), deadline - time.monotonic())
+        self._wait("recovery", lambda: self._exact.behind(fed), deadline - time.monotonic())
         self._recoveries.append(time.monotonic() - healed_at)
         if self._recoveries[-1] > self._bound:
             raise NotRecoveredError(f"recovery took {self._recoveries[-1]:.0f} s")
@@ -112,9 +125,6 @@ class Run:
             self._deck.append(kind)
             return 0.0
         return time.monotonic() if seconds else began_at
-
-    def _offered(self):
-        return int((time.time() - self._orders.began_at) * RATE)
 
     def _unacked(self, offered):
         self._audit.read(self._notes)
@@ -144,6 +154,7 @@ class Run:
     def _result(self, offered, problems):
         self._audit.read(self._notes)
         findings = self._audit.findings(offered) | {"back from the dead": list(self._orders.risen)}
+        findings |= self._exact.findings()
         logs = [*self._folder.glob("*.log"), *self._folder.glob("*/state/logs/*/*/*/worker.log")]
         texts = {path.relative_to(self._folder): path.read_text(errors="replace") for path in logs}
         findings["tracebacks"] = [str(k) for k, text in texts.items() if OWN_TRACEBACK.search(text)]
@@ -156,6 +167,7 @@ class Run:
                 "fails": self._audit.fails,
                 "duplicates": self._audit.duplicates,
                 "updates undone": self._orders.undone,
+                **self._exact.counts(),
             },
         }
 
@@ -164,10 +176,13 @@ def _say(text):
     print(time.strftime("%H:%M:%S"), text, flush=True)
 
 
-def main(seed, total, bound, folder):
+def main(seed, total, bound, folder, kafka=None):
     folder = Path(folder)
-    with Testbed(folder, jars.storm()) as testbed:
-        result = Run(testbed, folder, int(seed), float(bound)).perform(int(total))
+    with (
+        Testbed(folder, jars.storm(), with_kafka=bool(kafka)) as testbed,
+        Pipeline(testbed.servers, folder) as exact,
+    ):
+        result = Run(testbed, exact, folder, int(seed), float(bound)).perform(int(total))
     (folder / "result.json").write_text(json.dumps(result))
 
 

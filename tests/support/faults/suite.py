@@ -9,6 +9,8 @@ import sysconfig
 from collections import Counter
 from pathlib import Path
 
+from faults.exact.servers import install_kafka
+
 BOUND_SECS = 60
 # The shell is the namespace's first process: it reaps orphans, and its end kills all the others.
 _CONFINED = [
@@ -24,7 +26,9 @@ _CONFINED = [
 ]
 
 
-def run_seed(folder, seed, faults, bound=BOUND_SECS, python_path=()):
+def run_seed(folder, seed, faults, bound=BOUND_SECS, python_path=(), kafka=True):
+    if kafka:
+        install_kafka()
     folder.mkdir(parents=True)
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, [*python_path, Path(__file__).parents[1]])),
@@ -34,6 +38,7 @@ def run_seed(folder, seed, faults, bound=BOUND_SECS, python_path=()):
     (folder / "storm.yaml").write_text("{}")
     python = sys.executable, "-P", "-Wignore"  # streamparse's imports warn
     run = [*python, "-m", "faults.run", str(seed), str(faults), str(bound), folder]
+    run += ["kafka"] if kafka else []
     with (folder / "story.txt").open("w") as story:
         subprocess.run(
             [*_CONFINED, '"$@"; exit $?', "sh", *run], env=environment, stdout=story, check=True

@@ -1,4 +1,7 @@
-"""Three hosts and three ZooKeeper nodes. This process needs PID and mount namespaces of its own."""
+"""Three hosts, three ZooKeeper nodes, and a host for the exact pipeline's servers.
+
+This process needs PID and mount namespaces of its own.
+"""
 
 import os
 import shutil
@@ -12,6 +15,7 @@ import psutil
 
 from daemons import Daemon, as_options
 from disks import SmallDisk
+from faults.exact.servers import Servers, is_postgres
 from network import Network
 from zookeeper import ZooKeeper
 
@@ -24,16 +28,16 @@ CONF = {
     "storm.zookeeper.session.timeout": 4000,
     "storm.zookeeper.connection.timeout": 3000,
     "squall.trusted.networks": ["192.0.2.0/24"],
-    "supervisor.slots.ports": [6700, 6701],
+    "supervisor.slots.ports": [6700, 6701, 6702],
     "nimbus.supervisor.timeout.secs": 5,
     "supervisor.worker.timeout.secs": 4,
 }
 
 
 class Sighting(NamedTuple):
-    kind: str  # worker, proxy, child or stranger
+    kind: str  # worker, storage, proxy, child or stranger
     host: str | None
-    name: str  # a child's script
+    name: str  # a worker's port, or a child's script or class
     process: psutil.Process
 
 
@@ -43,7 +47,7 @@ def census(hosts):
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             ours = process.pid in (1, os.getpid()) or process.ppid() == os.getpid()
-            if not ours and process.status() != psutil.STATUS_ZOMBIE:
+            if not (ours or is_postgres(process)) and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(_sighting(process, hosts))
     return found
 
@@ -55,6 +59,10 @@ def _sighting(process, hosts):
         return Sighting("worker", host, cwd.rpartition("/")[2], process)
     if "squall.supervisor.proxy" in words:
         return Sighting("proxy", host, "", process)
+    if "squall.state.checkpoints" in words:
+        return Sighting("storage", host, "", process)
+    if "squall.runtime.python" in words:
+        return Sighting("child", host, words[-1], process)
     is_child = len(words) == 2 and words[1].endswith(".py")
     return Sighting("child" if is_child else "stranger", host, " ".join(words[1:]), process)
 
@@ -87,7 +95,7 @@ class Host:
 class Testbed(ExitStack):
     """Whatever it leaves running ends with the PID namespace."""
 
-    def __init__(self, folder, storm_lib):
+    def __init__(self, folder, storm_lib, with_kafka):
         super().__init__()
         assert os.getppid() == 1, "it would take other programs' processes for orphans"
         self.network = self.enter_context(Network())
@@ -104,6 +112,7 @@ class Testbed(ExitStack):
         for host in self.hosts.values():
             for name in DAEMONS:
                 host.start(name)
+        self.servers = self.enter_context(Servers(self.network, folder, with_kafka))
 
     def start_keeper(self, address):
         with self.spaces[address].entered():

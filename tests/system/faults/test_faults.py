@@ -3,10 +3,11 @@
 import pytest
 
 from faults.audit import Audit
+from faults.exact import audit as exact
 from faults.suite import run_seed, summary, violations
 from tools import require_namespaces
 
-KINDS = 19
+KINDS = 22
 # Python runs this file as it starts, so it reaches the workers without any switch in Squall.
 SABOTAGE = """
 import sys
@@ -15,6 +16,24 @@ if "squall.worker" in sys.orig_argv:
     from squall.stream.ledger import Ledger
 
     Ledger.fail = lambda self, root, failure: root in self._unsaid and {}
+"""
+# Each commit stores the positions that the sources had at the checkpoint before.
+STALE_POSITIONS = """
+import sys
+
+if "squall.state.checkpoints" in sys.orig_argv:
+    from squall.state.checkpoints.commits import CheckpointTables
+
+    add_parts, earlier = CheckpointTables.add_parts, {}
+
+    def stale(component, index, part):
+        if component in ("orders", "payments"):
+            part, earlier[component, index] = earlier.get((component, index), part), part
+        return component, index, part
+
+    CheckpointTables.add_parts = lambda self, n, parts: add_parts(
+        self, n, [stale(*each) for each in parts]
+    )
 """
 
 
@@ -32,7 +51,7 @@ def run(tmp_path, storm_lib):
 
 @pytest.mark.timeout(600)
 def test_one_fault_of_each_kind_loses_nothing(run):
-    result = run(seed=1, faults=KINDS)
+    result = run(seed=1, faults=KINDS, kafka=False)
     assert violations(result) == {}
     assert len(set(result["faults"])) == KINDS and result["counts"]["fails"]
 
@@ -58,7 +77,15 @@ def test_a_hundred_faults_lose_nothing(run):
 )
 def test_the_suite_catches_a_ledger_that_mistreats_a_failed_tree(run, tmp_path, instead, findings):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE.format(instead))
-    assert findings <= violations(run(seed=1, faults=KINDS)).keys()
+    assert findings <= violations(run(seed=1, faults=KINDS, kafka=False)).keys()
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
+def test_the_suite_catches_a_commit_with_stale_positions(run, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(STALE_POSITIONS)
+    found = violations(run(seed=1, faults=KINDS))
+    assert {sink for sink, *_ in found["rows doubled"]} == {"SQL", "files", "Kafka"}
 
 
 @pytest.mark.parametrize(
@@ -78,3 +105,26 @@ def test_the_audit_finds_each_kind_of_violation(notes, findings):
     for line in notes.split(","):
         audit.add(*line.split())
     assert {name for name, cases in audit.findings(offered=1).items() if cases} == findings
+
+
+FIRST, SECOND = ("count orders", "k", 0, 1), ("count payments", "k", 0, 2)
+SUM = "sum", "k", 10, 7
+
+
+@pytest.mark.parametrize(
+    ("rows", "findings"),
+    [
+        ([SUM, SECOND, FIRST], set()),
+        ([FIRST, SECOND], {"rows lost"}),
+        ([FIRST, SECOND, SUM, SUM], {"rows doubled"}),
+        ([FIRST, SECOND, (*FIRST[:3], 3), SUM], {"rows doubled"}),
+        ([FIRST, SECOND, (*SUM[:3], 8)], {"rows lost", "rows wrong"}),
+        ([FIRST, (*SECOND[:3], 1), SUM], {"keys miscounted"}),
+        ([FIRST, (*SECOND[:3], 3), SUM], {"keys miscounted"}),
+    ],
+)
+def test_the_exact_audit_finds_each_kind_of_violation(rows, findings):
+    expected = {(*FIRST[:3], None), (*SECOND[:3], None), SUM}
+    found = exact.findings(expected, {"right": [FIRST, SECOND, SUM], "other": rows})
+    assert {name for name, cases in found.items() if cases} == findings
+    assert {sink for cases in found.values() for sink, *_ in cases} <= {"other"}

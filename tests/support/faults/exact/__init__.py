@@ -1,0 +1,1 @@
+"""The exact pipeline: its input, its topology, its servers and its audit."""
