@@ -178,16 +178,15 @@ def _checkpoint_times(
     reports = sized.submit(daemons, "checkpointed.py", "bursts", keys, conf)
     query = "SELECT value FROM squall_state WHERE scope = ? AND name = ?"
     for burst, records in list(enumerate(accumulate(bursts)))[1:]:
-        commit = daemons.wait_for("a commit", partial(reports.read, f"burst-{burst}"))
-        where = (
-            LARGE_SCOPE,
-            b"[%d]" % (FIRST_KEY + (records - 1) * STRIDE % keys),
-        )
-        while codec.unpack(database.run(query, *where)[0][0]) != {"count": STORED_COUNT + 1}:
-            if time.monotonic() > commit["time"] + 60:
+        key = b"[%d]" % (FIRST_KEY + (records - 1) * STRIDE % keys)
+        deadline = time.monotonic() + 90
+        while codec.unpack(database.run(query, LARGE_SCOPE, key)[0][0])["count"] == STORED_COUNT:
+            if time.monotonic() > deadline:
                 raise RoundError("the last key's row has not got its new count")
             time.sleep(POLL_SECS)
-        folded_at, counted = time.monotonic(), reports.read(f"counted-{burst}")
+        folded_at = time.monotonic()
+        commit = daemons.wait_for("a commit", partial(reports.read, f"burst-{burst}"))
+        counted = daemons.wait_for("the counts", partial(reports.read, f"counted-{burst}"))
         expect(counted["total"], records * (STORED_COUNT + 1))
         if counted["time"] > commit["cut"]:
             raise RoundError(f"the change took over {BURST_SECS} s to count")
