@@ -3,8 +3,9 @@
 import gzip
 import shutil
 
-from squall import Bolt, Topology
+from squall import Bolt, Grouping, Topology
 from squall.connectors import FileSpout
+from squall.state import AggregateBolt
 from squall.testing import LocalCluster
 
 
@@ -20,7 +21,7 @@ class Run:
         self.held, self.refused = set(), set()
         self.cluster = None
 
-    def start(self, glob="app.log", par=1, **options):
+    def start(self, glob="app.log", par=1, counted=False, **options):
         self.stop()
         run = self
 
@@ -37,6 +38,8 @@ class Run:
         class Follow(Topology):
             lines = FileSpout.spec(path=f"{self.folder}/{glob}", par=par, **options)
             sink = Sink.spec(inputs=[lines])
+            if counted:  # a crash of this bolt causes a rollback
+                count = AggregateBolt.spec(inputs={lines: Grouping.GLOBAL})
 
         self.cluster = LocalCluster(Follow, self.conf)
         return self
