@@ -133,7 +133,8 @@ def fill(cluster, store, root, database, kafka):
         (root / name).mkdir()
         submit(name, file, conf=conf | state(name) | {"jsonl.folder": str(root / name)})
     scenario.append(root, scenario.BEFORE)
-    until(lambda: scenario.results(root, database) == scenario.expected(scenario.BEFORE), 60)
+    expected = scenario.expected(scenario.BEFORE, watermark=scenario.BEFORE[-1].time)
+    until(lambda: scenario.results(root, database) == expected, 60)
     offset = f"'offset': {(root / 'events.log').stat().st_size},"
     until(lambda: has_saved("flux", "lines", offset) and has_saved("pipeline", "lines", offset))
     until(lambda: has_saved("api", "events", f'["acked"] {len(scenario.BEFORE)}'))

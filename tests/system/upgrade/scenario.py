@@ -13,6 +13,7 @@ from waiting import until
 SLOTS = 5
 PRICE = "0.25"
 START = 1_700_000_000
+LAG_SECS = 5  # today's default; it was 0 when the snapshots were made
 
 
 class Event(NamedTuple):
@@ -35,8 +36,10 @@ AFTER = _events(
     *((9, "ann", 24, 29), (10, "bob", 26, 31), (11, "cy", 27, 37), (12, "zoë", 28, 41)),
     (2, "bob", 29, 5),  # a duplicate, for the bolts that have stored their record ids
     *((13, "ann", 33, 43), (14, "bob", 38, 47)),
-    (15, "cy", 100, 0),  # ends every earlier window
+    *((15, "dee", 43, 53), (16, "dee", 44, 59)),  # these two move the watermark to 38
 )
+# These end every earlier window.
+LAST = _events((17, "cy", 100, 0), (18, "dee", 105, 61), (19, "dee", 106, 67))
 
 
 def append(root, events):
@@ -66,11 +69,12 @@ def mock_kafka():
         producer.close()
 
 
-def expected(events):
+def expected(events, watermark=None):
+    """By default the watermark is today's, which no single record moves."""
     users = {each.user: [e for e in events if e.user == each.user] for each in events}
     distinct = {user: {e.id: e.amount for e in own} for user, own in users.items()}
     amounts = {user: [e.amount for e in own] for user, own in users.items()}
-    now = events[-1].time
+    now = watermark or events[-2].time - LAG_SECS
 
     def by_time(secs, every):
         return {

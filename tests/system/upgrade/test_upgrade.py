@@ -135,14 +135,14 @@ def test_a_cluster_goes_on_where_it_stopped(upgraded, database, kafka):
 
     # A line that was read again would be in the output twice, and in the totals and windows.
     events = scenario.BEFORE + scenario.AFTER
-    scenario.append(root, scenario.AFTER[:-1])
-    wait_for(lambda: scenario.results(root, database), scenario.expected(events[:-1]))
+    scenario.append(root, scenario.AFTER)
+    wait_for(lambda: scenario.results(root, database), scenario.expected(events))
 
     # Nimbus checks the stored components again, and the tasks open the state as it is now.
     for name in STATUSES:
         squall("restart", name)
-    scenario.append(root, events[-1:])
-    expected = scenario.expected(events)
+    scenario.append(root, scenario.LAST)
+    expected = scenario.expected(events + scenario.LAST)
     wait_for(lambda: scenario.results(root, database), expected)
     kept = {"kept": repr(EACH_TYPE), "first_user": "ann"}
     wait_for(lambda: scenario.written(root, "api", "kept"), [kept])
