@@ -17,26 +17,20 @@ TABLE = """CREATE TABLE IF NOT EXISTS {} (
 
 
 class Parse(Bolt):
-    outputs = ["id", "time", "page", "status", "bytes"]
+    outputs = ["time", "page", "status", "bytes"]
 
     def process(self, tup: Tuple) -> None:
-        try:
-            if not (request := REQUEST.match(tup.values.line)):
-                raise ValueError
-            date, page, status, size = request.groups()
-            time = datetime.strptime(date, "%d/%b/%Y:%H:%M:%S %z").timestamp()
-        except ValueError:  # a replay would fail in the same way
-            self.log(f"Not a request: {tup.values.line:.200}", "warn")
-        else:
-            self.emit([tup.values.id, time, page, int(status), int(size.replace("-", "0"))])
+        if not (request := REQUEST.match(tup.values.line)):
+            raise ValueError("Not a request")  # the line becomes a dead letter
+        date, page, status, size = request.groups()
+        time = datetime.strptime(date, "%d/%b/%Y:%H:%M:%S %z").timestamp()
+        self.emit([time, page, int(status), int(size.replace("-", "0"))])
 
 
 class PerMinute(WindowedBolt):
     outputs = [Stream(FIGURES), Stream(FIGURES, "alerts")]
     window = Tumbling(secs=60)
     time_field = "time"
-    lag_secs = 5
-    record_id = ["id"]
 
     def process_window(self, window: Window) -> None:
         (page,), requests = window.key, window.values
@@ -50,13 +44,9 @@ class PerMinute(WindowedBolt):
 
 
 def table(name: str, source: Spec | Source) -> Spec:
-    """If a late request joins a window, the window is emitted again and replaces its row."""
+    """With a key, a second run over the same log replaces its rows."""
     return SqlBolt.spec(
-        inputs=[source],
-        table=name,
-        key=["minute", "page"],
-        version="requests",
-        setup=TABLE.format(name),
+        inputs=[source], table=name, key=["minute", "page"], setup=TABLE.format(name)
     )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from daemons import Daemon, as_options
+from daemons import as_options, squall
 from projects import write
 from topologies import Running
 from waiting import until
@@ -26,13 +26,10 @@ TOPOLOGY = """
     from squall import Grouping, Topology
     from squall.connectors import FileSpout, JsonLinesBolt, SqlBolt
 
-    class Minutes(PerMinute):
-        idle_secs = 1
-
     class Job(Topology):
         lines = FileSpout.spec(par=2)
         parse = Parse.spec(inputs=[lines])
-        per_minute = Minutes.spec(inputs={parse: Grouping.fields("page")}, par=2)
+        per_minute = PerMinute.spec(inputs={parse: Grouping.fields("page")}, par=2)
         minutes = table("minutes", per_minute)
         requests = SqlBolt.spec(inputs=[parse], table="requests")
         archive = JsonLinesBolt.spec(inputs=[lines], roll_bytes=100_000)
@@ -45,21 +42,17 @@ def per_minute(lines):
 
 def test_the_example_runs_as_it_is(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    run = Daemon(["run", EXAMPLE / "topology.py"], tmp_path / "output")
-    try:
-        until(lambda: "ALERT 12:02 /checkout" in run.output, 120)
-        with closing(sqlite3.connect(tmp_path / "access-log.sqlite")) as database:
+    expected = per_minute((EXAMPLE / "sample.log").read_text().splitlines())
+    result = squall("run", EXAMPLE / "topology.py", "--until-done")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert (result.stdout + result.stderr).count("ALERT 12:02 /checkout") == 1
+    with closing(sqlite3.connect(tmp_path / "access-log.sqlite")) as database:
 
-            def rows(table):
-                with suppress(sqlite3.OperationalError):  # not created yet
-                    query = f"SELECT strftime('%M', minute), page, requests FROM {table}"
-                    return {(minute, page): n for minute, page, n in database.execute(query)}
+        def rows(table):
+            query = f"SELECT strftime('%M', minute), page, requests FROM {table}"
+            return {(minute, page): n for minute, page, n in database.execute(query)}
 
-            expected = per_minute((EXAMPLE / "sample.log").read_text().splitlines())
-            until(lambda: rows("minutes") == expected and rows("alerts"), 60)
-            assert list(rows("alerts")) == [("02", "/checkout")]
-    finally:
-        run.stop()
+        assert rows("minutes") == expected and list(rows("alerts")) == [("02", "/checkout")]
 
 
 @pytest.mark.timeout(360)
@@ -68,8 +61,7 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
     write(tmp_path / "job", {"topology.py": TOPOLOGY})
     (tmp_path / "job/example.py").write_text((EXAMPLE / "topology.py").read_text())
     database.execute(
-        "CREATE TABLE requests "
-        "(id text PRIMARY KEY, time timestamptz, page text, status smallint, bytes integer)"
+        "CREATE TABLE requests (time timestamptz, page text, status smallint, bytes integer)"
     )
     conf = {"file.path": str(log), "sql.url": database.url, "jsonl.folder": str(archive)}
     conf |= {"topology.state.url": database.url, "topology.workers": 2, "alert.errors": 5}
@@ -86,7 +78,7 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
 
     lines, part = list(make_log(6000)), 2000
     for turn, victims in enumerate([1, 2, 0]):
-        # So that whatever the other bolts have taken is not acked when the blow comes.
+        # The lock keeps a checkpoint's rows from being written until the fault has come.
         with closing(psycopg.connect(database.url)) as connection:
             connection.execute("LOCK requests")
             with log.open("a") as file:
@@ -100,22 +92,21 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
                 database.server.start()
         log.rename(f"{log}.{9 - turn}")
         until(lambda turn=turn: stored() >= (turn + 1) * part, 90)
-    # A line from later on ends the last minute.
-    log.write_text(lines[-1].replace("2025:12:04", "2025:13:00"))
+    # Two lines from later on end the last minute.
+    last = [lines[0].replace("2025:12:00", f"2025:13:0{minute}") for minute in (0, 1)]
+    log.write_text("".join(last))
 
     def counted():
         query = "SELECT to_char(minute, 'MI'), page, requests FROM minutes WHERE minute < %s"
-        rows = database.execute(query, ["2025-03-01 13:00"])
+        rows = database.execute(query, ["2025-03-01 12:30"])
         return {(minute, page): requests for minute, page, requests in rows}
 
-    until(lambda: stored() > len(lines) and sum(counted().values()) >= len(lines), 90)
+    until(lambda: stored() >= len(lines) + 2 and sum(counted().values()) >= len(lines), 90)
     assert cluster.squall("kill", "job", "-w", 60).returncode == 0
     until(lambda: not cluster.summary("job") and not list(archive.glob("_*")), 60)
-    assert counted() == per_minute(lines) and stored() == len(lines) + 1
+    assert counted() == per_minute(lines) and stored() == len(lines) + 2
     written = [json.loads(x) for each in archive.iterdir() for x in each.read_text().splitlines()]
-    by_id = {each["id"]: each["line"] + "\n" for each in written}
-    assert len(written) > len(by_id)  # there have been replays
-    assert Counter(by_id.values()) == Counter([*lines, log.read_text()])
+    assert Counter(each["line"] + "\n" for each in written) == Counter(lines + last)
 
 
 # Twelve tries take 15 seconds, for which a silent task would be killed.

@@ -25,13 +25,8 @@ def test_archive_uploads_every_line_of_the_logs(block, ports, tmp_path):
         s3 = fsspec.filesystem("s3", **storage)
         s3.mkdir("logs")
         with LocalCluster(program["Archive"], {"jsonl.storage": storage}) as cluster:
-
-            def has_acked_all():
-                cluster.next_tuple("lines", 3)
-                cluster.advance(1)
-                return len(cluster.acked("lines")) >= 3
-
-            until(has_acked_all)
+            cluster.next_tuple("lines")
+            cluster.advance(60)
         s3.invalidate_cache()
         files = s3.cat("logs/nginx/out-*.jsonl")
 

@@ -8,9 +8,11 @@ outlasts rewrites, it sees only commands, Thrift and the topologies' output.
 import hashlib
 import json
 from collections import Counter, deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -139,8 +141,8 @@ def test_a_cluster_goes_on_where_it_stopped(upgraded, database, kafka):
     wait_for(lambda: scenario.results(root, database), scenario.expected(events))
 
     # Nimbus checks the stored components again, and the tasks open the state as it is now.
-    for name in STATUSES:
-        squall("restart", name)
+    with ThreadPoolExecutor(len(STATUSES)) as pool:
+        list(pool.map(partial(squall, "restart"), STATUSES))
     scenario.append(root, scenario.LAST)
     expected = scenario.expected(events + scenario.LAST)
     wait_for(lambda: scenario.results(root, database), expected)
