@@ -101,5 +101,8 @@ def test_hits_counts_each_path_and_minute_once_the_lag_has_passed(block):
 
         hits.restart()
         hits.send([3, "/a", 119], [5, "/a", 118], [6, "/a", 126])  # the first is a replay
-        hits.advance(1)
+        assert hits.emitted() == []  # one record alone moves no time
+        hits.send([7, "/a", 127])
         assert sorted(hits.emitted()) == [("/a", 60, 3), ("/b", 60, 1)]
+        hits.end_input()
+        assert hits.emitted()[2:] == [("/a", 120, 3)]

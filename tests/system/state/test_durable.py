@@ -48,7 +48,7 @@ def finish(topology):
 def test_counts_and_windows_stay_exact(submit, cluster, store, request):
     database = request.getfixturevalue("database") if store == "postgresql" else None
     window = {"key": "key", "record.id": "id", "secs": 1, "time.field": "time", "select": "id"}
-    window |= {"time.unit": "ms", "idle.secs": 1}
+    window |= {"time.unit": "ms", "idle.secs": 1, "lag.secs": 1}
     topology = submit(
         {"topology.workers": 2, "topology.state.url": database and database.url},
         spout=records(),
@@ -60,6 +60,7 @@ def test_counts_and_windows_stay_exact(submit, cluster, store, request):
         ),
         counts=bolt(Rows, {"count": []}),
         lists=bolt(Rows, {"windows": []}),
+        late=bolt(Rows, {("windows", "late"): []}),
     )
     for component in "counts", "lists":  # which are on different workers
         topology.keeps_flowing()
@@ -72,16 +73,19 @@ def test_counts_and_windows_stay_exact(submit, cluster, store, request):
     topology.keeps_flowing()
     if database:
         database.server.stop()
-        topology.error("count", "Task ")
+        topology.error("count", "connection")
         database.server.start()
         topology.keeps_flowing()
     ids = finish(topology)
 
     def windows():
-        latest = {(key, start): each for key, start, _, each in topology.notes("lists", "got")}
-        return sorted(number for each in latest.values() for number in each)
+        """These sinks can get a result twice, but never two different ones for a window."""
+        results = {(key, start, *each) for key, start, _, each in topology.notes("lists", "got")}
+        late = {values["id"] for _, values in topology.notes("late", "got")}
+        return sorted([*late, *(number for each in results for number in each[2:])])
 
-    until(lambda: windows() == ids)
+    until(lambda: len(windows()) >= len(ids), 60)
+    assert windows() == ids
     assert dict(topology.notes("counts", "got")) == Counter(number % KEYS for number in ids)
 
 
