@@ -47,7 +47,7 @@ class Agent:
         self._life = getrandbits(60)
         self._has_started = False
         self._directive: m.Directive | None = None  # None between attempts
-        self._newest_attempt = self._written = 0
+        self._newest_attempt = self._failed_attempt = self._written = 0
         self._summaries: dict[int, m.Summary] = {}
         self._sent_status: m.Status | None = None
         self._sent_directive: m.Directive | None = None
@@ -157,8 +157,13 @@ class Agent:
             self.coordinator.on_storage_failed(reply, now)
         self.refusal = reply.text if reply.is_refusal else self.refusal
         if reply.attempt in (0, self._newest_attempt):
-            self.roll_back(reply.text)
-            self._report(reply.text, now)
+            # After a rollback elsewhere, the new attempt's fence refuses this worker's requests.
+            # So an attempt's failure is news only if the attempt before has failed too.
+            is_news = not reply.attempt or 0 < self._failed_attempt == reply.attempt - 1
+            self._failed_attempt = reply.attempt
+            self.roll_back(reply.text if is_news else "a request to its storage has failed")
+            if is_news:
+                self._report(reply.text, now)
 
     def _on_polled(self, reply: m.Polled) -> None:
         self._is_polling = False

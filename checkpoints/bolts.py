@@ -10,6 +10,7 @@ and adds what arrives on that edge to the checkpoint until the barrier has come 
 
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from sys import maxsize
 from typing import Protocol
 
@@ -58,6 +59,7 @@ class BoltParticipant(Participant):
         self._barriers: set[int] = set()  # the senders whose barrier has arrived
         self._received: Counter[int] = Counter()  # tuples in this attempt, by sender
         self._must_consume = 0  # the position that the child must reach
+        self._last_passed = 0  # the highest position that it has acked
         self._unsaved: tuple[Saved, list[Batch]] | None = None  # until barriers have come round
         self._to_replay: list[DeadLetter] = []
         self._replayed: list[int] = []
@@ -95,6 +97,9 @@ class BoltParticipant(Participant):
         self._received[batch.source] += batch.count
         if self._unsaved:
             self._unsaved[1].append(select(batch, range(batch.count)))
+        return self._without_poison(batch)
+
+    def _without_poison(self, batch: Batch) -> list[Batch]:
         if not self._poison:
             return [batch]
         parts, poison = self._poison.sort(batch)
@@ -118,18 +123,22 @@ class BoltParticipant(Participant):
         found, troubled = self._inputs.ack(spans)
         if found:
             self.request_checkpoint()
-            self._retries.on_pass(troubled)
-            self._poison.on_pass(troubled)
+            self._last_passed = max(self._last_passed, *(stop - 1 for _, stop in spans))
+            self._retries.on_pass(_payloads(each for each in troubled if each.is_retry))
+            self._poison.on_survived(_payloads(troubled))
 
     def on_expired(self, spans: list[Span]) -> None:
         """Requests and untracked tuples that the child has held for the message timeout."""
-        if self._inputs.take(spans):
+        if batches := self._inputs.take(spans):
+            self._retries.forget(_payloads(each for each in batches if each.is_retry))
             self.request_checkpoint()
 
     def on_failed(self, spans: list[Span], verdict: Verdict, reason: str, now: float) -> None:
         if (batches := self._inputs.take(spans)) and self.phase >= Phase.RESTORED:
-            self._poison.on_pass([each for batch in batches for each in batch.payloads])
-            self._retries.on_failure(batches, verdict, reason, now)
+            self._poison.on_survived(_payloads(batches))
+            # A child reports its acks ahead of the failures that came between them.
+            is_overtaken = max(spans)[1] <= self._last_passed
+            self._retries.on_failure(batches, verdict, reason, now, is_overtaken)
             self._take_condemned()
 
     def _take_condemned(self) -> None:
@@ -168,12 +177,14 @@ class BoltParticipant(Participant):
             batch = Batch(source, self.task, each.stream, each.payloads, roots, [0], runs=[count])
             batch.attempt = self.attempt
             batch.measure()
-            self._inbox.put(batch)
+            for part in self._without_poison(batch):
+                self._inbox.put(part)
 
     def on_child_exit(self, cause: str, now: float, is_deliberate: bool = False) -> None:
         inputs, is_blameless = self._inputs.unfinished(), is_deliberate or bool(self.restart_reason)
         reason = f"The task {cause} while it had this tuple."
-        self._inputs, self.progress, self._must_consume = OpenInputs(), None, 0
+        self._inputs, self.progress = OpenInputs(), None
+        self._must_consume = self._last_passed = 0
         if self.role.takes_part and not is_blameless:
             self._poison.on_crash(inputs, reason, now)
         super().on_child_exit(cause, now, is_deliberate)
@@ -289,3 +300,7 @@ class BoltParticipant(Participant):
         if now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECS
             self.reporter.error(text)
+
+
+def _payloads(batches: Iterable[Batch]) -> list[bytes]:
+    return [payload for batch in batches for payload in batch.payloads]

@@ -121,6 +121,7 @@ class Coordinator:
             committed=reply.checkpoint,
             checkpoint=reply.checkpoint,
             watermarks={component: each.time for component, each in self._watermarks.items()},
+            restored_attempt=commit.attempt,
         )
         self._progress = replace(
             self._progress,
@@ -168,7 +169,9 @@ class Coordinator:
         tags = [tag for each in summaries.values() for tag in each.letter_tags]
         origins = {t: splits.origin(key_of(t), checkpoint_of(t, checkpoint)) for t in set(tags)}
         set_aside = self._progress.new_dead_letters + len(tags)
-        commit = replace(self._commit_record(directive), set_aside=set_aside)
+        commit = replace(
+            self._commit_record(directive), attempt=directive.attempt, set_aside=set_aside
+        )
         self.requests.append(StoreCommit(directive.attempt, checkpoint, commit, origins))
         self._is_committing = True
         self._next_directive = replace(

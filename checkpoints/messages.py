@@ -106,6 +106,7 @@ class Directive(Tagged, frozen=True):
     is_paused: bool = False  # sources must wait
     is_ending: bool = False  # every source has finished
     has_letters: bool = False
+    restored_attempt: int = 0  # that committed the checkpoint to restore
 
 
 Control = Status | Directive

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from squall.checkpoints.tags import select
+from msgspec.structs import replace
+
+from squall.checkpoints.tags import roots_of_each, select
 from squall.stream.batch import Batch
 
 Span = tuple[int, int]  # the first position, and the one after the last
@@ -44,6 +46,8 @@ class _Entry:
         return found
 
     def tuples(self, positions: Iterable[int]) -> Batch:
+        if self.batch.runs:  # spelled out once, or each failure would cost as much as the batch
+            self.batch = replace(self.batch, roots=list(roots_of_each(self.batch)), runs=[])
         return select(self.batch, [each - self.first for each in positions])
 
 
@@ -71,13 +75,13 @@ class OpenInputs:
                 else:
                     del self._entries[self._firsts.pop(index)]
 
-    def ack(self, spans: Iterable[Span]) -> tuple[bool, list[bytes]]:
-        """Returns whether any was open, and the values of those that had been in trouble."""
+    def ack(self, spans: Iterable[Span]) -> tuple[bool, list[Batch]]:
+        """Returns whether any was open, and those that were retries or suspects."""
         found, troubled = False, []
         for entry, taken in self._take(spans):
             found = True
             if entry.batch.is_retry or entry.batch.suspect:
-                troubled += entry.tuples(taken).payloads
+                troubled.append(entry.tuples(taken))
         return found, troubled
 
     def take(self, spans: Iterable[Span]) -> list[Batch]:

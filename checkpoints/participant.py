@@ -10,7 +10,7 @@ into a commit, whatever the link between two workers believes.
 """
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -27,7 +27,7 @@ from squall.checkpoints.messages import (
 )
 from squall.checkpoints.plan import Plan, Role
 from squall.checkpoints.records import EARLIEST, DeadLetter, Part
-from squall.checkpoints.tags import has_only_requests, task_of
+from squall.checkpoints.tags import split_off_requests, task_of
 from squall.stream.batch import OVERFLOW_BYTES, Batch
 from squall.stream.coordination import REPORT_STREAM
 from squall.stream.exchange import Exchange
@@ -82,6 +82,9 @@ class Participant:
         self.forwards_letters = False
         self.is_draining = False
         self._plan, self._exchange = plan, exchange
+        self._sends_requests = self.component in plan.request_carriers
+        # A spout that cannot rewind has had no `fail` for it, and so will not emit it again.
+        self._keeps_output_at_rollback = self.component in plan.sources and not self.role.takes_part
         self._directive: Directive | None = None
         self._restored: Restored | None = None
         self._child_has_state = self._child_is_restoring = False
@@ -102,7 +105,8 @@ class Participant:
 
     @property
     def is_overflowing(self) -> bool:
-        return self._gate_size >= OVERFLOW_BYTES
+        """A child that is restoring must be read to the end, or the gate would never open."""
+        return self._gate_size >= OVERFLOW_BYTES and not self._child_is_restoring
 
     @property
     def is_settled(self) -> bool:
@@ -138,22 +142,22 @@ class Participant:
     # Output
 
     def send(self, batches: list[Batch]) -> None:
-        for batch in batches:
-            if self._is_request(batch):
-                self._exchange.deliver([batch])
-            elif Phase.RUNNING <= self.phase < Phase.CUT:
+        for batch in self._send_requests(batches) if self._sends_requests else batches:
+            if Phase.RUNNING <= self.phase < Phase.CUT:
                 self._release(batch)
             elif self.phase >= Phase.RESTORED or self._keeps_output_at_rollback:
                 self._gate.append(batch)
                 self._gate_size += batch.size
                 self.request_checkpoint()
-            else:
-                self._exchange.discard(batch)
 
-    _keeps_output_at_rollback = False
-
-    def _is_request(self, batch: Batch) -> bool:
-        return batch.stream == REPORT_STREAM or has_only_requests(batch)
+    def _send_requests(self, batches: list[Batch]) -> Iterator[Batch]:
+        """Deliver the requests at once, and yield the other tuples."""
+        for batch in batches:
+            for are_requests, part in split_off_requests(batch):
+                if are_requests or part.stream == REPORT_STREAM:
+                    self._exchange.deliver([part])
+                else:
+                    yield part
 
     def _release(self, batch: Batch) -> None:
         batch.attempt = self.attempt
@@ -174,8 +178,7 @@ class Participant:
         self._sent.clear()
         self.child_requests.clear()
         if not self._keeps_output_at_rollback:
-            for batch in self._take_gate():
-                self._exchange.discard(batch)
+            self._take_gate()
 
     def restore(self, directive: Directive, restored: Restored) -> None:
         self.phase, self._directive, self._restored = Phase.RESTORING, directive, restored
@@ -251,7 +254,7 @@ class Participant:
         letters, self._letters = self._letters, []
         self.phase, self.want = Phase.CUT, Want.NOTHING
         self._save(Saved(Part(cut.snapshot, cut.changes), summary, letters, [], cut.forwarded), now)
-        for receiver in self._plan.receivers(self.component):
+        for receiver in sorted(self._plan.receivers(self.component)):
             is_loop = (self.component, receiver) in self._plan.loops
             for target in self._plan.tasks[receiver]:
                 barrier = Batch(self.task, target, BARRIER_STREAM, [b"%d" % self._sent[target]])

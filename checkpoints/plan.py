@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from squall.stream.stock import DRPC_SPOUT
+from squall.stream.stock import DRPC_SPOUT, PREPARE_REQUEST
 from squall.stream.topology import PYTHON_COMMAND, Component, Topology, public_module
 
 ROLE_KEY = "topology.checkpoint.role"  # in a component's conf
@@ -115,6 +115,14 @@ class Plan:
     @cached_property
     def loops(self) -> set[tuple[str, str]]:
         return self.topology.loops()
+
+    @cached_property
+    def request_carriers(self) -> frozenset[str]:
+        """The components that DRPC requests can pass through."""
+        firsts = [
+            e.id for e in self.topology.components if e.stock in (DRPC_SPOUT, PREPARE_REQUEST)
+        ]
+        return frozenset(firsts).union(*map(self.topology.downstream, firsts))
 
     def index_of(self, task: int) -> int:
         return self.tasks[self.components[task]].index(task)

@@ -33,7 +33,7 @@ class PoisonFinder:
         self._suspects |= self._last_open.intersection(payloads)
         self._last_open, self.reason, self._forget_at = set(payloads), reason, now + _MEMORY_SECS
 
-    def on_pass(self, payloads: Iterable[bytes]) -> None:
+    def on_survived(self, payloads: Iterable[bytes]) -> None:
         self._suspects.difference_update(payloads)
 
     def pulse(self, now: float) -> None:

@@ -53,6 +53,7 @@ class Commit(Struct, kw_only=True):
 
     state_id: str  # random, and new after the state has been cleared
     owner: str = ""  # the id of the topology that made the commit
+    attempt: int = 0  # in which it did so
     set_aside: int = 0  # the dead letters that this owner has added
     layout: dict[str, StoredComponent] = {}  # the components that take part
     applied: str = ""  # the renames and drops that are done, so that each is done only once

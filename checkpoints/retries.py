@@ -4,14 +4,14 @@
   an explicit `fail`. Other inputs go on meanwhile. It then becomes a dead letter.
 - If several inputs fail in one call, none of them is blamed. They are tried again in halves, with
   nothing else given to the bolt meanwhile, until the bad one fails by itself.
-- If several different inputs fail and none passes, the fault is probably not theirs. That is an
-  *outage*: none of them is blamed, and the stream is held. A few more inputs are let in at each
+- If several different inputs fail and no later one passes, the fault is probably not theirs. That
+  is an *outage*: nothing is blamed, and the stream is held. A few more inputs are let in at each
   probe, in case it is only a stretch of bad records. The first one that passes ends the outage.
-
-Inputs are told apart by their values, which stay the same however they are batched.
+- If an input that had failed then passes, the outage was real, and the others start afresh. So a
+  service that comes and goes does not use up their tries.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -21,9 +21,8 @@ from sys import maxsize
 
 from msgspec.structs import replace
 
-from squall.checkpoints.tags import select
 from squall.stream.backoff import doubling
-from squall.stream.batch import Batch
+from squall.stream.batch import Batch, Roots
 from squall.stream.timing import NEVER
 
 OUTAGE_INPUTS = 5
@@ -45,27 +44,33 @@ _SCHEDULES = {Verdict.RAISED: (0.3, 2.0, 2.0), Verdict.FAILED: (0.1, 30.0, 120.0
 
 
 @dataclass(slots=True)
-class _History:
-    since: float
-    passes: int  # the bolt's count when this input first failed
+class _Input:
+    """A tuple that has failed."""
+
+    kind: Batch  # with no tuples; it gives the source, the stream and the attempt
+    payload: bytes
+    roots: Roots
+    since: float | None = None  # when it first failed by itself
     strikes: int = 0
     shared_strikes: int = 0
-    reason: str = ""
 
 
 class Retries:
+    """Each batch that it is given has one entry of `roots` for each tuple, as `select` makes."""
+
     def __init__(self) -> None:
         self.outage_since: float | None = None
         self.last_reason = ""
         self.is_ending = False
         self.wake_at = NEVER
         self.condemned: list[tuple[Batch, str]] = []  # the owner takes these, with their reasons
-        self._histories: dict[bytes, _History] = {}
-        self._waiting: list[tuple[float, int, Batch]] = []  # a heap of single inputs, by due time
-        self._groups: deque[list[Batch]] = deque()  # each to be tried with nothing beside it
+        self._waiting: list[tuple[float, int, _Input]] = []  # a heap, by due time
+        self._groups: deque[list[_Input]] = deque()  # each to be tried with nothing beside it
+        # Those that are being tried again. They come back with nothing but their values.
+        self._trying: defaultdict[bytes, list[_Input]] = defaultdict(list)
         self._serials = count()
-        self._passes = 0
         self._failing: set[bytes] = set()  # those that have first failed since the last pass
+        self._is_outage_unproven = False  # no retry has passed since the last one began
         self._fails_in_groups = False
         self._isolated_until: float | None = None
         self._probe_at = 0.0
@@ -75,7 +80,10 @@ class Retries:
         return bool(self._waiting or self._groups)
 
     def batches(self) -> list[Batch]:
-        return [*(e for group in self._groups for e in group), *(e[2] for e in self._waiting)]
+        """The inputs that wait."""
+        return list(
+            _joined([*(e for g in self._groups for e in g), *(e[2] for e in self._waiting)])
+        )
 
     @property
     def room(self) -> int:
@@ -87,92 +95,122 @@ class Retries:
     def on_given(self, inputs: int) -> None:
         self._probe_room = max(0, self._probe_room - inputs)
 
-    def on_pass(self, retried: Iterable[bytes]) -> None:
-        self._passes += 1
+    def on_pass(self, retried: list[bytes]) -> None:
+        """Some inputs have passed, among them these retries."""
         self._failing.clear()
         self.outage_since = None
-        for payload in retried:
-            self._histories.pop(payload, None)
+        self.forget(retried)
+        if retried and self._is_outage_unproven:
+            self._is_outage_unproven = False
+            trying = (each for alike in self._trying.values() for each in alike)
+            for each in [*trying, *(entry[2] for entry in self._waiting)]:
+                each.since, each.strikes = None, 0
 
-    def on_failure(self, batches: list[Batch], verdict: Verdict, reason: str, now: float) -> None:
-        """These have failed in one call."""
-        singles = [single for batch in batches for single in _singles(batch)]
+    def forget(self, retried: Iterable[bytes]) -> None:
+        for payload in retried:
+            self._take_trying(payload)
+
+    def _take_trying(self, payload: bytes) -> _Input | None:
+        alike = self._trying[payload]
+        if len(alike) <= 1:
+            del self._trying[payload]
+        return alike.pop() if alike else None
+
+    def on_failure(
+        self,
+        batches: list[Batch],
+        verdict: Verdict,
+        reason: str,
+        now: float,
+        is_overtaken: bool = False,
+    ) -> None:
+        """These have failed in one call. `is_overtaken`: a later input has already passed."""
+        inputs = [each for batch in batches for each in self._inputs_of(batch)]
         self.last_reason, self.wake_at = reason, now
         if verdict is Verdict.REFUSED:
-            self.condemned += [(each, reason) for each in singles]
-        elif verdict is Verdict.RAISED and len(singles) > 1:
-            self._split(singles, reason, now)
+            self._condemn(inputs, reason)
+        elif verdict is Verdict.RAISED and len(inputs) > 1:
+            self._split(inputs, reason, now)
         else:
-            for each in singles:
+            for each in inputs:
+                if each.since is None and not is_overtaken:
+                    self._note_first_failure(each, now)
                 self._judge(each, verdict, reason, now)
 
-    def _split(self, singles: list[Batch], reason: str, now: float) -> None:
+    def _inputs_of(self, batch: Batch) -> Iterator[_Input]:
+        kind = replace(batch, payloads=[], roots=[], edges=[], is_retry=True, suspect=False)
+        for payload, roots in zip(batch.payloads, batch.roots, strict=True):
+            known = self._take_trying(payload) if batch.is_retry else None
+            found = known or _Input(kind, payload, roots)
+            found.kind, found.roots = kind, roots  # it may be another with the same values
+            yield found
+
+    def _is_holding(self, now: float) -> bool:
+        since = self.outage_since
+        return since is not None and not (self.is_ending and now - since >= _FINAL_OUTAGE_SECS)
+
+    def _note_first_failure(self, failed: _Input, now: float) -> None:
+        if self.outage_since is None:
+            self._failing.add(failed.payload)
+            if len(self._failing) >= OUTAGE_INPUTS:
+                self.outage_since, self._probe_at = now, now + _PROBE_SECS
+                self._probe_size = self._probe_room = 0
+                self._is_outage_unproven = True
+
+    def _split(self, inputs: list[_Input], reason: str, now: float) -> None:
         """A bolt that always fills its batch up may never let the bad input fail by itself."""
         self._fails_in_groups = True
-        kept = []
-        for each in singles:
-            history = self._history(each, now)
-            history.shared_strikes += each.is_retry and self.outage_since is None
-            if history.shared_strikes >= _SHARED_STRIKES:
-                self._condemn(each, reason)
-            else:
-                kept.append(each)
+        for each in () if self._is_holding(now) else inputs:
+            each.shared_strikes += 1
+        self._condemn([e for e in inputs if e.shared_strikes > _SHARED_STRIKES], reason)
+        kept = [each for each in inputs if each.shared_strikes <= _SHARED_STRIKES]
         self._groups.extendleft(filter(None, [kept[len(kept) // 2 :], kept[: len(kept) // 2]]))
 
-    def _history(self, single: Batch, now: float) -> _History:
-        return self._histories.setdefault(single.payloads[0], _History(now, -1))
-
-    def _judge(self, single: Batch, verdict: Verdict, reason: str, now: float) -> None:
-        history = self._history(single, now)
-        history.reason = reason
-        if history.passes < 0:  # it has failed by itself for the first time
-            history.since, history.passes = now, self._passes
-            self._failing.add(single.payloads[0])
-        if len(self._failing) >= OUTAGE_INPUTS and self.outage_since is None:
-            self.outage_since, self._probe_at = now, now + _PROBE_SECS
-            self._probe_size = self._probe_room = 0
-        is_excused = self.outage_since is not None and history.passes == self._passes
-        history.strikes += single.is_retry and not is_excused
+    def _judge(self, failed: _Input, verdict: Verdict, reason: str, now: float) -> None:
         first_secs, longest_secs, trying_secs = _SCHEDULES[verdict]
-        if not is_excused and history.strikes >= _STRIKES and now - history.since >= trying_secs:
-            self._condemn(single, reason)
-        else:
-            due_at = now + doubling(history.strikes + 1, first_secs, longest_secs)
-            heappush(self._waiting, (due_at, next(self._serials), single))
+        if failed.since is None:
+            failed.since = now
+        elif not self._is_holding(now):
+            failed.strikes += 1
+            if failed.strikes >= _STRIKES and now - failed.since >= trying_secs:
+                self._condemn([failed], reason)
+                return
+        due_at = now + doubling(failed.strikes + 1, first_secs, longest_secs)
+        heappush(self._waiting, (due_at, next(self._serials), failed))
 
-    def _condemn(self, single: Batch, reason: str) -> None:
-        self._histories.pop(single.payloads[0], None)
-        self.condemned.append((single, reason))
+    def _condemn(self, inputs: list[_Input], reason: str) -> None:
+        self.condemned += [(batch, reason) for batch in _joined(inputs)]
 
     def take_due(self, now: float, is_idle: bool) -> list[Batch]:
         """The inputs to try again now. `is_idle`: the bolt has finished all that it was given."""
-        due = self._take_probe(now) if self.outage_since is not None else self._take_waiting(now)
+        is_holding = self._is_holding(now)
+        due = [] if is_holding else self._take_waiting(now)
+        next_at = self._waiting[0][0] if self._waiting else NEVER
+        if self.outage_since is not None:
+            due += self._take_probe(now, is_holding)
+            next_at = self._probe_at if is_holding else min(next_at, self._probe_at)
         if self._fails_in_groups:
             self._groups += [[each] for each in due]
             due = self._take_group(now, is_idle)
-        next_at = self._waiting[0][0] if self._waiting else NEVER
-        if self.outage_since is not None:
-            next_at = self._probe_at
         self.wake_at = min(next_at, NEVER if self._isolated_until is None else self._isolated_until)
-        return [replace(each, is_retry=True, suspect=False) for each in _joined(due)]
+        for each in due:
+            self._trying[each.payload].append(each)
+        return list(_joined(due))
 
-    def _take_waiting(self, now: float) -> list[Batch]:
+    def _take_waiting(self, now: float) -> list[_Input]:
         due = []
         while self._waiting and self._waiting[0][0] <= now:
             due.append(heappop(self._waiting)[2])
         return due
 
-    def _take_probe(self, now: float) -> list[Batch]:
+    def _take_probe(self, now: float, with_retry: bool) -> list[_Input]:
         if now < self._probe_at:
             return []
         self._probe_at = now + _PROBE_SECS
         self._probe_size = self._probe_room = min(MAX_WAITING, 2 * self._probe_size or 1)
-        if self.is_ending and now - (self.outage_since or 0) >= _FINAL_OUTAGE_SECS:
-            for single in self._take_waiting(NEVER):
-                self._condemn(single, self._history(single, now).reason or self.last_reason)
-        return [heappop(self._waiting)[2]] if self._waiting else []
+        return [heappop(self._waiting)[2]] if self._waiting and with_retry else []
 
-    def _take_group(self, now: float, is_idle: bool) -> list[Batch]:
+    def _take_group(self, now: float, is_idle: bool) -> list[_Input]:
         if not (is_idle or (self._isolated_until is not None and now >= self._isolated_until)):
             if self._groups and self._isolated_until is None:
                 self._isolated_until = now + _ISOLATION_SECS
@@ -181,15 +219,10 @@ class Retries:
         return self._groups.popleft() if self._groups else []
 
 
-def _singles(batch: Batch) -> Iterator[Batch]:
-    for payload, roots in zip(batch.payloads, batch.roots, strict=True):
-        single = replace(batch, payloads=[payload], roots=[roots], edges=[0])
-        single.measure()
-        yield single
-
-
-def _joined(singles: list[Batch]) -> Iterator[Batch]:
-    for _, alike in groupby(singles, lambda each: (each.source, each.stream)):
+def _joined(inputs: list[_Input]) -> Iterator[Batch]:
+    for _, alike in groupby(inputs, lambda each: (each.kind.source, each.kind.stream)):
         group = list(alike)
-        payloads, roots = [e.payloads[0] for e in group], [e.roots[0] for e in group]
-        yield select(replace(group[0], payloads=payloads, roots=roots), range(len(group)))
+        payloads, roots = [each.payload for each in group], [each.roots for each in group]
+        batch = replace(group[0].kind, payloads=payloads, roots=roots, edges=[0] * len(group))
+        batch.measure()
+        yield batch

@@ -28,11 +28,10 @@ class SpoutParticipant(Participant):
         self, task: int, plan: Plan, exchange: Exchange, reporter: Reporter, max_pending: int | None
     ) -> None:
         super().__init__(task, plan, exchange, reporter)
-        self._keeps_output_at_rollback = not self.role.takes_part
         self._max_pending = min(max_pending or _MAX_PENDING, _MAX_PENDING)
         self._roots: set[int] = set()  # released since the last cut
         self._cut_roots: set[int] = set()  # released before it, and not yet committed
-        self._cut_number = 0
+        self._cut_in = 0, 0  # the attempt and the checkpoint
         self._emitted: set[int] = set()  # tags, since the last cut
         # For a spout that lists no splits, the task is its one split.
         self._lists_splits = False
@@ -69,9 +68,6 @@ class SpoutParticipant(Participant):
         if self._state is SplitState.BEHIND and is_silent and not self.is_blocked():
             self._set_state(SplitState.CAUGHT_UP)
 
-    def _is_request(self, batch: Batch) -> bool:
-        return False
-
     def _release(self, batch: Batch) -> None:
         assert self._directive
         if self.role.takes_part:
@@ -91,7 +87,8 @@ class SpoutParticipant(Participant):
                 self.request_checkpoint(Want.NOW)
 
     def _save(self, saved: Saved, now: float) -> None:
-        self._cut_roots, self._roots, self._cut_number = self._roots, set(), self._checkpoint
+        self._cut_roots, self._roots = self._roots, set()
+        self._cut_in = self.attempt, self._checkpoint
         emitted, self._emitted = list(set(map(key_of, self._emitted))), set()
         splits = saved.summary.splits
         if not self._lists_splits and self._state is not self._told_state:
@@ -110,9 +107,13 @@ class SpoutParticipant(Participant):
         self._cut_roots = set()
 
     def restore(self, directive: Directive, restored: Restored) -> None:
-        """The last cut may have been committed just before the rollback."""
+        """The last cut may have been committed just before the rollback.
+
+        Its number alone does not show that: a worker that has missed an assignment has missed
+        attempts too, and one of those may have committed another checkpoint of that number.
+        """
         super().restore(directive, restored)
-        if self._cut_roots and self._cut_number <= directive.committed:
+        if self._cut_roots and self._cut_in == (directive.restored_attempt, directive.committed):
             self._on_commit(directive)
         if ledger := self._exchange.ledgers.get(self.task):
             for root in sorted(self._cut_roots | self._roots, key=_in_order):

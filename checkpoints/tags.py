@@ -8,8 +8,9 @@ So a tuple is one of three kinds. A *record* has a tag. A DRPC *request* has onl
 *untracked* tuple has no roots, and a bolt need never ack it.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import chain, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby, repeat
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -56,8 +57,13 @@ def is_only_tagged(roots: Roots) -> bool:
     return bool(roots) and all(root & TAG for root in roots)
 
 
-def has_only_requests(batch: Batch) -> bool:
-    return all(map(is_request, batch.roots))
+def split_off_requests(batch: Batch) -> Iterator[tuple[bool, Batch]]:
+    """Cut the batch into stretches, each with whether it is of requests or has none."""
+    runs = zip(map(is_request, batch.roots), batch.runs or repeat(1), strict=False)
+    *heads, last = [(key, sum(n for _, n in run)) for key, run in groupby(runs, itemgetter(0))]
+    for are_requests, count in heads:
+        yield are_requests, batch.split_off(count)
+    yield last[0], batch
 
 
 def roots_of_each(batch: Batch) -> Sequence[Roots]:
@@ -66,11 +72,11 @@ def roots_of_each(batch: Batch) -> Sequence[Roots]:
     return list(chain.from_iterable(map(repeat, batch.roots, batch.runs)))
 
 
-def select(batch: Batch, positions: Iterable[int]) -> Batch:
+def select(batch: Batch, positions: Sequence[int]) -> Batch:
     """A new batch of the tuples at those positions, without requests and with only tags."""
     batch.open()
     roots = roots_of_each(batch)
-    tags = {each: tags_in(each) for each in set(batch.roots) if not is_request(each)}
+    tags = {e: tags_in(e) for e in set(map(roots.__getitem__, positions)) if not is_request(e)}
     kept = [each for each in positions if roots[each] in tags]
     chosen = replace(
         batch,
