@@ -298,7 +298,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
             for chunk in () if parts else chunks:
                 self._set_aside(chunk, reason)
             error.add_note(name)
-            self._report(error)
+            self._on_error(error)
 
     def _parts(self, rows: WindowRows, span: Span, chunks: list[Chunk]) -> list[bytes]:
         """A window has chunks too if it began before the bolt defined `fold`."""
@@ -312,7 +312,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
     def _on_fold_error(self, chunk: Chunk, error: Exception) -> None:
         self._set_aside(chunk, describe(error))
         error.add_note(f"The input was {list(chunk.values()[0])!r:.200}.")
-        self._report(error)
+        self._on_error(error)
 
     def _with_source(self, chunk: Chunk) -> Chunk:
         """If it is unknown or gone, the source is taken to be an input with the same fields."""
