@@ -1,6 +1,6 @@
 """`TransactionalBolt`, for a sink that writes each result once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 from squall.checkpoints.messages import Committed, Cut, Restore
@@ -30,8 +30,8 @@ class TransactionalBolt(Bolt):
         return Declaration(Role.SINK, needs_checkpoints=True)
 
     def prepare(self) -> Any:
-        """Return what has been collected since the last call, as a value that state can hold, or
-        None if there is nothing. It becomes part of the checkpoint."""
+        """Return what has been collected since the last call, as a value that state can hold. It
+        becomes part of the checkpoint. None, or an empty collection, is not passed to `commit`."""
         raise NotImplementedError
 
     def commit(self, prepared: Any, transaction: Transaction) -> Any:
@@ -64,6 +64,8 @@ class SinkOperator(BoltOperator[TransactionalBolt]):
         with self.restart_on_error():
             self.hooks.wait_until_idle()
             self._prepared = self.hooks.run(self.component.prepare)
+            if isinstance(self._prepared, Sized) and not len(self._prepared):
+                self._prepared = None  # or each checkpoint would ask for another, without end
             return Cut(b"" if self._prepared is None else codec.pack(self._prepared))
 
     def on_commit(self, committed: Committed) -> None:

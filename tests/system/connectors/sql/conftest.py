@@ -22,7 +22,7 @@ def mariadb_server(tmp_path_factory, ports):
 @pytest.fixture
 def mariadb(mariadb_server):
     """It has no table `t`. A test may change these settings of the server."""
-    mariadb_server("DROP TABLE IF EXISTS t")
+    mariadb_server("DROP TABLE IF EXISTS t, squall_sink_markers, squall_sink_refusals")
     yield mariadb_server
     mariadb_server("SET GLOBAL sql_mode = DEFAULT, max_allowed_packet = DEFAULT, tx_read_only = 0")
 

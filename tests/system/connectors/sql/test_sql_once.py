@@ -1,6 +1,7 @@
 """SqlBolt with checkpoints. Its tables have no unique key, so a repeated row would show."""
 
 import time
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -124,6 +125,22 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated(db, monkeypatch):
         assert stored(db) == GOOD and letters(cluster) == BAD and len(calls) > 20
 
 
+def test_an_eager_sink_goes_on_after_an_outage_between_two_transactions(db, monkeypatch):
+    db(TABLE)
+    insert, calls = Insert.run, []
+
+    def is_away_once(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise sa.exc.OperationalError("INSERT", (), OSError(), connection_invalidated=True)
+        insert(*arguments)
+
+    monkeypatch.setattr(Insert, "run", is_away_once)
+    with saving(db, list(range(10)), eager=True) as cluster:
+        run(cluster, 1)
+    assert stored(db) == list(range(10)) and len(calls) == 3
+
+
 @pytest.mark.parametrize("kind", ["deferred", "rollback"])
 def test_constraints_that_end_the_transaction(request, tmp_path, monkeypatch, kind):
     if kind == "deferred":
@@ -175,9 +192,11 @@ def test_without_the_right_to_its_markers_it_does_not_start(server, request):
             saving(db, url=url)
 
     is_refused()
-    saving(db).close()
-    db(f"GRANT SELECT, INSERT, UPDATE ON squall_sink_markers TO {who}")
-    db(f"GRANT SELECT, INSERT ON squall_sink_refusals TO {who}")
+    page = (Path(__file__).parents[4] / "docs" / "sql.md").read_text()
+    script = page.partition("```sql")[2].partition("```")[0].replace("TO squall", f"TO {who}")
+    for statement in script.split(";")[:-1]:
+        db(statement)
+    db(f"REVOKE DELETE ON squall_sink_refusals FROM {who}")
     is_refused()
     with saving(db, [1], url=url, eager=True) as cluster:
         run(cluster, 1)
