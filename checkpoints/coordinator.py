@@ -246,13 +246,15 @@ class Coordinator:
         if not (self._is_committing and self.directive and self.directive.attempt == reply.attempt):
             return
         seconds, stored = now - self._began_at, self._progress.dead_letters
+        # One slow checkpoint shows a stall, such as a paused worker. Only two in a row show load.
+        usual = min(seconds, self._progress.checkpoint_secs)
         self._is_committing, self._failures, self._failure = False, 0, ""
         self._next_commit = replace(self._next_commit, dropped=[])
         self.directive = self._next_directive
         self._progress = replace(self._next_progress, checkpoint_secs=seconds)
         self.on_dead_letters(stored if reply.dead_letters is None else reply.dead_letters)
         given = self._plan.interval_secs
-        self._next_at = now + (interval_after(seconds) if given is None else given)
+        self._next_at = now + (interval_after(usual) if given is None else given)
         if self.directive.is_ending:  # nothing is gained by waiting
             self._next_at = now + seconds
 
