@@ -28,6 +28,7 @@ from squall.checkpoints.tags import UNKNOWN_SPLIT, SplitKey, split_key, task_of
 from squall.stream.timing import NEVER
 
 QUIET_SECS = 15.0
+_LONG_WAIT_SECS = 60.0
 _POSITIONS_KEPT = 256
 _FINISHED = ""  # stored in place of a source, for all splits that have finished
 
@@ -126,7 +127,8 @@ class Watermark:
         self._plan, self._component, self._stored = plan, component, stored
         self._feeders = _feeders(plan, component)
         self._bounds: dict[str, deque[tuple[int, int]]] = {}  # by stage, like `_Seen.waiting`
-        self._began_at = now
+        self._began_at = self._moved_at = now
+        self._is_stuck = False
         self._listing = stored.keys() - {_FINISHED}  # the sources that have ever listed a split
         finished = stored.get(_FINISHED, {})  # the splits themselves are soon forgotten
         self._finished = _Seen(finished.get("time", EARLIEST), finished.get("latest", EARLIEST))
@@ -180,9 +182,23 @@ class Watermark:
                 time = EARLIEST if record.split.state is SplitState.UNORDERED else seen.time
                 limits.append((time - timing.lag, f"{record.split.name} of [{record.source}]"))
         time, self.held_by = min(limits) if limits else (self._unhindered(timing, now), "")
-        self.time = max(self.time, min(time, present))
+        if min(time, present) > self.time:
+            self.time, self._moved_at = min(time, present), now
+        lead = max((each.time for each in self.seen.values()), default=EARLIEST) - timing.lag
+        is_outrun = lead > time and not stages  # an earlier stage complains for itself
+        self._is_stuck = is_outrun and now - self._moved_at >= _LONG_WAIT_SECS
         is_waiting = timing.idle_secs is not None and any(each.open_windows for each in own)
         self.wake_at = now + min(1.0, timing.idle_secs or NEVER) if is_waiting else NEVER
+
+    def complaint(self, now: float) -> str:
+        """Says so if other splits have long been flowing while one holds time back."""
+        arrived_at = max((each.arrived_at for each in self.seen.values()), default=-NEVER)
+        if not (self._is_stuck and now - arrived_at < QUIET_SECS):
+            return ""
+        return (
+            f"The event time of [{self._component}] waits for {self.held_by}. "
+            "To go on without a source that is silent, set idle_secs."
+        )
 
     def _held(self, summaries: Mapping[int, Summary]) -> dict[SplitKey, int]:
         found: dict[SplitKey, int] = {}
