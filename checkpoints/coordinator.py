@@ -286,10 +286,11 @@ class Coordinator:
                 "stored. Replay or clear them with `squall dead-letters`, or raise "
                 "topology.dead.letters.max."
             )
-        if directive is None or seconds < self._plan.stall_secs:
+        if directive is None:
             return ""
-        if directive.is_running and directive.checkpoint == directive.committed:
-            return ""
+        is_between = directive.is_running and directive.checkpoint == directive.committed
+        if is_between or seconds < self._plan.stall_secs:
+            return " ".join(filter(None, (e.complaint(now) for e in self._watermarks.values())))
         what = f"Checkpoint {directive.checkpoint}" if directive.is_running else "The recovery"
         waits = sorted({each.waiting_for for each in self._statuses.values()} - {""})
         if not (waits or self.may_run):

@@ -135,6 +135,9 @@ def test_one_side_of_a_join_pauses_and_then_catches_up(first_cents):
                 if (time := 5 * len(payments)) <= second:
                     payments.append(("k", time, first_cents if time == 20 else 70))
             read(cluster, 1, "left", "right", secs=5)
+            problem = cluster._checkpoints.agent.coordinator.progress(cluster.now).problem
+            if second in (50, 150, 250):
+                assert ("waits for p of [right]" in problem) == (second == 150)
         assert written == batch_sums(TENS, orders + payments)[:28]
 
 

@@ -165,6 +165,28 @@ def test_windows_of_event_time(opened):
         assert cluster.dead_letters("kept") == [("a", 9, 3)]
 
 
+def test_of_the_windows_that_had_ended_only_the_owed_one_is_emitted(opened):
+    mark = b"\x93" + b"\xce\x01\x40\x6f\x40" * 2 + b"\0"  # the watermark is at 21 seconds
+    state = [
+        (b"m 10000000/10000000/0 1 0", -1, b"", mark),
+        (b'w 10000000/10000000/0 0 ["a"]', A, b"", b"\x93\xce\0\x98\x96\x80\xc2\x01"),
+        (b'w 10000000/10000000/0 0 ["b"]', B, b"", b"\x93\xce\0\x98\x96\x80\xc3\0"),
+    ]
+    chunks = [
+        (b'10000000/10000000/0["a"]', 0, 1, b'\x93%b\x91\0\xc4\x0a["a",0,1]\n' % FIELDS),
+        (b'10000000/10000000/0["b"]', 0, 2, b'\x93%b\x91\0\xc4\x0a["b",0,2]\n' % FIELDS),
+    ]
+    options = {"key": "key", "secs": 10, "time_field": "time", "select": "id"}
+    with opened(WindowBolt, state, chunks=chunks, **options) as cluster:
+        assert cluster.emitted("kept") == [("b", 0, 10, [2])]
+        cluster.feed("source", ["a", 5, 3], ["a", 11, 4])
+        cluster.restart("kept")
+        assert cluster.emitted("kept") == [("b", 0, 10, [2])]
+        cluster.end_input()
+        assert cluster.emitted("kept")[1:] == [("a", 10, 20, [4])]
+        assert cluster.dead_letters("kept") == [("a", 5, 3)]
+
+
 def test_a_session(opened):
     state = [(b'w 5000000/0/0 0 ["a"]', A, b"", b"\x93\xce\0\x4c\x4b\x40\xc3\0")]
     chunks = [(b'5000000/0/0["a"]', 0, 1, b'\x93%b\x91\0\xc4\x0a["a",0,1]\n' % FIELDS)]

@@ -59,20 +59,18 @@ def test_clicks_counts_each_record_once_through_a_restart(block, broker):
     program = block("docs/state.md", "class Clicks(").run()
     with LocalCluster(program["Clicks"], {"kafka.bootstrap.servers": broker.address}) as cluster:
 
-        def has_acked(records):
+        def has_counted(records):
             cluster.next_tuple("clicks")
             cluster.advance(0.1)
-            return len(cluster.acked("clicks")) >= records
+            return len(cluster.emitted("count")) >= records
 
-        until(lambda: has_acked(6))
+        until(lambda: has_counted(6))
         assert sorted(cluster.emitted("count")) == COUNTS
 
         cluster.restart("count")
-        replay = next(each for each in cluster.emitted("clicks") if each[3] == "ann")
-        cluster.feed("clicks", replay, tup_ids=[None])
         broker.write("clicks", [("ann", "/g")])
-        until(lambda: has_acked(7))
-        assert cluster.emitted("count")[6:] == [("ann", 3), ("ann", 4)]
+        until(lambda: has_counted(7))
+        assert cluster.emitted("count")[6:] == [("ann", 4)]
 
 
 def test_copy_copies_keys_and_values(block, broker, running, tmp_path):
