@@ -1,4 +1,4 @@
-"""Derives a new program from a running one, for a rebalance or a change of conf."""
+"""Derives a new program from a running one, for a rebalance, an update or a change of conf."""
 
 import json
 from collections import Counter
@@ -17,6 +17,7 @@ from squall.stream.topology import Component, Topology
 # Storm's CLI sends all of its -c options as overrides, including those that only say where Nimbus
 # is. Keys with these prefixes are dropped.
 _CLIENT_KEYS = ("nimbus.", "storm.")
+_JOB_KEYS = "topology.until.done", "topology.keep.open"
 
 
 def rebalanced(
@@ -61,6 +62,14 @@ def rebalanced(
         workers_wanted=workers or fresh.workers_wanted,
         restarts=program.restarts,
     )
+
+
+def keeping_job_settings(program: Program, json_conf: str) -> str:
+    """The conf for an update. A job stays a job, since a client may be waiting for its end."""
+    kept = {
+        key: each for key, each in parse_json_conf(program.json_conf).items() if key in _JOB_KEYS
+    }
+    return json.dumps(kept | parse_json_conf(json_conf))
 
 
 def _check_counts(topology: Topology, counts: Mapping[str, int], what: str) -> None:

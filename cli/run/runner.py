@@ -11,7 +11,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, nullcontext
+from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import quote
@@ -34,7 +34,7 @@ from squall.cluster.settings.keys import LOOPBACK, Conf
 from squall.cluster.store.records import Deployment, Outcome
 from squall.drpc.daemon import Ports
 from squall.nimbus import lifecycle
-from squall.nimbus.master import Master
+from squall.nimbus.master import Master, NotAliveError
 from squall.nimbus.submission import check_blobs, check_files, check_name, program_of, topology_conf
 from squall.projects.flux.reader import Definition
 from squall.projects.project import Choices, Project, find_project
@@ -219,5 +219,6 @@ class _Runner:
         if self._master.find(self._name):
             self._stop.clear()
             self._display.say("Stopping the spouts, and finishing their tuples. Ctrl-C skips that.")
-            await self._kill(None)
+            with suppress(NotAliveError):  # a job may have just finished
+                await self._kill(None)
             await self._show_until(lambda: bool(self._display.never_started))

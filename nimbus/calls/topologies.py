@@ -136,6 +136,7 @@ class TopologyCalls:
         old = master.by_name(name)
         lifecycle.check_can_change(old)
         labels = submission.labels(old.id, name, old.owner)
+        conf = programs.keeping_job_settings(old.program, conf)
         progress = master.stats[old.id].checkpoints(old.assignment)
         is_locked_out = bool(progress and progress.problem and not progress.attempt)
         check = partial(

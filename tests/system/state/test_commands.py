@@ -34,7 +34,7 @@ TOPOLOGY = """
             return {{"next": self.next}}
 
         def next_tuple(self):
-            if self.next < self.end:
+            if self.next < self.end + len(list(Path({folder!r}).glob("more-*"))):
                 self.emit([self.next, self.next % 3, self.next % 5])
                 self.next += 1
 
@@ -126,6 +126,14 @@ def test_an_update_that_renames_is_refused_or_keeps_the_count(project):
     shown = project.cluster.squall("state", "show", project.name).stdout.splitlines()[2:]
     assert [each.split()[:2] for each in shown] == [["source", "1"], ["tally", "3"]]
     assert project.cluster.squall("state", "show", project.name, "source").stdout == "next 1001\n"
+    # The running bolt's rows now get its present name, and so another file.
+    assert project.cluster.squall("state", "clear", project.name, "-y").returncode == 0
+    (project.folder / "more-1").touch()
+    project.counts_up_to(1002, "tally")
+    assert project.cluster.squall("state", "clear", project.name, "source", "-y").returncode == 0
+    (project.folder / "more-2").touch()
+    twice = Counter(n % 3 for n in [*range(1002), *range(1003)])
+    until(lambda: project.counts("tally") == twice)
 
 
 def test_an_update_that_regroups_is_refused_and_a_drop_happens_once(project):
@@ -193,8 +201,9 @@ def test_a_job_gives_its_result_through_the_restart_of_every_process(own_cluster
     client = Daemon([*words, "-c", f"nimbus.thrift.port={own_cluster.port}"], tmp_path / "log")
     try:
         until(lambda: project.letters("--json").stdout)
-        assert own_cluster.squall("restart", project.name, "-c", "end=0").returncode in (0, 1)
+        assert client.process.poll() is None
         client.process.send_signal(signal.SIGSTOP)
+        project.send("update", 0)  # the new workers have nothing left to read
         until(lambda: not own_cluster.summary(project.name))
         first.stop(signal.SIGKILL)
         client.process.send_signal(signal.SIGCONT)
