@@ -172,3 +172,51 @@ def test_an_extra_is_named_when_it_is_missing_and_installed_when_it_is_listed(tm
     assert "The extras are: " in run("squall[postgers]").stderr
     assert run("\ufeffSquall [ SQL ]  # not squall[x]\r\n").returncode == 0
     assert database.execute("SELECT count(*) FROM squall_state")[0][0]
+
+
+TIMERS = """
+    import os
+    from pathlib import Path
+
+    from squall import Bolt, Grouping, Topology
+    from squall.connectors import FileSpout, JsonLinesBolt
+    from squall.state import StatefulBolt
+
+    FOLDER = Path({folder!r})
+
+    class Parse(Bolt):
+        outputs = ["key", "time"]
+
+        def process(self, tup):
+            self.emit(list(map(int, tup.values.line.split())))
+
+    class Delay(StatefulBolt):
+        outputs = ["key", "time"]
+        time_field = "time"
+
+        def update(self, state, tup):
+            self.set_key_timer(10, name=str(tup.values.time))
+
+        def process_key_timer(self, state, timer):
+            self.emit([*timer.key, timer.time])
+            if timer.time in (500, 2009) and not (FOLDER / timer.name).exists():
+                (FOLDER / timer.name).touch()
+                os.kill(os.getpid(), 9)
+
+    class Timers(Topology):
+        lines = FileSpout.spec(path=str(FOLDER / "log"))
+        parse = Parse.spec(inputs=[lines])
+        delay = Delay.spec(inputs={{parse: Grouping.fields("key")}}, par=2)
+        out = JsonLinesBolt.spec(inputs=[delay], folder=str(FOLDER / "out"))
+"""
+
+
+def test_each_timer_is_written_once_though_its_task_dies_as_they_fire(tmp_path):
+    (tmp_path / "log").write_text("".join(f"{n % 500} {n}\n" for n in range(2000)))
+    code = write(tmp_path / "code", {"topology.py": TIMERS.format(folder=str(tmp_path))})
+    result = squall("run", "--until-done", code)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert (tmp_path / "490").exists() and (tmp_path / "1999").exists()
+    lines = [e for path in tmp_path.glob("out/**/*.jsonl") for e in path.read_text().splitlines()]
+    written = sorted((row["time"], row["key"]) for row in map(json.loads, lines))
+    assert written == [(n + 10, n % 500) for n in range(2000)]
