@@ -1,8 +1,9 @@
 """Time a keyed count from Kafka to Kafka on Squall, Quix Streams and Bytewax.
 
 Each system reads a topic that is already full, keeps its counts on disk, and writes one record for
-each that it reads. Time runs from the first record that it writes to the last. Squall's spout and
-bolt are then timed alone.
+each that it reads. Time runs from the first record that it writes to the last. With transactions,
+the first write comes late, so time runs from the first record read. Then come Squall's latency at a
+steady rate, and its spout and bolt alone.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from typing import Any
 
 import psutil
@@ -41,7 +42,6 @@ FILES = Path(__file__).resolve().with_name("kafka_files")
 QUIX, BYTEWAX = "quixstreams==3.28.1", peers.BYTEWAX
 KEYS, PARTITIONS, VALUE = 1000, 4, b"x" * 100
 BATCHED = {"kafka.batch.size": 500}
-EXACT = {"aggregate.record.id": ["partition", "offset"]}
 
 
 @dataclass(frozen=True)
@@ -92,19 +92,23 @@ def bytewax(processes: int, job: Job) -> None:
 
 Start = Callable[[Job], None]
 SYSTEMS: dict[str, Start] = {
-    "squall": partial(squall, "on_squall.py", BATCHED),
-    "squall-exact": partial(squall, "on_squall.py", BATCHED | EXACT),
-    "squall-unbatched": partial(squall, "on_squall.py", {}),
+    "squall-eager": partial(squall, "on_squall.py", {"kafka.eager": True}),
+    "squall-once": partial(squall, "on_squall.py", {}),
     "quix-1": partial(quix, 1),
     "quix-2": partial(quix, 2),
     "bytewax-1": partial(bytewax, 1),
     "bytewax-2": partial(bytewax, 2),
+}
+LATENCIES: dict[str, Start] = {
+    "latency-eager": SYSTEMS["squall-eager"],
+    "latency-once": SYSTEMS["squall-once"],
 }
 PARTS: dict[str, Start] = {
     "spout": partial(squall, "only_spout.py", BATCHED),
     "spout-unbatched": partial(squall, "only_spout.py", {}),
     "bolt": partial(squall, "only_bolt.py", {}),
 }
+ALL = SYSTEMS | LATENCIES | PARTS
 
 
 class Bench:
@@ -136,11 +140,13 @@ class Bench:
                 ends = [TopicPartition(sink, number, -1) for number in range(PARTITIONS)]
                 return sum(each.offset for each in watcher.offsets_for_times(ends, 60))
 
-            (SYSTEMS | PARTS)[name](Job(daemons, self._broker.address, source, sink, records))
+            ALL[name](Job(daemons, self._broker.address, source, sink, records))
             if name.startswith("spout"):
                 text = daemons.wait_for("the tally", lambda: tally.exists() and tally.read_text())
             else:
                 daemons.wait_for("the last record", lambda: written() >= records, 300)
+                # Offsets also count the ends of transactions, so a few records may be missing.
+                daemons.wait_for("the commit", lambda: len(self._broker.read(sink)) >= records)
             cpu = self._cpu_secs()
         if name.startswith("spout"):
             *totals, secs = json.loads(text)
@@ -148,11 +154,43 @@ class Bench:
         else:
             messages = self._broker.read(sink)
             times = [each.timestamp()[1] for each in messages]
-            secs = (max(times) - min(times)) / 1000
+            began = float(tally.read_text()) if name == "squall-once" else min(times) / 1000
+            secs = max(times) / 1000 - began
             is_right = self._is_right(name, messages, records)
         if not is_right:
             raise RoundError(f"wrong result from {name}")
         return records / secs, cpu / records * 1e6
+
+    def latencies(self, name: str, rate: int, secs: float) -> list[float]:
+        """Seconds from when each record is due until a reader of committed records has its count."""
+        source, sink = (self._broker.create(f"{name}-{end}", PARTITIONS) for end in ("in", "out"))
+        (folder := self._folder / name).mkdir()
+        total, producer = int(rate * secs), self._broker.producer()
+        settings = {"isolation.level": "read_committed", "fetch.wait.max.ms": 10}
+        with (
+            Daemons(folder) as daemons,
+            closing(self._broker.consumer(settings=settings)) as reader,
+        ):
+            reader.assign([TopicPartition(sink, number, 0) for number in range(PARTITIONS)])
+            ALL[name](Job(daemons, self._broker.address, source, sink, total))
+            self._broker.write(source, [(b"first", VALUE)])
+            daemons.wait_for("the first count", lambda: reader.poll(0.1))
+            began, sent, found = time.monotonic(), 0, dict[int, float]()
+            while len(found) < total:
+                if (elapsed := time.monotonic() - began) > secs + 60:
+                    raise RoundError(f"{name} has not written every count")
+                while sent < min(total, elapsed * rate):
+                    producer.produce(source, VALUE, b"%d" % (sent % KEYS))
+                    sent += 1
+                producer.poll(0)
+                messages: list[Any] = reader.consume(10_000, 0.002)
+                elapsed = time.monotonic() - began
+                for each in messages:
+                    number = (int(each.value()) - 1) * KEYS + int(each.key())
+                    if number in found or number >= sent:
+                        raise RoundError(f"wrong result from {name}")
+                    found[number] = elapsed - number / rate
+        return list(found.values())
 
     def _is_right(self, name: str, messages: list[Any], records: int) -> bool:
         if name == "bolt":
@@ -189,11 +227,19 @@ def compare(bench: Bench, runs: list[tuple[str, int]], rounds: int) -> None:
     Console(width=200).print(table)
 
 
+def show_latencies(bench: Bench, names: list[str], rate: int, secs: float) -> None:
+    table = Table("", "a second", "median, ms", "99th percentile, ms", box=box.SIMPLE_HEAD)
+    for name in names:
+        percentiles = quantiles(bench.latencies(name, rate, secs), n=100)
+        table.add_row(name, f"{rate:,}", *(f"{percentiles[n - 1] * 1000:,.0f}" for n in (50, 99)))
+    Console(width=200).print(table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--only", default=",".join(SYSTEMS | PARTS), help="what to run")
+    parser.add_argument("--only", default=",".join(ALL), help="what to run")
     parser.add_argument("--records", type=int, default=300_000, help="records to count")
     parser.add_argument(
         "--part-records",
@@ -202,12 +248,16 @@ def main() -> None:
         help="records for the spout and bolt alone; a second run has ten times as many",
     )
     parser.add_argument("--rounds", type=int, default=3, help="rounds of the keyed count")
+    parser.add_argument("--rate", type=int, default=10_000, help="records a second, for latency")
+    parser.add_argument("--secs", type=int, default=20, help="how long latency is measured")
     arguments = parser.parse_args()
     names = arguments.only.split(",")
-    if unknown := set(names) - set(SYSTEMS | PARTS):
-        parser.error(f"--only takes {', '.join(SYSTEMS | PARTS)}, and not {', '.join(unknown)}")
+    if unknown := set(names) - set(ALL):
+        parser.error(f"--only takes {', '.join(ALL)}, and not {', '.join(unknown)}")
     if min(arguments.records, arguments.part_records) < 20_000 or arguments.rounds < 1:
         parser.error("at least one round of at least 20,000 records is needed")
+    if arguments.rate < 100 or arguments.secs < 1:
+        parser.error("latency needs at least 100 records a second, for at least a second")
     print(
         f"Kafka {KAFKA_VERSION}, {QUIX}, {BYTEWAX}. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
@@ -217,9 +267,11 @@ def main() -> None:
         with Daemons(folder), Broker(folder / "broker", *free_ports(2)) as broker:
             broker.start()
             bench = Bench(folder, broker)
-            bench.run("squall", arguments.records)  # warms up the broker's JIT
+            bench.run("squall-eager", arguments.records)  # warms up the broker's JIT
             if systems := [(name, arguments.records) for name in SYSTEMS if name in names]:
                 compare(bench, systems, arguments.rounds)
+            if steady := [name for name in LATENCIES if name in names]:
+                show_latencies(bench, steady, arguments.rate, arguments.secs)
             sizes = arguments.part_records, 10 * arguments.part_records
             if parts := [(name, size) for name in PARTS if name in names for size in sizes]:
                 compare(bench, parts, 1)

@@ -5,11 +5,12 @@
 - The records and the marker are in one transaction, which is skipped if the marker is there.
 - After an error whose outcome is unknown, it connects again, and so reads the marker again. A
   producer that has been fenced does not: its task is stale, or must be restarted.
-- A broker refuses whole batches, and one refusal spoils the transaction. The bad records are then
-  found in trial transactions, which are always aborted, and the rest are written without them.
+- A broker refuses whole batches, and one refusal spoils the transaction. The records of that batch
+  are then sent one by one in a trial transaction, which is always aborted, to find the bad ones.
+- A spoiled transaction is aborted by connecting again. After a refused batch, librdkafka's own
+  abort can hang until its records time out, and leaves a gap in its sequence numbers.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -25,8 +26,8 @@ Records = Mapping[int, Outgoing]  # by position
 
 _WAIT_SECS = 10
 _POLL_SECS = 0.1
-_NO_TOPIC = {"_UNKNOWN_TOPIC", "UNKNOWN_TOPIC_OR_PART", "TOPIC_EXCEPTION"}
 _NO_RIGHT_TO_TOPIC = "TOPIC_AUTHORIZATION_FAILED"
+_UNUSABLE_TOPIC = {"_UNKNOWN_TOPIC", "UNKNOWN_TOPIC_OR_PART", "TOPIC_EXCEPTION", _NO_RIGHT_TO_TOPIC}
 _NOT_ALLOWED = {
     *("TRANSACTIONAL_ID_AUTHORIZATION_FAILED", "GROUP_AUTHORIZATION_FAILED", _NO_RIGHT_TO_TOPIC),
     *("CLUSTER_AUTHORIZATION_FAILED", "_UNSUPPORTED_FEATURE", "UNSUPPORTED_VERSION"),
@@ -63,18 +64,20 @@ class TransactionalWriter:
 
     def write(self, number: int, records: Records) -> Refusals:
         refused: Refusals = {}
-        while records:
+        while True:
             with self._connected() as producer:
+                if not records:
+                    break
                 topics = {topic for topic, _, _ in records.values()}
                 if (stored := self._markers.read(number, topics)) is not None:
                     return stored
-                if not (failures := self._send(records.values())):
+                if self._send(records.values()):
                     self._markers.add(marker := Marker(number, topics, refused), producer)
                     producer.commit_transaction(_WAIT_SECS)
                     self._last = marker
                     break
-                producer.abort_transaction(_WAIT_SECS)
-                refused |= self._find_refused(records, failures)
+                failures = self._give_up()
+            refused |= self._find_refused(records, failures)
             records = {at: each for at, each in records.items() if at not in refused}
         return refused
 
@@ -91,29 +94,34 @@ class TransactionalWriter:
         self._markers.close()
 
     @contextmanager
-    def _connected(self) -> Iterator[Any]:
+    def _connected(self, batch_records: int | None = None) -> Iterator[Any]:
         is_new = self._producer is None
         try:
             if is_new:
-                self._producer = self._connect()
+                self._producer = self._new_producer(batch_records)
                 self._producer.init_transactions(_WAIT_SECS)
                 is_new = False
             yield self._producer
         except self._clients.kafka.KafkaException as failure:
             self._producer = None
             raise self._explained(failure.args[0], is_new) from None
-        except Outage:
-            self._producer = None
-            raise
 
-    def _connect(self) -> Any:
+    def _new_producer(self, batch_records: int | None) -> Any:
         failures = self._failures  # a callback that held `self` would keep the producer open
 
         def on_report(error: Error, message: Any) -> None:
             failures.append(_Failure((message.topic(), message.value(), message.key()), error))
 
-        reports = {"delivery.report.only.error": True, "on_delivery": on_report}
-        return self._clients.producer(self._settings | reports)
+        own = {"delivery.report.only.error": True, "on_delivery": on_report}
+        batches = {"batch.num.messages": batch_records} if batch_records else {}
+        return self._clients.producer(self._settings | own | batches)
+
+    def _give_up(self) -> list[_Failure]:
+        """Drop the producer, and return its transaction's failures."""
+        self._producer.purge()
+        self._producer.flush(_POLL_SECS)
+        self._producer = None
+        return self._failures[:]
 
     def _explained(self, error: Error, is_connecting: bool) -> Exception:
         if error.name() in _NOT_ALLOWED:
@@ -131,8 +139,8 @@ class TransactionalWriter:
             )
         return Outage(error.str())
 
-    def _send(self, records: Iterable[Outgoing]) -> list[_Failure]:
-        """Begin a transaction, and wait for the brokers to take or refuse the records."""
+    def _send(self, records: Iterable[Outgoing]) -> bool:
+        """Begin a transaction, and return whether the brokers have taken all the records."""
         producer, failures, kafka = self._producer, self._failures, self._clients.kafka
         failures.clear()
         producer.begin_transaction()
@@ -142,7 +150,8 @@ class TransactionalWriter:
                 try:
                     produce(*record)
                 except BufferError:
-                    self._flush()
+                    if not self._flush():
+                        return False
                     produce(*record)
         except BufferError:
             why = "the record is larger than the producer's whole queue"
@@ -151,67 +160,59 @@ class TransactionalWriter:
             )
         except kafka.KafkaException as failure:
             failures.append(_Failure(record, failure.args[0]))
-        self._flush()
-        return failures[:]
+        return self._flush()
 
-    def _flush(self) -> None:
+    def _flush(self) -> bool:
+        """It gives up at the first failure, since later records would wait for their timeout."""
         self._on_wait(len(self._producer))
-        while queued := self._producer.flush(_POLL_SECS):
+        while (queued := self._producer.flush(_POLL_SECS)) and not self._failures:
             self._on_wait(queued)
-
-    def _is_refused(self, records: Iterable[Outgoing], names: set[str]) -> bool:
-        """Whether a trial of these records ends with an error of those names."""
-        failures = self._send(records)
-        self._producer.abort_transaction(_WAIT_SECS)
-        if any(each.error.name() in names for each in failures):
-            return True
-        if failures:
-            raise Outage(failures[0].error.str())
-        return False
+        return not self._failures
 
     def _find_refused(self, records: Records, failures: list[_Failure]) -> Refusals:
         """Some of the records that the brokers will never take. There may be more."""
-        for (topic, _, _), error in failures:
-            name = error.name()
-            is_unusable = name in _NO_TOPIC or name == _NO_RIGHT_TO_TOPIC
-            if name in TOO_LARGE | INVALID or (is_unusable and topic != self._options.topic):
-                own = {at: each for at, each in records.items() if each[0] == topic}
-                find = self._too_large if name in TOO_LARGE else self._invalid
-                bad = list(own) if is_unusable else find(own)
-                return dict.fromkeys(bad, f"Cannot write to {topic}: {error.str()}")
-        (topic, _, _), error = failures[0]
-        raise Outage(f"cannot write to {topic}: {error.str()}")
+        unusable = {
+            topic: error
+            for (topic, _, _), error in failures
+            if error.name() in _UNUSABLE_TOPIC and topic != self._options.topic
+        }
+        if unusable:
+            errors = ((at, t, unusable[t]) for at, (t, _, _) in records.items() if t in unusable)
+            return {at: _reason(topic, error) for at, topic, error in errors}
+        if not (suspects := _refused_in(failures)):
+            raise Outage(_reason(failures[0].record[0], failures[0].error))
+        # The trial stops at its first refusal. In this order, that one stands for the most others.
+        ordered = sorted(suspects, key=lambda each: (each[2] is not None, _size(each)))
+        with self._connected(batch_records=1):
+            self._send(ordered)
+            failures = self._give_up()
+        if bad := _refused_in(failures):
+            record, error = next(iter(bad.items()))
+            alike = (at for at, each in records.items() if self._is_alike(each, record, error))
+            return dict.fromkeys(alike, _reason(record[0], error))
+        if failures or not any(error.name() in TOO_LARGE for error in suspects.values()):
+            record, error = failures[0] if failures else next(iter(suspects.items()))
+            raise Outage(_reason(record[0], error))
+        self._settings = with_smaller_batches(self._settings)  # each record fits by itself
+        return {}
 
-    def _too_large(self, records: Records) -> list[int]:
-        """If every record fits alone, the batches were too large, and it makes them smaller."""
-        by_size = sorted(records, key=lambda at: sum(len(e or b"") for e in records[at][1:]))
-
-        def is_refused(at: int) -> bool:
-            return self._is_refused([records[at]], TOO_LARGE)
-
+    def _is_alike(self, record: Outgoing, bad: Outgoing, error: Error) -> bool:
+        """Whether it would get the same error as the record that was refused alone."""
+        if record[0] != bad[0] or record == bad:
+            return record == bad
+        if error.name() in INVALID:  # a compacted topic refuses every record without a key
+            return record[2] is None and bad[2] is None
         codec = self._settings.get("compression.type", self._settings.get("compression.codec"))
-        if codec in (None, "none"):
-            if is_refused(by_size[-1]):
-                return by_size[bisect_left(by_size, True, key=is_refused) :]
-        elif is_refused(at := self._one_refused(records, TOO_LARGE)):  # sizes tell nothing here
-            return [at]
-        self._settings = with_smaller_batches(self._settings)
-        self._producer = None
-        return []
+        return codec in (None, "none") and _size(record) > _size(bad)
 
-    def _invalid(self, records: Records) -> list[int]:
-        """A compacted topic refuses every record without a key, so one trial settles those."""
-        keyless = [at for at, (_, _, key) in records.items() if key is None]
-        if keyless and self._is_refused([records[keyless[0]]], INVALID):
-            return keyless
-        if self._is_refused([records[at := self._one_refused(records, INVALID)]], INVALID):
-            return [at]
-        raise Outage("a batch was refused as invalid, but none of its records is")
 
-    def _one_refused(self, records: Records, names: set[str]) -> int:
-        """Halve the records until one suspect is left."""
-        left = list(records)
-        while half := left[: len(left) // 2]:
-            is_in_half = self._is_refused(map(records.__getitem__, half), names)
-            left = half if is_in_half else left[len(half) :]
-        return left[0]
+def _refused_in(failures: list[_Failure]) -> dict[Outgoing, Error]:
+    return {record: error for record, error in failures if error.name() in TOO_LARGE | INVALID}
+
+
+def _size(record: Outgoing) -> int:
+    return len(record[1] or b"") + len(record[2] or b"")
+
+
+def _reason(topic: str, error: Error) -> str:
+    return f"Cannot write to {topic}: {error.str()}"

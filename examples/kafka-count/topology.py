@@ -1,4 +1,4 @@
-"""Counts the records of each key in the topic `clicks`, and writes each new count to `counts`.
+"""Counts the records of each key in the topic `clicks`, and writes each count to `counts`, once.
 
 squall run examples/kafka-count/topology.py -c kafka.bootstrap.servers=localhost:9092
 """
@@ -12,9 +12,6 @@ from squall.state import StatefulBolt
 
 class Count(StatefulBolt):
     outputs = ["key", "count"]
-    # A replay has the same id, and is not counted again. Unlike a topic's name, its id changes if
-    # the topic is deleted and created again, when its offsets start over.
-    record_id = ["topic", "topic_id", "partition", "offset"]
 
     def update(self, state: dict[Any, Any], tup: Tuple) -> None:
         state["count"] = state.get("count", 0) + 1
@@ -31,7 +28,7 @@ class KafkaCount(Topology):
         "kafka.topic": "counts",
     }
 
-    clicks = KafkaSpout.spec(fields=["topic", "topic_id", "partition", "offset", "key"], par=2)
+    clicks = KafkaSpout.spec(fields=["key"], par=2)
     count = Count.spec(inputs={clicks: Grouping.fields("key")}, par=2)
     # Grouped by key, so that one task writes all of a key's counts, in order.
     counts = KafkaBolt.spec(inputs={count: Grouping.fields("key")}, value_field="count", par=2)

@@ -9,6 +9,7 @@ import pytest
 
 from daemons import Daemon, as_options
 from jars import ROOT
+from kafka_pipelines import results, running_counts
 from projects import write
 from topologies import Running
 from waiting import until
@@ -48,25 +49,21 @@ class Clicks:
         self.sent.update(keys)
 
     def written(self):
-        return sum(self._broker.ends(f"{self._name}-out"))
+        return len(self._broker.read(f"{self._name}-out"))
 
     def are_done(self):
         return sum(self._broker.committed(self._name, self._name)) == self.sent.total()
 
     def midway(self, number):
-        """Send that many, and return while some have come out and others are not committed."""
-        for _ in range(5):
-            before = self.written()
-            self.send(number)
-            until(lambda before=before: self.written() > before, 120)
-            if not self.are_done():
-                return
-        pytest.fail("the topology is always done too soon")
+        """Send that many, and as many again once a count has come out."""
+        before = self.written()
+        self.send(number)
+        until(lambda: self.written() > before, 120)
+        self.send(number)
 
     def are_counted_exactly(self):
-        until(self.are_done, 240)
-        last = {each.key(): int(each.value()) for each in self._broker.read(f"{self._name}-out")}
-        assert last == self.sent
+        until(lambda: self.are_done() and self.written() >= self.sent.total(), 240)
+        assert results(self._broker, self._name) == running_counts(self.sent)
 
 
 def workers(cluster):
@@ -85,13 +82,13 @@ def _command(process):
 OWN_PACKAGES = {"topology.python.requirements": None}
 
 
-@pytest.mark.parametrize(("store", "batch_size"), [("sqlite", 1), ("postgres", 1), ("sqlite", 200)])
-def test_counts_stay_exact_when_workers_are_killed(
-    start, own_cluster, broker, name, request, store, batch_size
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_each_count_is_written_once_when_workers_are_killed(
+    start, own_cluster, broker, name, request, store
 ):
-    conf = {"kafka.batch.size": batch_size, "kafka.commit.secs": 2, **OWN_PACKAGES}
+    conf = dict(OWN_PACKAGES)
     if store == "postgres":
-        conf["topology.state.url"] = (database := request.getfixturevalue("database")).url
+        conf["topology.state.url"] = request.getfixturevalue("database").url
     start(conf=conf)
     clicks = Clicks(broker, name)
     for victims in slice(1), slice(1, 2), slice(2):
@@ -101,9 +98,6 @@ def test_counts_stay_exact_when_workers_are_killed(
             for process in [worker, *worker.children()]:
                 process.kill()
     clicks.are_counted_exactly()
-    assert clicks.written() > clicks.sent.total()  # so there were replays to drop
-    if store == "postgres":
-        assert database.execute("SELECT count(*) FROM squall_state") == [(len(clicks.sent),)]
 
 
 def test_the_example_outlasts_its_broker_and_a_change_of_tasks(start, own_cluster, broker, name):
@@ -144,6 +138,22 @@ def test_lag_shows_while_it_is_inactive_and_a_drain_commits(start, own_cluster, 
     clicks.midway(10_000)
     Running(own_cluster, name, None).drain()
     assert sum(broker.committed(name, name)) == clicks.written() > 100
+
+
+def test_a_job_ends_with_each_count_written_and_the_group_told(broker, name, tmp_path):
+    broker.create(name, 3), broker.create(f"{name}-out", 2)
+    clicks = Clicks(broker, name)
+    clicks.send(5000)
+    own = {"bootstrap.servers": broker.address, "topics": name, "topic": f"{name}-out"}
+    conf = {f"kafka.{key}": value for key, value in (own | {"group.id": name}).items()}
+    conf |= {"topology.state.url": f"sqlite:///{tmp_path}/state.db", **OWN_PACKAGES}
+    job = Daemon(["run", EXAMPLE, "--until-done", *as_options(conf)], tmp_path / "log")
+    try:
+        assert job.process.wait(120) == 0, (tmp_path / "log").read_text()
+    finally:
+        job.stop()
+    assert clicks.are_done()
+    assert results(broker, name) == running_counts(clicks.sent)
 
 
 def test_a_flux_file_for_storm_runs_over_tls_with_a_password(start, broker, name, tmp_path):

@@ -1,6 +1,5 @@
-"""The spout against a real broker, with the test acking or failing each tuple."""
+"""The spout without checkpoints, against a real broker. The test acks or fails each tuple."""
 
-import runpy
 from contextlib import ExitStack, closing
 from itertools import count
 
@@ -8,7 +7,6 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
-from jars import ROOT
 from squall import Bolt, Topology
 from squall.connectors import KafkaSpout
 from squall.testing import LocalCluster
@@ -371,26 +369,6 @@ def test_an_offset_of_a_deleted_topic_is_not_resumed(broker, name, run):
         broker.write(broker.create(name), numbered(5, 6, 7))
         consumer.commit(offsets=old, asynchronous=False)
     assert values(run(start="uncommitted_latest").take(3)) == ["5", "6", "7"]
-
-
-def test_the_example_counts_exactly_through_a_recreation(broker, name):
-    """The refresh comes late, so the client has read from the new topic before it is noticed."""
-    example = runpy.run_path(ROOT / "examples/kafka-count/topology.py")["KafkaCount"]
-    conf = {"kafka.bootstrap.servers": broker.address, "kafka.group.id": name}
-    conf |= {"kafka.topics": broker.create(name), "kafka.topic": broker.create(f"{name}-out")}
-    with LocalCluster(example, conf | {"kafka.refresh.secs": 8}) as cluster:
-
-        def is_committed(offset):
-            cluster.next_tuple("clicks", 200)
-            cluster.advance(0.1)
-            return broker.committed(name, name) == [offset]
-
-        broker.write(name, [("ann", "click")] * 100)
-        until(lambda: is_committed(100), 90)
-        broker.delete(name)
-        broker.write(broker.create(name), [("ann", "click")] * 150)
-        until(lambda: is_committed(150) and "deleted" in "".join(cluster.errors("clicks")), 90)
-        assert cluster.emitted("count") == [("ann", number) for number in range(1, 251)]
 
 
 def test_a_dead_letter_that_is_refused_holds_back_no_other(broker, name, run):
