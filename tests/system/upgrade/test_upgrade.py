@@ -17,7 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from daemons import Cluster, as_options
 from waiting import until
@@ -49,7 +49,8 @@ def test_the_snapshots_are_as_the_release_wrote_them():
 
 
 def consumer(address, group):
-    return closing(Consumer({"bootstrap.servers": address, "group.id": group}))
+    conf = {"bootstrap.servers": address, "group.id": group, "enable.partition.eof": True}
+    return closing(Consumer(conf))
 
 
 @pytest.fixture
@@ -66,13 +67,21 @@ def kafka():
 
 
 def values_in(address, topic):
-    """Waits for the first."""
+    """Waits for the first. Offsets do not count the records, since each commit takes one too."""
     with consumer(address, "test") as client:
         numbers = client.list_topics(topic, timeout=30).topics[topic].partitions
         partitions = [TopicPartition(topic, number, 0) for number in numbers]
-        count = until(lambda: sum(client.get_watermark_offsets(each)[1] for each in partitions))
+        until(lambda: any(client.get_watermark_offsets(each)[1] for each in partitions))
         client.assign(partitions)
-        return [each.value() for each in client.consume(count, timeout=30)]
+        values, ended = [], set()
+        while len(ended) < len(partitions):
+            message = until(lambda: client.consume(1, timeout=1))[0]
+            if error := message.error():
+                assert error.code() == KafkaError._PARTITION_EOF, error
+                ended.add(message.partition())
+            else:
+                values.append(message.value())
+        return values
 
 
 @pytest.fixture(
