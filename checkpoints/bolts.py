@@ -42,7 +42,7 @@ class ChildProgress(Protocol):
     """Positions in the stream of the child's inputs."""
 
     sent: int
-    consumed: int
+    synced: int  # it has emitted all for these. An ack does not show that: it may come first.
 
 
 class BoltParticipant(Participant):
@@ -73,7 +73,7 @@ class BoltParticipant(Participant):
 
     @property
     def _child_has_consumed(self) -> bool:
-        return self.progress is None or self.progress.consumed >= self._must_consume
+        return self.progress is None or self.progress.synced >= self._must_consume
 
     @property
     def is_settled(self) -> bool:
@@ -207,7 +207,7 @@ class BoltParticipant(Participant):
         self._to_replay, self._replayed = [], []
         self._barriers.clear()
         self._received.clear()
-        self._must_consume = self.progress.sent if self.progress else 0
+        self._must_consume = 0 if self.progress is None else self.progress.sent
 
     def follow(self, directive: Directive, now: float) -> None:
         super().follow(directive, now)
@@ -252,7 +252,7 @@ class BoltParticipant(Participant):
         )
 
     def _begin_cut(self, now: float) -> None:
-        self._must_consume = self.progress.sent if self.progress else 0
+        self._must_consume = 0 if self.progress is None else self.progress.sent
         if self.role.takes_part:
             super()._begin_cut(now)
 

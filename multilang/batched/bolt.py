@@ -55,6 +55,7 @@ class BatchedBoltSession(BatchedSession):
         self._backlog.advance(
             self._origin + results.consumed, now, self.task.exchange.unwatched_secs
         )
+        self._backlog.synced = self._backlog.consumed  # its emits come with that news
         self.has_worked |= bool(results.answered and results.consumed)
         self._unfinished |= results.unfinished
         for first, count in results.unfinished.items():
