@@ -37,7 +37,8 @@ class BatchedSpoutSession(BatchedSession):
         self._has_emitted |= bool(results.batches)
         if sum(self._promised.popleft() for _ in range(results.answered)):
             self._is_busy = not (results.dry or results.slow)
-            self.task.note_poll(self._has_emitted, results.dry, results.is_behind, now)
+            is_dry = results.dry and not results.has_replays  # or a job could end without them
+            self.task.note_poll(self._has_emitted, is_dry, results.is_behind, now)
             self._has_emitted = False
         if results.answered:
             self._has_replays = results.has_replays

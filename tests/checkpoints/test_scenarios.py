@@ -4,7 +4,7 @@ import pytest
 
 from simulation import jobs
 from simulation.cluster import Assignment
-from simulation.runs import checked_result, keep_asking, run_to_rest, simulated
+from simulation.runs import checked_result, keep_asking, run_to_end, run_to_rest, simulated
 from squall.checkpoints.participant import Phase
 from squall.state.checkpoints.commits import CheckpointTables
 
@@ -26,6 +26,25 @@ def test_a_spout_at_its_pending_limit_brings_the_checkpoint_forward():
         # Only each task's last records, which do not reach its limit of 4, may wait for the hour.
         assert cluster.run_until(lambda: len(outside.readers) == jobs.RECORDS, 30)
         assert len(outside.acked) >= jobs.RECORDS - 4 * len(cluster.participants("Queue"))
+
+
+def test_a_job_does_not_end_while_its_spout_waits_to_replay():
+    class Wary(jobs.Queue):
+        config = None
+
+        def fail(self, tup_id):
+            self.failed_tuples[tup_id] = 6  # so it pauses for some seconds
+            super().fail(tup_id)
+
+    def job(add):
+        return add(jobs.Key, add(Wary))
+
+    conf = {"topology.until.done": True, "topology.checkpoint.interval.secs": 0.5}
+    with simulated(job, conf=conf) as (cluster, outside):
+        assert cluster.run_until(lambda: len(outside.readers) == jobs.RECORDS, 10)
+        cluster.children("Count")[0].kill()
+        run_to_end(cluster)
+        assert sorted(row[0] for row in outside.rows) == list(range(jobs.RECORDS))
 
 
 def test_sources_wait_at_the_bound_on_dead_letters_until_some_are_cleared(monkeypatch):
