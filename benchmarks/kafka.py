@@ -162,7 +162,7 @@ class Bench:
         return records / secs, cpu / records * 1e6
 
     def latencies(self, name: str, rate: int, secs: float) -> list[float]:
-        """Seconds from when each record is due until a reader of committed records has its count."""
+        """Seconds from when each record is due until its committed count has been read."""
         source, sink = (self._broker.create(f"{name}-{end}", PARTITIONS) for end in ("in", "out"))
         (folder := self._folder / name).mkdir()
         total, producer = int(rate * secs), self._broker.producer()
