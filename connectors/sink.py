@@ -111,21 +111,14 @@ class Sink(ConfigurableBolt[T], TransactionalBolt):
 
     def process_all(self, tups: Tuples) -> None:
         feed = self.feeds[tups.component, tups.stream]
-        ids, rows = self.rows_of(tups, feed, feed.fields)
-        if rows:
-            self.collect(ids, Rows(feed, rows))
-
-    def rows_of(
-        self, tups: Tuples, feed: Feed, fields: Sequence[str]
-    ) -> tuple[list[Any], list[Row]]:
-        """Return the tuples' ids, and their values for `fields`. Refuse any of the wrong length."""
         ids, rows, width = list(tups.ids), tups.values, len(feed.fields)
         if set(map(len, rows)) != {width}:
             problem = f"[{feed.component}] declares {width} fields"
             odd = {i: problem for i, row in enumerate(rows) if len(row) != width}
             ids = self.refuse(ids, rows, odd)
             rows = [row for row in rows if len(row) == width]
-        return ids, pick(rows, feed, fields)
+        if rows:
+            self.collect(ids, Rows(feed, rows))
 
     def collect(self, ids: list[Any], rows: Rows) -> None:
         """Keep these inputs until it is time to write them."""

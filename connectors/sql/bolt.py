@@ -93,7 +93,7 @@ class _Run(NamedTuple):
 
     feed: Feed
     values: list[Row]
-    positions: list[int]  # that they have among all the batches
+    positions: list[range]  # that they have among all the batches
 
 
 def _runs(batches: Sequence[Rows], keeps_order: bool) -> list[_Run]:
@@ -106,7 +106,7 @@ def _runs(batches: Sequence[Rows], keeps_order: bool) -> list[_Run]:
         if run is None:
             runs.append(run := _Run(feed, [], []))
         run.values.extend(values)
-        run.positions.extend(range(first, first + len(values)))
+        run.positions.append(range(first, first + len(values)))
         first += len(values)
     return runs
 
@@ -188,7 +188,7 @@ class SqlBolt(Sink[SqlOptions]):
                 return progress.refused
 
         refused = self.retry(write_rest)  # here, so that `in_memory` outlasts an outage
-        positions = [at for each in runs for at in each.positions] if refused else []
+        positions = [at for run in runs for some in run.positions for at in some] if refused else []
         return {positions[at]: reason for at, reason in refused.items()}
 
     def _write(

@@ -67,16 +67,19 @@ class Writer:
         first, end = progress.done, progress.done + len(rows)
         converted, problems = insert.convert(rows)
         unfit = {first + at: problem for at, problem in problems.items()}
-        good = {at: row for at, row in enumerate(converted, first) if at not in unfit}
+        fit = (
+            [row for at, row in enumerate(converted) if at not in problems] if unfit else converted
+        )
         bad = dict(unfit)
         begin_until = partial(progress.transaction, connection, bad)
         begin_whole = partial(begin_until, end)
-        error = self._attempt(begin_whole, lambda: insert.run(connection, list(good.values())))
+        error = self._attempt(begin_whole, lambda: insert.run(connection, fit))
         if not error:
             return
         if not isinstance(error, exc.IntegrityError | exc.DataError | ValueError):
             with connection.begin():
                 self._check_table(connection)
+        good = {at: row for at, row in enumerate(converted, first) if at not in unfit}
         bisect = partial(self._bisect, connection, insert, good, bad)
         savepoint = connection.begin_nested
         if not self._attempt(begin_whole, lambda: bisect(savepoint, lambda _: savepoint())):
