@@ -42,18 +42,24 @@ class Databases:
         database = self._connect(url)
         return database if database.has(table) else None
 
-    def names_with_rows(self, address: Address) -> set[str]:
-        """Whether or not a commit record lists them, as none does for a `Store` or in format 1."""
+    def names_with_rows(self, address: Address) -> dict[str, int]:
+        """Each with the submit time in its latest lease.
+
+        This finds those that no commit record lists too: a `Store`'s, and those of format 1.
+        """
         urls = [address.url] if address.url else []
         if not urls and self._location.folder:
             files = self._location.folder_of(address.namespace).glob("*.sqlite")
             urls = [f"sqlite:///{each}" for each in files]
-        statement = "SELECT DISTINCT scope, component FROM squall_leases WHERE namespace = ?"
+        statement = (
+            "SELECT scope, component, max(submitted) FROM squall_leases WHERE namespace = ? "
+            "GROUP BY scope, component"
+        )
         return {
-            tables.shown(name)
+            tables.shown(name): submitted
             for url in urls
             if (database := self._having(url, "squall_leases"))
-            for scope, name in database.run(statement, tables.text(address.namespace))
+            for scope, name, submitted in database.run(statement, tables.text(address.namespace))
             if any(
                 database.run(f"SELECT 1 FROM {table} WHERE scope = ? LIMIT 1", scope)
                 for table in tables.NAMES[1:]

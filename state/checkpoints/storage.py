@@ -94,10 +94,7 @@ class Storage:
 
     def _recover(self, request: m.Recover) -> m.Recovered:
         checkpoints, submitted = self.checkpoints, (self._setup.location.generation or (0, 0))[0]
-        setup, before = self._setup, checkpoints.head()
-        # Looking for rows may open many files, and they matter only in these two cases.
-        needs_rows = not (before and before.commit.owner) or setup.changes.drop
-        rows = self._databases.names_with_rows(setup.home) if needs_rows else set()
+        setup, rows = self._setup, self._rows_to_account_for(checkpoints.head(), submitted)
         with checkpoints.database.transaction(exclusive=True):
             checkpoints.lock()
             head = checkpoints.head() or Head(0, 0, (0, 0), Commit(state_id=token_hex(6)))
@@ -122,6 +119,16 @@ class Storage:
         self._delete(head.commit.dropped)
         letters = DeadLetters(checkpoints).count()
         return m.Recovered(attempt, head.checkpoint, commit, previous, letters)
+
+    def _rows_to_account_for(self, head: Head | None, submitted: int) -> set[str]:
+        """The stored names that the topology must take over or drop, if no commit lists them."""
+        changes = self._setup.changes
+        if head and head.commit.owner and not changes.drop:
+            return set()  # looking for rows may open many files
+        leases = self._databases.names_with_rows(self._setup.home)
+        # A topology that ran before an upgrade must not stop for rows that it left behind then.
+        has_run = submitted in [*leases.values(), head and head.generation[0]]
+        return leases.keys() & {*changes.rename, *changes.drop} if has_run else set(leases)
 
     def _delete(self, names: list[str]) -> None:
         home = self._setup.home

@@ -25,7 +25,7 @@ from squall.state.store import codec
 from squall.state.store.scope import Changes, Scope, TaskShare
 from squall.stream.topology import Component, Grouping, Input, Stream, Topology
 
-NO_CHANGES = StateChanges()
+NO_CHANGES, SUBMITTED = StateChanges(), 1000
 UNACKED = [StoredInputs("in", "default", [b'["z"]\n'])]
 
 
@@ -51,7 +51,10 @@ class Namespace(ExitStack):
 
     def __init__(self, folder, url):
         super().__init__()
-        self.location, self.home = StateLocation(str(folder), True), Address(url, "t")
+        self.location, self.home = (
+            StateLocation(str(folder), True, (SUBMITTED, 0)),
+            Address(url, "t"),
+        )
 
     def stored(self):
         return self.enter_context(closing(StoredState(self.location, self.home)))
@@ -82,6 +85,11 @@ class Namespace(ExitStack):
         if fold:
             self.storage.answer(m.Fold(at[0]))
         return isinstance(reply, m.CommitStored)
+
+    def store_in_format_1(self, name, submitted):
+        with closing(Databases(self.location)) as databases:
+            share = TaskShare("t", name, 0, 1, (submitted, 0))
+            Scope(databases.for_writing(self.home, name), share, time.time).commit(changes(a=1))
 
     def check_submit(self, model, **asked):
         conf = {"topology.state.url": self.home.url, "topology.state.changes": asked}
@@ -143,9 +151,7 @@ def test_clearing_all_gives_a_new_state_and_repeats_no_rename(namespace):
     ("asked", "left"), [({"rename": {"count": "tally"}}, {"a": 1}), ({"drop": ["count"]}, {})]
 )
 def test_rows_of_format_1_are_guarded(namespace, asked, left):
-    with closing(Databases(namespace.location)) as databases:
-        database = databases.for_writing(namespace.home, "count")
-        Scope(database, TaskShare("t", "count", 0, 1), time.monotonic).commit(changes(a=1))
+    namespace.store_in_format_1("count", SUBMITTED - 1)
     namespace.check_submit(topology())
     with pytest.raises(StateRefusedError, match="--rename-state count=NEW"):
         namespace.check_submit(topology("tally"))
@@ -156,6 +162,14 @@ def test_rows_of_format_1_are_guarded(namespace, asked, left):
     namespace.commit(changes())
     assert namespace.values("tally") == left
     assert list(namespace.stored().components) == ["in", "tally"]
+
+
+def test_an_upgraded_topology_does_not_stop_for_rows_that_it_left_long_ago(namespace):
+    namespace.store_in_format_1("removed", SUBMITTED - 1)
+    namespace.store_in_format_1("count", SUBMITTED)
+    namespace.recover()
+    namespace.recover()  # the first has replaced its leases
+    assert namespace.commit(changes(b=1)) and namespace.values() == {"a": 1, "b": 1}
 
 
 def test_a_role_that_is_not_yet_known_is_left_to_the_worker(tmp_path):
