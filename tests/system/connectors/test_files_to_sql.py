@@ -76,13 +76,15 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
         with suppress(FileNotFoundError):  # finished just now
             return any(json.dumps(line[:-1]) in each.read_text() for each in archive.iterdir())
 
-    lines, part = list(make_log(6000)), 2000
+    lines, part = list(make_log(6001)), 2000
+    log.write_text(lines[0])
+    until(stored, 90)  # a file that is rotated before the first commit would count as history
     for turn, victims in enumerate([1, 2, 0]):
         # The lock keeps a checkpoint's rows from being written until the fault has come.
         with closing(psycopg.connect(database.url)) as connection:
             connection.execute("LOCK requests")
             with log.open("a") as file:
-                file.writelines(lines[turn * part :][:part])
+                file.writelines(lines[1 + turn * part :][:part])
             until(partial(is_archived, lines[turn * part + 20]), 90)
             started = re.findall(r"Started worker (\S+) .* pid (\d+)", cluster.daemons[0].output)
             for pid in list(dict(started).values())[:victims]:
@@ -91,7 +93,7 @@ def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, dat
                 database.server.stop()
                 database.server.start()
         log.rename(f"{log}.{9 - turn}")
-        until(lambda turn=turn: stored() >= (turn + 1) * part, 90)
+        until(lambda turn=turn: stored() > (turn + 1) * part, 90)
     # Two lines from later on end the last minute.
     last = [lines[0].replace("2025:12:00", f"2025:13:0{minute}") for minute in (0, 1)]
     log.write_text("".join(last))
