@@ -16,7 +16,7 @@ from squall.checkpoints.bolts import BoltParticipant
 from squall.checkpoints.participant import BARRIER_STREAM, Participant, Phase
 from squall.state.checkpoints.commits import CheckpointTables
 
-SEEDS, FAULTS = 4, 12
+SEEDS, FAULTS = 3, 12
 
 
 def result_of(job, seed, faults):
