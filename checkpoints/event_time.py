@@ -187,7 +187,9 @@ class Watermark:
         lead = max((each.time for each in self.seen.values()), default=EARLIEST) - timing.lag
         is_outrun = lead > time and not stages  # an earlier stage complains for itself
         self._is_stuck = is_outrun and now - self._moved_at >= _LONG_WAIT_SECS
-        is_waiting = timing.idle_secs is not None and any(each.open_windows for each in own)
+        is_waiting = timing.idle_secs is not None and any(
+            each.open_windows or (each.timing and each.timing.has_timers) for each in own
+        )
         self.wake_at = now + min(1.0, timing.idle_secs or NEVER) if is_waiting else NEVER
 
     def complaint(self, now: float) -> str:

@@ -50,6 +50,7 @@ class Timing(Struct, frozen=True):
     # The operator's future results have no `start` and no `end` earlier than these.
     earliest_start: int
     earliest_end: int
+    has_timers: bool = False  # that wait for the watermark, as open windows do
 
 
 class Cut(Struct, frozen=True):

@@ -221,9 +221,9 @@ class TimedOperator(KeyedOperator):
         earliest = min(self._watermark, held[1] if held else END_OF_TIME)
         earliest = earliest if pending is None else min(earliest, pending)
         lag, is_by_end = round(bolt.lag_secs * MICROS), bolt.time_field == "end"
-        timing = Timing(lag, bolt.idle_secs, is_by_end, earliest, earliest)
-        # The clock moves the watermark only for a component that has something open.
-        return Cut(timing=timing, open_windows=int(bool(bolt.idle_secs) and pending is not None))
+        return Cut(
+            timing=Timing(lag, bolt.idle_secs, is_by_end, earliest, earliest, pending is not None)
+        )
 
     def on_commit(self, committed: Committed) -> None:
         super().on_commit(committed)
