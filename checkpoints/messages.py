@@ -25,20 +25,31 @@ class Want(IntEnum):
 
 
 class SplitState(IntEnum):
-    BEHIND = 0  # more can be read now
+    """How far a split has been read."""
+
+    BEHIND = 0
+    """More can be read now, so event time waits for it."""
     CAUGHT_UP = 1
-    FINISHED = 2  # nothing more will come of it
-    UNORDERED = 3  # it is read out of order just now, so its times say nothing
+    """All that it holds has been read."""
+    FINISHED = 2
+    """Nothing more will come of it."""
+    UNORDERED = 3
+    """It is being read out of order, so its times say nothing for now."""
 
 
 class Split(Struct, frozen=True):
     """A file, a partition, or another part of a source that is read in order."""
 
-    name: str  # the same in every run, and unique in its component
+    name: str
+    """The same in every run, and unique in its component."""
     state: SplitState = SplitState.CAUGHT_UP
-    position: str = ""  # for people to read, such as "byte 1024"
-    done: int = 0  # of `total`, in any unit, for a progress bar
+    """A `SplitState`."""
+    position: str = ""
+    """For dead letters to quote, such as "byte 1024"."""
+    done: int = 0
+    """How much of `total` has been read."""
     total: int = 0
+    """Its size in any unit, for the progress bar of a job that ends."""
 
 
 class Timing(Struct, frozen=True):

@@ -9,6 +9,7 @@ import squall.testing
 from squall.sdk.component import Component
 from squall.sdk.specs import Declared
 from squall.state.durable import DurableBolt
+from squall.state.keyed.hooks import KeyedHooks
 from squall.state.windows.window import WindowHooks
 from squall.testing.testers import Tester
 
@@ -21,6 +22,7 @@ SECTIONS = {
 STATE = (
     "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store TransactionalBolt Transaction"
 )
+HOOKS = {"StatefulBolt": [KeyedHooks], "WindowedBolt": [WindowHooks]}
 
 
 def one_line(text: str) -> str:
@@ -77,7 +79,7 @@ def main() -> None:
     print("\n## squall.state\n\n[State and windows](state.md) explains these.")
     show("Every durable bolt", DurableBolt)
     for name in STATE.split():
-        show(name, *([WindowHooks] if name == "WindowedBolt" else []), getattr(squall.state, name))
+        show(name, *HOOKS.get(name, []), getattr(squall.state, name))
     print("\n## squall.testing")
     for name in squall.testing.__all__:
         kind = getattr(squall.testing, name)
