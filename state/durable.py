@@ -160,11 +160,13 @@ class DurableOperator(BoltOperator[D]):
             self._readers = {(f.component, f.stream): _Reader(f, record_id) for f in feeds}
 
     def restore(self, restore: Restore) -> None:
-        if self._stored and self._stored.share.component != restore.name:
-            self._stored.database.close()  # a clear has given it a new name, and so a new file
+        """Connect again. What caused the rollback may have broken the connection too, and a clear
+        gives the state a new name, and so a new file."""
+        if self._stored:
+            self._stored.database.close()
             self._stored, self.context.has_store = None, False
         with self.restart_on_error():
-            self._stored = self._stored or Rows(*open_database(self.component, restore.name))
+            self._stored = Rows(*open_database(self.component, restore.name))
             self.state = TaskState(self._stored, restore.checkpoint)
             self.is_restored = True
             self._load()
