@@ -54,8 +54,7 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
     def abort(self) -> None:
         super().abort()
         if not self._is_checked:
-            self.retry(self._transactions_of(self.writer).check)
-            self._is_checked = True
+            self._is_checked = self.retry(self._transactions_of(self.writer).check)
 
     def write(self, batches: Sequence[Rows], transaction: Transaction | None) -> Refusals:
         assert transaction

@@ -20,7 +20,8 @@ from squall.connectors.sink import Refusals
 
 _PAGE_CHARACTERS = 4000  # the brokers' `offset.metadata.max.bytes` is 4096 by default
 _MORE = "."  # ends each page but the last
-_WAIT_SECS = 10
+_WAIT_SECS, _REACH_SECS = 10, 3
+_ANY_TOPIC = "__consumer_offsets"  # with no name, the brokers would list every topic
 
 
 class Marker(NamedTuple):
@@ -58,6 +59,15 @@ class Markers:
 
     def _client(self, page: int) -> AbstractContextManager[Any]:
         return closing(self._open(page)) if page else nullcontext(self._first)
+
+    def is_reachable(self) -> bool:
+        try:
+            self._first.list_topics(_ANY_TOPIC, _REACH_SECS)
+        except self._clients.kafka.KafkaException:
+            return False
+        finally:
+            self._first.poll(0)  # reports why
+        return True
 
     def read(self, number: int, topics: Collection[str]) -> Refusals | None:
         """What that transaction refused, or None if it has not been written."""

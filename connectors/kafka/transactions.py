@@ -53,14 +53,20 @@ class TransactionalWriter:
         self._failures: list[_Failure] = []
         self._last: Marker | None = None
 
-    def check(self) -> None:
-        """Raise `OptionError` unless the brokers allow a transaction with a marker."""
+    def check(self) -> bool:
+        """Raise `OptionError` unless the brokers allow a transaction with a marker.
+
+        Return False if they are down. The task may then start, and its first write will tell.
+        """
+        if not self._markers.is_reachable():
+            return False
         with self._connected() as producer:
             topic = self._options.topic
             if topic and not producer.list_topics(topic, _WAIT_SECS).topics[topic].error:
                 producer.begin_transaction()
                 self._markers.add(Marker(0, [topic], {}), producer)
                 producer.abort_transaction(_WAIT_SECS)
+        return True
 
     def write(self, number: int, records: Records) -> Refusals:
         refused: Refusals = {}

@@ -164,7 +164,7 @@ def test_without_the_right_to_transactions_or_to_its_marker_it_names_eager(tmp_p
     with Broker(tmp_path / "b", ports.reserve(), ports.reserve(), settings, SMALL_JVM) as strict:
         strict.start()
         options = {"bootstrap_servers": strict.address, "topic": strict.create("out")}
-        writer(writer_name="free", **options).check()
+        assert writer(writer_name="free", **options).check()
         admin = strict.admin()
         for kind, name in ("TRANSACTIONAL_ID", "a"), ("GROUP", "b"):
             acl = AclBinding(kind, f"squall-{name}", "LITERAL", "User:other", "*", "ALL", "ALLOW")
