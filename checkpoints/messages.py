@@ -136,6 +136,7 @@ class Restore(Tagged, frozen=True):
     # publish. None if the component has never been in a checkpoint.
     snapshots: dict[int, bytes] | None
     watermark: int = EARLIEST
+    committed_in: int = 0  # the attempt that committed that checkpoint
 
 
 class Barrier(Tagged, frozen=True):

@@ -224,7 +224,9 @@ class Participant:
             name = directive.names[self.component]
             watermark = directive.watermarks.get(self.component, EARLIEST)
             position = directive.attempt, directive.committed, directive.state_id
-            self.child_requests.append(Restore(*position, name, restored.snapshots, watermark))
+            self.child_requests.append(
+                Restore(*position, name, restored.snapshots, watermark, directive.restored_attempt)
+            )
 
     def _finish_restoring(self, now: float) -> None:
         assert self._restored

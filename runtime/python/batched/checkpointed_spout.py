@@ -37,7 +37,8 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         self._ids: list[Any] = []  # emitted since the last cut, with None for a tuple without one
         self._first_at = NEVER  # when the first of those was
         self._cut_ids: tuple[list[Any], float] = [], 0.0
-        self._cut_number = 0
+        self._attempt = 0
+        self._cut_in = 0, 0  # the attempt and checkpoint of the last cut
 
     def set_split(self, name: str) -> None:
         if (number := self._number(name)) != self._split:
@@ -108,13 +109,14 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         return replace(cut, splits=changed)
 
     def _restore(self, request: Restore) -> None:
-        if request.checkpoint >= self._cut_number:  # it was committed just before the rollback
+        if self._cut_in == (request.committed_in, request.checkpoint):  # just before the rollback
             self._ack_cut()
+        self._attempt = request.attempt
         self._ids, self._cut_ids, self._listed, self.split_times = [], ([], 0.0), {}, {}
         super()._restore(request)
 
     def _cut(self, checkpoint: int) -> None:
-        self._cut_number = checkpoint
+        self._cut_in = self._attempt, checkpoint
         super()._cut(checkpoint)
 
     def _on_commit(self, request: Committed) -> None:
