@@ -130,6 +130,9 @@ class Finder:
     def _check(self, log: Log, key: FileKey, listed: Listed | None, now: float) -> None:
         position, before = log.position, log.stat
         assert before
+        if not position.rotated and position.origin != position.path and stat_of(position.origin):
+            position.rotated = True  # it was found before its successor was created
+            self.logs.changed.add(log)
         stat = listed.stat if listed and listed.path == position.path else stat_of(position.path)
         if not stat or key_of(stat) != key:
             stat = self._follow_rename(log, listed, now)

@@ -64,6 +64,15 @@ def test_each_file_is_a_split_until_it_is_rotated_and_read(run):
     assert states(run) == {"a.log": "CAUGHT_UP"}
 
 
+def test_a_rotated_file_that_is_found_before_its_successor_finishes_too(run):
+    run.start()
+    run.add("a", name="app.log.1")
+    assert run.read(60) == ["a"] and states(run) == {"app.log": "CAUGHT_UP"}
+    run.log.touch()
+    run.read(60)
+    assert set(states(run).values()) <= {"FINISHED"}
+
+
 def test_an_archive_that_is_read_between_two_checkpoints_is_listed_at_the_second(run):
     run.conf["topology.checkpoint.interval.secs"] = 100
     run.start("*")
