@@ -29,11 +29,16 @@ class Faults:
         strikes = {"kill": self._kill, "pause": self._pause}
         self.kinds = {
             **{
-                f"{verb} {noun}": partial(strike, noun)
-                for noun in ("child", "worker", "supervisor", "leader", "ZooKeeper node")
+                f"{verb} {noun}": partial(self._in_each_pipeline, strike, noun)
+                for noun in ("child", "worker")
                 for verb, strike in strikes.items()
             },
-            "kill storage": partial(self._kill, "storage"),
+            **{
+                f"{verb} {noun}": partial(strike, noun)
+                for noun in ("supervisor", "leader", "ZooKeeper node")
+                for verb, strike in strikes.items()
+            },
+            "kill storage": partial(self._kill, "storage", is_exact=True),
             "crash PostgreSQL": partial(self._upset_postgres, testbed.servers.postgres_crashed),
             "pause PostgreSQL": partial(self._upset_postgres, testbed.servers.postgres_paused),
             "kill host": self._kill_host,
@@ -67,11 +72,12 @@ class Faults:
             self._busy.remove((what, chosen))
 
     @contextmanager
-    def _target(self, noun, random):
+    def _target(self, noun, random, is_exact):
         """Yields a description, the process, and what starts it again unless Squall must."""
         testbed = self._testbed
         if noun in ("child", "worker", "storage"):
-            seen = {each.process.pid: each for each in testbed.census() if each.kind == noun}
+            found = (each for each in testbed.census() if each.kind == noun)
+            seen = {each.process.pid: each for each in found if each.is_exact == is_exact}
             with self._taking(random, "pid", sorted(seen, key=lambda p: str(seen[p][:3]))) as pid:
                 yield f"{seen[pid].host} {seen[pid].name}", seen[pid].process, None
         elif noun == "ZooKeeper node":
@@ -87,8 +93,19 @@ class Faults:
                 yield address, host.daemons[noun].process, partial(host.start, noun)
 
     @contextmanager
-    def _kill(self, noun, random):
-        with self._target(noun, random) as (name, process, restart):
+    def _in_each_pipeline(self, strike, noun, random):
+        with ExitStack() as stack:
+            names = []
+            for is_exact in False, True:
+                with suppress(NoTargetError):
+                    names.append(stack.enter_context(strike(noun, random, is_exact)))
+            if not names:
+                raise NoTargetError
+            yield " and ".join(names)
+
+    @contextmanager
+    def _kill(self, noun, random, is_exact=False):
+        with self._target(noun, random, is_exact) as (name, process, restart):
             _strike(process, signal.SIGKILL)
             if restart:
                 process.wait()
@@ -97,8 +114,8 @@ class Faults:
                 restart()
 
     @contextmanager
-    def _pause(self, noun, random):
-        with self._target(noun, random) as (name, process, _):
+    def _pause(self, noun, random, is_exact=False):
+        with self._target(noun, random, is_exact) as (name, process, _):
             _strike(process, signal.SIGSTOP)
             yield name
             with suppress(psutil.NoSuchProcess):  # Squall has taken it for hung

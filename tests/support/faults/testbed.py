@@ -40,6 +40,13 @@ class Sighting(NamedTuple):
     name: str  # a worker's port, or a child's script or class
     process: psutil.Process
 
+    @property
+    def is_exact(self):
+        """Whether it belongs to the exact pipeline, in whose code a worker's children run."""
+        with suppress(psutil.Error):
+            return any("/exact-" in e.cwd() for e in [self.process, *self.process.children()])
+        return False
+
 
 def census(hosts):
     """Every process that the suite has not started itself."""
