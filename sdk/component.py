@@ -163,4 +163,6 @@ class ComponentOperator(Operator, Generic[C, H]):
         self.hooks.wait_until_idle()
 
     def close(self) -> None:
+        # A call that went on would use what `close` releases, and its error would end the process.
+        self.hooks.cancel_calls()
         self.hooks.call(self.component.close)

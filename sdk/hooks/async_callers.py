@@ -121,5 +121,8 @@ class AsyncInputCaller(AsyncHookCaller[InputRules], InputCaller):
         del self._in_progress[id(inputs)]
         self._loop.once_this_turn(self._context.flush)
 
+    def cancel_calls(self) -> None:
+        self._loop.run(self._loop.cancel_calls())
+
     def wait_until_idle(self) -> None:
         self._loop.run(self._loop.until_fewer_than(1))

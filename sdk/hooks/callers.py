@@ -78,6 +78,9 @@ class HookCaller(Generic[R]):
     def wait_until_idle(self) -> None:
         """Only asynchronous calls outlast the method that began them."""
 
+    def cancel_calls(self) -> None:
+        """End the asynchronous calls in progress, and leave their inputs unacked."""
+
     def close(self) -> None:
         pass
 

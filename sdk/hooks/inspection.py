@@ -8,7 +8,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _HOOKS = (
     *("initialize", "next_tuple", "ack", "fail", "activate", "deactivate", "close"),
-    *("snapshot", "restore", "prepare", "commit", "abort"),
+    *("snapshot", "restore", "splits", "prepare", "commit", "abort"),
     *("process", "process_all", "process_batch", "process_tick", "call"),
 )
 

@@ -75,6 +75,11 @@ class HookLoop:
             self._one_ended.clear()
             await self._one_ended.wait()
 
+    async def cancel_calls(self) -> None:
+        for call in self._calls:
+            call.cancel()
+        await self.until_fewer_than(1)
+
     def close(self) -> None:
         self._stop()
         self._thread.join()

@@ -15,13 +15,10 @@ from squall.runtime.python.timers import Timers
 
 
 class Sum(Processor):
-    """Emits a total when it saves, and acks the inputs only then."""
+    """Emits a total on a timer, and acks the inputs only then."""
 
     def open(self, context):
-        self.context, self.held = context, []
-
-    def restore(self):
-        self.total = 100
+        self.context, self.held, self.total = context, [], 100
 
     def process(self, batch):
         self.total += sum(batch.column("value"))
@@ -31,9 +28,6 @@ class Sum(Processor):
 
     def on_timer(self, key):
         self.context.log(20, f"timer {key}")
-        self.context.save_within(0)
-
-    def save(self):
         self.context.emit([self.total], anchors=self.held)
         self.context.ack([each.id for each in self.held])
 

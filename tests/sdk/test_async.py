@@ -10,7 +10,11 @@ import pytest
 from chains import AwaitedPicky, Holder, Source, chain, rows
 from squall import (
     Bolt,
+    Split,
+    Spout,
+    Tuples,
 )
+from squall.runtime.python.plain import PlainBolt, PlainSpout
 from squall.testing import BoltTester
 from waiting import until
 
@@ -85,3 +89,37 @@ def test_a_coroutine_that_nothing_would_await_is_an_error():
 
     with pytest.raises(TypeError, match="async def"):
         BoltTester(Wrapped, ["value"]).send([1])
+
+
+def test_calls_in_progress_are_cancelled_before_close():
+    events = []
+
+    class Waits(Bolt):
+        async def process(self, tup):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                events.append("call ended")
+
+        async def close(self):
+            events.append("close")
+
+    operator = Waits().create_operator()
+    task = PlainBolt(operator, iter([]), lambda message: None)
+    task.start({"conf": {}, "context": {"taskid": 1, "task->component": {"1": "b"}}}, None, None)
+    operator.process(Tuples(["1"], "source", "default", 2, [(1,)]))
+    operator.close()
+    assert events == ["call ended", "close"]
+    task.call_closers()
+
+
+def test_splits_may_be_the_only_async_hook():
+    class Lists(Spout):
+        async def splits(self):
+            return [Split("only")]
+
+    operator = Lists().create_operator()
+    task = PlainSpout(operator, iter([]), lambda message: None)
+    task.start({"conf": {}, "context": {"taskid": 1, "task->component": {"1": "s"}}}, None, None)
+    assert operator.splits() == [Split("only")]
+    task.call_closers()

@@ -9,7 +9,7 @@ The worker keeps the inputs themselves. It hears which have passed and failed, a
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, compress, pairwise
@@ -116,25 +116,40 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         call = self._last_call = self._last_call - 1  # no input has a negative id
         before, self.current = self.current, OwnOrigin(self._own_roots(), call)
         self._open_calls.add(call)
+        settle: Callable[[list[int]], None] = self._drop_emits_of
         try:
             yield
-        except BaseException:
-            with self.lock:
-                self._drop_emits_of([call])
-            raise
+            settle = self._held_emits.ack
         finally:
-            with self.lock:
+            with self.lock:  # in one step, or a flush could hold emits that are to be dropped
                 self.current = before
                 self._open_calls.remove(call)
-                self._held_emits.ack([call])
+                settle([call])
 
     def _own_roots(self) -> Roots:
         return (self._tag(),) if self._setup.tracking else ()
 
     def _add_run(self, buffer: StreamBuffer, start: int, origin: Origin) -> None:
-        buffer.anchor_starts.append(start)
-        buffer.anchors.append(_anchors_of(origin))
         super()._add_run(buffer, start, origin)
+        buffer.anchor_starts.append(start)
+        buffer.anchors.append(self._anchors_of(origin))
+
+    def _anchors_of(self, origin: Origin) -> Any:
+        """Return the id that a new emit waits for, or a sequence if there is not exactly one.
+
+        An input that is already finished is left out. Otherwise a join's earlier input would
+        release the emit at once, and a retry of the later input would repeat it.
+        """
+        if type(origin) is OwnOrigin:
+            return origin.call
+        ids = ids_of(origin)
+        if len(ids) == 1 and type(ids[0]) is int:
+            return ids[0]
+        if ids and not self._whole(origin):
+            self._anchor_pending()
+            self._apply_acks()
+            return list(filter(self._is_open, ids))
+        return ids
 
     def _anchor_each(self, buffer: StreamBuffer, starts: list[int], origins: list[Any]) -> None:
         ids = list(ids_of(origins))
@@ -206,7 +221,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         origin: Origin,
         roots: Roots,
     ) -> tuple[Targets, int]:
-        if not (is_only_tagged(roots) and (awaited := self._awaited(_anchors_of(origin)))):
+        if not (is_only_tagged(roots) and (awaited := self._awaited(self._anchors_of(origin)))):
             return super()._send_one(stream, row, task, payload, origin, roots)
         targets = self._router.route(stream, row, task, len(payload) + ROOT_SIZE * len(roots))
         send = partial(self._router.send, stream, targets, payload, roots)
@@ -251,11 +266,3 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
                 self.operator.end_input()
             else:
                 self.operator.on_watermark(watermark)
-
-
-def _anchors_of(origin: Origin) -> Any:
-    """One id, or a sequence of any other number."""
-    if type(origin) is OwnOrigin:
-        return origin.call
-    ids = ids_of(origin)
-    return ids[0] if len(ids) == 1 and type(ids[0]) is int else ids
