@@ -17,6 +17,8 @@ _PROBATION_TUPLES = 100
 
 
 class Feeder:
+    """Takes tuples from a bolt's inbox, as far as its child and the checkpoints allow."""
+
     def __init__(self, task: Task, max_window: int, now: float) -> None:
         self.inbox = task.exchange.queues[task.id]
         self.backlog = Backlog(task.counters, now)
@@ -56,7 +58,7 @@ class Feeder:
         return self.last_was_alone or self.next_goes_alone
 
     def take(self, count: int, size: int, now: float) -> Batch:
-        """The tuples to add to the backlog next. A packed batch stays so if all is taken."""
+        """Take the child's next tuples. A packed batch stays packed if all of it is taken."""
         self.last_was_alone = self.next_goes_alone
         self._probation -= self._probation > 0
         if self.checkpoints:

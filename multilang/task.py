@@ -44,6 +44,8 @@ class Journal(Protocol):
 
 @dataclass
 class Task:
+    """The worker's record of one task: its router, counters, journal and settings."""
+
     id: int
     components: dict[int, str]  # of every task in the topology
     settings: TopologySettings
@@ -62,7 +64,7 @@ class Task:
     tap: Tap | None = None
     logged: float = 0.0  # the fraction of its emits
     checkpoints: Participant | None = None  # if the topology has them
-    declaration: Declaration | None = None  # its child's, if the topology has that wrong
+    declaration: Declaration | None = None  # the child's own, if it differs from the topology's
     _blocked_since: float | None = None
 
     def __post_init__(self) -> None:
@@ -110,7 +112,7 @@ class Task:
     def take_verdicts(
         self, ledger: Ledger, now: float, most: int = maxsize
     ) -> list[tuple[Failure | None, list[Any]]]:
-        """Count the oldest, and return their message ids in groups that share an outcome."""
+        """Take and count the oldest verdicts. Return their message ids, grouped by outcome."""
         groups = []
         for (failure, stream, emitted_at), alike in groupby(ledger.take(most), _OUTCOME):
             ids = list(map(_MESSAGE_ID, alike))

@@ -33,9 +33,9 @@ class TaskContext(ABC):
     """Any thread may emit, ack, fail and log. Only the operator's calls may set timers."""
 
     conf: dict[str, Any]
-    handshake: dict[str, Any]  # the task's place in the topology: Storm's multilang `context`
-    supports_checkpoints = False  # plain multilang has no words for them
-    is_checkpointed = False  # whether this task takes part in any
+    handshake: dict[str, Any]  # the `context` of Storm's multilang handshake
+    supports_checkpoints = False  # plain multilang has no messages for them
+    is_checkpointed = False  # whether the topology has checkpoints
     # Whether the worker retries a failed input. If so, an exception is no reason to restart.
     retries_inputs = False
 
@@ -68,7 +68,7 @@ class TaskContext(ABC):
 
     @property
     def task_index(self) -> int:
-        """Among the tasks of its component, from 0."""
+        """The task's index among the tasks of its component, from 0."""
         owners = self.handshake["task->component"].items()
         return sum(
             owner == self.component_id and int(task) < self.task_id for task, owner in owners
@@ -117,7 +117,7 @@ class TaskContext(ABC):
         """Call `on_timer(key)` every `secs`. A task has one such timer."""
 
     def request_checkpoint(self, is_urgent: bool = False) -> None:  # noqa: B027
-        """Something has changed that no emit or ack shows. If it is urgent, sources pause now."""
+        """Ask for a checkpoint of a change that no emit or ack shows. Urgent: pause sources now."""
 
     def dead_letter(
         self, values: Sequence[Any] | bytes, reason: str, source: str = "", stream: str = "default"
@@ -129,7 +129,7 @@ class TaskContext(ABC):
         raise TypeError("Only a checkpointed topology has dead letters")
 
     def set_split(self, name: str) -> None:  # noqa: B027
-        """A source's next emits are from this split."""
+        """Name the split that a source's following emits come from."""
 
     def note_times(self, batch: Tuples, times: Sequence[int | None]) -> None:  # noqa: B027
         """Report the event times of the batch in progress, which move the watermark."""
@@ -140,7 +140,7 @@ class TaskContext(ABC):
 
     @abstractmethod
     def log(self, level: int, text: str) -> None:
-        """The level is one of `logging`'s."""
+        """Write to the task's log, at one of `logging`'s levels."""
 
     @abstractmethod
     def error(self, text: str) -> None:

@@ -38,7 +38,7 @@ class Operator(ABC):
         return Cut()
 
     def on_commit(self, committed: Committed) -> None:
-        """What it saved last is now committed."""
+        """Called when what `save` last returned has been committed."""
 
     def on_timer(self, key: Hashable) -> None:
         """The timer that it set with this key is due."""
@@ -77,7 +77,7 @@ class Source(Operator):
         """
 
     def set_active(self, is_active: bool) -> None:
-        """Polling starts or pauses."""
+        """Called when polling starts or pauses."""
 
     @abstractmethod
     def poll(self, turns: Iterator[None]) -> None:
@@ -104,7 +104,7 @@ class Processor(Operator):
     def process(self, batch: Tuples) -> None: ...
 
     def on_tick(self, tick: Tuple) -> None:
-        """Storm's tick tuple. The runtime acks it."""
+        """Handle Storm's tick tuple. The runtime acks it."""
 
     def on_watermark(self, time: int) -> None:
         """No more records will come from before that event time, in microseconds."""

@@ -15,10 +15,11 @@ _PERIODIC = object()  # the timer's key
 
 
 class BatchingBolt(Bolt):
-    """Handles its groups on ticks, which come every second unless the conf sets a period."""
+    """A bolt that collects its inputs in groups, and processes the groups on ticks. Ticks come
+    every second unless the conf sets a period."""
 
     ticks_between_batches = 1
-    """Ticks that pass without a batch, after each that has one."""
+    """How many ticks are skipped between two batches."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -26,12 +27,12 @@ class BatchingBolt(Bolt):
         self._tick_counter = 0
 
     def group_key(self, tup: Tuple) -> Hashable:
-        """The group that an input joins. By default there is one."""
+        """Return the key of the input's group. By default all inputs are in one group."""
         return None
 
     @placeholder
     def process_batch(self, key: Any, tups: list[Tuple]) -> Any:
-        """Handle one group. Emits are anchored to all of it, and it is acked afterwards."""
+        """Handle one group. Emits are anchored to all its inputs, which are then acked."""
         raise NotImplementedError
 
     @placeholder
@@ -56,7 +57,7 @@ class BatchingBolt(Bolt):
 
 
 class TicklessBatchingBolt(BatchingBolt):
-    """Handles its groups on a timer of its own."""
+    """A `BatchingBolt` that processes its groups on a timer, and needs no ticks."""
 
     secs_between_batches: float = 2
     """The timer's period."""

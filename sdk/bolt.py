@@ -22,7 +22,7 @@ class Bolt(Component):
     auto_ack = True
     """Ack each input when its hook returns."""
     auto_fail = True
-    """Fail it when its hook raises an exception."""
+    """Fail each input whose hook raises an exception."""
     concurrency = 64
     """The most `async def` calls that one task has in progress."""
 
@@ -34,7 +34,7 @@ class Bolt(Component):
         par: Parallelism | None = None,
         config: Config | None = None,
     ) -> Spec:
-        """This bolt, as a part of a `Topology`."""
+        """Declare this bolt as a component of a `Topology`."""
         return Spec(cls, "bolt", name, inputs, par, config)
 
     @placeholder
@@ -44,14 +44,14 @@ class Bolt(Component):
 
     @placeholder
     def process_all(self, tups: Tuples) -> Any:
-        """Define this and no `process`, to handle at once whatever has arrived together."""
+        """Define this instead of `process` to handle a batch of inputs in one call."""
         raise NotImplementedError
 
     def process_tick(self, tup: Tuple) -> Any:
         """Called every `topology.tick.tuple.freq.secs`."""
 
     def set_timer(self, secs: float) -> None:
-        """From a hook: call `process_timer` once in `secs`, unless it is already due sooner."""
+        """Have `process_timer` called in `secs`, unless it is due sooner. Call it from a hook."""
         if self.__is_asynchronous:
             raise TypeError(
                 "A bolt with `async def` hooks has asyncio's timers, and no `set_timer`"
@@ -73,7 +73,7 @@ class Bolt(Component):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> TaskIds:
-        """Send a list of values. If it fails, so do its `anchors`, by default the input."""
+        """Emit a list of values, anchored to `anchors` or by default to the current input."""
         return self.runtime_context.emit(tup, stream, anchors, direct_task, need_task_ids)
 
     def emit_all(
@@ -82,11 +82,11 @@ class Bolt(Component):
         stream: str | None = None,
         anchors: Iterable[Any] | None = None,
     ) -> None:
-        """Send many lists of values, all with the same anchors. A list of them is quickest."""
+        """Emit many rows with the same anchors. This is quickest if `rows` is a list."""
         self.runtime_context.emit_all(rows, stream, anchors)
 
     def ack(self, tup: Any) -> None:
-        """This input, given as a `Tuple` or its id, is done."""
+        """Ack an input, given as a `Tuple` or as its id."""
         self.runtime_context.ack(ids_of([tup]))
 
     def fail(self, tup: Any) -> None:
@@ -94,16 +94,16 @@ class Bolt(Component):
         self.runtime_context.fail(ids_of([tup]))
 
     def ack_all(self, tups: Sequence[Any]) -> None:
-        """Ack each of these."""
+        """Ack each of these inputs."""
         self.runtime_context.ack(ids_of(tups))
 
     def fail_all(self, tups: Sequence[Any]) -> None:
-        """Fail each of these."""
+        """Fail each of these inputs."""
         self.runtime_context.fail(ids_of(tups))
 
     @staticmethod
     def is_tick(tup: Tuple) -> bool:
-        """Whether it is one that `process_tick` gets."""
+        """Whether the tuple is a tick tuple."""
         return tup.component == SYSTEM and tup.stream == TICK_STREAM
 
     def create_operator(self) -> Processor:
@@ -114,6 +114,8 @@ B = TypeVar("B", bound=Bolt)
 
 
 class BoltOperator(ComponentOperator[B, InputCaller], Processor):
+    """Runs a `Bolt` as a `Processor`."""
+
     def __init__(self, bolt: B) -> None:
         super().__init__(bolt)
         kind = type(bolt)

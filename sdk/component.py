@@ -42,25 +42,25 @@ class _NotRunning:
 
 
 class Component(Declared):
-    """These are common to all."""
+    """The attributes and methods that all spouts and bolts have."""
 
     exit_on_exception = True
-    """After an exception in a hook: restart the task, or carry on."""
+    """Whether an exception in a hook restarts the task."""
 
     storm_conf: dict[str, Any]
     """The conf, as `initialize` gets it."""
     context: dict[str, Any]
-    """Its place in the topology, with the keys of Storm's handshake."""
+    """The topology context, with the same keys as in Storm's multilang handshake."""
     topology_name: str
-    """The name that it was submitted under."""
+    """The name that the topology was submitted under."""
     component_name: str
-    """Its id in the topology."""
+    """The component's id in the topology."""
     task_id: int
-    """Unique in the topology."""
+    """The task's id, which is unique in the topology."""
     debug: bool
     """Whether `topology.debug` is set."""
     logger: logging.Logger
-    """Writes to the task's log."""
+    """A logger that writes to the task's log."""
 
     runtime_context: TaskContext = _NotRunning()  # type: ignore[assignment]
 
@@ -152,7 +152,7 @@ class ComponentOperator(Operator, Generic[C, H]):
 
     @contextmanager
     def restart_on_error(self) -> Iterator[None]:
-        """For work that the task cannot do without, whatever `exit_on_exception` says."""
+        """Restart the task if the block raises, whatever `exit_on_exception` says."""
         try:
             yield
         except Exception as error:

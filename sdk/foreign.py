@@ -91,7 +91,7 @@ class JavaSpout(Declared):
         config: Config | None = None,
         outputs: Outputs | None = None,
     ) -> Spec:
-        """As in streamparse."""
+        """Declare the component, with the same arguments as in streamparse."""
         found = _stock_class(full_class_name)
         return _stock(cls, found, list(map(str, args_list)), name, None, par, config, outputs)
 
@@ -111,7 +111,7 @@ class JavaBolt(Declared):
         config: Config | None = None,
         outputs: Outputs | None = None,
     ) -> Spec:
-        """As in streamparse."""
+        """Declare the component, with the same arguments as in streamparse."""
         found = _stock_class(full_class_name)
         return _stock(cls, found, list(map(str, args_list)), name, inputs, par, config, outputs)
 
@@ -121,12 +121,12 @@ class DRPCSpout(Declared):
 
     @classmethod
     def spec(cls, function: str, name: str | None = None, par: Parallelism | None = None) -> Spec:
-        """For the DRPC function of that name."""
+        """Declare the spout for the DRPC function called `function`."""
         return _stock(cls, stock.DRPC_SPOUT, [function], name, None, par)
 
 
 class ReturnResults(Declared):
-    """Answers a request."""
+    """Sends a DRPC request's result back to its caller."""
 
     @classmethod
     def spec(cls, inputs: Inputs, name: str | None = None, par: Parallelism | None = None) -> Spec:

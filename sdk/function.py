@@ -25,7 +25,7 @@ class DRPCFunction(Bolt):
         par: Parallelism | None = None,
         config: Config | None = None,
     ) -> Spec:
-        """Brings its own spout and a bolt that returns the results, so it takes no `inputs`."""
+        """Declare the function. It takes no `inputs`: Squall adds its spout and result bolt."""
         if inputs is not None:
             raise mistake(f"{cls.__name__} gets its requests from DRPC, and takes no inputs")
         return _FunctionSpec(cls, "bolt", name, None, par, config)

@@ -40,7 +40,7 @@ class Feed(NamedTuple):
 
 
 def feeds_of(context: Mapping[str, Any]) -> list[Feed]:
-    """From a task's handshake."""
+    """Return the streams that a task subscribes to, given its handshake's context."""
     return [
         Feed(source, stream, context["source->stream->fields"][source][stream], each.get("fields"))
         for source, streams in context.get("source->stream->grouping", {}).items()
@@ -50,7 +50,7 @@ def feeds_of(context: Mapping[str, Any]) -> list[Feed]:
 
 
 def tasks_of(context: Mapping[str, Any], *components: str) -> list[int]:
-    """In order, from a task's handshake."""
+    """Return the sorted ids of these components' tasks, given a handshake's context."""
     owners = context["task->component"].items()
     return sorted(int(task) for task, owner in owners if owner in components)
 
@@ -75,7 +75,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, conf: Mapping[str, Any]) -> Self:
-        """A null stands for the default."""
+        """Read the options from a conf. A null stands for the default."""
         keys = {name: cls.conf_key(name) for name in cls.__struct_fields__}
         given = {name: conf[key] for name, key in keys.items() if conf.get(key) is not None}
         try:
@@ -104,7 +104,7 @@ class Configurable(Component, Generic[T]):
 
     @cached_property
     def options(self) -> T:
-        """From `initialize` on."""
+        """The component's options, which are available from `initialize` on."""
         options: Any = self.options_type.of(self.storm_conf)
         options.check(feeds_of(self.context), self.storm_conf)
         return options  # type: ignore[no-any-return]

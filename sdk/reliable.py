@@ -21,7 +21,7 @@ class ReliableSpout(Spout):
     seconds. If you override `ack` or `fail`, call this class's too."""
 
     max_fails: int | None = None
-    """Replays after which a tuple is dropped, with an error. By default none is ever dropped."""
+    """After this many replays a tuple is dropped, with an error. By default there is no limit."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -36,7 +36,7 @@ class ReliableSpout(Spout):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> TaskIds:
-        """Send a list of values, and keep it for replay. It needs a `tup_id`."""
+        """Emit a list of values, and keep it for replay. It needs a `tup_id`."""
         if tup_id is None:
             raise ValueError("A ReliableSpout's tuple needs a tup_id, by which to replay it")
         kept = tup[:] if type(tup) is list else tup  # the caller may reuse its list

@@ -74,7 +74,7 @@ class Grouping:
 
     @classmethod
     def partial_key(cls, *fields: str | Sequence[str]) -> "Grouping":
-        """The same, but two tasks share each key, which halves the load of a hot one."""
+        """Like `fields`, but two tasks share each key, which halves the load of a hot key."""
         return cls(model.Grouping.PARTIAL_KEY, _keys(fields))
 
     @classmethod
@@ -103,7 +103,7 @@ class Declared:
     outputs: ClassVar[Sequence[str | Stream] | None] = None
     """The fields of the default stream, or `Stream`s."""
     par: ClassVar[Parallelism] = 1
-    """Tasks, unless the spec says otherwise. Each is a process."""
+    """The number of tasks, unless the spec gives one. Each task is a process."""
     config: ClassVar[Config | None] = None
     """The component's own conf, unless the spec has one."""
 

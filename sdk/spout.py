@@ -26,45 +26,45 @@ class Spout(Component):
     """A source of tuples. Any hook may be `async def`."""
 
     is_behind = False
-    """Set it while reading a backlog out of order, so that [windows](state.md#event-time) wait."""
+    """Set this while you read a backlog out of order, so [windows](state.md#event-time) wait."""
 
     @classmethod
     def spec(
         cls, name: str | None = None, par: Parallelism | None = None, config: Config | None = None
     ) -> Spec:
-        """This spout, as a part of a `Topology`."""
+        """Declare this spout as a component of a `Topology`."""
         return Spec(cls, "spout", name, par=par, config=config)
 
     @placeholder
     def next_tuple(self) -> Any:
-        """Emit whatever is ready. If that is nothing, return: you are asked again soon."""
+        """Emit whatever is ready. If nothing is, just return: it is called again soon."""
         raise NotImplementedError
 
     def ack(self, tup_id: Any) -> Any:
-        """All that came of the tuple with this id has been processed."""
+        """Called when the tuple with this id has been fully processed."""
 
     def fail(self, tup_id: Any) -> Any:
-        """Something that came of it has failed or timed out. Emit it again to replay it."""
+        """Called when the tuple with this id has failed or timed out. Emit it to replay it."""
 
     def activate(self) -> Any:
         """Called before `next_tuple` calls start or resume."""
 
     def deactivate(self) -> Any:
-        """Called when they pause or end. Acks and fails still come."""
+        """Called when `next_tuple` calls pause or end. Acks and fails still arrive."""
 
     def snapshot(self) -> Any:
         """Define this and `restore` for a spout that [rewinds](exactly-once.md#your-own-source).
         Return this task's positions, as a dict by the names of its splits."""
 
     def restore(self, positions: dict[str, Any]) -> Any:
-        """Go back to these, which are what all of the spout's tasks returned at one checkpoint.
+        """Rewind to `positions`, the merged snapshots of all the spout's tasks at one checkpoint.
         Called before `next_tuple`, and again after each rollback."""
 
     def splits(self) -> Any:
-        """For a spout that rewinds and reads several splits: a list with a `Split` for each."""
+        """If the spout rewinds and reads several splits, return a list with a `Split` for each."""
 
     def set_split(self, name: str) -> None:
-        """The next emits are from this split."""
+        """Name the split that the following emits come from."""
         self.runtime_context.set_split(name)
 
     @classmethod
@@ -80,13 +80,13 @@ class Spout(Component):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> TaskIds:
-        """Send a list of values. Only a tuple with a `tup_id` is tracked."""
+        """Emit a list of values. Only a tuple with a `tup_id` is tracked."""
         return self.runtime_context.emit(tup, stream, (tup_id,), direct_task, need_task_ids)
 
     def emit_all(
         self, rows: Sequence[Sequence[Any]], tup_ids: Sequence[Any], stream: str | None = None
     ) -> None:
-        """Send many, each with its id. For speed they may share one tree, and so fail together.
+        """Emit many rows, each with its id. For speed they may share a tree, and so fail together.
 
         If some cannot be sent, it sends the rest and raises a `ValueError`, whose `errors` are
         pairs of an id and what `emit` raised.
@@ -111,6 +111,8 @@ class Spout(Component):
 
 
 class SpoutOperator(ComponentOperator[Spout, HookCaller[Spout]], Source):
+    """Runs a `Spout` as a `Source`."""
+
     def __init__(self, spout: Spout) -> None:
         super().__init__(spout)
         self.can_rewind = spout.declaration({}).role is Role.SOURCE

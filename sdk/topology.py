@@ -21,7 +21,7 @@ class Topology:
     """The topology's conf."""
 
     def __init_subclass__(cls) -> None:
-        """Mistakes show at once, where the class is defined."""
+        """Check the topology now, so that an error points to where the class is defined."""
         cls._where = users_line()
         checked_config(cls.config)
         if specs := specs_of(cls):
@@ -31,7 +31,7 @@ class Topology:
 
 
 def specs_of(topology: type[Topology]) -> dict[str, Spec]:
-    """By component id."""
+    """Return the topology's specs by component id."""
     attributes = {k: each for base in reversed(topology.__mro__) for k, each in vars(base).items()}
     specs: dict[str, Spec] = {}
     for attribute, value in attributes.items():
@@ -58,7 +58,7 @@ def specs_of(topology: type[Topology]) -> dict[str, Spec]:
 
 
 def import_name(thing: Any, where: str) -> str:
-    """How another process finds it."""
+    """Return the name by which another process can import a class or function."""
     name = name_of(thing)
     with suppress(ImportError, AttributeError, ValueError):
         if locate(name) == thing:

@@ -26,7 +26,7 @@ class Receipt:
 
 
 class _Run(Struct, eq=False, gc=False):
-    """Inputs that share an edge. The roots hear of it when the last of them is acked."""
+    """Consecutive inputs that share an edge, which is acked together with the last of them."""
 
     roots: Roots
     edges: int  # its own, XOR those anchored to it
@@ -36,7 +36,7 @@ class _Run(Struct, eq=False, gc=False):
 
 
 class HeldInputs:
-    """An ack, fail or anchor that names a finished or unknown id changes nothing."""
+    """A bolt's unacked inputs. An ack, fail or anchor that names any other id has no effect."""
 
     def __init__(self, updates: Updates, task: int) -> None:
         self._task = task

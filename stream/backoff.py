@@ -19,7 +19,7 @@ class Backoff:
         self._deaths = 0
 
     def after_death(self, lived_secs: float, longest_secs: float = 10.0) -> float:
-        """Nothing the first time, then doubling."""
+        """Return how long to wait: not at all after the first death, and then ever longer."""
         if lived_secs >= _HEALTHY_SECS:
             self.reset()
         self._deaths += 1

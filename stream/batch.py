@@ -36,7 +36,7 @@ class Batch(Struct, array_like=True, gc=False):
     roots: list[Roots] = []  # the trees that each run belongs to; none if it is untracked
     edges: list[int] = []
     size: int = 0
-    suspect: bool = False  # holds a replay of something that a child died with
+    suspect: bool = False  # it holds the replay of a tuple that a child had when it died
     looped: bool = False  # travels an edge that closes a cycle
     runs: list[int] = []  # their lengths; if empty, each tuple is a run
     packed: bytes = b""  # in place of `payloads`: each of them and a newline
@@ -145,7 +145,7 @@ class BatchQueue:
         return self.take_unopened(count, size)
 
     def take_unopened(self, count: int, size: int) -> Batch:
-        """The same, but a packed batch stays so if all of it is taken."""
+        """Like `take`, but a packed batch stays packed if all of it is taken."""
         batch = self.batches[0]
         count = batch.count_within(count, size)
         self.count -= count

@@ -67,7 +67,7 @@ def part_of(
 
 @dataclass
 class Progress:
-    """Of one request, at one task."""
+    """How far one task has got with one request."""
 
     since: float
     reports: list[str] = field(default_factory=list)  # their ids, as held inputs

@@ -13,7 +13,7 @@ Metric = Literal[
     "executed",
     "ack_secs",  # a sum; divided by `acked` it gives a latency
     "execute_secs",  # likewise, by `executed`
-    "unsure_secs",  # what may belong to that, until the worker has settled it
+    "unsure_secs",  # time that may have been spent executing; `WorkTime` decides
     "acked_within",  # a histogram: in place of a component, an index into LATENCY_BOUNDS
     "blocked_secs",  # held back by a full queue downstream
     "restarts",  # of its child

@@ -6,7 +6,7 @@ class SquallError(Exception):
 
 
 class UnavailableError(SquallError):
-    """For now, and through no fault of the request's."""
+    """A valid request cannot be served now, but may be later."""
 
 
 class InvalidTopologyError(SquallError):

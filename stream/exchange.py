@@ -28,7 +28,7 @@ class Checkpoints(Protocol):
 
 
 class Exchange:
-    """Workers are known by their position in the assignment."""
+    """Holds a worker's queues, ledgers and links. A worker's id is its index in the assignment."""
 
     def __init__(
         self, topology: Topology, components: Mapping[int, str], warn: Callable[[int, str], None]
@@ -69,7 +69,7 @@ class Exchange:
             ledger.fail_older_than(NEVER, Cause.LOST)
 
     def open_ledger(self, task: int) -> Ledger:
-        """For a new process of a spout task."""
+        """Give a spout task's new process an empty ledger."""
         is_checkpointed = self.checkpoints is not None and self.checkpoints.is_checkpointed(task)
         ledger = self.ledgers[task] = Ledger(task, is_checkpointed)
         return ledger
@@ -106,7 +106,7 @@ class Exchange:
             self.checkpoints.on_dropped(batch, reporter)
 
     def discard(self, batch: Batch) -> None:
-        """It is from before a rollback. Any DRPC requests among its tuples fail."""
+        """Drop a batch from before a rollback. Any DRPC requests among its tuples fail."""
         self.updates.fail(batch.roots, Failure(Cause.LOST))
 
     def discard_records(self) -> None:

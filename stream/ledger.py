@@ -22,11 +22,11 @@ from squall.stream.batch import Roots
 # A root id is three marks, then a serial number, then the id of the spout task.
 TASK_BITS = 16
 TASK_MASK = (1 << TASK_BITS) - 1
-SUSPECT = 1 << 62  # a replay of what a child died with, which bolts are given on its own
-REPLAY = 1 << 61  # a replay after any other failure, which a batch bolt also gets on its own
+SUSPECT = 1 << 62  # a replay after a child's crash; bolts get such a tuple by itself
+REPLAY = 1 << 61  # any other replay; `process_all` gets such a tuple by itself
 TAG = 1 << 60  # not a root at all, but the tag of a checkpointed record
 _MAX_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
-_MAX_UNHEEDED = 1000  # marks for timeouts and drops, kept for a spout that has never replayed
+_MAX_UNHEEDED = 1000  # timeouts and drops that are remembered if the spout never replays
 
 T = TypeVar("T")
 
@@ -45,6 +45,8 @@ class Failure(NamedTuple):
 
 
 class Verdict(Struct, gc=False):
+    """The outcome of a spout's tuple, until the spout is told of it."""
+
     failure: Failure | None  # None for an ack
     message_id: Any  # as JSON; or the root, for a spout that keeps its own ids
     stream: str
@@ -87,7 +89,7 @@ class Updates:
 
 
 def by_task(updates: dict[int, T]) -> dict[int, dict[int, T]]:
-    """By the spout task that owns their roots."""
+    """Group the updates by the spout task that owns their roots."""
     tasks = set(map(and_, updates, repeat(TASK_MASK)))
     if len(tasks) <= 1:
         return dict.fromkeys(tasks, updates)
@@ -150,7 +152,7 @@ class Ledger:
             self.update({root: 0})
 
     def open_all(self, edges: dict[int, int], stream: str, now: float) -> None:
-        """Roots that the spout has numbered itself, each with edges that are not zero."""
+        """Open roots that the spout has numbered itself. Their edges must not be zero."""
         verdicts = map(Verdict, repeat(None), edges, repeat(stream), repeat(now), edges.values())
         self._open.update(zip(edges, verdicts, strict=True))
 

@@ -1,8 +1,9 @@
-"""One worker's conversation with another: credit, and noticing what nng has lost.
+"""The link from one worker to another. It grants credit, and notices what nng has lost.
 
-nng drops messages when a connection breaks, and says nothing. So each side has a session
-id and numbers its envelopes. A new id from the peer, a gap in the numbers or a long silence ends
-the session: credit starts afresh, and the owner fails whatever may have been lost.
+nng drops messages when a connection breaks, and says nothing. So each side numbers its envelopes,
+and a *conversation* is an unbroken series of them, with an id. A new id from the peer, a gap in the
+numbers or a long silence ends the conversation: credit starts afresh, and the owner fails whatever
+may have been lost. A *life* is a random id that a worker takes at each start and each assignment.
 
 Each worker would notice a peer's loss at another moment, and fail the replays that the first had
 caused. So the first tells the others, ahead of any replay, and they pass that on in the same way.
@@ -39,14 +40,18 @@ T = TypeVar("T")
 
 
 class Loss(NamedTuple):
+    """A notice that a worker has died or fallen silent."""
+
     worker: int
     life: int
     died: bool  # False if it only fell silent, which may be so for the reporter alone
 
 
 class Envelope(Struct, array_like=True):
-    session: int  # they count up within one life
-    echo: int  # the receiver's session, as far as the sender knows
+    """One message from a worker to another."""
+
+    conversation: int  # its id; the ids count up within one life
+    echo: int  # the receiver's conversation, as far as the sender knows
     number: int
     grants: dict[int, tuple[int, int]]  # task -> batches released so far, tuples allowed under way
     acks: dict[int, int]
@@ -65,6 +70,8 @@ class _UnderWay(BatchQueue):
 
 
 class Link:
+    """This worker's end of the link to one peer. It does no IO."""
+
     def __init__(
         self,
         outboxes: Mapping[int, BatchQueue],
@@ -77,18 +84,18 @@ class Link:
         self._outboxes = outboxes
         self._inboxes = inboxes
         self._lost = lost
-        self._life = self._session = life
+        self._life = self._conversation = life
         self._heard_at = now
         self._given_up_at = -inf
-        self._newest = 0  # of the sessions of the peer's present life
+        self._newest = 0  # of the conversations of the peer's present life
         self._dead: deque[int] = deque(maxlen=_LIVES_KEPT)
         self.peer_life = 0
         self.losses: list[Loss] = []  # to tell the peer of
-        self.control = b""  # to send; a later one makes it needless
+        self.control = b""  # the checkpoint message to send; a later one replaces it
         self._under_way: dict[int, _UnderWay] = {}
         self.updates = Updates()  # for the peer's ledgers
         self.looped = BatchQueue()  # a cycle cannot wait for credit
-        self.silences = 0  # each is a reason to dial afresh
+        self.silences = 0  # counts long silences, after each of which the owner redials
         self._begin(peer=0)
 
     def _begin(self, peer: int) -> None:
@@ -104,16 +111,16 @@ class Link:
         self._arrived: dict[int, int] = defaultdict(int)
         self._granted: dict[int, tuple[int, int]] = {}
         self._due = True
-        self.sent = self.received = 0  # batches in this session; a drain compares the two ends
+        self.sent = self.received = 0  # batches; a drain compares the counts of the two ends
 
     def _break_off(self) -> bool:
         was_up = self._agreed
-        self._session += 1
+        self._conversation += 1
         self._begin(peer=0)
         return was_up
 
     def pulse(self, now: float) -> bool:
-        """Call once a second. True if the session has ended."""
+        """Call once a second. True if the conversation has ended."""
         self._due = True
         if now - self._heard_at < SILENCE_SECS:
             return False
@@ -127,7 +134,7 @@ class Link:
         return self._break_off()
 
     def give_up(self, loss: Loss, now: float) -> bool:
-        """Act on the loss of the peer. False if that is done already, or we hear it well."""
+        """Act on the peer's loss. Return False if that was done, or the peer is still heard."""
         if not loss.died:
             if now - (self._heard_at if self._agreed else self._given_up_at) < SILENCE_SECS / 2:
                 return False
@@ -142,25 +149,25 @@ class Link:
         return True
 
     def is_of_new_life(self, envelope: Envelope) -> bool:
-        """Whether it shows that the peer has died during a session."""
+        """Whether it shows that the peer has died during a conversation."""
         return self._agreed and envelope.life != self.peer_life and envelope.life not in self._dead
 
     def _is_straggler(self, envelope: Envelope) -> bool:
         """TCP may deliver what a closed connection held after a new one has taken over."""
         if envelope.life == self.peer_life:
-            return envelope.session < self._newest
+            return envelope.conversation < self._newest
         return self._agreed and envelope.life in self._dead
 
     def receive(self, envelope: Envelope, now: float) -> bool:
-        """Account for an envelope; the caller delivers its contents. True if a session ended."""
+        """Account for an envelope, which the caller delivers. True if a conversation ended."""
         if self._is_straggler(envelope):
             return False
-        self._heard_at, self.peer_life, self._newest = now, envelope.life, envelope.session
+        self._heard_at, self.peer_life, self._newest = now, envelope.life, envelope.conversation
         ended = False
-        if envelope.session != self._peer:
+        if envelope.conversation != self._peer:
             ended = self._agreed
-            self._begin(envelope.session)
-        if envelope.echo != self._session:
+            self._begin(envelope.conversation)
+        if envelope.echo != self._conversation:
             self._due = True
             return ended
         if envelope.number != self._expected:
@@ -193,7 +200,7 @@ class Link:
         self.sent += len(batches)
         acks, fails = _take_some(updates.acks), _take_some(updates.fails)
         losses, self.losses = tuple(self.losses), []
-        heading = self._session, self._peer, self._numbered - 1
+        heading = self._conversation, self._peer, self._numbered - 1
         return Envelope(
             *heading, grants, acks, fails, batches, self._life, losses, self._agreed, control
         )

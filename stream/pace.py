@@ -9,6 +9,8 @@ _TURNS, _LONGEST_TURNS_SECS = 4, 0.5
 
 
 class Pace:
+    """A moving average of a task's speed."""
+
     def __init__(self) -> None:
         self._tuples = 0.0
         self._seconds = 0.0
@@ -16,7 +18,7 @@ class Pace:
 
     @property
     def cost(self) -> float:
-        """Seconds a tuple."""
+        """The seconds that one tuple takes."""
         return self._seconds / self._tuples if self._tuples else 0.0
 
     def record(self, tuples: int, seconds: float) -> None:

@@ -42,6 +42,8 @@ class _Output:
 
 
 class Router:
+    """Checks a task's emits, picks their receivers, and keeps a batch for each receiver."""
+
     def __init__(
         self,
         task: int,
@@ -89,7 +91,7 @@ class Router:
                 output.fixed = output.fixed + targets if output.is_fixed else ()
 
     def add_direct_stream(self, stream: str, width: int, targets: Targets) -> None:
-        """One of Squall's own, after `connect`."""
+        """Add one of Squall's own streams. Call this after `connect`."""
         self._outputs[stream] = _Output(width)
         self._outputs[stream].direct.update(targets)
 
@@ -205,7 +207,7 @@ class Router:
 
 
 def _copies(batch: Batch, targets: Targets) -> list[Batch]:
-    """The same tuples for each target."""
+    """Give each target a copy of the whole batch."""
     copies, rest = [], batch.edges
     for index, target in enumerate(targets, start=1):
         edges = rest if index == len(targets) else [getrandbits(64) for _ in rest]
@@ -217,7 +219,7 @@ def _copies(batch: Batch, targets: Targets) -> list[Batch]:
 
 
 def _shares(batch: Batch, output: _Output) -> list[Batch]:
-    """Each target's own tuples."""
+    """Split the batch among the targets that the groupings pick for its tuples."""
     rows = [[]] * batch.count if output.ignores_values else decode_lines(batch.packed)
     tuples = zip(batch.packed.splitlines(keepends=True), map(output.choose, rows), strict=True)
     shares: dict[int, Batch] = {}

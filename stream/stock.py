@@ -56,7 +56,7 @@ SIGNATURES = {
 
 
 def without_package(class_name: str) -> str | None:
-    """None for a class that is not Storm's."""
+    """Strip Storm's package from a class name. Return None if the class is not Storm's."""
     return next((class_name.removeprefix(p) for p in PACKAGES if class_name.startswith(p)), None)
 
 

@@ -8,7 +8,7 @@ from squall.stream.topology import Component, Input, Topology
 
 
 def validate(topology: Topology) -> None:
-    """Raise `InvalidTopologyError`, naming the component and the cause, if they do not."""
+    """Raise `InvalidTopologyError`, naming the component and the cause, if they do not fit."""
     uses = Counter(component.id for component in topology.components)
     if repeated := sorted(name for name, count in uses.items() if count > 1):
         raise InvalidTopologyError(f"Duplicate component ids: [{', '.join(repeated)}]")

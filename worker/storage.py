@@ -18,6 +18,8 @@ _STDERR_TAIL_BYTES = 2000
 
 
 class StorageProcess:
+    """Owns the storage process. After a crash, the next request starts a new one."""
+
     def __init__(
         self,
         argv: Sequence[str],
@@ -43,7 +45,7 @@ class StorageProcess:
         return child
 
     def send(self, requests: list[StorageRequest]) -> None:
-        """Takes them out of the list."""
+        """Send the requests, and clear the list."""
         if child := self._child or (self._start() if requests else None):
             self.unanswered += len(requests)
             child.write(map(frame, requests))
@@ -77,7 +79,7 @@ class StorageProcess:
             self._on_reply(StorageFailed(text.strip()), now)
 
     def close(self) -> None:
-        """Whatever it had not stored is rolled back, so it needs no time to finish."""
+        """Kill the process. It needs no time to finish, since unstored work is rolled back."""
         if child := self._child:
             self._child, self.unanswered = None, 0
             for descriptor in child.stdin, child.stdout, child.stderr:

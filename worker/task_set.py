@@ -105,7 +105,7 @@ class TaskSet:
             runner.journal.threshold = LOG_LEVELS[chosen.level if chosen else "ALL"]
 
     def _assign(self, now: float) -> None:
-        """Tasks that stay keep their child."""
+        """Start and stop tasks to match the assignment. Those that stay keep their child."""
         deployment = self.spec.deployment
         me = deployment.slots.index(self.spec.slot)
         workers = {
@@ -178,7 +178,7 @@ class TaskSet:
         return now if has_moved else self._agent.wake_at
 
     def _pump_runners(self, now: float) -> float:
-        """Downstream first, because feeding a bolt may unblock the tasks that send to it."""
+        """Go downstream first, because feeding a bolt may unblock the tasks that send to it."""
         if self.leaving:
             self.leaving = [runner for runner in self.leaving if not runner.close_if_stopped()]
         return min([each.pump(now) for each in [*self.runners.values(), *self.leaving]] or [NEVER])

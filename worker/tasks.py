@@ -56,7 +56,7 @@ def largest_tuple(spec: WorkerSpec) -> int:
 
 
 def drpc_servers(spec: WorkerSpec) -> set[Endpoint]:
-    """Those that this topology's tasks talk to."""
+    """The DRPC servers that this topology's tasks talk to."""
     program = spec.deployment.program
     if not any(each.stock in (DRPC_SPOUT, RETURN_RESULTS) for each in program.topology.components):
         return set()
@@ -133,7 +133,7 @@ def topology_settings(spec: WorkerSpec) -> TopologySettings:
 
 
 def new_storage(spec: WorkerSpec, plan: Plan, loop: Loop, agent: Agent) -> StorageProcess:
-    """It runs in the topology's environment, which may be the only one with a database driver."""
+    """Start storage in the topology's environment, since only that may have the database driver."""
     deployment, built = spec.deployment, _python_environment(spec)
     confs = {each.id: _component_conf(spec, each) for each in plan.topology.components}
     conf = layered(spec.cluster_conf, deployment.program.json_conf)
@@ -145,7 +145,7 @@ def new_storage(spec: WorkerSpec, plan: Plan, loop: Loop, agent: Agent) -> Stora
 
 
 def _state_location(spec: WorkerSpec) -> StateLocation:
-    """By the cluster's conf alone: a submitter's may name any folder."""
+    """Use only the cluster's conf, because a submitter's could name any folder."""
     generation = int(spec.deployment.submitted_at * 1000), spec.deployment.revision
     return state_location_in(parse(ClusterSettings, layered(spec.cluster_conf)), generation)
 

@@ -9,9 +9,8 @@ from squall.cluster.protocol.messages import Sample, Taps
 from squall.multilang.task import Task
 from squall.stream.tap import Tap
 
-_SAMPLES_A_SECOND = (
-    20  # of each stream, from all of a component's tasks, but at least one from each
-)
+# For each stream, shared among a component's tasks. Each task gives at least one.
+_SAMPLES_A_SECOND = 20
 _MAX_METRICS = 1000
 _LONGEST_NAME = 200
 

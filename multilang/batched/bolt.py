@@ -43,7 +43,7 @@ class BatchedBoltSession(BatchedSession):
         self._inbox, self._backlog = self._feeder.inbox, self._feeder.backlog
         self._origin = self._backlog.sent  # the position before the child's id 0
         self._handed: dict[int, Batch] = {}  # by first id: those that the child has not finished
-        self._unfinished: dict[int, int] = {}  # likewise, if it has finished part of one
+        self._unfinished: dict[int, int] = {}  # by first id: the inputs left in a partly done batch
         self._before_tick = 0  # how many answers are due, up to and including the last tick's
         self._leaving = False
 

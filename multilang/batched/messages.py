@@ -37,7 +37,7 @@ class Setup(Message, frozen=True):
 
 
 class Routing(Message, frozen=True):
-    """Sent after `Setup`, and whenever they change."""
+    """The worker sends this after `Setup`, and again whenever a field changes."""
 
     local: frozenset[int]  # the tasks in this worker
     watched: bool  # by a tap or by the log, so that the worker wants to see the emits
@@ -62,6 +62,8 @@ Request = Setup | Routing | BoltRequest | SpoutRequest | ChildRequest
 
 
 class FailedCall(Struct, frozen=True, array_like=True):
+    """Inputs that a bolt has failed together, and why."""
+
     inputs: list[Span]
     verdict: Verdict
     reason: str
@@ -83,7 +85,7 @@ class Results(Message, frozen=True, omit_defaults=True):
     closed: bool = False  # its `close` hook has returned
     # Of a bolt. It numbers its inputs from 0.
     consumed: int = 0  # inputs, in all
-    unfinished: dict[int, int] = {}  # by first id, for batches with news: inputs that are left
+    unfinished: dict[int, int] = {}  # by first id: the inputs left in each batch that has changed
     tick_secs: float = 0.0  # that it has just spent on a tick or a timer
     expired: int = 0  # tracked inputs
     leaving: bool = False  # it has failed what it held, and has not touched the rest
@@ -111,7 +113,7 @@ class Results(Message, frozen=True, omit_defaults=True):
 
 
 def in_parts(results: Results) -> list[Results]:
-    """Large tuples, each for many tasks, would not fit one frame.
+    """Split results that may not fit one frame, as with large tuples for many tasks.
 
     Roots must be open before their tuples arrive, and a request is answered after them.
     """

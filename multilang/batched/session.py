@@ -31,6 +31,8 @@ def setup_for(task: Task, topology: Topology) -> Setup:
 
 
 class BatchedSession(Session):
+    """Sends requests to a child on the batched protocol, and applies its `Results` to the task."""
+
     def __init__(self, task: Task, setup: Setup, now: float) -> None:
         super().__init__(task, frame(setup), now)
         self._unanswered = 1  # requests
@@ -57,7 +59,7 @@ class BatchedSession(Session):
                 self._tell_participant(self.task.checkpoints, results, now)
 
     def _on_start(self, results: Results, declared: Declaration) -> None:
-        """A child whose role the topology has wrong gets no work. Nimbus will mend that."""
+        """If the child's role is not the declared one, it gets no work until Nimbus corrects it."""
         own = self.task.checkpoints
         if declared.role != self._expected.role if own else declared.needs_checkpoints:
             self.task.declaration, self._is_misdeclared = declared, True

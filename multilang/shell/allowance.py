@@ -25,7 +25,7 @@ class _Step:
 
 
 class Allowance:
-    """Inputs are known by their position, as in `Backlog`."""
+    """The limit for one child. Inputs are known by their position, as in `Backlog`."""
 
     def __init__(self, message_timeout: float) -> None:
         self.step_secs = min(_LONGEST_STEP_SECS, message_timeout / _STEPS_IN_TIMEOUT)

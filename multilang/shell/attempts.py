@@ -1,4 +1,4 @@
-"""What a shell bolt's session does besides in a checkpointed topology.
+"""The extra work of a shell bolt's session in a checkpointed topology.
 
 The child knows nothing of checkpoints, so the worker holds each of its emits back until the input
 is acked, and tells the task's participant which inputs have passed and failed. Libraries report an
@@ -21,6 +21,8 @@ from squall.stream.values import encode
 
 
 class Attempts:
+    """Holds a shell bolt's emits back, and reports the outcome of each input."""
+
     def __init__(self, task: Task, participant: BoltParticipant) -> None:
         self._task, self._participant = task, participant
         self._emits = HeldEmits()
@@ -30,7 +32,7 @@ class Attempts:
         self._now = 0.0
 
     def expect_emit(self, anchors: list[str], roots: Roots, now: float) -> None:
-        """`anchors` are those of the next emits that are still unacked."""
+        """Note the unacked anchors of the emits that follow."""
         self._anchors, self._now = anchors if is_only_tagged(roots) else [], now
 
     def emit(
@@ -56,7 +58,7 @@ class Attempts:
         self._failed.append(tuple_id)
 
     def on_error(self, text: str | None, now: float) -> None:
-        """None when the child has shown that it is past its last error."""
+        """Note the child's latest error. None means that a sync has followed it."""
         self.report_failures(now)
         self._error = text
 

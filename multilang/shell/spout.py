@@ -223,7 +223,7 @@ class ShellSpoutSession(ShellSession):
             self.wake_at = self.check_at = now + self._check_secs
 
     def _send_unanswered(self, now: float) -> None:
-        """Those commands, of the ones that are due first, to which no sync will come."""
+        """Send the commands that are due, up to the first that the spout would answer."""
         unanswered, verdicts = self._quirks.unanswered, self._ledger.verdicts
         if self._must_switch and (b"activate" if self.task.active else b"deactivate") in unanswered:
             self.outgoing += self._activation()
@@ -293,7 +293,7 @@ class ShellSpoutSession(ShellSession):
     def backlog_secs(self) -> float:
         if self._pipelined or not self._outstanding:
             return len(self._outstanding) * self._pace.cost
-        # In lock-step the work waits on our side: a quick spout's run of tuples will likely go on.
+        # In lock-step the work waits on our side: a quick spout will likely go on emitting.
         return self._ahead * self._pace.cost if self._pace.cost < _QUICK_SECS else 0.0
 
     @property

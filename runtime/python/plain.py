@@ -39,7 +39,7 @@ def as_message(message: dict[str, Any]) -> bytes:
 
 
 class PlainTask(PythonTask[Op]):
-    """One thread reads, so that any other can wait for task ids."""
+    """A task on plain multilang. One thread reads, so that any other can wait for task ids."""
 
     def __init__(
         self, operator: Op, incoming: Iterator[Any], write: Callable[[bytes], None]
@@ -67,7 +67,7 @@ class PlainTask(PythonTask[Op]):
                 self._changed.notify_all()
 
     def _take(self, queue: deque[Any], seconds: float = NEVER) -> Any:
-        """None if the time runs out."""
+        """Wait for the queue's next item. Return None if the time runs out."""
         with self._changed:
             self._changed.notify_all()
             timeout = None if seconds == NEVER else seconds

@@ -78,7 +78,7 @@ def _serve_batched(
     requests: deque[Any] = deque()
 
     def take(due_at: float = NEVER) -> Any:
-        """None if the time comes first."""
+        """Wait for the next request. Return None if `due_at` comes first."""
         while not requests:
             wait = due_at - time.monotonic()
             if due_at != NEVER and not select.select([descriptor], [], [], max(0, wait))[0]:

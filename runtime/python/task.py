@@ -49,6 +49,8 @@ class _ForbiddenLock:
 
 
 class PythonTask(TaskContext, Generic[Op]):
+    """Calls one operator, and serves as its context."""
+
     def __init__(self, operator: Op) -> None:
         super().__init__()
         self.operator = operator
@@ -135,7 +137,7 @@ class PythonTask(TaskContext, Generic[Op]):
             raise RuntimeError(self.no_emit_reason)
 
     def _take_acks(self) -> list[Any]:
-        """Safe while other threads append."""
+        """Take the ids that are waiting to be acked. Other threads may append meanwhile."""
         ids = self._acks[:]
         del self._acks[: len(ids)]
         return ids

@@ -57,7 +57,7 @@ class HookCaller(Generic[R]):
         self._context = context
 
     def run(self, hook: Hook, *arguments: Any) -> Any:
-        """Leaves an exception to the caller."""
+        """Call the hook and return its result. Unlike `call`, this lets an exception through."""
         check_returned(returned := hook(*arguments))
         return returned
 
@@ -136,7 +136,7 @@ class InputCaller(HookCaller[InputRules]):
     def _on_error(self, error: Exception, inputs: Sequence[Tuple]) -> None:
         bolt, context = self._component, self._context
         is_retried = context.retries_inputs and bool(inputs)
-        # Where the restart is left out, the inputs must fail as they would have by it.
+        # A restart would have failed the inputs, so fail them here if it is left out.
         if bolt.auto_fail or (is_retried and bolt.exit_on_exception):
             context.fail(
                 ids_of(inputs), Verdict.RAISED, describe(error) if context.is_checkpointed else ""

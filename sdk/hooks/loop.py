@@ -31,7 +31,7 @@ def _run_until_stopped(loop: _Loop) -> None:
 
 class HookLoop:
     def __init__(self, owner: object) -> None:
-        """It ends with `close`, or when its owner is collected."""
+        """The loop ends with `close`, or when its owner is garbage collected."""
         loop = self._loop = _Loop()
         self._calls: set[asyncio.Task[None]] = set()
         self._due: set[Callable[[], None]] = set()
@@ -46,11 +46,11 @@ class HookLoop:
         return threading.current_thread() is self._thread
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """From another thread, which waits for the result."""
+        """Run the work on the loop, and wait for its result. Call this from another thread."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """From a hook."""
+        """Begin a call in the background. Call this from the loop's own thread."""
         call = self._loop.create_task(work, context=Context())
         self._calls.add(call)
         call.add_done_callback(self._on_end)
@@ -60,7 +60,7 @@ class HookLoop:
         self._one_ended.set()
 
     def once_this_turn(self, action: Callable[[], None]) -> None:
-        """Do it when the calls that are ready now have had their turn."""
+        """Run the action once, after the calls that are ready now have had their turn."""
 
         def act() -> None:
             self._due.remove(action)

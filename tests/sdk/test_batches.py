@@ -97,15 +97,16 @@ def test_many_emits_with_many_anchors_carry_their_roots_once(monkeypatch):
             for tup in tups:
                 self.emit(tup.values, need_task_ids=True)
 
-    cluster, carried = chain(Source, Each, Sink), []
-    deliver = Exchange.deliver
+    carried, deliver = [], Exchange.deliver
 
     def count_and_deliver(exchange, batches):
         carried.extend(len(roots) for each in batches for roots in each.roots)
         deliver(exchange, batches)
 
+    monkeypatch.setattr(Exchange, "deliver", count_and_deliver)  # before the tasks bind it
+    cluster = chain(Source, Each, Sink)
     cluster.feed("c0", *rows(range(500)))
-    monkeypatch.setattr(Exchange, "deliver", count_and_deliver)
+    carried.clear()
     for _ in range(20):
         cluster.advance(0.1)
     assert carried == [500] and len(cluster.acked("c0")) == 500

@@ -157,7 +157,7 @@ def test_a_silence_that_only_one_peer_hears_breaks_no_other_link():
     assert not chain.failed
 
 
-def test_an_envelope_of_an_ended_session_does_not_end_the_next():
+def test_an_envelope_of_an_ended_conversation_does_not_end_the_next():
     chain = Chain(0)
     chain.run()
     chain.cut = wires_of(SINK)
@@ -172,7 +172,7 @@ def test_an_envelope_of_an_ended_session_does_not_end_the_next():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_acks_wait_for_a_session_in_which_their_loss_would_be_noticed(seed):
+def test_acks_wait_for_a_conversation_in_which_their_loss_would_be_noticed(seed):
     chain = Chain(seed)
     chain.cut, chain.acking = {(SINK, SPOUT)}, True
     chain.emit_all()

@@ -49,6 +49,8 @@ class Launch:
 
 
 class ChildDriver:
+    """Does the IO for one child process. A restart gets a new driver."""
+
     def __init__(
         self, task: Task, launch: Launch, quirks: SpoutQuirks, loop: Loop, now: float
     ) -> None:

@@ -99,7 +99,7 @@ class Child:
             os.killpg(self.pid, number)
 
     def kill_leftovers(self) -> None:
-        """All that it has started, even in another process group, as `timeout` makes."""
+        """Kill all that the child started, even in other process groups, as `timeout` makes."""
         self.signal(signal.SIGKILL)
         kill_session(os.getsid(0), self._token.encode())
 

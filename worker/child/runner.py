@@ -19,6 +19,8 @@ _LONGEST_BACKOFF_AFTER_START_SECS = 1.0
 
 
 class Runner:
+    """Starts a task's child, restarts it with a backoff, and stops it."""
+
     def __init__(self, task: Task, launch: Launch, journal: TaskJournal, loop: Loop) -> None:
         self.task = task
         self.journal = journal

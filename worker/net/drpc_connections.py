@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _RETRY_SECS = 0.2
 # A new leader lists no server for a moment, and one may restart while there is no leader.
 _UNLISTED_SECS = 600.0
-# News of completed trees only improves an error message, so it waits for company.
+# A report of completed trees only improves an error message, so it may wait to be batched.
 _COMPLETED_WAIT_SECS = 0.05
 
 
@@ -42,7 +42,7 @@ class DrpcConnections:
             self._dial(endpoint)
 
     def _dial(self, endpoint: Endpoint) -> None:
-        """On a thread, because looking up a name blocks."""
+        """Connect to a server. This runs on a thread, because looking up a name blocks."""
         self._lines[endpoint] = None
         threading.Thread(target=self._keep_dialling, args=[endpoint], daemon=True).start()
 
@@ -67,7 +67,7 @@ class DrpcConnections:
         tune(sock)
         if self._tls is None:
             return sock
-        import ssl  # others are spared OpenSSL
+        import ssl  # a worker without TLS need not load OpenSSL
 
         from squall.cluster.net.tls import client_context
 
@@ -102,7 +102,7 @@ class DrpcConnections:
             timer.start()
 
     def flush(self, now: float) -> float:
-        """Send the news, and return when to call again if nothing else happens."""
+        """Send what is waiting, and return when to call again if nothing else happens."""
         due = now >= self._flush_at
         if due:
             self._flush_at = NEVER

@@ -16,7 +16,7 @@ _SURELY_NO_WORKER_SECS = 3.0
 
 
 def _accepted(port: int) -> Iterator[socket.socket]:
-    """Copies, so that none can turn into another while it is looked at."""
+    """Yield duplicates of the port's sockets, so that no descriptor is reused meanwhile."""
     for entry in Path("/proc/self/fd").iterdir():
         with suppress(OSError):  # nng's threads close them meanwhile
             if entry.readlink().name.startswith("socket:"):
@@ -27,7 +27,7 @@ def _accepted(port: int) -> Iterator[socket.socket]:
 
 
 def sweep(port: int, most: int, patience_secs: float) -> None:
-    """Of too many, the quietest go. Workers send every second, so a crowd cannot push one out."""
+    """Close silent connections, and the quietest beyond `most`. Workers send every second."""
     silences = sorted(map(silence, _accepted(port)))
     limit, reason = patience_secs, f"it was silent for {patience_secs:g} s on the worker's port"
     if len(silences) > most and silences[most] < limit:

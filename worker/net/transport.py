@@ -26,7 +26,7 @@ from squall.worker.net import sweeper
 
 # nng waits a second by default, which would be most of a worker's start or recovery.
 _RECONNECT_MIN_MS, _RECONNECT_MAX_MS = 10, 200
-_MAX_READS = 64  # in one turn, so that children get theirs
+_MAX_READS = 64  # in one turn, so that the children are not starved
 _SWEEP_PULSES = 5
 _SPARE_CONNECTIONS = 256  # beyond one for each worker of the topology
 
@@ -46,7 +46,7 @@ def _proof(deployment: Deployment, receiver: Slot) -> bytes:
 
 @cache  # and so kept alive: a socket holds only a pointer to it
 def _tls_config(folder: Path, peer: str | None) -> Any:
-    """For dialling `peer`, or else for listening."""
+    """The TLS settings for dialling `peer`, or for listening if that is None."""
     from squall.cluster.net.tls import AUTHORITY, CERTIFICATE, KEY
 
     config = pynng.TLSConfig
@@ -177,7 +177,7 @@ class Transport:
         return self._exchange.links[self._workers[slot]]
 
     def flush(self) -> bool:
-        """True if that has made room in an outbox."""
+        """Send what the links have waiting. Return True if that has made room in an outbox."""
         made_room = False
         for slot, peer in self._peers.items():
             link = self._link(slot)

@@ -50,7 +50,7 @@ class ReturnResults(StockBolt):
             self._waiting.append((tup, info))
 
     def _send(self, tup: Tuple, info: _ReturnInfo) -> bool:
-        """Only to a server that the cluster knows: a tuple cannot make us dial just anywhere."""
+        """Send only to a server that the cluster knows, so that a tuple cannot pick the address."""
         server = self.servers.connected.get(Endpoint(info.host, info.port))
         if server:
             server.news.results.append((info.id, _as_text(tup.values[0]).encode(errors="replace")))
@@ -111,7 +111,7 @@ class JoinResult(StockBolt):
         self.ack(tup)
 
     def pulse(self, now: float) -> None:
-        """Storm keeps a half for ever."""
+        """Drop a result or request whose other half has not come. Storm keeps it for ever."""
         super().pulse(now)
         oldest = now - self.task.settings.message_timeout
         if self.task.settings.timeouts:

@@ -12,7 +12,7 @@ class Server:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.news = DrpcNews()  # gathered for the end of this turn
+        self.news = DrpcNews()  # sent at the end of this turn
         self.granted: dict[int, int] = {}  # by task: the requests that it may have had in all
         self.received: dict[int, int] = {}
         self.pauses = self.pauses_confirmed = 0

@@ -31,7 +31,7 @@ class StockRunner:
         self._stock.pulse(now)
 
     def reap(self, now: float) -> None:
-        """No exit is this task's."""
+        """A stock task has no child, so there is nothing to reap."""
 
     def stop(self, now: float) -> None:
         self.task.is_stopping = True

@@ -17,7 +17,8 @@ from squall.multilang.batched.messages import BoltRequest, Results, Setup
 from squall.runtime.fields import Fields
 from squall.runtime.operator import Processor
 from squall.runtime.python.batched.current_batch import CurrentBatch
-from squall.runtime.python.batched.task import BatchedTask, StreamBuffer, new_edges
+from squall.runtime.python.batched.stream_buffer import StreamBuffer
+from squall.runtime.python.batched.task import BatchedTask, new_edges
 from squall.runtime.python.task import Origin, OwnOrigin
 from squall.runtime.tuples import Tuples, ids_of, tick_tuple
 from squall.stream.anchors import HeldInputs, Receipt
@@ -31,6 +32,8 @@ _NO_GROUP: tuple[Origin, Sequence[Any], Roots] = (), (), ()
 
 
 class BoltTask(BatchedTask[Processor]):
+    """Gives batches to a `Processor`, and tracks each input until it is acked or failed."""
+
     def __init__(self, operator: Processor, setup: Setup, send: Callable[[Results], None]) -> None:
         super().__init__(operator, setup, send)
         self._held = HeldInputs(self._updates, setup.task)
@@ -71,13 +74,13 @@ class BoltTask(BatchedTask[Processor]):
             self._open_batches[receipt] = [ids.start, len(ids)]
             self._taken = ids.stop
             self._batch = CurrentBatch(ids, batch, receipt)
-        cuts = self._cuts(batch)
-        if batch.packed and self.operator.takes_batches and not cuts:
+        boundaries = self._call_boundaries(batch)
+        if batch.packed and self.operator.takes_batches and not boundaries:
             self.operator.process(Tuples(ids, source, stream, batch.source, (fields, batch.packed)))
         else:
             readable, values = self._read(ids, batch, fields)
             for start, end in pairwise(
-                sorted({min(each, len(values)) for each in {0, len(values), *cuts}})
+                sorted({min(each, len(values)) for each in {0, len(values), *boundaries}})
             ):
                 self.operator.process(
                     Tuples(readable[start:end], source, stream, batch.source, values[start:end])
@@ -88,17 +91,17 @@ class BoltTask(BatchedTask[Processor]):
             self._apply_acks()
             self._hold()
 
-    def _cuts(self, batch: Batch) -> set[int]:
+    def _call_boundaries(self, batch: Batch) -> set[int]:
         """Give each replayed tuple its own call, so that one bad tuple cannot fail all again."""
-        cuts: set[int] = set()
+        boundaries: set[int] = set()
         if (
             self.operator.takes_batches
             and max(chain.from_iterable(batch.roots), default=0) >= REPLAY
         ):
             ends = accumulate(batch.runs or [1] * batch.count)
             for roots, span in zip(batch.roots, pairwise([0, *ends]), strict=True):
-                cuts.update(span if max(roots, default=0) >= REPLAY else ())
-        return cuts
+                boundaries.update(span if max(roots, default=0) >= REPLAY else ())
+        return boundaries
 
     def _hold(self) -> None:
         if self._batch:
@@ -224,7 +227,7 @@ class BoltTask(BatchedTask[Processor]):
             self._count_acks(in_order.receipt, count, self.clock())
 
     def _on_acked(self, ids: Sequence[int]) -> None:
-        """These three are for a subclass."""
+        """Called before inputs are acked. A subclass overrides this and the next two methods."""
 
     def _on_failed(self, ids: Sequence[int], verdict: Verdict, reason: str) -> None:
         pass

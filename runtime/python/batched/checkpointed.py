@@ -21,8 +21,8 @@ class CheckpointedTask(BatchedTask[Op]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._checkpoint = 0  # the next one
-        self._want = Want.NOTHING  # that the worker has not been told of
-        self._told = Want.NOTHING  # since the last cut
+        self._want = Want.NOTHING  # the request that the worker has yet to be sent
+        self._told = Want.NOTHING  # the most urgent request since the last cut
         self._letters: list[DeadLetter] = []
 
     def _tag(self, split: int = 0) -> int:
@@ -80,7 +80,7 @@ class CheckpointedTask(BatchedTask[Op]):
         self.operator.on_commit(request)
 
     def _forward(self, letters: list[DeadLetter]) -> None:
-        """Only a source is asked to."""
+        """Pass dead letters to the operator. The worker asks this only of a source."""
 
     def _take_results(self) -> dict[str, Any]:
         fields = super()._take_results() | {"want": self._want, "letters": self._letters}
@@ -89,5 +89,5 @@ class CheckpointedTask(BatchedTask[Op]):
 
 
 def printable(text: str) -> str:
-    """MessagePack cannot carry a lone surrogate."""
+    """Escape lone surrogates, which MessagePack cannot carry."""
     return text.encode(errors="backslashreplace").decode()

@@ -34,7 +34,7 @@ from squall.multilang.batched.messages import FailedCall
 from squall.runtime.operator import Processor
 from squall.runtime.python.batched.bolt import BoltTask
 from squall.runtime.python.batched.checkpointed import CheckpointedTask, printable
-from squall.runtime.python.batched.task import StreamBuffer
+from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.task import Origin, OwnOrigin
 from squall.runtime.tuples import Tuples, ids_of
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
@@ -45,6 +45,8 @@ _LOOK_BACK = 256  # tuples at the end of a run, among which a second time is loo
 
 
 class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
+    """A `BoltTask` that holds emits back, and reports each input's outcome to the worker."""
+
     retries_inputs = True
 
     def __init__(self, *arguments: Any) -> None:
@@ -66,14 +68,14 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         self._arrived = batch, self._taken
         super()._execute(batch)
 
-    def _cuts(self, batch: Batch) -> set[int]:
-        """A call that anchors to its whole batch would give each emit the tags of all."""
-        cuts = super()._cuts(batch)
+    def _call_boundaries(self, batch: Batch) -> set[int]:
+        """Keep splits in separate calls, or an emit anchored to a batch would get every tag."""
+        boundaries = super()._call_boundaries(batch)
         if self._setup.keeps_splits_apart and self.operator.takes_batches and len(batch.roots) > 1:
             keys = [sorted(map(key_of, tags_in(roots))) for roots in batch.roots]
             ends = accumulate(batch.runs or [1] * batch.count)
-            cuts |= set(compress(ends, [before != after for before, after in pairwise(keys)]))
-        return cuts
+            boundaries |= set(compress(ends, [before != after for before, after in pairwise(keys)]))
+        return boundaries
 
     def note_times(self, batch: Tuples, times: Sequence[int | None]) -> None:
         arrived, first = self._arrived
@@ -162,7 +164,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         return in_batch or tuple_id in self._held or tuple_id in self._open_calls
 
     def _awaited(self, anchors: Any) -> list[Any] | None:
-        """The anchors that an emit must wait for: none if it is dropped, and None if it may go."""
+        """Return the anchors that an emit must wait for: [] to drop it, or None to send it now."""
         ids = anchors if isinstance(anchors, Sequence) else [anchors]
         awaited = [each for each in ids if self._is_open(each)]
         others = len(ids) - len(awaited)
@@ -170,7 +172,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         return None if has_ack or not ids else awaited
 
     def _unsettled(self, anchors: list[Any]) -> list[int]:
-        """The positions of those that may be open or failed. This runs for each input."""
+        """Return the indices of the anchors that may be open or failed. This is on the hot path."""
         rest = self._batch.ids if self._batch else ()
         if not (self._held or self._failed_ids or self._open_calls):
             first = rest[0] if rest else None
@@ -193,7 +195,10 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
             self._take_out(batch, taken)
 
     def _take_out(self, batch: Batch, taken: list[tuple[int, int, int, list[Any]]]) -> None:
-        """Each is a range of the batch's tuples, its run, and the anchors that it waits for."""
+        """Remove tuples from the batch, and hold those that have anchors to wait for.
+
+        Each item of `taken` gives a start, a stop, the index of their run, and those anchors.
+        """
         first = taken[0][0]
         lines = (b"\n" + batch.packed[:-1]).rsplit(b"\n", batch.count - first)
         kept, done, now = [lines.pop(0)], 0, self.clock()

@@ -16,7 +16,7 @@ from squall.checkpoints.tags import split_key
 from squall.runtime.operator import Source
 from squall.runtime.python.batched.checkpointed import CheckpointedTask
 from squall.runtime.python.batched.spout import SharedIds, SpoutTask, each_id
-from squall.runtime.python.batched.task import StreamBuffer
+from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.task import Origin
 from squall.stream.batch import Roots
 from squall.stream.counters import count_acks
@@ -35,7 +35,7 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         self._listed: dict[str, Split] = {}  # at the last cut
         self._list_at = 0.0
         self._ids: list[Any] = []  # emitted since the last cut, with None for a tuple without one
-        self._first_at = NEVER  # when the first of those was
+        self._first_at = NEVER  # when the first of those was emitted
         self._cut_ids: tuple[list[Any], float] = [], 0.0
         self._attempt = 0
         self._cut_in = 0, 0  # the attempt and checkpoint of the last cut
@@ -82,7 +82,7 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         return is_sent
 
     def ask(self, wanted: int) -> bool:
-        """A split that has caught up or finished may let event time go on, and the job end."""
+        """Also ask for a checkpoint if a split has changed, since windows may be waiting for it."""
         is_dry = super().ask(wanted)
         if is_dry and (now := self.clock()) >= self._list_at:
             self._list_at = now + _LISTING_SECS

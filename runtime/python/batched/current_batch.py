@@ -19,6 +19,8 @@ from squall.stream.ledger import Updates
 
 
 class CurrentBatch:
+    """Tracks one batch's inputs by position, for as long as they are acked in order."""
+
     def __init__(self, ids: range, batch: Batch, receipt: Receipt) -> None:
         self.ids = ids  # those that are not yet acked
         self.receipt = receipt
@@ -49,7 +51,7 @@ class CurrentBatch:
 
     @cached_property
     def distinct_roots(self) -> Roots | None:
-        """Those of the whole batch, if each of its runs has its own tree."""
+        """The roots of the whole batch, or None if two of its runs share one."""
         roots = tuple(chain.from_iterable(self._batch.roots))
         return roots if len(set(roots)) == len(roots) else None
 
@@ -61,7 +63,7 @@ class CurrentBatch:
         self._batch.edges = list(map(xor, self._batch.edges, repeat(edges)))
 
     def ack(self, count: int, updates: Updates) -> None:
-        """The next `count`. The roots hear of a run when the last of it is acked."""
+        """Ack the next `count` inputs. A run's edge is acked together with its last input."""
         self.ids = self.ids[count:]
         (end,) = self._runs([self.ids.start])
         runs, self._acked_runs = slice(self._acked_runs, end), end

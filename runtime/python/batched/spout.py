@@ -10,7 +10,8 @@ from typing import Any
 
 from squall.multilang.batched.messages import Results, Setup, SpoutRequest
 from squall.runtime.operator import Source
-from squall.runtime.python.batched.task import BatchedTask, StreamBuffer, new_edges
+from squall.runtime.python.batched.stream_buffer import StreamBuffer
+from squall.runtime.python.batched.task import BatchedTask, new_edges
 from squall.runtime.python.task import Origin
 from squall.stream.batch import Roots
 from squall.stream.counters import count_acks
@@ -36,6 +37,8 @@ def each_id(trees: list[Any]) -> list[Any]:
 
 
 class SpoutTask(BatchedTask[Source]):
+    """Polls a `Source`, and tells it which of its tuples were acked or failed."""
+
     def __init__(self, operator: Source, setup: Setup, send: Callable[[Results], None]) -> None:
         super().__init__(operator, setup, send)
         self._root_ids = RootIds(setup.task)

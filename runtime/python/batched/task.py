@@ -25,6 +25,7 @@ from orjson import dumps
 from squall.multilang.batched.messages import Results, Routing, Setup
 from squall.runtime.context import Anchors
 from squall.runtime.operator import Source
+from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.task import Op, Origin, PythonTask
 from squall.stream import values
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
@@ -47,45 +48,11 @@ from squall.stream.topology import DEFAULT_STREAM
 _SMALL_BYTES = 32 << 10  # a larger tuple is routed by itself
 _FLUSH_BYTES = 1 << 20
 _CHUNK_ROWS = 4096
-_UNKNOWN = (None,)  # no emit has this origin
-
-
-class StreamBuffer:
-    """What has been emitted on one stream since the last flush."""
-
-    __slots__ = (
-        *("count", "data", "edges", "origin", "roots", "starts", "stream", "width"),
-        *("anchor_starts", "anchors", "pending_origins", "pending_starts"),
-    )
-
-    def __init__(self, stream: str, width: int) -> None:
-        self.stream, self.width = stream, width
-        self.data = bytearray()
-        self.count = 0
-        self.origin: Origin = _UNKNOWN  # of the last run
-        self.starts: list[int] = []
-        self.roots: list[Roots] = []
-        self.edges: list[int] = []
-        # Later runs that are not yet anchored: where each starts, and its one input or spout id.
-        self.pending_starts: list[int] = []
-        self.pending_origins: list[Any] = []
-        # With checkpoints: where each origin's tuples start, and the ids of its anchors.
-        self.anchor_starts: list[int] = []
-        self.anchors: list[Any] = []
-
-    def batch(self, task: int) -> Batch:
-        lengths = list(map(int.__sub__, [*self.starts[1:], self.count], self.starts))
-        return Batch(
-            *(task, 0, self.stream),
-            roots=self.roots,
-            edges=self.edges,
-            runs=lengths,
-            packed=bytes(self.data),
-            packed_count=self.count,
-        )
 
 
 class BatchedTask(PythonTask[Op]):
+    """The output side of a task on the batched protocol."""
+
     supports_checkpoints = True
 
     def __init__(self, operator: Op, setup: Setup, send: Callable[[Results], None]) -> None:
@@ -161,7 +128,7 @@ class BatchedTask(PythonTask[Op]):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> list[int] | None:
-        """This is most of what a tuple costs, so the usual case makes no call of ours."""
+        """This is the hot path, so the usual case is written out and calls no other method."""
         if anchors is None and self.anchoring.auto_anchor:
             origin: Origin = self.current
         else:
@@ -225,7 +192,7 @@ class BatchedTask(PythonTask[Op]):
             return True
 
     def _open_buffer(self, given: str | None) -> StreamBuffer | None:
-        """None if the stream's tuples must be routed one by one."""
+        """Open a buffer for a stream. Return None if its tuples must be routed one by one."""
         stream = DEFAULT_STREAM if given is None else given
         width = self._router.width(stream)
         if width is None or stream in self._custom_groupings.streams:
@@ -352,7 +319,7 @@ class BatchedTask(PythonTask[Op]):
         self._warnings[text] = None
 
     def log(self, level: int, text: str) -> None:
-        """Sent at once, so that the line outlives a crash."""
+        """Send the line at once, so that a crash cannot lose it."""
         with self.lock:
             self._send(Results(logs=[(level, _clip(text))]))
 
@@ -368,7 +335,7 @@ class BatchedTask(PythonTask[Op]):
             self.has_output.set()
 
     def flush(self, **fields: Any) -> None:
-        """Send all that there is, with those `fields` of `Results`."""
+        """Send everything that is waiting. `fields` are added to the `Results`."""
         with self.lock:
             self._close_all()
             own, updates = self._take_results(), self._updates  # which may release held emits
