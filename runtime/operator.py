@@ -100,6 +100,11 @@ class Processor(Operator):
     # that one bad tuple cannot fail the others again.
     takes_batches = False
 
+    @property
+    def acks_untracked(self) -> bool:
+        """Whether it is sure to ack even an untracked input, so that emits can wait for that."""
+        return False
+
     @abstractmethod
     def process(self, batch: Tuples) -> None: ...
 

@@ -121,6 +121,10 @@ class BoltOperator(ComponentOperator[B, InputCaller], Processor):
         kind = type(bolt)
         self.takes_batches = overrides(kind, "process_all") and not overrides(kind, "process")
 
+    @property
+    def acks_untracked(self) -> bool:
+        return self.component.auto_ack
+
     def _create_caller(self) -> InputCaller:
         if not is_asynchronous(type(self.component)):
             return InputCaller(self.component, self.context)

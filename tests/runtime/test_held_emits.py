@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from chains import Source, chain, rows
-from squall import Bolt
+from squall import Bolt, Spout
 
 CHECKPOINTS = {"topology.checkpoints": True}
 
@@ -83,3 +83,37 @@ def test_a_flush_cannot_release_the_emits_of_an_own_call_that_raises():
                 self.emit(["kept"])
 
     assert delivered(Timed, [1]) == ["kept"]
+
+
+@pytest.mark.parametrize("is_routed_alone", [False, True])
+@pytest.mark.parametrize("acks", [True, False])
+def test_an_untracked_input_holds_its_emits_if_the_bolt_is_sure_to_ack(is_routed_alone, acks):
+    seen, failures = [], {2} if acks else set()
+
+    class WithoutIds(Spout):
+        outputs = ["value"]
+        last = 0
+
+        def next_tuple(self):
+            if self.last < 3:
+                self.last += 1
+                self.emit([self.last])
+
+    class Flaky(Bolt):
+        outputs = ["value"]
+        auto_ack = acks
+
+        def process(self, tup):
+            self.emit(tup.values, need_task_ids=is_routed_alone)
+            if tup.values.value in failures:
+                failures.clear()
+                raise ConnectionError
+
+    class Sink(Bolt):
+        def process(self, tup):
+            seen.append(tup.values.value)
+
+    with chain(WithoutIds, Flaky, Sink, conf=CHECKPOINTS, raise_errors=False) as cluster:
+        cluster.next_tuple("c0", times=3)
+        cluster.advance(10)
+        assert sorted(seen) == [1, 2, 3]

@@ -110,6 +110,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
     def _on_expired(self, ids: Sequence[int], time: float) -> None:
         self._forgotten += spans_of(sorted(ids))
         self._held_emits.release_older_than(time)
+        self._held_emits.ack(ids)  # a later ack of a forgotten input would release nothing
 
     # Output
 
@@ -146,7 +147,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
             return origin.call
         ids = ids_of(origin)
         if len(ids) == 1 and type(ids[0]) is int:
-            return ids[0]
+            return () if ids[0] in self._failed_ids else ids[0]
         if ids and not self._whole(origin):
             self._anchor_pending()
             self._apply_acks()
@@ -156,8 +157,13 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
     def _anchor_each(self, buffer: StreamBuffer, starts: list[int], origins: list[Any]) -> None:
         ids = list(ids_of(origins))
         buffer.anchor_starts += starts
-        buffer.anchors += ids
+        failed = self._failed_ids  # an emit that follows its input's fail is not anchored to it
+        buffer.anchors += [() if each in failed else each for each in ids] if failed else ids
         super()._anchor_each(buffer, starts, ids)
+
+    def _may_wait(self, roots: Roots) -> bool:
+        """DRPC requests never wait, and a bolt need not ack an untracked input."""
+        return is_only_tagged(roots) if roots else self.operator.acks_untracked
 
     def _is_open(self, tuple_id: Any) -> bool:
         in_batch = self._batch is not None and tuple_id in self._batch.ids
@@ -188,8 +194,8 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         taken = []
         for index in self._unsettled(buffer.anchors):
             run = bisect_right(ends, starts[index])
-            is_tracked = is_only_tagged(batch.roots[run])
-            if is_tracked and (awaited := self._awaited(buffer.anchors[index])) is not None:
+            may_wait = self._may_wait(batch.roots[run])
+            if may_wait and (awaited := self._awaited(buffer.anchors[index])) is not None:
                 taken.append((starts[index], starts[index + 1], run, awaited))
         if taken:
             self._take_out(batch, taken)
@@ -226,7 +232,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         origin: Origin,
         roots: Roots,
     ) -> tuple[Targets, int]:
-        if not (is_only_tagged(roots) and (awaited := self._awaited(self._anchors_of(origin)))):
+        if not (self._may_wait(roots) and (awaited := self._awaited(self._anchors_of(origin)))):
             return super()._send_one(stream, row, task, payload, origin, roots)
         targets = self._router.route(stream, row, task, len(payload) + ROOT_SIZE * len(roots))
         send = partial(self._router.send, stream, targets, payload, roots)
