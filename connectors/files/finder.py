@@ -43,6 +43,7 @@ SETTLE_SECS = 5.0
 class Messages(NamedTuple):
     error: Callable[[str], None]
     warn: Callable[[str], None]
+    loss: Callable[[str, str], None]  # an error about a path of which lines go unread
 
 
 class _Undecided(Exception):
@@ -183,7 +184,7 @@ class Finder:
             self._candidates[key] = known
             if known.problem and now >= known.report_at:
                 if file.is_wanted and self._owns(file.path):
-                    self.messages.error(f"Cannot read {file.path}: {known.problem}")
+                    self.messages.loss(file.path, f"Cannot read {file.path}: {known.problem}")
                 known.problem = None
 
     def _examine(self, file: Listed, now: float) -> _Candidate:
@@ -235,9 +236,10 @@ class Finder:
                 self.sought.pop(log, None)
                 self._unwatched.discard(log)
                 if max(log.read_offset, position.offset, position.size) < size and position.size:
-                    self.messages.error(
+                    self.messages.loss(
+                        position.path,
                         f"Lines of {position.origin} are lost: it had {size:,} bytes, and its "
-                        f"copy {position.path} has only {position.size:,}."
+                        f"copy {position.path} has only {position.size:,}.",
                     )
 
     def _pair(
@@ -327,7 +329,9 @@ class Finder:
         size = max([position.size, *(each.end for each in position.marks)])
         gone = f"{position.path} was deleted, truncated or moved away, and no readable copy is near"
         if not log.cursor.finished and (size > read or names.is_compressed(position.path)):
-            self.messages.error(f"Lines are lost: {gone}. It was read only up to byte {read:,}.")
+            self.messages.loss(
+                position.path, f"Lines are lost: {gone}. It was read only up to byte {read:,}."
+            )
         elif was_unwatched and not position.rotated:
             # A file that is gone with no successor has usually been cleaned up after its last line.
             tell = self.messages.error if stat_of(position.path) else self.messages.warn

@@ -108,7 +108,9 @@ class Reader:
         except FileNotFoundError:  # the next scan finds where it went
             pass
         except (EOFError, *UNREADABLE) as error:
-            self._finder.messages.error(f"Cannot read all of {log.position.path}: {error}")
+            self._finder.messages.loss(
+                log.position.path, f"Cannot read all of {log.position.path}: {error}"
+            )
             if log.stat and log.file and log.file.is_compressed:  # try again when it changes
                 log.read_version = version_of(log.stat)
                 self._logs.close_file(log)

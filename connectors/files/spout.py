@@ -141,7 +141,7 @@ class FileSpout(ConfigurableSpout[FileOptions]):
         self._logs = Logs(self.options.format, own)
         self._logs.is_bounded = is_same_job
         lister = Lister(self._globs[each] for each in self.options.globs)
-        messages = Messages(self._error, lambda text: self.log(text, "warn"))
+        messages = Messages(self._error, lambda text: self.log(text, "warn"), self._on_loss)
         self._finder = Finder(self._logs, lister, self._owns, messages)
         self._finder.learn_from(each for name, each in saved.logs.items() if name not in own)
         self._reader = Reader(self._finder, self._waits)
@@ -274,6 +274,12 @@ class FileSpout(ConfigurableSpout[FileOptions]):
     def _set_aside(self, row: Row, reason: str) -> None:
         self.runtime_context.dead_letter(row, reason)
         self.runtime_context.request_checkpoint()
+
+    def _on_loss(self, path: str, text: str) -> None:
+        """A job that has left lines unread must not count as a success."""
+        self._error(text)
+        if self._job is not None:
+            self.runtime_context.dead_letter(("", "", path), text)
 
     def _scan(self, now: float) -> None:
         self._finder.scan(now)

@@ -167,3 +167,16 @@ def test_a_snapshot_packs_only_the_positions_that_have_changed(run):
     listed = spout.splits()
     assert {each.state for each in listed} == {SplitState.CAUGHT_UP} and len(listed) == 200
     assert len(msgspec.msgpack.encode(listed)) * 10_000 / 200 < 1.5e6
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("b.parquet", b"PAR1\x15\x04\x15"), ("b.log.gz", gzip.compress(b"x\n" * 9999)[:-20])],
+    ids=["binary", "cut short"],
+)
+def test_a_file_that_a_job_cannot_read_is_a_dead_letter(run, name, content):
+    run.conf |= UNTIL_DONE
+    run.add("a")
+    (run.folder / name).write_bytes(content)
+    assert "a" in run.start("*").read(60)
+    assert run.cluster.dead_letters("lines") == [("", "", str(run.folder / name))]
