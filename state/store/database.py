@@ -60,6 +60,10 @@ class Database(ABC):
     @abstractmethod
     def run_each(self, statement: str, rows: Rows) -> None: ...
 
+    def query_each(self, statement: str, rows: Rows) -> list[Rows]:
+        """The results of a query for each of these lists of arguments."""
+        return [self.run(statement, *each) for each in rows]
+
     @abstractmethod
     def transaction(self, exclusive: bool = False) -> AbstractContextManager[object]:
         """The changes are on disk when the block ends.
@@ -180,6 +184,16 @@ class Postgres(Database):
     def run_each(self, statement: str, rows: Rows) -> None:
         if rows:
             self._connection.cursor().executemany(_for_psycopg(statement), rows)
+
+    def query_each(self, statement: str, rows: Rows) -> list[Rows]:
+        """psycopg sends them all before it waits for the first."""
+        with self.transaction():
+            cursor = self._connection.cursor(binary=True)
+            cursor.executemany(_for_psycopg(statement), rows, returning=True)
+            found = [cursor.fetchall()]
+            while cursor.nextset():
+                found.append(cursor.fetchall())
+            return found
 
     @contextmanager
     def transaction(self, exclusive: bool = False) -> Iterator[None]:

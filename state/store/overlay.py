@@ -7,12 +7,13 @@ that one is committed, the changes before it need be remembered no longer.
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 
 import msgspec
 
-from squall.state.store.scope import Changes, Rows
+from squall.state.store.scope import Changes, ChunkRange, Rows
 
 _CHUNK_SERIALS = 1 << 62  # above those of format 1, which were times
 _SERIAL_BITS = 28  # for the chunks of one checkpoint
@@ -34,6 +35,8 @@ class TaskState:
         self.share = rows.share
         self._rows = rows
         self._layers = [_Layer()]  # newest first
+        self._chunks_ahead: dict[ChunkRange, dict[int, bytes]] = {}
+        self._rows_ahead: dict[bytes, bytes] = {}
         self._serials = count(_CHUNK_SERIALS + (checkpoint + 1 << _SERIAL_BITS))
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -43,7 +46,19 @@ class TaskState:
             known = missing & layer.rows.keys()
             found |= {key: row[1] for key in known if (row := layer.rows[key])}
             missing -= known
+        found |= {key: self._rows_ahead[key] for key in missing & self._rows_ahead.keys()}
+        missing -= found.keys()
         return found | self._rows.get(list(missing)) if missing else found
+
+    @contextmanager
+    def read_ahead(self, keys: Sequence[bytes], ranges: Sequence[ChunkRange]) -> Iterator[int]:
+        """Fetch in bulk what the block will ask for one by one. Yields how many bytes that is."""
+        rows, chunks = self.get(keys), self._rows.chunks_in(ranges)
+        self._rows_ahead, self._chunks_ahead = rows, dict(zip(ranges, chunks, strict=True))
+        try:
+            yield sum(map(len, chain(rows.values(), *(each.values() for each in chunks))))
+        finally:
+            self._rows_ahead, self._chunks_ahead = {}, {}
 
     def scan(self) -> Iterator[dict[bytes, bytes]]:
         """This task's rows as they are now, a page at a time. The caller may change them."""
@@ -76,7 +91,8 @@ class TaskState:
 
     def chunks(self, key: bytes, start: int, end: int) -> list[bytes]:
         """The key's chunks from `start` up to `end`, oldest first. None may be cleared."""
-        found = self._rows.chunks(key, start, end)
+        found = self._chunks_ahead.pop((key, start, end), None)
+        found = self._rows.chunks(key, start, end) if found is None else found
         for layer in self._layers:
             if own := layer.chunks.get(key):
                 within = own[bisect_left(own, (start,)) : bisect_left(own, (end,))]

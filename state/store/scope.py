@@ -16,6 +16,7 @@ from squall.state.store.database import Database, StateError
 from squall.state.store.tables import name_of
 
 EVERYONES = -1  # stored in place of a key's hash, for a row that every task reads
+ChunkRange = tuple[bytes, int, int]  # a key, the first position, and the one after the last
 _PAGE_ROWS = 5000
 _LONGEST_GAP_SECS = 60  # the most running time that is counted between two commits
 _UPSERT = "ON CONFLICT (scope, name) DO UPDATE SET value = excluded.value"
@@ -103,12 +104,15 @@ class Rows:
 
     def chunks(self, key: bytes, start: int, end: int) -> dict[int, bytes]:
         """Return the key's chunks from `start` up to `end`, by serial number."""
-        rows = self.database.run(
+        return self.chunks_in([(key, start, end)])[0]
+
+    def chunks_in(self, ranges: Sequence[ChunkRange]) -> list[dict[int, bytes]]:
+        found = self.database.query_each(
             "SELECT serial, value FROM squall_chunks "
             "WHERE scope = ? AND name = ? AND at >= ? AND at < ?",
-            *(self._id, name_of(key), start, end),
+            [(self._id, name_of(key), start, end) for key, start, end in ranges],
         )
-        return {row[0]: row[1] for row in rows}
+        return [{row[0]: row[1] for row in rows} for rows in found]
 
 
 class Scope(Rows):

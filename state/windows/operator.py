@@ -10,6 +10,7 @@ windows that are due are emitted in one go, because the next cut tells later sta
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from operator import itemgetter
 from typing import Any
 
@@ -37,6 +38,7 @@ from squall.stream.python_values import encode_lines
 _PULSE = "arrival time"  # the key of a timer
 _PULSE_SECS = 1.0
 _MOST_PENDING = 100_000  # inputs
+_GROUP_WINDOWS, _GROUP_BYTES = 256, 4 << 20
 _NO_EMITS = "Emit in `process_window`: `initial` and `fold` may be called again for the same input"
 
 
@@ -259,9 +261,17 @@ class WindowOperator(DurableOperator[WindowHooks]):
         rows.forget(END_OF_TIME)
 
     def _emit(self, rows: WindowRows, due: Iterable[Span]) -> None:
+        """Windows are read from the database in groups, of a size that suits theirs."""
+        self._report_at = self.context.clock() + _PULSE_SECS
+        waiting, count = iter(due), 1
+        while group := list(islice(waiting, count)):
+            with rows.read_ahead(group) as size:
+                self._emit_group(rows, group)
+            count = max(1, min(4 * count, _GROUP_WINDOWS, count * _GROUP_BYTES // (size + 1)))
+
+    def _emit_group(self, rows: WindowRows, spans: list[Span]) -> None:
         context = self.context
-        self._report_at = context.clock() + _PULSE_SECS
-        for span in due:
+        for span in spans:
             if span.key in self._pending:
                 self._store([span.key])
             self._emit_window(rows, span)

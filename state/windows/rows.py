@@ -16,6 +16,7 @@ windows, so a window consists of those whose position lies within it.
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -81,6 +82,11 @@ class WindowRows:
         value = self._pack([list(chunk.fields), *chunk[1:]])
         self._state.append_chunk(self._label + key, chunk.times[0], value)
 
+    def read_ahead(self, spans: Sequence[Span]) -> AbstractContextManager[int]:
+        panes = {(e.key, at) for e in spans for at in self.panes_in(e.key, e.start, e.end)}
+        ranges = [(self._label + each.key, each.start, each.end) for each in spans]
+        return self._state.read_ahead([self._name(b"a", *each) for each in panes], ranges)
+
     def chunks(self, span: Span) -> list[Chunk]:
         stored = self._state.chunks(self._label + span.key, span.start, span.end)
         return [Chunk(*unpack(each)) for each in stored]
@@ -89,9 +95,9 @@ class WindowRows:
         panes = self.panes.get(key, [])
         return panes[bisect_left(panes, start) : bisect_left(panes, end)]
 
-    def accumulators(self, places: Sequence[tuple[Key, int]]) -> list[bytes | None]:
+    def accumulators(self, panes: Sequence[tuple[Key, int]]) -> list[bytes | None]:
         """Packed, for each key and position."""
-        names = [self._name(b"a", *each) for each in places]
+        names = [self._name(b"a", *each) for each in panes]
         return list(map(self._state.get(names).get, names)) if names else []
 
     def put_accumulator(self, key: Key, position: int, packed: bytes) -> None:

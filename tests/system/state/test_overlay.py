@@ -10,11 +10,13 @@ import pytest
 
 from chains import Reliable, chain, rows
 from squall import Grouping
-from squall.state import StatefulBolt
-from squall.state.store import inventory, scope
-from squall.state.store.database import connect
+from squall.cluster.host.state_location import Address, StateLocation
+from squall.state import Sliding, StatefulBolt, WindowedBolt
+from squall.state.checkpoints.stored import StoredState
+from squall.state.store import scope
 from squall.state.store.overlay import TaskState
 from squall.state.store.scope import Changes
+from squall.testing import BoltTester
 
 KEYS = [b"%02d" % number for number in range(30)]
 
@@ -115,9 +117,43 @@ def test_state_larger_than_the_cache_is_exact_through_rollbacks(url, bolt):
         for each in cluster.instances("c1"):
             each.for_each_state(lambda key, state: found.update({key[0]: state["n"]}))
         assert found == expected
-        with closing(connect(url)) as database:  # which leaves the rows of timers out
-            assert inventory.sizes(database, "Chain", "c1")[0] == len(expected)
-            assert len(list(inventory.states(database, "Chain", "c1"))) == len(expected)
+        stored = StoredState(StateLocation(one_host=True), Address(url, "Chain"))
+        with closing(stored):  # which leaves the rows of timers out
+            assert stored.sizes("c1").entries == len(list(stored.entries("c1"))) == len(expected)
         cluster.end_input()
         assert Counter(dict(cluster.emitted("c1"))) == (expected if bolt is Expiring else Counter())
         assert len(cluster.emitted("c1")) <= len(expected)
+
+
+@pytest.mark.parametrize("folds", [False, True])
+def test_many_windows_are_read_back_from_the_database(url, folds):
+    class Sums(WindowedBolt):
+        outputs = ["key", "start", "sum"]
+        window = Sliding(secs=20, every=10)
+        time_field = "time"
+
+        def process_window(self, window):
+            total = window.accumulator if folds else sum(each.time for each in window.values)
+            self.emit([*window.key, window.start, total])
+
+    class Folded(Sums):
+        def initial(self):
+            return 0
+
+        def fold(self, total, values):
+            return total + values.time
+
+        def merge(self, first, second):
+            return first + second
+
+    events = [(key, time) for time in (1, 12, 15) for key in range(300)]
+    conf, expected = {"topology.state.url": url}, Counter()
+    for key, time in events:
+        expected.update(
+            {(key, start): time for start in (-10, 0, 10) if start <= time < start + 20}
+        )
+    with BoltTester(Folded if folds else Sums, ["key", "time"], conf, key=["key"]) as tester:
+        tester.send(*events)
+        tester.restart()  # so that nothing is left in memory
+        tester.end_input()
+        assert sorted(tester.emitted()) == sorted((*each, n) for each, n in expected.items())
