@@ -140,8 +140,8 @@ def test_many_windows_are_read_back_from_the_database(url, folds):
         def initial(self):
             return 0
 
-        def fold(self, total, values):
-            return total + values.time
+        def fold(self, total, tup):
+            return total + tup.values.time
 
         def merge(self, first, second):
             return first + second
