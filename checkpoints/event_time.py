@@ -14,7 +14,9 @@ splits, less its lag. These rules say which splits count:
 - If nothing counts, nothing is left to wait for, and the greatest time of any split is taken.
 
 A split's time is the second greatest of its latest records. Any time that a split has reached
-would be safe, and this choice keeps one record with a wrong time from closing windows early.
+would be safe, and this choice keeps one record with a wrong time from closing windows early. But
+parallel bolts reorder records, so the latest to arrive need not be the last of their split. So once
+a split is caught up, the second greatest of all its records in its last checkpoint counts too.
 """
 
 from collections import deque
@@ -29,6 +31,7 @@ from squall.stream.timing import NEVER
 
 QUIET_SECS = 15.0
 _LONG_WAIT_SECS = 60.0
+_LATEST = "\0"  # after a split's name, in what is stored, for its time that is not confirmed
 _POSITIONS_KEPT = 256
 _FINISHED = ""  # stored in place of a source, for all splits that have finished
 
@@ -108,6 +111,7 @@ class _Seen:
     time: int = EARLIEST
     latest: int = EARLIEST  # the greatest of the last times, which nothing has confirmed yet
     arrived_at: float = -NEVER
+    greatest: list[int] = field(default_factory=list)  # two, since its split last emitted
     flow_mark: float = 0.0  # the split's own, at that moment
     # Times by checkpoint, which count once no record from that checkpoint or before is held.
     waiting: deque[tuple[int, int]] = field(default_factory=deque)
@@ -139,8 +143,9 @@ class Watermark:
         if self._finished.latest != EARLIEST:
             found[_FINISHED] = {"time": self._finished.time, "latest": self._finished.latest}
         for key, seen in self.seen.items():
-            if seen.time != EARLIEST and (record := splits.records.get(key)):
-                found.setdefault(record.source, {})[record.split.name] = seen.time
+            if seen.latest != EARLIEST and (record := splits.records.get(key)):
+                times = {record.split.name: seen.time, record.split.name + _LATEST: seen.latest}
+                found.setdefault(record.source, {}).update(times)
         return found
 
     def advance(
@@ -182,8 +187,8 @@ class Watermark:
                 time = EARLIEST if record.split.state is SplitState.UNORDERED else seen.time
                 limits.append((time - timing.lag, f"{record.split.name} of [{record.source}]"))
         time, self.held_by = min(limits) if limits else (self._unhindered(timing, now), "")
-        if min(time, present) > self.time:
-            self.time, self._moved_at = min(time, present), now
+        if (reached := min(time, present - timing.lag)) > self.time:
+            self.time, self._moved_at = reached, now
         lead = max((each.time for each in self.seen.values()), default=EARLIEST) - timing.lag
         is_outrun = lead > time and not stages  # an earlier stage complains for itself
         self._is_stuck = is_outrun and now - self._moved_at >= _LONG_WAIT_SECS
@@ -235,14 +240,23 @@ class Watermark:
         self, key: SplitKey, record: SplitRecord, checkpoint: int, own: list[Summary], now: float
     ) -> None:
         if (seen := self.seen.get(key)) is None:
-            time = self._stored.get(record.source, {}).get(record.split.name, EARLIEST)
-            seen = self.seen[key] = _Seen(time, time, flow_mark=record.flow_mark)
+            stored, name = self._stored.get(record.source, {}), record.split.name
+            time = stored.get(name, EARLIEST)
+            latest = stored.get(name + _LATEST, time)
+            seen = self.seen[key] = _Seen(time, latest, flow_mark=record.flow_mark)
+        if greatest := {time for each in own for time in each.greatest_times.get(key, ())}:
+            earlier = () if record.emitted_at == now else seen.greatest  # these were held up
+            seen.greatest = sorted({*greatest, *earlier})[-2:]
         if times := sorted({time for each in own for time in each.recent_times.get(key, ())}):
             # The same time again may come of the same record, by a slower way.
             pair = times[-2:] if len(times) > 1 else {times[0], seen.latest}
             seen.latest, seen.arrived_at, seen.flow_mark = times[-1], now, record.flow_mark
             if len(pair) == 2 and record.split.state is not SplitState.UNORDERED:
                 seen.waiting.append((checkpoint, min(pair)))
+        if record.split.state in (SplitState.CAUGHT_UP, SplitState.FINISHED) and seen.greatest:
+            seen.latest = seen.greatest[-1]
+            if len(seen.greatest) == 2 and seen.greatest[0] > seen.time:
+                seen.waiting.append((checkpoint, seen.greatest[0]))
 
     def _counts(
         self, record: SplitRecord, seen: _Seen, splits: Splits, timing: Timing, now: float

@@ -72,6 +72,7 @@ class Cut(Struct, frozen=True):
     splits: dict[int, Split] | None = None  # those that have changed, by number
     timing: Timing | None = None
     recent_times: dict[SplitKey, list[int]] = {}  # the last two different ones from each split
+    greatest_times: dict[SplitKey, list[int]] = {}  # and the two greatest
     open_windows: int = 0
     forwarded: list[int] = []  # the ids of dead letters that it has passed on
 
@@ -86,6 +87,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     emitted: list[SplitKey] = []  # the splits from which a source has emitted
     timing: Timing | None = None
     recent_times: dict[SplitKey, list[int]] = {}
+    greatest_times: dict[SplitKey, list[int]] = {}
     open_windows: int = 0
     letter_tags: list[int] = []  # one for each new dead letter
 

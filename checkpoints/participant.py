@@ -250,6 +250,7 @@ class Participant:
             splits=cut.splits or {},
             timing=cut.timing,
             recent_times=cut.recent_times,
+            greatest_times=cut.greatest_times,
             open_windows=cut.open_windows,
             letter_tags=[each.tag for each in self._letters],
         )

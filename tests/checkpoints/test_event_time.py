@@ -268,3 +268,30 @@ def check_any_job(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_any_job_gives_the_answer_of_a_batch(seed):
     check_any_job(seed)
+
+
+def test_the_last_records_close_windows_though_earlier_ones_arrive_after_them():
+    class Reverse(Bolt):
+        outputs = ["key", "time", "cents"]
+
+        def process_all(self, tups):
+            for tup in reversed(tups):
+                self.emit(tup.values, anchors=[tup])
+
+    records, written = [("k", time, 1) for time in (1, 2, 3, 4, 100, 101)], []
+    logs = reading({"a": records}, speeds={"a": 6}).spec()
+    mixed = Reverse.spec(inputs=[logs])
+    windows = sums(TENS).spec(inputs={mixed: BY_KEY})
+    conf = {"topology.checkpoint.interval.secs": 1}
+    with job(written, conf, logs=logs, mixed=mixed, windows=windows) as cluster:
+        read(cluster, 8)
+        assert written == [("k", 0, 10, 4)]
+
+
+def test_a_time_that_awaits_confirmation_outlasts_a_rollback():
+    records, written = [("k", time, 1) for time in (1, 100, 101)], []
+    with single(written, reading({"a": records}, speeds={"a": 1}), sums(TENS)) as cluster:
+        read(cluster, 2)
+        cluster.restart("windows")
+        read(cluster, 2)
+        assert written == [("k", 0, 10, 1)]

@@ -12,6 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from heapq import nlargest
 from itertools import accumulate, compress, pairwise
 from typing import Any
 
@@ -41,7 +42,6 @@ from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.groupings import Targets
 
 _LONGEST_REASON = 20_000  # characters
-_LOOK_BACK = 256  # tuples at the end of a run, among which a second time is looked for
 
 
 class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
@@ -60,6 +60,7 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         self._forgotten: list[Span] = []
         self._arrived = Batch(0, 0, ""), 0  # the batch in progress, and its first id
         self._recent_times: dict[SplitKey, list[int]] = {}
+        self._greatest_times: dict[SplitKey, list[int]] = {}
         self._watermark = EARLIEST
 
     # Input
@@ -80,19 +81,17 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
     def note_times(self, batch: Tuples, times: Sequence[int | None]) -> None:
         arrived, first = self._arrived
         ends = accumulate(arrived.runs or [1] * arrived.count, initial=first)
-        found: dict[SplitKey, list[int]] = {}
-        for roots, (start, stop) in reversed(list(zip(arrived.roots, pairwise(ends), strict=True))):
+        found: dict[SplitKey, list[int | None]] = {}
+        for roots, (start, stop) in zip(arrived.roots, pairwise(ends), strict=True):
             keys = set(map(key_of, tags_in(roots)))
             key = keys.pop() if len(keys) == 1 else split_key(batch.task, SENDER_SPLIT)
-            latest = found.setdefault(key, [])
-            if len(latest) < 2:
-                low, high = bisect_left(batch.ids, start), bisect_left(batch.ids, stop)
-                own = reversed(times[max(low, high - _LOOK_BACK) : high])
-                latest[:] = [e for e in dict.fromkeys([*latest, *own]) if e is not None][:2]
-        for key, latest in found.items():
-            if latest:
-                earlier = self._recent_times.get(key, ())
-                self._recent_times[key] = list(dict.fromkeys([*latest, *earlier]))[:2]
+            own = times[bisect_left(batch.ids, start) : bisect_left(batch.ids, stop)]
+            found.setdefault(key, []).extend(own)
+        for key, own in found.items():
+            if known := [each for each in dict.fromkeys(reversed(own)) if each is not None]:
+                recent, greatest = self._recent_times, self._greatest_times
+                recent[key] = list(dict.fromkeys([*known[:2], *recent.get(key, ())]))[:2]
+                greatest[key] = nlargest(2, {*known, *greatest.get(key, ())})
 
     def _on_acked(self, ids: Sequence[int]) -> None:
         self._passed += [(ids.start, ids.stop)] if type(ids) is range else spans_of(sorted(ids))
@@ -258,13 +257,14 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         super()._handle(request)
 
     def _restore(self, request: Restore) -> None:
-        self._recent_times, self._watermark = {}, EARLIEST
+        self._recent_times, self._greatest_times, self._watermark = {}, {}, EARLIEST
         super()._restore(request)
         self._advance(request.watermark)
 
     def _complete(self, cut: Cut) -> Cut:
-        recent, self._recent_times = self._recent_times, {}
-        return replace(cut, recent_times=recent)
+        cut = replace(cut, recent_times=self._recent_times, greatest_times=self._greatest_times)
+        self._recent_times, self._greatest_times = {}, {}
+        return cut
 
     def _on_commit(self, request: Committed) -> None:
         super()._on_commit(request)
