@@ -20,7 +20,8 @@ SECTIONS = {
     "DRPC": "DRPCFunction DRPCSpout ReturnResults PrepareRequest JoinResult",
 }
 STATE = (
-    "StatefulBolt WindowedBolt Window Tumbling Sliding Session Store TransactionalBolt Transaction"
+    "StatefulBolt Timer WindowedBolt Window Tumbling Sliding Session"
+    " Store TransactionalBolt Transaction"
 )
 HOOKS = {"StatefulBolt": [KeyedHooks], "WindowedBolt": [WindowHooks]}
 

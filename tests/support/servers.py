@@ -88,7 +88,11 @@ def mariadb(folder, port):
     options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
     options += ["--user=root"] if os.getuid() == 0 else []
     if not (folder / "data").exists():
-        subprocess.run(["mariadb-install-db", *options], check=True, capture_output=True)
+        # The installer's own test database would be open to every user.
+        (folder / "first.sql").write_text("CREATE DATABASE test;\n")
+        install = ["mariadb-install-db", *options, "--skip-test-db"]
+        install += ["--auth-root-authentication-method=normal", f"--extra-file={folder}/first.sql"]
+        subprocess.run(install, check=True, capture_output=True)
     options += ["--bind-address=127.0.0.1", f"--port={port}", "--socket=socket"]
-    options += ["--skip-grant-tables", "--character-set-server=utf8mb4"]
+    options += ["--skip-name-resolve", "--character-set-server=utf8mb4"]
     return _serving(["/usr/sbin/mariadbd", *options], folder, port)

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -26,7 +27,7 @@ def observe(system, tmp_path_factory):
     require_namespaces()
     folder = tmp_path_factory.mktemp(system)
     path = os.pathsep.join(str(jars.ROOT / each) for each in ("benchmarks", "tests/support"))
-    command = [sys.executable, jars.ROOT / "tests/beside/observe.py", system, folder]
+    command = [sys.executable, Path(__file__).with_name("observe.py"), system, folder]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
     return json.loads((folder / "seen.json").read_text())
 

@@ -140,14 +140,15 @@ def test_flux_names_them_and_a_task_outwaits_its_database(cluster, database, tmp
     assert result.returncode == 0, result.stdout + result.stderr
     topology = Running(cluster, f"flux-{tries}", tmp_path)
     try:
-        until(lambda: topology.total("lines", "acked"), 60)
+        until(lambda: database.execute("TABLE t"), 60)
         database.server.stop()
         with log.open("a") as file:
             file.write("b\n")
         until(lambda: topology.log("rows").count("Waiting for") >= tries)
         database.server.start()
-        until(lambda: topology.total("lines", "acked") == 2)
+        until(lambda: len(database.execute("TABLE t")) > 1)
         assert database.execute("TABLE t") == [("a",), ("b",)]
+        until(lambda: topology.total("lines", "acked") == 2 and topology.errors("rows"))
         assert len(topology.errors("rows")) == 1 and topology.total("lines", "failed") == 0
     finally:
         topology.kill(0)

@@ -18,6 +18,9 @@ NOT_PROGRAMS = [
     ("docs/security.md", "ui.token:"),
 ]
 RUN_ELSEWHERE = {
+    ("docs/sql.md", "CREATE TABLE squall_sink_markers"): (
+        "test_without_the_right_to_its_markers_it_does_not_start"
+    ),
     ("docs/tutorial.md", "class Errors("): "test_the_tutorial",
     ("docs/tutorial.md", "def test_only_errors_pass("): "test_the_tutorial",
     ("docs/tutorial.md", "class Phrases("): "test_the_tutorial",

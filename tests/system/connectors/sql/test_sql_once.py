@@ -192,7 +192,7 @@ def test_without_the_right_to_its_markers_it_does_not_start(server, request):
             saving(db, url=url)
 
     is_refused()
-    page = (Path(__file__).parents[4] / "docs" / "sql.md").read_text()
+    page = (Path(__file__).parents[4] / "docs/sql.md").read_text()
     script = page.partition("```sql")[2].partition("```")[0].replace("TO squall", f"TO {who}")
     for statement in script.split(";")[:-1]:
         db(statement)
