@@ -1,26 +1,29 @@
 """Install Apache Storm and the other systems that Squall is compared with into the user's cache."""
 
 import hashlib
-import os
 import shutil
 import subprocess
 import sys
-import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 from uv import find_uv_bin
 
-STORM_VERSION = "2.8.3"
+from squall.cluster.host.cache import cache_home, filled_once
+from squall.cluster.host.java.maven import DEPENDENCY_PLUGIN, maven_command
+from squall.cluster.host.java.storm_jars import USUAL_VERSION
+from squall.stream.errors import SquallError
+
+STORM_VERSION = USUAL_VERSION
 BYTEWAX = "bytewax[kafka]==0.21.1"
 POM = Path(__file__).with_name("storm") / "pom.xml"
-COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+COPY_DEPENDENCIES = f"{DEPENDENCY_PLUGIN}:copy-dependencies"
 # Unlike later ones, this version takes a jar without resolving its POM.
 COPY_ALONE = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"
 
 
-class PeerError(Exception):
+class PeerError(SquallError):
     """Storm cannot be installed or run on this machine."""
 
 
@@ -64,32 +67,19 @@ def maven(name: str, *arguments: str, pom: Path | None = None) -> Path:
     def install(folder: Path) -> list[str]:
         if pom:
             (folder / "pom.xml").write_text(text)
-        quiet = [require("mvn"), "--batch-mode", "--quiet"]
-        return [*quiet, *arguments, f"-DoutputDirectory={folder / 'lib'}"]
+        return [*maven_command(), *arguments, f"-DoutputDirectory={folder / 'lib'}"]
 
     return installed(name, repr([arguments, text]), install) / "lib"
 
 
 def installed(name: str, recipe: str, command: Callable[[Path], list[str]]) -> Path:
     """Return a cache folder in which `command` has run. It runs only once for each `recipe`."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = (
-        cache / "squall" / "peers" / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
-    )
-    if folder.is_dir():
-        return folder
-    print(f"Installing {name} into {folder}", file=sys.stderr)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Rename the folder only when it is complete, so that a partial download is never used.
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        staged = Path(scratch, name)
-        staged.mkdir()
+    folder = cache_home() / "peers" / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+
+    def install(staged: Path) -> None:
+        print(f"Installing {name} into {folder}", file=sys.stderr)
         result = subprocess.run(command(staged), cwd=staged, capture_output=True, text=True)
         if result.returncode:
             raise PeerError(f"Could not install {name}:\n{result.stdout}{result.stderr}")
-        try:
-            staged.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # Otherwise a concurrent install finished first.
-                raise
-    return folder
+
+    return filled_once(folder, install)

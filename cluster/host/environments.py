@@ -28,6 +28,7 @@ from packaging.utils import canonicalize_name
 
 import squall
 from squall.cluster.host import requirements
+from squall.cluster.host.cache import cache_home
 from squall.cluster.host.files import private_dir
 from squall.stream.errors import SquallError
 
@@ -39,8 +40,7 @@ _SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -P -m squall.runtime.python "$@"\n'
 
 
 def user_cache() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    return home / "squall" / "environments"
+    return cache_home() / "environments"
 
 
 def path_for(root: Path, name: str, cache_dir: Path) -> Path:

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+from squall.cluster.host.java.maven import fetch_storm
 from tools import require
 
 ROOT = Path(__file__).parents[2]
@@ -13,6 +14,12 @@ peers = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/peers.py"))
 def storm():
     require("java", "mvn")
     return peers.storm_lib()
+
+
+def storm_home(version=peers.STORM_VERSION):
+    """What `squall java fetch` installs. Daemons find it in the cache, or take it as STORM_HOME."""
+    require("java", "mvn")
+    return fetch_storm(version)
 
 
 def old_storm():
