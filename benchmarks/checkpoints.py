@@ -12,13 +12,13 @@ from typing import Any
 import psutil
 import psycopg
 
-import sized
+from harness import sized
 import state
-from daemons import Daemons, RoundError
-from sized import expect
+from harness.daemons import Daemons, RoundError
+from harness.sized import expect
 from squall.state.store import codec, tables
 from squall.state.store.database import Database, connect
-from summary import Figures, number, spread
+from harness.summary import Figures, number, spread
 
 ROUNDS = 3
 KEYS = 1000  # of the steady stream

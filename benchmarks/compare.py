@@ -17,17 +17,17 @@ from rich.console import Console
 from rich.table import Table
 from thriftpy2.thrift import TException
 
-import control
-import drpc
-import peers
-import summary
-import wide
-from daemons import Daemons, RoundError
-from isolation import isolate
-from jars import jar
-from summary import Figures, Results
-from systems import SYSTEMS, System, start_squall
-from wordcount import WordCount
+from workloads import control
+from workloads import drpc
+from harness import peers
+from harness import summary
+from workloads import wide
+from harness.daemons import Daemons, RoundError
+from harness.isolation import isolate
+from harness.jars import jar
+from harness.summary import Figures, Results
+from harness.systems import SYSTEMS, System, start_squall
+from workloads.wordcount import WordCount
 
 Round = Callable[[System, Daemons, float], Figures]
 NOT_ISOLATED = (

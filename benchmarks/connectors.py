@@ -12,10 +12,10 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-import sized
-from daemons import Daemons
+from harness import sized
+from harness.daemons import Daemons
 from resources.report_folder import ReportFolder
-from sized import expect
+from harness.sized import expect
 
 TABLE = """CREATE TABLE t (
     id bigint PRIMARY KEY, time timestamp, page text, amount bigint CHECK (amount >= 0))"""

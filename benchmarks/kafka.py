@@ -33,10 +33,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-import peers
-from broker import KAFKA_VERSION, Broker
-from daemons import LOOPBACK, Daemons, RoundError, free_ports
-from systems import SQUALL
+from harness import peers
+from harness.broker import KAFKA_VERSION, Broker
+from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
+from harness.systems import SQUALL
 
 FILES = Path(__file__).resolve().with_name("kafka_files")
 QUIX, BYTEWAX = "quixstreams==3.28.1", peers.BYTEWAX

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 import psutil
 
-import flatness
-from daemons import LOOPBACK, Daemons, RoundError, free_ports
+from harness import flatness
+from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
 from squall.thrift.client import open_nimbus
-from systems import SQUALL
+from harness.systems import SQUALL
 
 SAMPLE_SECONDS = 10.0
 DAEMONS = "nimbus", "supervisor", "drpc", "ui"
@@ -32,7 +32,7 @@ FLUX = "org.apache.storm.flux.wrappers"
 
 @dataclass(frozen=True)
 class Scenario:
-    """A spout and a bolt from resources/overloaded.py, and how they are connected."""
+    """A spout and a bolt from overload_files/, and how they are connected."""
 
     spout: str
     bolt: str
@@ -102,7 +102,7 @@ class Cluster:
             daemons.wait_for(f"{name} to be ready", lambda log=log: "Ready" in log.read_text())
         with open_nimbus([(LOOPBACK, self._port)]) as nimbus:
             daemons.wait_for("the slots", lambda: nimbus.getClusterInfo().supervisors)
-        shutil.copytree(Path(__file__).with_name("resources"), self._folder / "resources")
+        shutil.copytree(Path(__file__).with_name("overload_files"), self._folder / "resources")
 
     def submit(self, name: str, scenario: Scenario, library: str) -> None:
         path = self._folder / f"{name}.yaml"

@@ -13,7 +13,7 @@ from zipfile import ZipFile
 
 import psutil
 
-from daemons import LOOPBACK, Daemons, free_ports
+from harness.daemons import LOOPBACK, Daemons, free_ports
 from squall.cluster.host.background import running
 from squall.cluster.protocol.messages import Desired, Report, SupervisorHello
 from squall.cluster.protocol.uplink import FromNimbus, Uplink
@@ -24,7 +24,7 @@ from squall.stream.counters import Counters, count_acks, new_counters
 from squall.stream.topology import Component, Input, Stream, Topology
 from squall.thrift.client import open_nimbus, upload
 from squall.thrift.topology import to_thrift
-from systems import SQUALL, is_listening
+from harness.systems import SQUALL, is_listening
 
 CLUSTERS = (
     (1, 10, 1, 1),

@@ -11,8 +11,8 @@ from statistics import median
 
 import psutil
 
-from daemons import Daemons
-from systems import SQUALL, is_listening, start_squall
+from harness.daemons import Daemons
+from harness.systems import SQUALL, is_listening, start_squall
 
 ROUNDS = 5
 SETTLE_SECONDS = 3.0

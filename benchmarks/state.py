@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-import sized
-from daemons import Daemons
+from harness import sized
+from harness.daemons import Daemons
 from resources.report_folder import ReportFolder
 
 # The expected sum of the results, by the number of records. Each key has twenty records.

@@ -8,7 +8,7 @@ from squall.cluster.host.java.maven import fetch_storm
 from tools import require
 
 ROOT = Path(__file__).parents[2]
-peers = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/peers.py"))
+peers = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/harness/peers.py"))
 
 
 def storm():

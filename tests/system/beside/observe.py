@@ -14,13 +14,13 @@ from streamparse.util import get_nimbus_client
 from thriftpy2.thrift import TException
 
 import functions
-from daemons import LOOPBACK, Daemons
-from isolation import isolate
+from harness.daemons import LOOPBACK, Daemons
+from harness.isolation import isolate
 from probes import Bolt, Relay, Spout
 from squall.thrift.client import open_nimbus
-from systems import SYSTEMS
+from harness.systems import SYSTEMS
 from topologies import Running, Submitter, bolt, spout, to_thrift, upload, zipped
-from topology import connect
+from harness.topology import connect
 from waiting import until
 
 COUNT = 60

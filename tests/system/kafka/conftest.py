@@ -10,7 +10,7 @@ from jars import ROOT
 from tools import require
 
 sys.path.append(str(ROOT / "benchmarks"))
-from broker import SMALL_JVM, Broker
+from harness.broker import SMALL_JVM, Broker
 
 _PROTOCOLS = "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL"
 _LOGIN = 'org.apache.kafka.common.security.plain.PlainLoginModule required user_ann="open sesame";'

@@ -89,7 +89,7 @@ def test_a_slow_bolt_behind_a_fast_spout_causes_no_timeouts(submit):
 
 def test_a_slow_asynchronous_bolt_holds_back_its_spout(submit):
     require("node")
-    script = Path(__file__).parents[3] / "benchmarks/resources/queueing.js"
+    script = Path(__file__).parents[3] / "benchmarks/overload_files/queueing.js"
     topology = submit(
         {"test.count": 10**9},
         files={script.name: script.read_bytes()},

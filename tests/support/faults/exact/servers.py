@@ -10,7 +10,7 @@ from jars import ROOT
 from postgres import Postgres
 
 sys.path.append(str(ROOT / "benchmarks"))
-from broker import SMALL_JVM, Broker, kafka_lib
+from harness.broker import SMALL_JVM, Broker, kafka_lib
 
 ADDRESS = "192.0.2.30"
 KAFKA = f"{ADDRESS}:9094"

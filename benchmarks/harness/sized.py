@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from daemons import Daemons, RoundError, free_ports
-from jars import RESOURCES
+from harness.daemons import Daemons, RoundError, free_ports
+from harness.jars import RESOURCES
 from resources.report_folder import CONF_KEY, ReportFolder
-from systems import SQUALL, is_listening, start_squall
+from harness.systems import SQUALL, is_listening, start_squall
 
-SUPPORT = Path(__file__).parents[1] / "tests" / "support"
+SUPPORT = Path(__file__).parents[2] / "tests" / "support"
 Workload = Callable[[Daemons, int], float]  # takes a number of records, and returns seconds
 
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-import peers
+from harness import peers
 
 KAFKA_VERSION = "4.4.0"
-_POM = Path(__file__).with_name("kafka_files") / "pom.xml"
+_POM = Path(__file__).parents[1] / "kafka_files" / "pom.xml"
 _CLUSTER_ID = "c3F1YWxsLWthZmthLXRlcw"  # any 16 bytes
 _WAIT_SECS = 120
 # A small heap and only the first tier of the compiler: for tests, which want a quick start.

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 import psutil
 
-import peers
-import topology
-from daemons import Daemons, RoundError
-from jars import RESOURCES, jar
+from harness import peers
+from harness import topology
+from harness.daemons import Daemons, RoundError
+from harness.jars import RESOURCES, jar
 from resources.corpus import word_counts
 from resources.report_folder import CONF_KEY, Report, ReportFolder
-from summary import Figures
-from systems import System
+from harness.summary import Figures
+from harness.systems import System
 
 MAX_SPOUT_PENDING = 1000
 SETTLE_SECONDS = 2
@@ -171,7 +171,7 @@ def _recovery(observer: Observer, workers: set[psutil.Process]) -> float:
 
 
 def _on_bytewax(observer: Observer, system: System, seconds: float) -> Figures:
-    path = f"PYTHONPATH={peers.packages(peers.BYTEWAX)}:{RESOURCES}"
+    path = f"PYTHONPATH={peers.packages(peers.BYTEWAX)}:{RESOURCES}:{RESOURCES.with_name('rivals')}"
     command = ["env", path, sys.executable, "-B", "-m", "bytewax.run", "bytewax_count"]
     observer.daemons.start("bytewax", command)
     observer.report("sentences", "the first count", lambda r: r["acked"])

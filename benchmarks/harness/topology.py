@@ -9,9 +9,9 @@ from typing import Any
 
 from streamparse.thrift import storm_thrift as thrift
 
-from daemons import LOOPBACK, Daemons
-from jars import Language, jar
-from systems import is_listening
+from harness.daemons import LOOPBACK, Daemons
+from harness.jars import Language, jar
+from harness.systems import is_listening
 
 with warnings.catch_warnings(action="ignore"):  # Its SSH library warns of old ciphers on import.
     from streamparse.util import get_nimbus_client

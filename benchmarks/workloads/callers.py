@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from itertools import cycle
 from typing import NamedTuple
 
-from daemons import LOOPBACK, RoundError
-from topology import FUNCTION
+from harness.daemons import LOOPBACK, RoundError
+from harness.topology import FUNCTION
 
 # Each caller has arguments of its own, so a misdirected, repeated or stale answer shows.
 ARGUMENTS_A_CALLER = 256

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import peers
-from daemons import LOOPBACK, Daemons, RoundError, free_ports
-from jars import Language
+from harness import peers
+from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
+from harness.jars import Language
 from resources.corpus import SENTENCES
 
 SQUALL = Path(sys.executable).with_name("squall")
-STORM_FILES = Path(__file__).resolve().with_name("storm")
+STORM_FILES = Path(__file__).resolve().parents[1] / "storm"
 # Storm's jars contain a copy of ZooKeeper, so it needs no separate install.
 ZOOKEEPER = "org.apache.storm.shade.org.apache.zookeeper.server.ZooKeeperServerMain"
 

@@ -3,12 +3,12 @@
 import time
 from typing import Any, NamedTuple
 
-import topology
-from daemons import Daemons, RoundError
+from harness import topology
+from harness.daemons import Daemons, RoundError
 from resources.report_folder import CONF_KEY, ReportFolder
-from summary import Figures
-from systems import System
-from wordcount import MAX_SPOUT_PENDING, Observer, is_settled
+from harness.summary import Figures
+from harness.systems import System
+from workloads.wordcount import MAX_SPOUT_PENDING, Observer, is_settled
 
 
 class Case(NamedTuple):

@@ -11,12 +11,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import peers
-import topology
-from daemons import Daemons, RoundError, environment
-from jars import classes
-from summary import Figures
-from systems import SQUALL, STORM_FILES, System, start_squall
+from harness import peers
+from harness import topology
+from harness.daemons import Daemons, RoundError, environment
+from harness.jars import classes
+from harness.summary import Figures
+from harness.systems import SQUALL, STORM_FILES, System, start_squall
 
 WARM_UP_CALLS, CALLS, COMMANDS = 300, 100, 5
 

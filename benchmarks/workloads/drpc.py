@@ -2,11 +2,11 @@
 
 from statistics import median, quantiles
 
-import topology
-from callers import call
-from daemons import Daemons, RoundError
-from summary import Figures
-from systems import System, is_listening
+from harness import topology
+from workloads.callers import call
+from harness.daemons import Daemons, RoundError
+from harness.summary import Figures
+from harness.systems import System, is_listening
 
 CALLERS = 16
 FIRST_ANSWER_SECONDS = 90

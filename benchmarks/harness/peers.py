@@ -17,7 +17,7 @@ from squall.stream.errors import SquallError
 
 STORM_VERSION = USUAL_VERSION
 BYTEWAX = "bytewax[kafka]==0.21.1"
-POM = Path(__file__).with_name("storm") / "pom.xml"
+POM = Path(__file__).parents[1] / "storm" / "pom.xml"
 COPY_DEPENDENCIES = f"{DEPENDENCY_PLUGIN}:copy-dependencies"
 # Unlike later ones, this version takes a jar without resolving its POM.
 COPY_ALONE = "org.apache.maven.plugins:maven-dependency-plugin:2.8:copy"

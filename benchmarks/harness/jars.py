@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-import peers
+from harness import peers
 
 # `squall` is the pystorm code with its import changed; `batch` has bolts that take whole batches,
 # and `all-batch` a spout that emits them too.
 Language = Literal["pystorm", "squall", "batch", "all-batch", "storm.py", "java", "bytewax"]
 
-RESOURCES = Path(__file__).with_name("resources")
-JAVA_SOURCE = Path(__file__).with_name("storm") / "WordCount.java"
+RESOURCES = Path(__file__).parents[1] / "resources"
+JAVA_SOURCE = Path(__file__).parents[1] / "storm" / "WordCount.java"
 
 
 @cache

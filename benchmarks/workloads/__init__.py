@@ -1,0 +1,1 @@
+"""The workloads that compare.py runs on each system."""
