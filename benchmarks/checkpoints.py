@@ -12,13 +12,13 @@ from typing import Any
 import psutil
 import psycopg
 
-from harness import sized
 import state
+from harness import sized
 from harness.daemons import Daemons, RoundError
 from harness.sized import expect
+from harness.summary import Figures, number, spread
 from squall.state.store import codec, tables
 from squall.state.store.database import Database, connect
-from harness.summary import Figures, number, spread
 
 ROUNDS = 3
 KEYS = 1000  # of the steady stream

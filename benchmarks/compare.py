@@ -17,16 +17,13 @@ from rich.console import Console
 from rich.table import Table
 from thriftpy2.thrift import TException
 
-from workloads import control
-from workloads import drpc
-from harness import peers
-from harness import summary
-from workloads import wide
+from harness import peers, summary
 from harness.daemons import Daemons, RoundError
 from harness.isolation import isolate
 from harness.jars import jar
 from harness.summary import Figures, Results
 from harness.systems import SYSTEMS, System, start_squall
+from workloads import control, drpc, wide
 from workloads.wordcount import WordCount
 
 Round = Callable[[System, Daemons, float], Figures]

@@ -14,8 +14,8 @@ from typing import Any
 
 from harness import sized
 from harness.daemons import Daemons
-from resources.report_folder import ReportFolder
 from harness.sized import expect
+from resources.report_folder import ReportFolder
 
 TABLE = """CREATE TABLE t (
     id bigint PRIMARY KEY, time timestamp, page text, amount bigint CHECK (amount >= 0))"""

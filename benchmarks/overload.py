@@ -19,8 +19,8 @@ import psutil
 
 from harness import flatness
 from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
-from squall.thrift.client import open_nimbus
 from harness.systems import SQUALL
+from squall.thrift.client import open_nimbus
 
 SAMPLE_SECONDS = 10.0
 DAEMONS = "nimbus", "supervisor", "drpc", "ui"

@@ -14,6 +14,7 @@ from zipfile import ZipFile
 import psutil
 
 from harness.daemons import LOOPBACK, Daemons, free_ports
+from harness.systems import SQUALL, is_listening
 from squall.cluster.host.background import running
 from squall.cluster.protocol.messages import Desired, Report, SupervisorHello
 from squall.cluster.protocol.uplink import FromNimbus, Uplink
@@ -24,7 +25,6 @@ from squall.stream.counters import Counters, count_acks, new_counters
 from squall.stream.topology import Component, Input, Stream, Topology
 from squall.thrift.client import open_nimbus, upload
 from squall.thrift.topology import to_thrift
-from harness.systems import SQUALL, is_listening
 
 CLUSTERS = (
     (1, 10, 1, 1),

@@ -14,8 +14,8 @@ from typing import Any
 
 from harness.daemons import Daemons, RoundError, free_ports
 from harness.jars import RESOURCES
-from resources.report_folder import CONF_KEY, ReportFolder
 from harness.systems import SQUALL, is_listening, start_squall
+from resources.report_folder import CONF_KEY, ReportFolder
 
 SUPPORT = Path(__file__).parents[2] / "tests" / "support"
 Workload = Callable[[Daemons, int], float]  # takes a number of records, and returns seconds

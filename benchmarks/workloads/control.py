@@ -11,8 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness import peers
-from harness import topology
+from harness import peers, topology
 from harness.daemons import Daemons, RoundError, environment
 from harness.jars import classes
 from harness.summary import Figures

@@ -3,10 +3,10 @@
 from statistics import median, quantiles
 
 from harness import topology
-from workloads.callers import call
 from harness.daemons import Daemons, RoundError
 from harness.summary import Figures
 from harness.systems import System, is_listening
+from workloads.callers import call
 
 CALLERS = 16
 FIRST_ANSWER_SECONDS = 90

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from harness import topology
 from harness.daemons import Daemons, RoundError
-from resources.report_folder import CONF_KEY, ReportFolder
 from harness.summary import Figures
 from harness.systems import System
+from resources.report_folder import CONF_KEY, ReportFolder
 from workloads.wordcount import MAX_SPOUT_PENDING, Observer, is_settled
 
 

@@ -8,14 +8,13 @@ from contextlib import contextmanager
 
 import psutil
 
-from harness import peers
-from harness import topology
+from harness import peers, topology
 from harness.daemons import Daemons, RoundError
 from harness.jars import RESOURCES, jar
-from resources.corpus import word_counts
-from resources.report_folder import CONF_KEY, Report, ReportFolder
 from harness.summary import Figures
 from harness.systems import System
+from resources.corpus import word_counts
+from resources.report_folder import CONF_KEY, Report, ReportFolder
 
 MAX_SPOUT_PENDING = 1000
 SETTLE_SECONDS = 2

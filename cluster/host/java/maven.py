@@ -26,13 +26,17 @@ _ARTIFACT = re.compile(
     r"(?P<groupId>[^: ]+):(?P<artifactId>[^: ]+)"
     r"(?::(?P<type>[^: ]*)(?::(?P<classifier>[^: ]+))?)?:(?P<version>[^: ]+)"
 )
-_LISTED = re.compile(r"^ +(\S+):(?:compile|runtime):(/.*?\.jar)(?: \(optional\))?(?: -- .*)?$", re.M)
+_LISTED = re.compile(
+    r"^ +(\S+):(?:compile|runtime):(/.*?\.jar)(?: \(optional\))?(?: -- .*)?$", re.M
+)
 _SHOWN_CHARACTERS = 1500  # of Maven's output
 
 
 def maven_command() -> list[str]:
     if not (command := shutil.which("mvn")):
-        raise JavaError("Jars are fetched with Maven, and there is no `mvn` on the PATH. Install it.")
+        raise JavaError(
+            "Jars are fetched with Maven, and there is no `mvn` on the PATH. Install it."
+        )
     return [command, "--batch-mode", "--quiet", "--strict-checksums", "-Dstyle.color=never"]
 
 
@@ -51,9 +55,9 @@ def resolve(
         command = [*maven_command(), *options, *goal, f"-DoutputFile={listing}"]
         said = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         if said.returncode:
-            reason = (said.stdout + said.stderr).partition("-> [Help")[0].strip()
+            reason = (said.stdout + said.stderr).replace("\x1b[0m", "").partition("-> [Help")[0]
             raise JavaError(
-                f"Maven cannot fetch {', '.join(artifacts)}:\n{reason[-_SHOWN_CHARACTERS:]}"
+                f"Maven cannot fetch {', '.join(artifacts)}:\n{reason.strip()[-_SHOWN_CHARACTERS:]}"
             )
         return {name: Path(jar) for name, jar in _LISTED.findall(listing.read_text())}
 

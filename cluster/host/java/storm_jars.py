@@ -105,7 +105,9 @@ class Inventory(Struct, frozen=True):
     def for_client(self, version: str | None) -> Release:
         minor = numbers(version or "")[:2]
         fitting = [each for each in self.releases if numbers(each.version)[: len(minor)] == minor]
-        return self._newest([each for each in fitting if each.version == version] or fitting, version)
+        return self._newest(
+            [each for each in fitting if each.version == version] or fitting, version
+        )
 
     def _newest(self, fitting: list[Release], version: str | None) -> Release:
         problems = [self.java_problem, None if fitting else self._lacking(version)]

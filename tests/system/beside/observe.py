@@ -16,11 +16,11 @@ from thriftpy2.thrift import TException
 import functions
 from harness.daemons import LOOPBACK, Daemons
 from harness.isolation import isolate
+from harness.systems import SYSTEMS
+from harness.topology import connect
 from probes import Bolt, Relay, Spout
 from squall.thrift.client import open_nimbus
-from harness.systems import SYSTEMS
 from topologies import Running, Submitter, bolt, spout, to_thrift, upload, zipped
-from harness.topology import connect
 from waiting import until
 
 COUNT = 60

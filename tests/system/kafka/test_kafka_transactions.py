@@ -5,10 +5,10 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from broker import SMALL_JVM, Broker
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AclBinding
 
-from broker import SMALL_JVM, Broker
 from chains import Source
 from squall import Grouping, Topology
 from squall.connectors import KafkaBolt
