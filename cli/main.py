@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need when they run, so that all start quickly."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -40,6 +42,7 @@ _REGISTERED_BY_IMPORT = (
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # a last collection would take a fifth of a quick command's time
     # Escape the characters that the terminal's encoding lacks, instead of crashing.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -3,12 +3,14 @@
 import json
 import re
 from functools import cache
-from importlib.resources.abc import Traversable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from squall.stream.errors import SquallError
+
+if TYPE_CHECKING:  # it is slow to import
+    from importlib.resources.abc import Traversable
 
 MOST_BYTES = 4 << 20
 _MOST_VALUES = 1_000_000  # once aliases are expanded
@@ -135,7 +137,7 @@ def parse_yaml(text: str, source: str) -> Any:
     return typed(parse_written(text, source))
 
 
-def read_text(path: Traversable) -> str:
+def read_text(path: "Traversable") -> str:
     """The file may be in UTF-8, or in the UTF-16 that Windows tools write."""
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
@@ -154,5 +156,5 @@ def as_mapping(content: Any, source: object) -> dict[str, Any]:
     return content or {}
 
 
-def read_mapping(path: Traversable) -> dict[str, Any]:
+def read_mapping(path: "Traversable") -> dict[str, Any]:
     return as_mapping(parse_yaml(read_text(path), str(path)), path)

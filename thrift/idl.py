@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import thriftpy2
+from squall.thrift.idl_reader import read_idl
 
 # The Storm release whose interface Squall serves. Clients parse it, so it must be a plain X.Y.Z.
 STORM_VERSION = "2.8.8"
 
-storm: Any = thriftpy2.load(Path(__file__).with_name("storm.thrift"))
+storm: Any = read_idl("storm", Path(__file__).with_name("storm.thrift").read_text("utf-8"))
 
 
 def missing_field(value: Any) -> str | None:
