@@ -56,7 +56,7 @@ class Options:
         return self if is_named else replace(self, _project_conf=cluster)
 
     def for_client(self) -> Conf:
-        found = self._read([Path("~/.storm").expanduser(), *_cluster_folders()])
+        found = self._read(_client_folders())
         return _checked(found | self._project_conf | self.overrides)
 
     def for_daemon(self) -> Conf:
@@ -95,6 +95,15 @@ class Options:
 def _checked(conf: Conf) -> Conf:
     refuse_downgrade(conf)
     return conf
+
+
+def client_conf_folder() -> Path | None:
+    """The folder that Storm puts on a client's class path."""
+    return next((each for each in _client_folders() if (each / "storm.yaml").is_file()), None)
+
+
+def _client_folders() -> list[Path]:
+    return [Path("~/.storm").expanduser(), *_cluster_folders()]
 
 
 def _cluster_folders() -> list[Path]:

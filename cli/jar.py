@@ -1,6 +1,11 @@
-"""`squall jar`: what Flux's main class does, without the JVM."""
+"""`squall jar` and `squall local`.
+
+A main class runs in a JVM, on Storm's client jars. The exception is Flux, whose work Squall does
+itself for any file that needs no Java.
+"""
 
 import argparse
+import os
 import zipfile
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -9,15 +14,16 @@ from typing import NoReturn
 from squall.cli.app import nimbus_for
 from squall.cli.changes import describe_guarantee
 from squall.cli.config import Options
+from squall.cli.run.java_main import run_main
 from squall.cli.run.runner import run_packaged
 from squall.cli.submit import checked, submit
 from squall.cli.terminal import say
 from squall.cluster.host.archive import UNREADABLE
 from squall.projects.flux.file import Filters
 from squall.projects.flux.reader import Definition, read_flux_among
+from squall.projects.java.client import Main, client_command
+from squall.projects.java.flux import FLUX, unless_flux_is_needed
 from squall.stream.errors import SquallError
-
-FLUX = "org.apache.storm.flux.Flux"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,23 +43,46 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-def run_flux(
-    options: Options, jar: Path, main: str, arguments: list[str], seconds: float | None = None
+def run_jar(options: Options, main: Main, seconds: float | None = None) -> None:
+    """With `seconds`, run the main class against a private cluster, which stays that long."""
+    if main.name == FLUX:
+        flags = _parse(list(main.arguments))
+        if seconds is None and flags.local:
+            seconds = flags.sleep / 1000
+        if definition := read_without_java(main):
+            _run_flux(
+                options,
+                main.jar,
+                checked(definition, flags.file, options.overrides),
+                flags,
+                seconds,
+            )
+            return
+    if seconds is not None:
+        run_main(main, options.for_private_cluster(), options.overrides, seconds)
+        return
+    with client_command(main, options.for_client(), options.overrides) as command:
+        os.set_inheritable(command.conf_descriptor, True)
+        os.execv(command.argv[0], command.argv)
+
+
+def read_without_java(flux: Main) -> Definition | None:
+    """The topology of Flux's command line, or None if that is left to the Flux in the jars."""
+    flags = _parse(list(flux.arguments))
+    return unless_flux_is_needed(lambda: _read(flux.jar, flags), flux)
+
+
+def _run_flux(
+    options: Options,
+    jar: Path,
+    definition: Definition,
+    flags: argparse.Namespace,
+    seconds: float | None,
 ) -> None:
-    """Submit or run a Flux file. With `seconds`, always run it on a private cluster."""
-    if main != FLUX:
-        raise SquallError(
-            f"{main} needs a JVM; Squall implements only {FLUX}. Run it with Storm's own "
-            "`storm jar`, with nimbus.seeds set to a Squall cluster."
-        )
-    flags = _parse(arguments)
-    definition = checked(_read(jar, flags), flags.file, options.overrides)
     if not flags.no_detail:
         _describe(definition)
     if flags.dry_run:
         return
-    if seconds is None and flags.local:
-        seconds = flags.sleep / 1000
     with jar.open("rb") as archive:
         if seconds is not None:
             conf = options.for_private_cluster()

@@ -132,6 +132,8 @@ def _find(choices: Choices) -> Project:
     file = (choices.file or _only_file()).absolute()
     file.stat()
     folder = file.parent
+    if file.suffix == ".clj":
+        raise SquallError(sparse_project.about_clojure(choices.file or file))
     if file.suffix == ".py":
         for root in file.parents:
             config = sparse_project.read_config(root)
@@ -148,7 +150,8 @@ def _find(choices: Choices) -> Project:
 def _only_file(folder: Path = Path()) -> Path:
     config = sparse_project.read_config(folder)
     if config:
-        found = sorted((folder / config.topology_specs).glob("[!_]*.py"))
+        specs = folder / config.topology_specs
+        found = sorted(specs.glob("[!_]*.py")) or sorted(specs.glob("*.clj"))[:1]
     else:
         found = [folder / each for each in _USUAL_FILES if (folder / each).is_file()]
     if len(found) != 1:

@@ -61,6 +61,16 @@ def read_config(folder: Path) -> Config | None:
         raise SquallError(f"{path}: {error}") from None
 
 
+def about_clojure(file: Path) -> str:
+    """What to tell the owner of a topology in the Clojure DSL."""
+    return (
+        f"{file} is a topology in the Clojure DSL, which streamparse dropped in version 3. "
+        "Squall does not read it. The spouts and bolts can stay as they are: write the topology "
+        f"again as {file.with_suffix('.py')}, a `streamparse.Topology` class with a `.spec(...)` "
+        "for each of them, and give each its `outputs`. See docs/moving-from-storm.md."
+    )
+
+
 def with_serializer(topology: Topology, serializer: str | None) -> Topology:
     """streamparse's launcher expects its options and the class in a single argument."""
     return Topology(

@@ -184,3 +184,13 @@ def test_an_error_says_why_a_file_is_not_in_the_upload(tmp_path, error, explanat
         assert explain(error, code).startswith(f"{error}\n{explanation}")
     else:
         assert explain(error, code) == error
+
+
+@pytest.mark.parametrize("named", ["", "topologies/wordcount.clj"])
+def test_a_project_in_the_clojure_dsl_is_told_what_to_do(tmp_path, named):
+    for folder in "src", "topologies":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "config.json").write_text('{"library": "", "topology_specs": "topologies/"}')
+    (tmp_path / "topologies/wordcount.clj").write_text("(ns wordcount)")
+    with pytest.raises(SquallError, match=r"Clojure DSL.*again as .*topologies/wordcount.py"):
+        find_project(Choices(tmp_path / named), {})

@@ -105,7 +105,6 @@ def test_a_dry_run_describes_the_topology_and_needs_no_cluster(project):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["code.jar", "com.example.Main"], "com.example.Main needs a JVM"),
         (["main.yaml", FLUX, "main.yaml"], "main.yaml is not a readable jar or zip"),
         (["absent.jar", FLUX, "main.yaml"], "absent.jar: No such file"),
         (["code.jar", FLUX, "-R", "main.yaml"], "code.jar holds no main.yaml"),

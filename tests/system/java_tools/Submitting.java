@@ -1,0 +1,46 @@
+import java.util.Arrays;
+import java.util.Map;
+import org.apache.storm.Config;
+import org.apache.storm.StormSubmitter;
+import org.apache.storm.task.ShellBolt;
+import org.apache.storm.testing.TestWordSpout;
+import org.apache.storm.topology.IRichBolt;
+import org.apache.storm.topology.OutputFieldsDeclarer;
+import org.apache.storm.topology.TopologyBuilder;
+import org.apache.storm.utils.NimbusClient;
+
+/** A main class as users write them. Its arguments are the topology's name, and any words. */
+public class Submitting {
+    public static class Sink extends ShellBolt implements IRichBolt {
+        Sink() {
+            super("python3", "sink.py");
+        }
+
+        public void declareOutputFields(OutputFieldsDeclarer declarer) {}
+
+        public Map<String, Object> getComponentConfiguration() {
+            return null;
+        }
+    }
+
+    public static void main(String[] words) throws Exception {
+        Config conf = new Config();
+        conf.put("words", Arrays.asList(words));
+        conf.put(Config.TOPOLOGY_PRIORITY, 3);
+        if (words[0].equals("fixed")) { // It names its cluster itself, and kills what runs there.
+            conf.put(Config.NIMBUS_THRIFT_PORT, Integer.parseInt(words[1]));
+            try {
+                NimbusClient.getConfiguredClient(conf).getClient().killTopology(words[2]);
+            } catch (org.apache.storm.generated.NotAliveException none) {
+                System.out.println("nothing to kill");
+            }
+        }
+        if (words[0].equals("needy")) {
+            Class.forName("org.apache.commons.lang3.StringUtils");
+        }
+        TopologyBuilder builder = new TopologyBuilder();
+        builder.setSpout("words", new TestWordSpout());
+        builder.setBolt("sink", new Sink(), 2).shuffleGrouping("words");
+        StormSubmitter.submitTopology(words[0], conf, builder.createTopology());
+    }
+}
