@@ -14,11 +14,6 @@ from squall.stream.counters import Counters
 from squall.stream.pace import Pace
 from squall.stream.timing import SYSTEM, TICK_STREAM
 
-# Enough work to cover the worker's scheduling delays, yet ticks and replies do not wait long.
-_BACKLOG_SECS = 0.05
-# The inbox also covers a round trip to another worker.
-_QUEUE_SECS, _MAX_QUEUED = 0.2, 8192
-
 
 class _Write(NamedTuple):
     first: int
@@ -36,6 +31,7 @@ class Backlog:
         self.sent = self.consumed = self.synced = self.marked = randrange(10**14, 9 * 10**14)
         self.own_pace = Pace()  # while the child has something to do
         self.pace = Pace()  # also counting the time for which back pressure holds it
+        self.call_secs = 0.0  # what the child takes to get through even a single tuple
         self._working_since = self._wanted_since = now
 
     def __len__(self) -> int:
@@ -49,15 +45,6 @@ class Backlog:
     def quiet_stretch(self) -> int:
         """The tuples that the child must get through before a heartbeat makes it speak."""
         return max(1, (self._heartbeats[0] if self._heartbeats else self.sent) - self.consumed)
-
-    def window(self, most: int, turn_secs: float) -> int:
-        """How many tuples the child should have waiting."""
-        return self.pace.worth(_BACKLOG_SECS, most, turn_secs)
-
-    @property
-    def queue_limit(self) -> int:
-        """A power of two changes seldom, and each change is a message to other workers."""
-        return 1 << self.pace.worth(_QUEUE_SECS, _MAX_QUEUED).bit_length()
 
     def rest(self, now: float) -> None:
         """Nothing is waiting for the child, so the time until now says nothing of its pace."""
@@ -81,11 +68,13 @@ class Backlog:
         if self._heartbeats:
             self.synced = self._heartbeats.popleft()
 
-    def advance(self, position: int, now: float, unwatched_secs: float = 0.0) -> None:
+    def advance(self, position: int, now: float, unwatched_secs: float = 0.0) -> float:
+        """Return how long the worker had waited for this progress."""
         count = position - self.consumed
         if count <= 0:
-            return
+            return 0.0
         working = now - self._working_since
+        self.call_secs = working if count == 1 else min(self.call_secs, working)
         self.own_pace.record(count, working)
         self.pace.record(count, now - self._wanted_since)
         self._working_since = self._wanted_since = now
@@ -106,6 +95,7 @@ class Backlog:
             )
             if self.consumed == last:
                 self._writes.popleft()
+        return working
 
     def count_other_work(self, seconds: float, now: float) -> None:
         """Count time just spent on a tick or timer, except what a waiting tuple will count."""

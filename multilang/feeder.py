@@ -1,19 +1,25 @@
 """Decides what a bolt's child gets next, on either protocol.
 
-The child has a *window* of tuples written to it, sized by its measured pace. A tuple that may kill
-the child is given *alone*: nothing else is written until the child has shown that it is still
-alive, so that a crash is blamed on the right tuple. That applies to a replay of something that a
-child died with, and to the first tuples after any crash, which is called *probation*.
+The child has a *window* of tuples written to it, sized as `stream/pace.py` describes.
+
+A tuple that may kill the child is given *alone*: nothing else is written until the child has shown
+that it is still alive, so that a crash is blamed on the right tuple. That applies to a replay of
+something that a child died with, and to the first tuples after any crash, which is called
+*probation*.
 """
 
 from squall.checkpoints.bolts import BoltParticipant
 from squall.multilang.backlog import Backlog
 from squall.multilang.task import Task
-from squall.stream.batch import Batch
+from squall.stream.batch import FULL_BYTES, TUPLE_OVERHEAD, Batch
 from squall.stream.timing import NEVER, next_tick
 from squall.stream.values import excerpt
 
 _PROBATION_TUPLES = 100
+# The least work that may wait. Ticks wait behind the child's window, so that is the shorter one.
+_WINDOW_SECS, _INBOX_SECS = 0.05, 0.25
+_MAX_QUEUED = FULL_BYTES // TUPLE_OVERHEAD
+_CALLS_IN_A_BATCH = 4  # so a fixed cost for each call takes at most a quarter of the bolt's time
 
 
 class Feeder:
@@ -46,7 +52,33 @@ class Feeder:
 
     @property
     def window(self) -> int:
-        return self.backlog.window(self._max_window, self._task.exchange.turn_secs)
+        """How many tuples the child should have waiting."""
+        return self._worth(_WINDOW_SECS, self._max_window)
+
+    def _worth(self, least_secs: float, most: int) -> int:
+        task = self._task
+        most = int(min(most, task.fanout.most_inputs(task.exchange.queues)))
+        return self.backlog.pace.worth(max(least_secs, task.window_secs), most)
+
+    @property
+    def largest_batch(self) -> int:
+        """A bolt that takes whole batches is silent during each, which looks like a round trip.
+
+        So batches must not grow with the window, or each would keep enlarging the other.
+        """
+        seconds = min(_CALLS_IN_A_BATCH * self.backlog.call_secs, self._task.longest_queue_secs)
+        return self.backlog.own_pace.worth(max(_WINDOW_SECS, seconds), self._max_window)
+
+    @property
+    def has_slow_calls(self) -> bool:
+        """Whether even one tuple takes so long that the bolt may gain by getting many at once."""
+        return _CALLS_IN_A_BATCH * self.backlog.call_secs > _WINDOW_SECS
+
+    def advance(self, position: int, now: float) -> None:
+        """The child has consumed its tuples up to there."""
+        task = self._task
+        task.fanout.on_consumed(max(0, position - self.backlog.consumed))
+        task.note_round_trip(self.backlog.advance(position, now, task.exchange.unwatched_secs))
 
     @property
     def next_goes_alone(self) -> bool:
@@ -88,9 +120,15 @@ class Feeder:
     def limit_inbox(self, is_running: bool) -> None:
         """Tell the senders how many tuples may wait. A stopping task's inbox is its successor's."""
         if not self._task.is_stopping:
-            self.inbox.limit = self.backlog.queue_limit if is_running else 0
+            self.inbox.limit = self._inbox_limit() if is_running else 0
         if self.checkpoints and is_running:
             self.checkpoints.progress, self.checkpoints.child_is_ready = self.backlog, True
+
+    def _inbox_limit(self) -> int:
+        """Keep three binary digits, because each change is a message to the other workers."""
+        tuples = self._worth(_INBOX_SECS, _MAX_QUEUED)
+        dropped = max(0, tuples.bit_length() - 3)
+        return max(2, tuples >> dropped << dropped)
 
     def describe_oldest(self) -> str | None:
         """The tuple that the child is presumably working on."""

@@ -14,12 +14,13 @@ from squall.checkpoints.participant import Participant
 from squall.checkpoints.plan import Declaration
 from squall.checkpoints.spouts import SpoutParticipant
 from squall.cluster.settings.keys import TopologySettings
-from squall.stream.batch import Roots
+from squall.stream.batch import Batch, Roots
 from squall.stream.coordination import REPORT_STREAM, Part
 from squall.stream.counters import Counters, count_acks
 from squall.stream.exchange import Exchange
 from squall.stream.groupings import Targets
 from squall.stream.ledger import Cause, Failure, Ledger
+from squall.stream.pace import ROUND_TRIPS, Fanout
 from squall.stream.router import Router
 from squall.stream.tap import Tap
 from squall.stream.timing import next_poll
@@ -65,11 +66,12 @@ class Task:
     logged: float = 0.0  # the fraction of its emits
     checkpoints: Participant | None = None  # if the topology has them
     declaration: Declaration | None = None  # the child's own, if it differs from the topology's
+    fanout: Fanout = field(default_factory=Fanout)
     _blocked_since: float | None = None
 
     def __post_init__(self) -> None:
         self.sample(0.0)
-        self.send = self.checkpoints.send if self.checkpoints else self.exchange.deliver
+        self._deliver = self.checkpoints.send if self.checkpoints else self.exchange.deliver
         if self.checkpoints:
             self.checkpoints.is_blocked = lambda: self.blocked
 
@@ -96,6 +98,10 @@ class Task:
         if random() < self.logged:
             to = "" if targets is None else f" to tasks {list(targets)}"
             self.journal.log(logging.INFO, f"Emitting on [{stream}]{to}: {excerpt(payload, 1000)}")
+
+    def send(self, batches: list[Batch]) -> None:
+        self.fanout.on_sent(batches)
+        self._deliver(batches)
 
     def flush(self) -> None:
         """Send on what has been emitted."""
@@ -140,6 +146,21 @@ class Task:
     def next_poll(self, asked_at: float, idle_secs: float) -> float:
         shortest, longest = self.settings.empty_millis / 1000, self.settings.idle_millis / 1000
         return next_poll(asked_at, idle_secs, shortest, longest)
+
+    def note_round_trip(self, seconds: float) -> None:
+        """The child has answered after that long. The tasks that it sends to wait as long."""
+        if seconds > self.exchange.queues[self.id].round_trip:
+            self.exchange.note_round_trip([self.id, *self.router.forward], seconds)
+
+    @property
+    def window_secs(self) -> float:
+        """The seconds of work that cover the task's round trips, within the message timeout."""
+        round_trip = self.exchange.queues[self.id].round_trip
+        return min(ROUND_TRIPS * round_trip, self.longest_queue_secs)
+
+    @property
+    def longest_queue_secs(self) -> float:
+        return self.settings.message_timeout / 2 / self.exchange.queues_in_a_row
 
     def time_blocking(self, now: float) -> None:
         """Call at the end of each turn."""

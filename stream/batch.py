@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable
-from itertools import accumulate, chain, filterfalse, repeat
+from itertools import accumulate, chain, filterfalse, repeat, takewhile
+from operator import attrgetter
 from random import getrandbits
 
 from msgspec import Struct
@@ -105,6 +106,9 @@ class Batch(Struct, array_like=True, gc=False):
         return index + 1
 
 
+_kind = attrgetter("source", "stream", "attempt", "suspect", "is_retry")
+
+
 class BatchQueue:
     """`put` never refuses: senders look at `full` and `overflowing`, and hold themselves back."""
 
@@ -114,6 +118,7 @@ class BatchQueue:
         self.size = 0
         # In tuples, and set by whoever consumes the queue. Zero while that task is not running.
         self.limit = 0
+        self.round_trip = 0.0  # in seconds: the longest that its task's windows must now cover
 
     @property
     def full(self) -> bool:
@@ -138,6 +143,24 @@ class BatchQueue:
         self.count -= sum(each.count for each in removed)
         self.size -= sum(each.size for each in removed)
         return removed
+
+    def merge_oldest(self, count: int) -> None:
+        """Join the oldest batches, as far as they are alike, into one of at most `count` tuples."""
+        first = self.batches[0]
+        alike = takewhile(lambda each: _kind(each) == _kind(first), self.batches)
+        joined = sum(1 for _ in takewhile(count.__ge__, accumulate(each.count for each in alike)))
+        if joined < 2 or first.suspect or first.is_retry:
+            return
+        merged = Batch(first.source, first.target, first.stream, attempt=first.attempt)
+        for _ in range(joined):
+            batch = self.batches.popleft()
+            batch.open()
+            merged.payloads += batch.payloads
+            merged.roots += batch.roots
+            merged.edges += batch.edges
+            merged.runs += batch.runs or [1] * batch.count
+            merged.size += batch.size
+        self.batches.appendleft(merged)
 
     def take(self, count: int, size: int) -> Batch:
         """At least one tuple from the oldest batch, and beyond that no more than asked for."""

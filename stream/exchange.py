@@ -1,7 +1,7 @@
 """Everything that moves within one worker: batches to queues, updates to ledgers, both to links."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 from random import getrandbits
 from typing import Protocol
@@ -9,6 +9,7 @@ from typing import Protocol
 from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
 from squall.stream.ledger import TAG, Cause, Failure, Ledger, Updates, by_task
 from squall.stream.link import Envelope, Link, Loss
+from squall.stream.pace import ROUND_TRIP_KEPT, queues_in_a_row
 from squall.stream.timing import NEVER
 from squall.stream.topology import Topology
 
@@ -48,11 +49,13 @@ class Exchange:
         self.delivered = 0  # batches so far
         self.unwatched_secs = 0.0  # how long this turn's input may have waited to be read
         self.turn_secs = 0.0  # how long the worker's turns have lately taken
+        self.queues_in_a_row = queues_in_a_row(topology, components, dict.fromkeys(components, 0))
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 
     def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
         """Take up a new placement, given as each task's worker. Trees that are open fail."""
         self._workers, self._me = workers, me
+        self.queues_in_a_row = queues_in_a_row(self._topology, self._components, workers)
         queues: dict[int, dict[int, BatchQueue]] = {worker: {} for worker in workers.values()}
         bolts = {each.id for each in self._topology.components if each.role == "bolt"}
         for task, worker in workers.items():
@@ -78,6 +81,11 @@ class Exchange:
         """Does nothing if a successor has opened its own by now."""
         if self.ledgers.get(task) is ledger:
             del self.ledgers[task]
+
+    def note_round_trip(self, tasks: Iterable[int], seconds: float) -> None:
+        for task in tasks:
+            queue = self.queues[task]
+            queue.round_trip = max(queue.round_trip, seconds)
 
     def deliver(self, batches: list[Batch]) -> None:
         self.delivered += len(batches)
@@ -156,6 +164,8 @@ class Exchange:
                 f"dropped {count:,} tuples, and failed the tracked ones",
             )
         self._dropped.clear()
+        for queue in self.queues.values():
+            queue.round_trip *= ROUND_TRIP_KEPT
         for worker, link in self.links.items():
             if link.pulse(now):
                 self._lose(Loss(worker, link.peer_life, died=False))

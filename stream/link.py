@@ -10,7 +10,8 @@ caused. So the first tells the others, ahead of any replay, and they pass that o
 
 Credit is per destination task. The receiver states how many tuples may be under way, and releases
 those that have arrived whenever the task's queue has room. Everything else needs no credit, and
-the receiver always reads, so traffic in both directions cannot deadlock.
+the receiver always reads, so traffic in both directions cannot deadlock. The credit must cover the
+link's round trip, so each envelope carries its sender's time and echoes the peer's.
 """
 
 from collections import defaultdict, deque
@@ -61,6 +62,9 @@ class Envelope(Struct, array_like=True):
     losses: tuple[Loss, ...] = ()
     agreed: bool = True  # the sender would notice if an envelope were lost
     control: bytes = b""  # a message of the checkpoint protocol
+    sent_at: float = 0.0
+    # The last `sent_at` that the sender has received, plus the time since. None before the first.
+    echoed_at: float | None = None
 
 
 class _UnderWay(BatchQueue):
@@ -106,6 +110,7 @@ class Link:
         for outbox in self._outboxes.values():
             outbox.limit = 0
         self._peer = peer
+        self._clock_offset: float | None = None  # from our clock to the peer's last `sent_at`
         self._agreed = self._peer_agreed = False
         self._numbered = self._expected = 0
         self._arrived: dict[int, int] = defaultdict(int)
@@ -175,6 +180,10 @@ class Link:
         self._due |= not self._agreed
         self._agreed, self._peer_agreed = True, envelope.agreed
         self._expected += 1
+        self._clock_offset = envelope.sent_at - now
+        if envelope.echoed_at is not None:
+            for inbox in self._inboxes.values():
+                inbox.round_trip = max(inbox.round_trip, now - envelope.echoed_at)
         self.received += len(envelope.batches)
         for batch in envelope.batches:
             self._arrived[batch.target] += not batch.looped
@@ -186,7 +195,7 @@ class Link:
             self._outboxes[task].limit = under_way.limit = limit
         return ended
 
-    def poll(self) -> Envelope | None:
+    def poll(self, now: float) -> Envelope | None:
         """The next envelope, if there is anything to say. Call it only when one can be sent."""
         grants = self._new_grants()
         batches = self._take_batches() if self._agreed else []
@@ -201,9 +210,12 @@ class Link:
         acks, fails = _take_some(updates.acks), _take_some(updates.fails)
         losses, self.losses = tuple(self.losses), []
         heading = self._conversation, self._peer, self._numbered - 1
-        return Envelope(
-            *heading, grants, acks, fails, batches, self._life, losses, self._agreed, control
+        envelope = Envelope(
+            *heading, grants, acks, fails, batches, self._life, losses, self._agreed, control, now
         )
+        if self._clock_offset is not None:
+            envelope.echoed_at = now + self._clock_offset
+        return envelope
 
     def _new_grants(self) -> dict[int, tuple[int, int]]:
         grants = {}

@@ -162,7 +162,7 @@ class TaskSet:
         delivered = exchange.delivered
         self._pump_agent(now)
         wake_at = min(self._pump_runners(now), self._pump_agent(now))
-        if self._transport and self._transport.flush():
+        if self._transport and self._transport.flush(now):
             wake_at = min(wake_at, self._pump_runners(now))
         wake_at = min(wake_at, self._drpc.flush(now))
         for runner in self.runners.values():

@@ -52,9 +52,7 @@ class BatchedBoltSession(BatchedSession):
         self._before_tick -= results.answered
         if results.tick_secs:
             self._backlog.count_other_work(results.tick_secs, now)
-        self._backlog.advance(
-            self._origin + results.consumed, now, self.task.exchange.unwatched_secs
-        )
+        self._feeder.advance(self._origin + results.consumed, now)
         self._backlog.synced = self._backlog.consumed  # its emits come with that news
         self.has_worked |= bool(results.answered and results.consumed)
         self._unfinished |= results.unfinished
@@ -102,13 +100,17 @@ class BatchedBoltSession(BatchedSession):
     def _feed(self, now: float) -> None:
         inbox, backlog, feeder = self._inbox, self._backlog, self._feeder
         batches: list[Batch] = []
-        window, room = feeder.window, FULL_BYTES
+        window, largest, room = feeder.window, feeder.largest_batch, FULL_BYTES
+        if feeder.has_slow_calls and self._unanswered > 1:
+            return  # it has its next request already, so let the batch after that grow
         while feeder.has_next and room > 0 and len(backlog) < window:
             if (batches or self._unanswered) and feeder.needs_empty_backlog:
                 break
+            if feeder.has_slow_calls:
+                inbox.merge_oldest(largest)
             # A packed batch may overfill the window, rather than be opened.
             most = window if inbox.batches[0].packed_count else window - len(backlog)
-            batch = feeder.take(most, FULL_BYTES, now)
+            batch = feeder.take(min(most, largest), FULL_BYTES, now)
             room -= batch.size
             self._handed[backlog.sent - self._origin] = batch
             source = self.task.components[batch.source]

@@ -21,6 +21,7 @@ from squall.stream.topology import Topology
 
 DIALECT_VARIABLE = "SQUALL_DIALECT"
 DIALECT = f"batched-{squall.__version__}"  # any other Squall falls back to plain multilang
+POLL_SECS = 0.01  # a spout usually answers after this long, so that acks and a deactivation get in
 
 
 class Setup(Message, frozen=True):
@@ -56,6 +57,7 @@ class SpoutRequest(Message, frozen=True):
     acked: list[int]  # roots
     failed: dict[int, Failure]
     wanted: int  # tuples
+    poll_secs: float = POLL_SECS  # the longest that it should go on polling for them
 
 
 Request = Setup | Routing | BoltRequest | SpoutRequest | ChildRequest

@@ -3,13 +3,14 @@
 from collections import Counter, deque
 from typing import Any
 
-from squall.multilang.batched.messages import Results, Setup, SpoutRequest
+from squall.multilang.batched.messages import POLL_SECS, Results, Setup, SpoutRequest
 from squall.multilang.batched.session import BatchedSession
 from squall.multilang.task import Task
 from squall.stream.ledger import Failure
+from squall.stream.pace import ROUND_TRIPS
 from squall.stream.timing import NEVER
 
-_MAX_ROOM = 1024
+_MAX_ROOM = 1024  # tuples, in a request that polls for `POLL_SECS`
 _REQUESTS_AHEAD = 2  # so that a busy spout never waits for the next
 # The pending limit is asked for in shares: one batch would keep only one task of a chain busy at
 # a time. But a share that is split among many tasks must still be worth waking each of them.
@@ -27,6 +28,12 @@ class BatchedSpoutSession(BatchedSession):
         self._is_busy = self._has_replays = self._has_emitted = False
         self._busy_at = self._asked_at = now
         self._resume_at = 0.0
+        self._silence = 0.0  # the longest since its last answer
+
+    def receive(self, data: bytes, now: float) -> None:
+        if self.ready and self._unanswered:
+            self._silence = max(self._silence, now - self.heard_at)
+        super().receive(data, now)
 
     def _take(self, results: Results, now: float) -> None:
         for stream, edges in results.opened.items():
@@ -42,6 +49,9 @@ class BatchedSpoutSession(BatchedSession):
             self._has_emitted = False
         if results.answered:
             self._has_replays = results.has_replays
+            if not results.slow:  # a wait for its source is no part of the round trip
+                self.task.note_round_trip(self._silence)
+            self._silence = 0.0
         if results.dry:
             self._resume_at = self.task.next_poll(self._asked_at, now - self._busy_at)
 
@@ -60,7 +70,7 @@ class BatchedSpoutSession(BatchedSession):
         if wanted or acked or failed or self._activated != task.active:
             self._activated = task.active
             self._asked_at = now
-            self._request(SpoutRequest(task.active, acked, failed, wanted), now)
+            self._request(SpoutRequest(task.active, acked, failed, wanted, self._poll_secs), now)
             self._promised[-1] = wanted + len(failed)  # a fail may turn into a replay
 
     def _request(self, request: Any, now: float) -> None:
@@ -77,11 +87,16 @@ class BatchedSpoutSession(BatchedSession):
                 acked += roots
         return acked, failed
 
+    @property
+    def _poll_secs(self) -> float:
+        """The requests under way must keep the spout busy for one round trip."""
+        return max(POLL_SECS, self.task.window_secs / ROUND_TRIPS / _REQUESTS_AHEAD)
+
     def _room(self) -> int:
         """How many tuples to ask for: no more than the smallest inbox downstream may hold."""
         task = self.task
         limits = [task.exchange.queues[target].limit for target in task.router.forward]
-        return 0 if task.blocked else min([_MAX_ROOM, *limits])
+        return 0 if task.blocked else min([int(_MAX_ROOM * self._poll_secs / POLL_SECS), *limits])
 
     def _wanted(self, replays: int, now: float) -> int:
         task = self.task

@@ -83,7 +83,7 @@ class ShellBoltSession(ShellSession):
             self._allowance.finish(len(finished), int(min(finished)), synced, len(self._held), now)
             finished.clear()
         self.has_worked |= backlog.synced > synced
-        backlog.advance(self._position(), now, self.task.exchange.unwatched_secs)
+        self._feeder.advance(self._position(), now)
         self._quiet |= len(self._held) > len(backlog)
         self._feeder.limit_inbox(self.ready)
         if self._attempts:

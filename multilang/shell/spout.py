@@ -248,7 +248,8 @@ class ShellSpoutSession(ShellSession):
         if self.task.blocked:
             self._ahead = max(1, self._ahead // 2)
             return 0
-        wanted = self._next_pace.worth(_AHEAD_SECS, self._ahead, self.task.exchange.turn_secs)
+        turns = min(4 * self.task.exchange.turn_secs, 0.5)
+        wanted = self._next_pace.worth(max(_AHEAD_SECS, turns), self._ahead)
         if limit := self.task.settings.max_pending:
             # A fail may turn into a replay.
             free = limit - self._ledger.pending - self._fails

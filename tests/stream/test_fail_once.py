@@ -71,7 +71,7 @@ class Chain:
 
     def send(self, a, b):
         self.workers[a].settle()
-        if envelope := self.workers[a].links[b].poll():
+        if envelope := self.workers[a].links[b].poll(self.now):
             self.wires[a, b].append(msgspec.msgpack.encode(envelope))
         return bool(envelope)
 

@@ -87,7 +87,7 @@ class Network:
         return True
 
     def send(self, a, b):
-        envelope = len(self.wires[a, b]) < 2 and self.exchanges[a].links[b].poll()
+        envelope = len(self.wires[a, b]) < 2 and self.exchanges[a].links[b].poll(0)
         if envelope:
             self.wires[a, b].append(msgspec.msgpack.encode(envelope))
         return bool(envelope)
@@ -175,12 +175,12 @@ def test_a_silent_worker_fails_open_trees_once():
 def test_no_envelope_is_larger_than_its_receiver_takes():
     here, there = (Link({}, {}, Updates(), life, 0) for life in (1, 2))
     for _ in range(2):
-        there.receive(here.poll(), 0)
-        here.receive(there.poll(), 0)
+        there.receive(here.poll(0), 0)
+        here.receive(there.poll(0), 0)
         here.pulse(0), there.pulse(0)
     for _ in range(8000):
         batch = Batch(1, 2, "é" * 1000, [b"[]"], [()], [0], looped=True)
         batch.measure()
         here.looped.put(batch)
-    envelope = here.poll()
+    envelope = here.poll(0)
     assert envelope.batches and len(msgspec.msgpack.encode(envelope)) < ENVELOPE_SLACK_BYTES

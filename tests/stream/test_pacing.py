@@ -5,17 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from chains import Sink, Source, chain
-from squall.stream.pace import Pace
 from squall.worker import waiter
-
-
-@pytest.mark.parametrize(("cost", "expected"), [(1e-6, 256), (0.02, 10), (3, 1)])
-def test_long_turns_do_not_starve_a_quick_task_or_flood_a_slow_one(cost, expected):
-    pace, turn_secs = Pace(), 0.05
-    for _ in range(100):
-        tuples = pace.worth(0.01, 256, turn_secs)
-        pace.record(tuples, max(turn_secs, tuples * cost))
-    assert tuples == pytest.approx(expected, abs=1)
 
 
 def turns_of(cost, conf, par=1):

@@ -176,20 +176,20 @@ class Transport:
     def _link(self, slot: Slot) -> Link:
         return self._exchange.links[self._workers[slot]]
 
-    def flush(self) -> bool:
+    def flush(self, now: float) -> bool:
         """Send what the links have waiting. Return True if that has made room in an outbox."""
         made_room = False
         for slot, peer in self._peers.items():
             link = self._link(slot)
             sent = link.sent
-            peer.flush(partial(self._poll, peer, link))
+            peer.flush(partial(self._poll, peer, link, now))
             made_room |= link.sent != sent
         for peer in self._notices.values():
             peer.flush(lambda: None)
         return made_room
 
-    def _poll(self, peer: _Peer, link: Link) -> bytes | None:
-        envelope = link.poll()
+    def _poll(self, peer: _Peer, link: Link, now: float) -> bytes | None:
+        envelope = link.poll(now)
         return None if envelope is None else self._pack(peer, envelope)
 
     def _pack(self, peer: _Peer, envelope: Envelope | None) -> bytes:

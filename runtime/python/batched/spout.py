@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from squall.multilang.batched.messages import Results, Setup, SpoutRequest
+from squall.multilang.batched.messages import POLL_SECS, Results, Setup, SpoutRequest
 from squall.runtime.operator import Source
 from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.batched.task import BatchedTask, new_edges
@@ -18,7 +18,6 @@ from squall.stream.counters import count_acks
 from squall.stream.ledger import RootIds
 from squall.stream.topology import DEFAULT_STREAM
 
-_TURN_SECS = 0.01  # polling pauses after this long, so that acks and a deactivation get in
 _SLOW_SECS = 0.002  # after a call that took this long, its tuples do not wait for the next call
 _MAX_EMITS_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
 
@@ -47,10 +46,11 @@ class SpoutTask(BatchedTask[Source]):
         self._untracked: list[Any] = []  # the ids of tuples that are acked as they are emitted
         self._active = False
         self._is_slow = False  # during the last request
+        self._poll_secs = POLL_SECS
 
     def _handle(self, request: SpoutRequest) -> None:
         marks = self._root_ids.marks
-        self._emits, self._is_slow = 0, False
+        self._emits, self._is_slow, self._poll_secs = 0, False, request.poll_secs
         if request.active != self._active:
             self._active = request.active
             self.operator.set_active(request.active)
@@ -80,7 +80,7 @@ class SpoutTask(BatchedTask[Source]):
             nonlocal dry
             clock, enough = self.clock, self._emits + wanted
             now = clock()
-            end = now + _TURN_SECS
+            end = now + self._poll_secs
             while not dry and (before := self._emits) < enough and now < end:
                 yield
                 dry, began, now = self._emits == before, now, clock()

@@ -247,7 +247,7 @@ class Worker:
     def _flush(self):
         has_sent = False
         for index, link in self.exchange.links.items():
-            while envelope := link.poll():
+            while envelope := link.poll(self.clock.now):
                 has_sent |= bool(envelope.batches)
                 self.cluster.transmit(self, self.assignment.slots[index], envelope)
         return has_sent
