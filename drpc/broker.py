@@ -7,18 +7,25 @@ credit, and requests are pushed to them round-robin while they have credit left.
 A request is handed out at most once, because it may have side effects. Its caller gets exactly one
 answer (a result, a failure or a timeout), unless the caller has gone. Later answers for the same id
 are ignored.
+
+A request for a function that nothing serves is failed promptly. A function is *expected*, and its
+requests wait, if Nimbus has a topology with it, even one that is not running. So is one that a
+poller or another cluster's worker has served within the request timeout. Until Nimbus has been
+heard from, every function is expected.
 """
 
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import takewhile
+from math import inf
 from random import randrange
 
 from squall.cluster.settings.keys import ClusterSettings
 from squall.drpc.errors import DRPCError, ErrorType
 
 _LONGEST_NAME = 1000
+_GRACE_SECS = 0.5  # for news of a topology that was just submitted, or a poller's first call
 Outcome = str | DRPCError
 
 
@@ -68,9 +75,32 @@ class Broker:
         # In order of arrival, which is also the order of deadlines.
         self._requests: OrderedDict[str, Request] = OrderedDict()
         self._queued_bytes = 0
+        self._declared: frozenset[str] | None = None  # by the cluster's topologies
+        self._served_at: OrderedDict[str, float] = OrderedDict()  # of other functions, oldest first
         # Ids start at a random number, so that a late result meant for another server, or for this
         # one before a restart, matches no request.
         self._last_id = randrange(10**17, 9 * 10**17)
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._requests)
+
+    def declare(self, functions: frozenset[str]) -> None:
+        """These are all the functions of the cluster's topologies."""
+        self._declared = functions
+        for name in functions:
+            self._served_at.pop(name, None)
+
+    def _note_served(self, name: str, now: float) -> None:
+        if name not in (self._declared or ()) and len(name) <= _LONGEST_NAME:
+            self._served_at[name] = now
+            self._served_at.move_to_end(name)
+            if len(self._served_at) > self._settings.drpc_max_functions:
+                self._served_at.popitem(last=False)
+
+    def _is_expected(self, name: str, now: float) -> bool:
+        was_served = now - self._served_at.get(name, -inf) < self._settings.drpc_timeout
+        return self._declared is None or name in self._declared or was_served
 
     def submit(
         self, name: str, arguments: str, answer: Callable[[Outcome], None], now: float
@@ -130,8 +160,9 @@ class Broker:
         self._queued_bytes -= request.size
         return request, arguments
 
-    def fetch(self, name: str) -> tuple[str, str] | None:
+    def fetch(self, name: str, now: float) -> tuple[str, str] | None:
         """Give a poller the next request's id and arguments, or None if there is none."""
+        self._note_served(name, now)
         function = self._functions.get(name)
         if function is None:
             return None
@@ -141,15 +172,18 @@ class Broker:
         request, arguments = self._take(function)
         return request.id, arguments
 
-    def subscribe(self, subscriber: Subscriber) -> None:
+    def subscribe(self, subscriber: Subscriber, now: float) -> None:
+        self._note_served(subscriber.function, now)
         self._function(subscriber.function).subscribers.append(subscriber)
 
     def grant(self, subscriber: Subscriber, total: int) -> None:
         subscriber.granted = total
         self._dispatch(self._functions[subscriber.function])
 
-    def leave(self, subscribers: list[Subscriber]) -> None:
+    def leave(self, subscribers: list[Subscriber], now: float) -> None:
         for subscriber in subscribers:
+            if subscriber.function in self._served_at:
+                self._note_served(subscriber.function, now)
             function = self._functions[subscriber.function]
             function.subscribers.remove(subscriber)
             self._forget_if_unused(function)
@@ -190,7 +224,13 @@ class Broker:
             cause = _timeout_cause(request)
             text = f"Timed Out: after {seconds:g} s (drpc.request.timeout.secs), {cause}"
             self.finish(request.id, DRPCError(ErrorType.SERVER_TIMEOUT, text))
-        return next((each.deadline for each in self._requests.values()), now + seconds)
+        for function in list(self._functions.values()):
+            if not (function.subscribers or self._is_expected(function.name, now)):
+                due = now + seconds - _GRACE_SECS
+                for request in [each for each in function.queue.values() if each.deadline <= due]:
+                    self.fail(request.id, f"no topology serves the function [{function.name}]")
+        first = next((each.deadline for each in self._requests.values()), now + seconds)
+        return min(first, now + _GRACE_SECS)
 
     def shut_down(self) -> None:
         for request_id in list(self._requests):
@@ -205,4 +245,4 @@ def _timeout_cause(request: Request) -> str:
         return f"the {'topology' if request.holder else 'poller'} that took it has not answered"
     if function.subscribers or function.polled:
         return f"what serves [{function.name}] is too busy to take it, or is not active"
-    return f"no topology serves the function [{function.name}]"
+    return f"no running worker serves the function [{function.name}]"

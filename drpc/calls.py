@@ -42,7 +42,7 @@ class DistributedRPCInvocations:
         self._broker = broker
 
     def fetchRequest(self, function: str) -> Any:
-        request_id, arguments = self._broker.fetch(function) or ("", "")
+        request_id, arguments = self._broker.fetch(function, time.monotonic()) or ("", "")
         return storm.DRPCRequest(arguments, request_id)
 
     def result(self, request_id: str, result: str | None) -> None:

@@ -12,7 +12,7 @@ from squall.cluster.host.gunicorn_process import supervise_gunicorn
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tcp import bind, listen
 from squall.cluster.net.tls import client_tls
-from squall.cluster.protocol.messages import DrpcHello
+from squall.cluster.protocol.messages import Desired, DrpcHello
 from squall.cluster.protocol.uplink import Uplink
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.cluster.store.factory import open_store
@@ -36,6 +36,11 @@ class Ports(NamedTuple):
 async def _expire(broker: Broker) -> None:
     while True:
         await asyncio.sleep(broker.expire(time.monotonic()) - time.monotonic())
+
+
+def _follow(broker: Broker, message: object) -> None:
+    if isinstance(message, Desired) and message.drpc_functions is not None:
+        broker.declare(message.drpc_functions)
 
 
 @asynccontextmanager
@@ -81,7 +86,7 @@ async def open_drpc(conf: Conf, embedded: bool = False) -> AsyncIterator[Ports]:
         )
         store, store_changed = await stack.enter_async_context(open_store(settings))
         hello = DrpcHello(Endpoint(access.host, ports.invocations), ports.thrift)
-        uplink = Uplink(store, store_changed, hello, lambda _: None, client_tls(settings))
+        uplink = Uplink(store, store_changed, hello, partial(_follow, broker), client_tls(settings))
         await stack.enter_async_context(running(_expire(broker), uplink.run()))
         stack.callback(broker.shut_down)
         yield ports

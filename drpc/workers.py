@@ -1,6 +1,7 @@
 """The invocations port, which serves both Squall's workers and Thrift pollers."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import cast
@@ -55,7 +56,7 @@ class _WorkerConnection(asyncio.Protocol):
         tune(transport.get_extra_info("socket"))
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._broker.leave(list(self._subscribers.values()))
+        self._broker.leave(list(self._subscribers.values()), time.monotonic())
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -75,15 +76,18 @@ class _WorkerConnection(asyncio.Protocol):
         for task, (function, total) in message.grants.items():
             if task not in self._subscribers:
                 self._subscribers[task] = Subscriber(function, partial(self._push, task))
-                broker.subscribe(self._subscribers[task])
+                broker.subscribe(self._subscribers[task], time.monotonic())
             broker.grant(self._subscribers[task], total)
         if message.pauses:
             self._flush(message.pauses[-1])
 
     def _push(self, task: int, request_id: str, arguments: str) -> None:
-        if not self._requests:  # send all the requests of this turn of the loop together
-            asyncio.get_running_loop().call_soon(self._flush)
+        """Send the requests of one turn of the loop together, but a lone one without delay."""
         self._requests.append((task, request_id, arguments))
+        if self._broker.open_requests == 1:
+            self._flush()
+        elif len(self._requests) == 1:
+            asyncio.get_running_loop().call_soon(self._flush)
 
     def _flush(self, pause: int = 0) -> None:
         requests, self._requests = self._requests, []

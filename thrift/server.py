@@ -15,10 +15,10 @@ from functools import partial
 from math import inf
 from typing import Any, cast
 
-from thriftpy2.thrift import TApplicationException, TException, TProcessor
+from thriftpy2.thrift import TApplicationException, TException, TProcessor, TType
 
 from squall.stream.errors import SquallError, UnavailableError
-from squall.thrift import codec
+from squall.thrift import codec, text_calls
 from squall.thrift.codec import LENGTH_BYTES
 from squall.thrift.extent import MOST_ITEMS, Extent, RefusedError
 from squall.thrift.idl import missing_field
@@ -71,6 +71,13 @@ class ThriftServer:
             for name in service.thrift_services
             if hasattr(handler, name)
         }
+        # For each method that takes only strings, how many.
+        self.text_arguments = {
+            name: len(spec)
+            for name in self._methods
+            for spec in [getattr(service, f"{name}_args").thrift_spec]
+            if all(spec.get(each, [0])[0] == TType.STRING for each in range(1, len(spec) + 1))
+        }
         self._exceptions = exceptions
         self._processor = TProcessor(service, None)
 
@@ -79,7 +86,7 @@ class ThriftServer:
         return _Connection(self, refusal)
 
     def call(self, name: str, protocol: Any) -> Any:
-        """Run the method, and return its result or the exception that it raised."""
+        """Read the arguments, and run the method."""
         if name not in self._methods:
             text = f"Squall does not serve {name}"
             return TApplicationException(TApplicationException.UNKNOWN_METHOD, text)
@@ -92,6 +99,10 @@ class ThriftServer:
         except Exception as error:
             text = f"Unreadable arguments to {name}: {error}"
             return TApplicationException(TApplicationException.PROTOCOL_ERROR, text)
+        return self.run(name, values)
+
+    def run(self, name: str, values: Sequence[Any]) -> Any:
+        """Return the method's result, or the exception that it raised."""
         try:
             return self._methods[name](*values)
         except Exception as error:
@@ -242,17 +253,22 @@ class _Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_LINGER_SECS, self._transport.abort)
 
     def _begin(self, body: bytes) -> None:
-        header = self._header(body)
-        if header is None:
-            return
-        name, sequence, protocol = header
-        if self._server.forward:
-            self._busy = True
-            task = asyncio.create_task(self._forward_or_call(name, sequence, protocol, body))
-            self._server.tasks.add(task)
-            task.add_done_callback(self._server.tasks.discard)
-            return
-        outcome = self._server.call(name, protocol)
+        server = self._server
+        call = None if server.forward else text_calls.read_call(body)
+        if call and server.text_arguments.get(call[0]) == len(call[2]):
+            name, sequence, arguments = call
+            self._answer(name, sequence, server.run(name, arguments))
+        elif header := self._header(body):
+            name, sequence, protocol = header
+            if server.forward:
+                self._busy = True
+                task = asyncio.create_task(self._forward_or_call(name, sequence, protocol, body))
+                server.tasks.add(task)
+                task.add_done_callback(server.tasks.discard)
+            else:
+                self._answer(name, sequence, server.call(name, protocol))
+
+    def _answer(self, name: str, sequence: int, outcome: Any) -> None:
         if isinstance(outcome, Deferred):
             self._busy, self._deferred = True, outcome
             outcome.settle = partial(self._finish, name, sequence)
@@ -273,6 +289,8 @@ class _Connection(asyncio.Protocol):
 
     def _reply(self, name: str, sequence: int, outcome: Any) -> bytes:
         try:
+            if type(outcome) is str:
+                return text_calls.reply(name, sequence, outcome)
             return codec.reply(name, sequence, self._server.result(name, outcome))
         except Exception as error:  # the caller must not be left waiting
             return codec.reply(name, sequence, self._server.result(name, RuntimeError(error)))

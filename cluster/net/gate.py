@@ -25,6 +25,8 @@ Factory = Callable[[], asyncio.BaseProtocol]
 Refuser = Callable[[str], asyncio.BaseProtocol]
 _MOST_BEING_REFUSED = 64  # beyond this many, refused peers are disconnected with no reason
 _SWEEP_SECS = 5.0
+# asyncio allocates 256 KB for each read. That maps memory, which is slower than a short read.
+_READ_BYTES = 64 << 10
 
 
 def hand_over(transport: asyncio.BaseTransport, protocol: asyncio.BaseProtocol) -> None:
@@ -86,6 +88,7 @@ class Gate:
         if not self._access.admits(peer):
             raw.abort()
             return
+        raw.max_size = _READ_BYTES  # type: ignore[attr-defined]
         if len(self._admitted) >= self._most:
             self._forget_closed()
         if len(self._admitted) < self._most:

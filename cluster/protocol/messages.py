@@ -106,6 +106,7 @@ class Desired(Message, frozen=True):
     deployments: tuple[Deployment, ...]
     drpc_servers: tuple[Endpoint, ...] = ()
     taps: dict[str, Taps] = {}  # by topology id
+    drpc_functions: frozenset[str] | None = None  # of all topologies; only DRPC servers get it
 
 
 class WorkerAction(Message, frozen=True):

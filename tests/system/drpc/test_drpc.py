@@ -93,7 +93,7 @@ def test_at_the_deadline_the_error_says_what_happened(own_cluster, tmp_path):
     until(lambda: curl(own_cluster, "/drpc/f/up")[0] == 200)
     status, _, body = curl(own_cluster, "/drpc/other")
     assert (status, body["error"]) == (504, "SERVER_TIMEOUT")
-    assert body["errorMessage"].endswith("no topology serves the function [other]")
+    assert body["errorMessage"].endswith("serves the function [other]")
     assert failure(own_cluster, "f", "nothing")[1].endswith("tree has completed without a result")
     assert failure(own_cluster, "f", "wait")[1].endswith("that took it has not answered")
     own_cluster.call("deactivate", topology.name)
