@@ -116,14 +116,16 @@ def _command(
 ) -> Iterator[Command]:
     settings = parse(ClusterSettings, conf)
     address = _address(settings, storm.version)
-    options = _without_address(overrides) | (address if ADDRESS_KEYS & overrides.keys() else {})
+    takes_file = numbers(storm.version) >= (1,)  # older ones look only on the class path
+    is_option = not takes_file or ADDRESS_KEYS & overrides.keys()
+    options = _without_address(overrides) | (address if is_option else {})
     own = [main.jar, *filter(None, [main.conf_folder]), *main.all_jars[1:]]
     class_path = storm.server_class_path if main.server_class_path else storm.class_path
     with tempfile.TemporaryFile("w") as file:
         json.dump(_without_address(conf) | _tls(settings) | address, file)  # JSON is YAML
         file.flush()
         properties = {
-            "storm.conf.file": f"/dev/fd/{file.fileno()}",
+            "storm.conf.file": f"/dev/fd/{file.fileno()}" if takes_file else "",
             "storm.options": ",".join(
                 quote_plus(f"{k}={json.dumps(v)}") for k, v in options.items()
             ),

@@ -29,6 +29,11 @@ _ARTIFACT = re.compile(
 _LISTED = re.compile(
     r"^ +(\S+):(?:compile|runtime):(/.*?\.jar)(?: \(optional\))?(?: -- .*)?$", re.M
 )
+# Before Storm 2, one artifact also held the daemons. Maven Central lacks these libraries of theirs.
+_NOT_FOR_CLIENTS = (
+    *("clj-stacktrace", "clj-time", "clout", "compojure", "hiccup", "ring", "ring-cors"),
+    "com.twitter:carbonite",
+)
 _SHOWN_CHARACTERS = 1500  # of Maven's output
 
 
@@ -99,8 +104,7 @@ def fetch_storm(version: str) -> Path:
     """Put the jars of that version's workers and clients in the cache, and return their home."""
     if not numbers(version):
         raise JavaError(f"{version} is not a version of Storm, such as {USUAL_VERSION}")
-    # Only the UI of Storm 1 needs ring-cors, and Maven Central does not have it.
-    old = f"org.apache.storm:storm-core:{version}^ring-cors"
+    old = "^".join([f"org.apache.storm:storm-core:{version}", *_NOT_FOR_CLIENTS])
     artifact = f"org.apache.storm:storm-client:{version}" if numbers(version) >= (2,) else old
     return filled_once(
         fetched_home(version), lambda home: copy_jars(artifact, home / library_folder(version))
