@@ -22,7 +22,7 @@ from harness.daemons import Daemons, RoundError
 from harness.isolation import isolate
 from harness.jars import jar
 from harness.summary import Figures, Results
-from harness.systems import SYSTEMS, System, start_squall
+from harness.systems import SYSTEMS, System, prepare_squall_for_java, start_squall
 from workloads import control, drpc, wide
 from workloads.wordcount import WordCount
 
@@ -46,6 +46,8 @@ def works(cases: list[str]) -> dict[str, Workload]:
         "two-workers": Workload(WordCount(workers=2, kill=True), "storm squall"),
         "storm.py": Workload(WordCount(), "storm-storm.py squall-storm.py"),
         "python": Workload(WordCount(), f"storm-java bytewax {_PYTHON_API}"),
+        "java": Workload(WordCount(), "storm-java squall-java"),
+        "java-spout": Workload(WordCount(), "storm-java-spout squall-java-spout"),
         "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
         "wide": Workload(wide.Wide(cases), "storm squall squall-tuples"),
         "control": Workload(control.run_round, "storm squall"),
@@ -66,6 +68,10 @@ def _same(what: str, label: str, work: str, ratio: float | None, peer: str = "st
     return Target(what, label, (work, "squall"), (work, peer), ratio)
 
 
+def _of_java(what: str, label: str, work: str, ratio: float | None) -> Target:
+    return Target(what, label, (work, f"squall-{work}"), (work, f"storm-{work}"), ratio)
+
+
 _TUPLES, _BATCHES = ("python", "squall-tuples"), ("python", "squall-batches")
 _DRPC = "storm-drpc storm-drpc-spinning"
 TARGETS = [
@@ -82,6 +88,10 @@ TARGETS = [
     _same("pystorm", "submit to first ack, s", "pystorm", 0.1),
     _same("pystorm, 2 workers", "kill -9 to acks, s", "two-workers", None),
     _same("pystorm, 1 worker", "daemons and workers, MB", "pystorm", 0.25),
+    _of_java("Java", RATE, "java", 1),
+    _of_java("a Java spout into pystorm", RATE, "java-spout", 1),
+    _of_java("Java", "submit to first ack, s", "java", None),
+    _of_java("Java", "daemons and workers, MB", "java", 0.5),
 ]
 
 
@@ -134,6 +144,8 @@ def _prepare(systems: list[System], allow_exposed: bool) -> None:
     """Install the other systems before leaving the network, which cuts off the registries."""
     for system in systems:
         peers.packages(peers.BYTEWAX) if system.language == "bytewax" else jar(system.language)
+    if any(each.start is start_squall and "java" in each.language for each in systems):
+        prepare_squall_for_java()
     if any(each.start is not start_squall for each in systems):
         peers.storm_lib()
         if not isolate():

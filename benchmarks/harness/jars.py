@@ -11,8 +11,10 @@ from typing import Literal
 from harness import peers
 
 # `squall` is the pystorm code with its import changed; `batch` has bolts that take whole batches,
-# and `all-batch` a spout that emits them too.
-Language = Literal["pystorm", "squall", "batch", "all-batch", "storm.py", "java", "bytewax"]
+# and `all-batch` a spout that emits them too. `java-spout` has pystorm's bolts.
+Language = Literal[
+    "pystorm", "squall", "batch", "all-batch", "storm.py", "java", "java-spout", "bytewax"
+]
 
 RESOURCES = Path(__file__).parents[1] / "resources"
 JAVA_SOURCE = Path(__file__).parents[1] / "storm" / "WordCount.java"
@@ -21,7 +23,9 @@ JAVA_SOURCE = Path(__file__).parents[1] / "storm" / "WordCount.java"
 @cache
 def jar(language: Language) -> bytes:
     buffer = io.BytesIO()
-    files = classes(JAVA_SOURCE) if language == "java" else _scripts(language)
+    files = classes(JAVA_SOURCE) if language in ("java", "java-spout") else {}
+    if language != "java":
+        files = files | _scripts("pystorm" if language == "java-spout" else language)
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
@@ -38,6 +42,7 @@ def _scripts(language: Language) -> dict[str, bytes]:
     return {f"resources/{name}": content for name, content in files.items()}
 
 
+@cache
 def classes(source: Path) -> dict[str, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         options = ["-proc:none", "-nowarn", "-cp", peers.storm_lib() / "*", "-d", folder]

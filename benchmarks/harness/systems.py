@@ -1,7 +1,9 @@
 """How to start each system, and the settings and warm-up that it gets."""
 
 import json
+import os
 import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +15,7 @@ from harness import peers
 from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
 from harness.jars import Language
 from resources.corpus import SENTENCES
+from squall.cluster.host.java.storm_jars import fetched_home
 
 SQUALL = Path(sys.executable).with_name("squall")
 STORM_FILES = Path(__file__).resolve().parents[1] / "storm"
@@ -59,6 +62,14 @@ def start_squall(daemons: Daemons, slots: int) -> Ports:
         command += ["-c", f"{key}={value}"]
     daemons.start("squall", command)
     return ports
+
+
+def prepare_squall_for_java() -> None:
+    """Do what the operator of a host does once, so that no round pays for it."""
+    os.environ.pop("STORM_HOME", None)
+    fetch = [SQUALL, "java", "fetch", peers.STORM_VERSION]
+    subprocess.run(fetch, check=True, stdout=subprocess.DEVNULL)
+    os.environ["STORM_HOME"] = str(fetched_home(peers.STORM_VERSION))  # and no other version
 
 
 def start_storm(daemons: Daemons, slots: int, *, drpc: bool = False) -> Ports:
@@ -119,11 +130,14 @@ _TUNED = _STORM_CONF | _NO_SPINNING
 _MANY_PENDING: dict[str, object] = {
     "topology.max.spout.pending": 5000
 }  # keeps fast components busy
-_JAVA_CONF = {
-    **_MANY_PENDING,
+_JAVA_SPOUT: dict[str, object] = {"benchmark.sentences": SENTENCES}
+_JAVA_BATCHES: dict[str, object] = {
     "topology.producer.batch.size": 500,
-    "benchmark.sentences": SENTENCES,
+    # Room for every pending sentence's words and acks. Storm does not flush a batch whose tuples
+    # have waited for a full queue, so the last of them would time out once the spout pauses.
+    "topology.executor.receive.buffer.size": 131_072,
 }
+_JAVA_ON_STORM = _JAVA_SPOUT | _MANY_PENDING | _JAVA_BATCHES | _NO_SPINNING
 _with_drpc = partial(start_storm, drpc=True)
 SYSTEMS = {
     "squall": System(start_squall, 3, {}),
@@ -131,9 +145,12 @@ SYSTEMS = {
     "squall-tuples": System(start_squall, 3, _MANY_PENDING, "squall"),
     "squall-batches": System(start_squall, 3, _MANY_PENDING, "batch"),
     "squall-all-batches": System(start_squall, 3, _MANY_PENDING, "all-batch"),
+    "squall-java": System(start_squall, _JIT_SECONDS, _JAVA_SPOUT | _MANY_PENDING, "java"),
+    "squall-java-spout": System(start_squall, _JIT_SECONDS, _JAVA_SPOUT, "java-spout"),
     "storm": System(start_storm, _JIT_SECONDS, _TUNED),
     "storm-storm.py": System(start_storm, _JIT_SECONDS, _TUNED, "storm.py"),
-    "storm-java": System(start_storm, _JIT_SECONDS, _JAVA_CONF | _NO_SPINNING, "java"),
+    "storm-java": System(start_storm, _JIT_SECONDS, _JAVA_ON_STORM, "java"),
+    "storm-java-spout": System(start_storm, _JIT_SECONDS, _TUNED | _JAVA_SPOUT, "java-spout"),
     # No one tuning is best for both DRPC's rate and its latency.
     "storm-drpc": System(_with_drpc, _JIT_SECONDS, _TUNED | _QUICK_POLLS),
     "storm-drpc-spinning": System(_with_drpc, _JIT_SECONDS, _STORM_CONF | _QUICK_POLLS),

@@ -70,7 +70,7 @@ def chain(relays: tuple[str, ...], checkers: int) -> Any:
 
 def wordcount(language: Language) -> Any:
     def code(name: str) -> Any:
-        if language == "java":
+        if language == "java" or (language, name) == ("java-spout", "sentences"):
             return _java(f"WordCount${name.title()}")
         is_batch = language == "all-batch" or (language == "batch" and name != "sentences")
         return _shell(name + ("_all.py" if is_batch else ".py"))

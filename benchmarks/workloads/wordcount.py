@@ -12,7 +12,7 @@ from harness import peers, topology
 from harness.daemons import Daemons, RoundError
 from harness.jars import RESOURCES, jar
 from harness.summary import Figures
-from harness.systems import System
+from harness.systems import System, start_squall
 from resources.corpus import word_counts
 from resources.report_folder import CONF_KEY, Report, ReportFolder
 
@@ -95,7 +95,7 @@ class WordCount:
         submitted = self._submit(system, daemons)
         first_ack = observer.report("sentences", "the first ack", lambda r: r["acked"])["first_ack"]
         time.sleep(system.warm_up_seconds)
-        components, workers = self._processes(observer, in_worker=system.language == "java")
+        components, workers = self._processes(observer, on_squall=system.start is start_squall)
         with _cores(workers) as in_workers, _cores(components) as in_components:
             rate = observer.rate(seconds)
         ours = set(psutil.Process().children(recursive=True)) - components
@@ -138,18 +138,22 @@ class WordCount:
         return began
 
     def _processes(
-        self, observer: Observer, in_worker: bool
+        self, observer: Observer, on_squall: bool
     ) -> tuple[set[psutil.Process], set[psutil.Process]]:
+        """The components' own processes, and the workers with their JVMs."""
         reports = [
             observer.report(name, f"the pid of {name}", bool) for name in topology.COMPONENTS
         ]
-        components = {psutil.Process(report["pid"]) for report in reports}
-        if in_worker:
-            return set(), components
-        workers = {psutil.Process(component.ppid()) for component in components}
+        processes = {psutil.Process(report["pid"]) for report in reports}
+        jvms = {each for each in processes if each.name() == "java"}
+        # Storm's worker is the JVM. Squall's is the JVM's parent.
+        workers = {
+            each if each in jvms and not on_squall else psutil.Process(each.ppid())
+            for each in processes
+        }
         if len(workers) != self._workers:  # A worker without a component would go unmeasured.
             raise RoundError(f"the components run in {len(workers)} workers, not {self._workers}")
-        return components, workers
+        return processes - jvms, workers | jvms
 
 
 def _recovery(observer: Observer, workers: set[psutil.Process]) -> float:
