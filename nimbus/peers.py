@@ -21,6 +21,7 @@ from squall.cluster.protocol.messages import (
     FileRequest,
     Heartbeat,
     Holding,
+    JavaReply,
     Keep,
     LogReply,
     LogRequest,
@@ -33,7 +34,9 @@ from squall.stream.errors import SquallError
 
 log = logging.getLogger(__name__)
 
-Incoming = SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep | LogRequest | LogReply
+Incoming = (
+    SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep | LogRequest | LogReply | JavaReply
+)
 _CHUNK_BYTES = 1 << 20
 _LOADING_SECS = 5.0  # a supervisor may connect to a new leader that is still loading the state
 
@@ -88,6 +91,8 @@ async def _receive_heartbeats(
                     on_heartbeat(message)
                 elif isinstance(message, LogReply):
                     master.supervisor_logs.on_reply(message)
+                elif isinstance(message, JavaReply):
+                    master.java_checks.on_reply(message)
     except OSError as error:
         log.info("%s has gone: %s", who, str(error) or "it is silent")
         raise

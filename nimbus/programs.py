@@ -58,9 +58,12 @@ def rebalanced(
     }
     return replace(
         fresh,
-        executors=lay_out(counts, wanted | dict(executors)),
+        executors=lay_out(
+            {**counts, **submission.system_tasks(topology, conf)}, wanted | dict(executors)
+        ),
         workers_wanted=workers or fresh.workers_wanted,
         restarts=program.restarts,
+        java=program.java,
     )
 
 

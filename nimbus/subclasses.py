@@ -1,8 +1,8 @@
 """Checks whether a Java subclass of ShellSpout or ShellBolt does more than name a command.
 
-Squall runs only the command. So it refuses a subclass that overrides a method which Storm's worker
-would call, instead of silently skipping that logic. The class files are read from the uploaded jar
-as data. A class that is missing or unreadable is refused too.
+If it does not, Squall runs only the command, and needs no JVM. A subclass that overrides a method
+which Storm's worker would call runs in the JVM, and so does one that is missing or unreadable. The
+class files are read from the uploaded jar as data.
 """
 
 from contextlib import ExitStack, suppress
@@ -13,8 +13,7 @@ from zipfile import ZipFile
 from squall.cluster.host.archive_readers import open_zip
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, TopologySettings, parse
-from squall.stream.errors import InvalidTopologyError
-from squall.stream.topology import Component, Role
+from squall.stream.topology import Component
 from squall.thrift.class_file import ClassFile, read_class
 
 # The methods that a Storm worker calls. Any other has run before the submit, or never runs.
@@ -31,34 +30,25 @@ _MOST_INTERFACES = 100
 class Subclasses(ExitStack):
     """Checks the subclasses of one submission. The jar is opened once, as a large one is slow."""
 
-    def __init__(self, jar: Path, conf: Conf) -> None:
+    def __init__(self, jar: Path | None, conf: Conf) -> None:
         super().__init__()
         self._jar = jar
         self._conf = conf
         self._classes: dict[str, ClassFile] = {}
 
-    def check(self, component: Component, class_name: str) -> None:
+    def has_logic(self, component: Component, class_name: str) -> bool:
         conf = self._conf | parse_json_conf(component.json_conf)
         if parse(TopologySettings, conf).plain_subclasses:
-            return
-        if problem := self._problem(component.role, class_name):
-            raise InvalidTopologyError(
-                f"is the Java class {class_name}, which {problem}. Squall has no JVM: to run only "
-                f"its command, `{' '.join(component.argv)}`, set topology.shell.ignore.java.logic "
-                "to true."
-            )
-
-    def _problem(self, role: Role, class_name: str) -> str | None:
+            return False
         try:
             own = self._read(class_name.replace(".", "/"))
-            logic = own.methods & _CALLED_IN_WORKERS[role]
-            logic |= (own.methods | own.private_methods) & _CALLED_ON_DESERIALIZING
-            logic |= self._default_callbacks(own)
-        except KeyError:
-            return "may have logic of its own, because it is not in the uploaded jar"
+            return bool(
+                own.methods & _CALLED_IN_WORKERS[component.role]
+                or (own.methods | own.private_methods) & _CALLED_ON_DESERIALIZING
+                or self._default_callbacks(own)
+            )
         except Exception:  # each kind of compression has errors of its own
-            return "may have logic of its own, because its class file cannot be read"
-        return f"has logic of its own in {', '.join(sorted(logic))}" if logic else None
+            return True
 
     def _default_callbacks(self, own: ClassFile) -> set[str]:
         found, names = set(), list(own.interfaces)
@@ -79,4 +69,6 @@ class Subclasses(ExitStack):
 
     @cached_property
     def _archive(self) -> ZipFile:
+        if self._jar is None:
+            raise FileNotFoundError
         return self.enter_context(open_zip(self._jar))

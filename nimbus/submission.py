@@ -3,7 +3,10 @@
 import json
 import re
 from collections.abc import Collection
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from msgspec.structs import replace
 
 from squall.cluster.host.archive import confined
 from squall.cluster.settings.conf import drpc_part, gathering, parse_json_conf
@@ -16,12 +19,15 @@ from squall.cluster.settings.keys import (
     check_json,
     parse,
 )
-from squall.cluster.store.records import Program
+from squall.cluster.store.records import JavaProgram, Program
+from squall.nimbus import java
+from squall.nimbus.subclasses import Subclasses
 from squall.stream.coordination import coordinated
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.layout import Executor, lay_out
 from squall.stream.topology import PYTHON_COMMAND, Component, Topology
 from squall.stream.validation import validate
+from squall.thrift.topology import from_thrift
 
 MOST_TASKS = 10_000  # each is a process; root ids have room for 65,535
 MOST_COMPONENTS = 1000  # some checks take quadratic time
@@ -59,12 +65,35 @@ def labels(topology_id: str, name: str, owner: str) -> Conf:
     return {"storm.id": topology_id, "topology.name": name, "topology.submitter.user": owner}
 
 
+def examine(thrift_topology: Any, conf: Conf, jar: Path | None) -> Program:
+    """The program for a submission, without the digests of its files. It changes nothing."""
+    with Subclasses(jar, conf) as subclasses:
+        topology = from_thrift(thrift_topology, subclasses.has_logic)
+    program = program_of(topology, conf, code="")
+    if not _has_java(topology):
+        return program
+    jars = [*(thrift_topology.dependency_jars or ()), *(thrift_topology.dependency_artifacts or ())]
+    own = JavaProgram(thrift_topology.storm_version, dependencies=dict.fromkeys(jars, ""))
+    return replace(program, java=own)
+
+
+def _has_java(topology: Topology) -> bool:
+    return any(each.in_jvm for each in topology.components)
+
+
+def system_tasks(topology: Topology, conf: Conf) -> dict[str, int]:
+    """The components that only take up task ids."""
+    return java.system_tasks(conf) if _has_java(topology) else {}
+
+
 def program_of(topology: Topology, conf: Conf, code: str) -> Program:
     return Program(
         code=code,
         topology=topology,
         executors=_executors(topology, conf),
-        json_conf=json.dumps(conf),
+        json_conf=json.dumps(
+            java.with_kryo_merged(topology, conf) if _has_java(topology) else conf
+        ),
         workers_wanted=parse(TopologySettings, conf).workers,
     )
 
@@ -91,7 +120,10 @@ def _executors(topology: Topology, conf: Conf) -> tuple[Executor, ...]:
     spouts = [each for each in topology.components if each.role == "spout"]
     if not any(tasks[each.id] for each in spouts):
         raise InvalidTopologyError(f"{spouts[0]} has no tasks, so nothing would ever run")
-    return lay_out(tasks, {each.id: each.parallelism for each in topology.components})
+    reserved = system_tasks(topology, conf)
+    if sum(reserved.values()) > MOST_TASKS:
+        raise InvalidTopologyError(f"A topology may have {MOST_TASKS:,} ackers and event loggers")
+    return lay_out(tasks | reserved, {each.id: each.parallelism for each in topology.components})
 
 
 def _task_count(component: Component, conf: Conf) -> int:
@@ -101,7 +133,7 @@ def _task_count(component: Component, conf: Conf) -> int:
         settings = parse(TopologySettings, conf | own)
     except SettingError as error:
         raise InvalidTopologyError(f"In the conf of {component}, {error}") from None
-    if not settings.serializer.endswith(SERIALIZERS):
+    if not (component.in_jvm or settings.serializer.endswith(SERIALIZERS)):
         raise InvalidTopologyError(
             f"{component} needs the serializer {settings.serializer}, "
             "and Squall speaks JSON and MessagePack"
@@ -121,6 +153,8 @@ def _blob_names(program: Program) -> dict[str, PurePosixPath]:
 
 
 def check_blobs(program: Program, existing: Collection[str]) -> None:
+    if program.java and (missing := [k for k, d in program.java.dependencies.items() if not d]):
+        raise InvalidTopologyError(f"The topology depends on {missing[0]}, which is not a blob")
     names = _blob_names(program)
     for key, name in names.items():
         if key not in existing:

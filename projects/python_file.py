@@ -65,4 +65,8 @@ def read_python(
         lacks = python != sys.executable and "\nModuleNotFoundError" in result
         raise InvalidTopologyError(result + ("\nIs it in the requirements file?" if lacks else ""))
     topology = result.topology or from_thrift(deserialize(storm.StormTopology(), result.thrift))
+    if java := [str(each) for each in topology.components if each.in_jvm]:
+        raise InvalidTopologyError(
+            f"The Java code of {', '.join(java)} must come in a jar: use `sparse submit`"
+        )
     return json.loads(result.json_conf), topology

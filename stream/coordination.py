@@ -42,7 +42,7 @@ def coordinated(topology: Topology, gathering: Collection[str]) -> set[str]:
         members |= {bolt, *own, *(each for each in below[own[0]] if bolt in below[each])}
     looped = {target for _, target in topology.loops()}
     for component in map(topology.component, sorted(members.difference(origins))):
-        if component.stock or component.id in looped:
+        if component.stock or component.in_jvm or component.id in looped:
             raise InvalidTopologyError(
                 f"{component} leads to a bolt that sets topology.drpc.gather, so it must be a "
                 "shell bolt that is in no cycle"

@@ -156,7 +156,9 @@ class Exchange:
             self.checkpoints.on_control(worker, envelope.control, now)
 
     def pulse(self, now: float) -> None:
-        """Call once a second."""
+        """Call once a second, before the spouts look for trees that have timed out."""
+        for ledger in self.ledgers.values():
+            ledger.renew(now)
         for (task, source, target), count in self._dropped.items():
             self._warn(
                 task,
@@ -184,7 +186,16 @@ class Exchange:
         """Fail every open tree that may have passed through `worker`."""
         if self.checkpoints:
             self.checkpoints.roll_back("the connection to another worker was lost")
-        there = {self._components[task] for task, at in self._workers.items() if at == worker}
+        self._fail_upstream_of([task for task, at in self._workers.items() if at == worker])
+
+    def lose_tasks(self, tasks: list[int]) -> None:
+        """These tasks of ours have died, and which tuples they had is not known."""
+        self._fail_upstream_of(tasks)
+        for link in () if self.checkpoints else self.links.values():  # with those, it is known
+            link.start_over()
+
+    def _fail_upstream_of(self, tasks: list[int]) -> None:
+        there = {self._components[task] for task in tasks}
         for task, ledger in self.ledgers.items():
             if there & self._topology.downstream(self._components[task]):
                 ledger.fail_older_than(NEVER, Cause.LOST)

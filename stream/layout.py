@@ -23,10 +23,16 @@ def even_shares(total: int, parts: int) -> list[int]:
 
 
 def lay_out(tasks: Mapping[str, int], executors: Mapping[str, int]) -> tuple[Executor, ...]:
-    """Number each component's tasks from 1, and divide them among at most as many executors."""
+    """Number each component's tasks from 1, and divide them among at most as many executors.
+
+    A component that is not in `executors` only takes up its ids.
+    """
     result = []
     first = 1
     for component in sorted(tasks, key=lambda name: name.encode("utf-16-be")):  # Java's order
+        if component not in executors:
+            first += tasks[component]
+            continue
         for size in even_shares(tasks[component], min(executors[component], tasks[component])):
             result.append(Executor(first, first + size - 1, component))
             first += size

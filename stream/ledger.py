@@ -37,6 +37,7 @@ class Cause(IntEnum):
     TIMEOUT = 2
     LOST = 3  # with a worker or a connection
     DROPPED = 4  # by a full cycle
+    RENEWED = 5  # no failure: a Java bolt's `resetTimeout`, which travels as one
 
 
 class Failure(NamedTuple):
@@ -84,7 +85,8 @@ class Updates:
         """The first failure of a root stands, but the ledger must hear of a crash."""
         for roots in trees:
             for root in roots:
-                if root not in self.fails or failure.cause is Cause.CRASHED:
+                first = self.fails.get(root)
+                if not first or first.cause is Cause.RENEWED or failure.cause is Cause.CRASHED:
                     self.fails[root] = failure
 
 
@@ -139,6 +141,7 @@ class Ledger:
         self._ids = RootIds(task)
         self.new_root = self._ids.new
         self._open: dict[int, Verdict] = {}
+        self._renewed: set[int] = set()
         self.verdicts: deque[Verdict] = deque()
 
     @property
@@ -179,7 +182,9 @@ class Ledger:
         self.update({root: open_[root].edges for root in roots if root in open_})
 
     def fail(self, root: int, failure: Failure) -> None:
-        if verdict := self._open.pop(root, None):
+        if failure.cause is Cause.RENEWED:
+            self._renewed.add(root)
+        elif verdict := self._open.pop(root, None):
             verdict.failure = failure
             self.verdicts.append(verdict)
             self._ids.note(verdict.message_id, failure)
@@ -187,6 +192,13 @@ class Ledger:
     def take(self, most: int = maxsize) -> list[Verdict]:
         """Remove and return the oldest verdicts."""
         return list(starmap(self.verdicts.popleft, repeat((), min(most, len(self.verdicts)))))
+
+    def renew(self, now: float) -> None:
+        """Start the timeout again for the roots whose bolts have asked for that."""
+        for root in self._renewed & self._open.keys() if self._renewed else ():
+            self._open[root] = verdict = self._open.pop(root)
+            verdict.emitted_at = now
+        self._renewed.clear()
 
     def fail_older_than(self, time: float, cause: Cause) -> int:
         if self._is_checkpointed:

@@ -118,6 +118,10 @@ class Link:
         self._due = True
         self.sent = self.received = 0  # batches; a drain compares the counts of the two ends
 
+    def start_over(self) -> None:
+        """End the conversation, so that the peer fails the trees that may have come this way."""
+        self._break_off()
+
     def _break_off(self) -> bool:
         was_up = self._agreed
         self._conversation += 1

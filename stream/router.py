@@ -85,7 +85,7 @@ class Router:
                 output.direct.update(targets)
             else:
                 fields = source.streams[subscription.stream].fields
-                output.add(chooser(subscription, fields, targets))
+                output.add(chooser(subscription, fields, targets, bolt.in_jvm))
                 output.ignores_values &= ignores_values(subscription.grouping, targets)
                 output.is_fixed &= len(targets) <= 1 or subscription.grouping is Grouping.ALL
                 output.fixed = output.fixed + targets if output.is_fixed else ()

@@ -63,5 +63,7 @@ def without_package(class_name: str) -> str | None:
 def stock_name(class_name: str) -> str:
     name = without_package(class_name)
     if name not in SIGNATURES:
-        raise InvalidTopologyError(f"is the Java class {class_name}, and Squall has no JVM")
+        raise InvalidTopologyError(
+            f"is the Java class {class_name}, which must come in a jar: use `squall jar`"
+        )
     return name

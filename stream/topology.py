@@ -26,6 +26,7 @@ class Grouping(StrEnum):
     DIRECT = "DIRECT"
     LOCAL_OR_SHUFFLE = "LOCAL_OR_SHUFFLE"
     PARTIAL_KEY = "PARTIAL_KEY"  # by `fields`, or else by the first value
+    CUSTOM = "CUSTOM"  # a Java class, so its sender runs in the JVM
 
 
 class Stream(Struct, frozen=True):
@@ -52,6 +53,12 @@ class Component(Struct, frozen=True):
     # Kept as text, so that keys and values that mean nothing to us pass through untouched.
     json_conf: str = "{}"
     stock: str | None = None  # a class in `stock.SIGNATURES`; `argv` is then its arguments
+    in_jvm: bool = False  # `argv` is then only the name of its class
+
+    @property
+    def java(self) -> str | None:
+        """The name of its class, if the JVM runs it."""
+        return self.argv[0] if self.in_jvm else None
 
     def __str__(self) -> str:
         return f"{self.role} [{self.id}]"

@@ -13,10 +13,14 @@ from pathlib import Path
 
 from squall.cluster.host import archive, environments
 from squall.cluster.host.files import environment_link, file_name, private_dir
+from squall.cluster.host.java import launch
+from squall.cluster.host.java.compiler import compiled
+from squall.cluster.host.java.storm_jars import find_storm
 from squall.cluster.protocol.transfer import download
 from squall.cluster.protocol.uplink import Uplink
 from squall.cluster.settings.keys import ClusterSettings
-from squall.cluster.store.records import Deployment, Program
+from squall.cluster.store.records import Deployment, JavaProgram, Program
+from squall.runtime.java import SOURCES
 from squall.stream.errors import SquallError
 
 _RETRY_SECS = 0.5
@@ -33,8 +37,9 @@ class CodeCache:
         self._locks: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def _topology_dir(self, deployment: Deployment, program: Program | None = None) -> Path:
-        code = (program or deployment.program).code
-        return self._folder / file_name(f"{deployment.id}-{code[:8]}")
+        program = program or deployment.program
+        java = f"-{program.java.topology[:8]}" if program.java else ""
+        return self._folder / file_name(f"{deployment.id}-{program.code[:8]}{java}")
 
     def resources(self, deployment: Deployment) -> Path:
         return self._topology_dir(deployment) / archive.RESOURCES
@@ -43,7 +48,12 @@ class CodeCache:
         """Unpack the code, build its environment, and link in each blob's current version."""
         folder = self._topology_dir(deployment)
         async with self._locks[folder]:
-            await self._fetch(deployment.program.code, folder, _unpack_code)
+            java = deployment.program.java
+            await self._fetch(
+                deployment.program.code, folder, _unpack_jar if java else _unpack_code
+            )
+            if java:
+                await self._provide_java(java, folder)
             blobs, current = private_dir(folder / "blobs"), set()
             for key, use in (deployment.program.settings.blobs or {}).items():
                 digest = deployment.controls.blobs[key]
@@ -62,6 +72,13 @@ class CodeCache:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
             if requirements := deployment.program.settings.requirements:
                 await self._provide_environment(folder / archive.RESOURCES, requirements)
+
+    async def _provide_java(self, java: JavaProgram, folder: Path) -> None:
+        await self._fetch(java.topology, folder / launch.TOPOLOGY, _keep_packed)
+        jars = private_dir(folder / launch.DEPENDENCIES)
+        for digest in java.dependencies.values():
+            await self._fetch(digest, jars / f"{digest}.jar", _keep_packed)
+        (await asyncio.to_thread(java_runtime, java)).save(folder)
 
     async def _provide_environment(self, resources: Path, requirements: str) -> None:
         archive.confined(requirements)
@@ -107,6 +124,18 @@ class CodeCache:
 
 def _unpack_code(packed: Path, folder: Path) -> None:
     archive.unpack(packed, private_dir(folder))
+
+
+def _unpack_jar(packed: Path, folder: Path) -> None:
+    _unpack_code(packed, folder)
+    os.link(packed, folder / launch.JAR)
+
+
+def java_runtime(java: JavaProgram) -> launch.JavaRuntime:
+    """Find the JVM and Storm's jars, and compile the host if this is their first use. It blocks."""
+    storm = find_storm(java.storm_version)
+    host = compiled(SOURCES, storm)
+    return launch.JavaRuntime(storm.jvm.command, [str(host), *storm.class_path])
 
 
 def _keep_packed(packed: Path, path: Path) -> None:

@@ -17,20 +17,31 @@ from pathlib import Path
 
 from squall.cluster.host.background import running
 from squall.cluster.host.files import claim, private_dir, worker_log_dir
+from squall.cluster.host.java.storm_jars import find_storm
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.logs import read_reply
-from squall.cluster.protocol.messages import Desired, LogRequest, SupervisorHello, WorkerSpec
+from squall.cluster.protocol.messages import (
+    Desired,
+    JavaReply,
+    JavaRequest,
+    LogRequest,
+    SupervisorHello,
+    WorkerSpec,
+)
 from squall.cluster.protocol.uplink import FromNimbus, Uplink
+from squall.cluster.settings.conf import layered
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.cluster.store.base import Store
 from squall.cluster.store.factory import open_store
 from squall.cluster.store.records import Deployment, Slot
+from squall.stream.errors import SquallError
 from squall.supervisor.code import CodeCache
 from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
 from squall.supervisor.process import WorkerProcess, workers_dir
 from squall.supervisor.slot import SlotContext, SlotRunner
+from squall.supervisor.zookeeper import TridentZooKeeper, needs_zookeeper
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +72,8 @@ class Supervisor:
         self._changed = asyncio.Event()
         # Serve the newest request first, so that a burst of searches does not delay a later one.
         self._log_requests: asyncio.LifoQueue[LogRequest] = asyncio.LifoQueue(_LOG_REQUESTS)
+        self._java_requests: asyncio.Queue[JavaRequest] = asyncio.Queue()
+        self.zookeeper = TridentZooKeeper(folder / "zookeeper", settings.log_path / "zookeeper.log")
 
     def _on_message(self, message: FromNimbus) -> None:
         if isinstance(message, Desired):
@@ -74,14 +87,20 @@ class Supervisor:
         elif isinstance(message, LogRequest):
             with suppress(asyncio.QueueFull):  # Nimbus will say that this host did not answer
                 self._log_requests.put_nowait(message)
+        elif isinstance(message, JavaRequest):
+            self._java_requests.put_nowait(message)
         elif runner := self._runners.get(message.port):
-            runner.dump() if message.action == "dump" else runner.restart()
+            action = message.action
+            runner.restart() if action == "restart" else runner.dump(action == "dump_heap")
 
     def _spec(self, slot: Slot, deployment: Deployment, message: Desired) -> WorkerSpec:
+        conf = self._json_conf
+        if needs_zookeeper(deployment, conf):
+            conf = json.dumps(layered(conf) | self.zookeeper.conf)
         return WorkerSpec(
             deployment=deployment,
             slot=slot,
-            cluster_conf=self._json_conf,
+            cluster_conf=conf,
             resources_dir=str(self._context.code.resources(deployment)),
             log_dir=str(worker_log_dir(self._settings.log_path, deployment.id, slot.port)),
             drpc_servers=message.drpc_servers,
@@ -123,7 +142,9 @@ class Supervisor:
                 self._runners[action.spec.slot.port].update(action.spec)
             else:
                 self._runners[action.spec.slot.port].stop()
-        self._context.code.keep_only(self._deployments())
+        deployments = self._deployments()
+        self._context.code.keep_only(deployments)
+        self.zookeeper.serve([e for e in deployments if needs_zookeeper(e, self._json_conf)])
 
     def _deployments(self) -> list[Deployment]:
         specs = [*self._desired.values(), *(runner.spec for runner in self._runners.values())]
@@ -147,6 +168,15 @@ class Supervisor:
                 self.uplink.reply(await asyncio.to_thread(read_reply, request, *own))
             except Exception as error:  # no error in reading logs may stop the workers
                 log.warning("Cannot read the logs: %s", error)
+
+    async def serve_java_requests(self) -> None:
+        while True:
+            request, problem = await self._java_requests.get(), None
+            try:
+                await asyncio.to_thread(find_storm, request.storm_version)
+            except (OSError, SquallError) as error:
+                problem = str(error)
+            self.uplink.reply(JavaReply(request.number, problem))
 
     async def _sweep_logs(self) -> None:
         age = 60 * self._settings.log_age_mins
@@ -176,5 +206,11 @@ async def open_supervisor(conf: Conf, tethered: bool = False) -> AsyncIterator[S
         private_dir(settings.log_path)
         async with open_store(settings) as (store, store_changed):
             supervisor = Supervisor(conf, store, store_changed, folder, tethered)
-            async with running(supervisor.run_uplink(), supervisor.run(), supervisor.serve_logs()):
+            async with running(
+                supervisor.run_uplink(),
+                supervisor.run(),
+                supervisor.serve_logs(),
+                supervisor.serve_java_requests(),
+                supervisor.zookeeper.run(),
+            ):
                 yield supervisor

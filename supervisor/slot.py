@@ -72,10 +72,10 @@ class SlotRunner:
         if self._process:
             self._process.channel.send(spec)
 
-    def dump(self) -> None:
+    def dump(self, of_heap: bool = False) -> None:
         # Until its first report it has no handler, and the signal would kill it.
         if self._process and self._reported:
-            self._process.signal(signal.SIGUSR1)
+            self._process.signal(signal.SIGUSR2 if of_heap else signal.SIGUSR1)
 
     def restart(self) -> None:
         if self._process:

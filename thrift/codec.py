@@ -46,6 +46,14 @@ def framed(name: str, kind: int, sequence: int, content: Any) -> bytes:
     return len(body).to_bytes(LENGTH_BYTES) + body
 
 
+def serialized(content: Any) -> bytes:
+    """A struct by itself, as Storm stores one."""
+    stream = TCyMemoryBuffer()
+    TCyBinaryProtocol(stream).write_struct(content)
+    data: bytes = stream.getvalue()
+    return data
+
+
 def reply(name: str, sequence: int, result: Any) -> bytes:
     failed = isinstance(result, TApplicationException)
     return framed(name, TMessageType.EXCEPTION if failed else TMessageType.REPLY, sequence, result)

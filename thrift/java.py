@@ -1,9 +1,10 @@
-"""Works out what a topology's Java objects should run: a shell command, or a stock class.
+"""Works out what a topology's Java objects are: a shell command, a stock class, or Java code.
 
 No Java runs. Storm's wrapper bolts are unwrapped first. A ShellSpout or ShellBolt then gives its
-command and environment, and any other class must be one of Squall's stock classes.
+command and environment. Whatever is neither that nor a stock class, or cannot be read, needs a JVM.
 """
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from squall.stream.errors import InvalidTopologyError
@@ -13,11 +14,11 @@ from squall.stream.stock import (
     JOIN_RESULT,
     PARTIAL_KEY,
     SHELLS,
-    stock_name,
+    SIGNATURES,
     without_package,
 )
 from squall.stream.topology import Role
-from squall.thrift.serialized import JavaObject, deserialize, text, texts
+from squall.thrift.serialized import JavaObject, deserialize, outermost_class, text, texts
 
 COORDINATED_BOLT = "coordination.CoordinatedBolt"
 # Storm's wrapper bolts, each with the field that holds the wrapped bolt.
@@ -27,6 +28,7 @@ _WRAPPERS = {
     COORDINATED_BOLT: "delegate",
 }
 _MOST_WRAPPERS = 8
+_WRAPPED_FIELDS = "bolt", "delegate", "spout", "statefulWindowedBolt"  # in any wrapper of Storm's
 _ARGUMENT_FIELDS = {DRPC_SPOUT: "function", JOIN_RESULT: "returnComponent"}
 # Storm's own subclasses that only declare streams and conf. They are not in the uploaded jar.
 _DECLARE_ONLY = {*FLUX_SHELLS.values(), "clojure.RichShellSpout", "clojure.RichShellBolt"}
@@ -41,12 +43,17 @@ class Code(NamedTuple):
     subclasses: tuple[str, ...] = ()  # the user's own subclasses of ShellSpout or ShellBolt
     # A CoordinatedBolt does not pass PrepareRequest's `id` stream on to the wrapped bolt.
     ignores_id_stream: bool = False
+    class_name: str = ""  # to show if the JVM runs it
+    needs_jvm: bool = False
+    is_coordinated: bool = False  # it is inside a CoordinatedBolt
 
 
 def named_code(role: Role, java_object: Any) -> Code:
     class_name = java_object.full_class_name
-    is_shell = without_package(class_name) == SHELLS[role]
-    return Code(None if is_shell else stock_name(class_name), _words(java_object))
+    name = without_package(class_name)
+    if name != SHELLS[role] and name not in SIGNATURES:
+        return Code(None, (), class_name=class_name, needs_jvm=True)
+    return Code(name if name in SIGNATURES else None, _words(java_object), class_name=class_name)
 
 
 def _words(java_object: Any) -> tuple[str, ...]:
@@ -59,12 +66,29 @@ def _words(java_object: Any) -> tuple[str, ...]:
 
 
 def serialized_code(role: Role, data: bytes) -> Code:
-    found, ignores_id_stream = deserialize(data), False
-    for _ in range(_MOST_WRAPPERS):
-        if field := _WRAPPERS.get(without_package(found.classes[0]) or ""):
-            ignores_id_stream |= found.field("idStreamSpec") is not None
-            found = JavaObject(found.field(field))
-    return _unwrapped(role, found)._replace(ignores_id_stream=ignores_id_stream)
+    class_name = outermost_class(data)
+    with suppress(InvalidTopologyError):
+        found, ignores_id_stream, is_coordinated = deserialize(data), False, False
+        class_name = _innermost_class(found)
+        for _ in range(_MOST_WRAPPERS):
+            if field := _WRAPPERS.get(wrapper := without_package(found.classes[0]) or ""):
+                is_coordinated |= wrapper == COORDINATED_BOLT
+                ignores_id_stream |= found.field("idStreamSpec") is not None
+                found = JavaObject(found.field(field))
+        return _unwrapped(role, found)._replace(
+            ignores_id_stream=ignores_id_stream,
+            class_name=class_name,
+            is_coordinated=is_coordinated,
+        )
+    return Code(None, (), class_name=class_name, needs_jvm=True)
+
+
+def _innermost_class(found: JavaObject) -> str:
+    with suppress(InvalidTopologyError):
+        for _ in range(_MOST_WRAPPERS):
+            if without_package(found.classes[0]):
+                found = JavaObject(next(filter(None, map(found.field, _WRAPPED_FIELDS)), None))
+    return found.classes[0]
 
 
 def _unwrapped(role: Role, found: JavaObject) -> Code:
@@ -78,25 +102,24 @@ def _unwrapped(role: Role, found: JavaObject) -> Code:
             tuple(zip(pairs[::2], pairs[1::2], strict=False)),
             tuple(each for each in below if without_package(each) not in _DECLARE_ONLY),
         )
-    stock = stock_name(found.classes[0])
+    stock = lineage[0]
+    if stock not in SIGNATURES:
+        return Code(None, (), needs_jvm=True)
     field = _ARGUMENT_FIELDS.get(stock)
     return Code(stock, (text(found.field(field)),) if field else ())
 
 
-def partial_key_fields(grouping: Any) -> tuple[str, ...]:
-    """The fields of a PartialKeyGrouping. Any other custom grouping is refused."""
+def partial_key_fields(grouping: Any) -> tuple[str, ...] | None:
+    """The fields of a plain PartialKeyGrouping. None for any other custom grouping."""
     if grouping.custom_object is not None:
-        _check_grouping(grouping.custom_object.full_class_name)
-        return _words(grouping.custom_object)
-    found = deserialize(grouping.custom_serialized)
-    _check_grouping(found.classes[0])
-    for part in map(found.field, ["assignmentCreator", "targetSelector"]):
-        if part is not None:
-            _check_grouping(JavaObject(part).classes[0].partition("$")[0])
-    fields = found.field("fields")
-    return () if fields is None else texts(JavaObject(fields).field("fields"))
-
-
-def _check_grouping(class_name: str) -> None:
-    if without_package(class_name) != PARTIAL_KEY:
-        raise InvalidTopologyError(f"is the Java class {class_name}, and Squall has no JVM")
+        is_plain = without_package(grouping.custom_object.full_class_name) == PARTIAL_KEY
+        return _words(grouping.custom_object) if is_plain else None
+    if without_package(outermost_class(grouping.custom_serialized)) == PARTIAL_KEY:
+        with suppress(InvalidTopologyError):
+            found = deserialize(grouping.custom_serialized)
+            parts = filter(None, map(found.field, ["assignmentCreator", "targetSelector"]))
+            owners = {JavaObject(each).classes[0].partition("$")[0] for each in parts}
+            if owners <= {found.classes[0]}:
+                fields = found.field("fields")
+                return () if fields is None else texts(JavaObject(fields).field("fields"))
+    return None

@@ -15,6 +15,7 @@ from javaobj.v2.core import JavaStreamParser
 from squall.stream.errors import InvalidTopologyError
 
 MOST_BYTES = 256 << 10  # a ShellBolt takes 3 KB
+_MAGIC, _NEW_OBJECT = b"\xac\xed\x00\x05", b"sr"
 _MOST_VIEWS = 8  # nested wrappers, such as Collections.unmodifiableMap
 # Parsing an object visits every ancestor, and a crafted stream can make them a cycle.
 _MOST_ANCESTORS = 16
@@ -76,34 +77,31 @@ class _Opaque(beans.JavaInstance):
 
 
 class _Transformer(ObjectTransformer):
-    """Tells javaobj which objects to skip, and notes the outermost class for error messages."""
-
-    outermost = "Java object"
+    """Tells javaobj which objects to skip."""
 
     def create_instance(self, description: Any) -> Any:
         name = _lineage(description)[0]
-        if self.outermost is _Transformer.outermost:
-            self.outermost = name
         external = description.data_type == beans.ClassDataType.OBJECT_ANNOTATION
         thrift = ".storm.generated." in name
         return _Opaque() if external or thrift else None  # type: ignore[no-untyped-call]
 
 
+def outermost_class(data: bytes) -> str:
+    """The class's name is at the start, so it can be read even if the object cannot."""
+    if not data.startswith(_MAGIC):
+        raise InvalidTopologyError("is not a serialized Java object")
+    name = data[8 : 8 + int.from_bytes(data[6:8])] if data[4:6] == _NEW_OBJECT else b""
+    return name.replace(b"\0", b"").decode(errors="replace").strip() or "java.lang.Object"
+
+
 def deserialize(data: bytes) -> JavaObject:
-    # An oversize object is still parsed in part, so that the error can name its class.
-    transformer = _Transformer()
+    if len(data) > MOST_BYTES:
+        raise InvalidTopologyError(f"takes {len(data):,} bytes, and the limit is {MOST_BYTES:,}")
     try:
-        contents = JavaStreamParser(io.BytesIO(data[:MOST_BYTES]), [transformer]).run()
-        if len(data) > MOST_BYTES:
-            raise EOFError
-        return JavaObject(contents[0])
+        return JavaObject(JavaStreamParser(io.BytesIO(data), [_Transformer()]).run()[0])
     except Exception as error:  # javaobj raises errors of every kind
         reason = "it ends early" if isinstance(error, EOFError | IndexError) else error
-        if len(data) > MOST_BYTES:
-            reason = f"it takes {len(data):,} bytes, and the limit is {MOST_BYTES:,}"
-        raise InvalidTopologyError(
-            f"is a serialized {transformer.outermost} that cannot be read: {reason}"
-        ) from None
+        raise InvalidTopologyError(f"cannot be read: {reason}") from None
 
 
 def text(value: Any) -> str:

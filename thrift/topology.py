@@ -1,13 +1,27 @@
-"""Converts between Thrift's StormTopology and Squall's `Topology`."""
+"""Converts between Thrift's StormTopology and Squall's `Topology`.
+
+It also decides which components the JVM runs. A topology that needs no JVM gets none.
+"""
 
 import json
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from squall.stream.errors import InvalidTopologyError, SquallError
-from squall.stream.stock import PACKAGES, PARTIAL_KEY, SHELLS, without_package
+from squall.stream.stock import (
+    DRPC_SPOUT,
+    PACKAGES,
+    PARTIAL_KEY,
+    PREPARE_REQUEST,
+    RETURN_RESULTS,
+    SHELLS,
+    without_package,
+)
 from squall.stream.topology import (
     OWN_ENVIRONMENT,
+    PYTHON_COMMAND,
     Component,
     Grouping,
     Input,
@@ -27,18 +41,19 @@ _PLAIN_GROUPINGS = {
     "local_or_shuffle": Grouping.LOCAL_OR_SHUFFLE,
 }
 _TICKS = "__system", "__tick"  # every bolt gets ticks without subscribing
+_CUSTOM = "grouping.CustomStreamGrouping"
+# These stay Squall's own beside Java too, because they use its connections to the DRPC servers.
+_ALWAYS_STOCK = DRPC_SPOUT, PREPARE_REQUEST, RETURN_RESULTS
 
-# Raises `InvalidTopologyError` if the named class does more than run the component's command.
-SubclassCheck = Callable[[Component, str], None]
+# Whether the named subclass of ShellSpout or ShellBolt does more than run the component's command.
+SubclassCheck = Callable[[Component, str], bool | None]
 
 
-def from_thrift(topology: Any, check_subclass: SubclassCheck | None = None) -> Topology:
+def from_thrift(topology: Any, has_logic: SubclassCheck = lambda *_: True) -> Topology:
     if topology is None:
         raise InvalidTopologyError("No topology was given")
     if topology.state_spouts:
         raise InvalidTopologyError(f"State spouts cannot run: {sorted(topology.state_spouts)}")
-    if topology.worker_hooks:
-        raise InvalidTopologyError("Worker hooks are Java code, and Squall has no JVM")
     specs: list[tuple[str, Role, Any, Any]] = [
         *(
             (name, "spout", each.spout_object, each.common)
@@ -46,17 +61,54 @@ def from_thrift(topology: Any, check_subclass: SubclassCheck | None = None) -> T
         ),
         *((name, "bolt", each.bolt_object, each.common) for name, each in topology.bolts.items()),
     ]
-    components = []
+    codes, plain, needing = {}, [], set()
     for name, role, thrift_code, common in specs:
         try:
-            code = _what_runs(role, thrift_code)
-            components.append(_component(name, role, code, common))
-            for class_name in code.subclasses:
-                if check_subclass:
-                    check_subclass(components[-1], class_name)
+            code = codes[role, name] = _what_runs(role, thrift_code)
+            plain.append(_component(name, role, code, common))
+            if code.needs_jvm or any(has_logic(plain[-1], each) for each in code.subclasses):
+                needing.add(name)
         except SquallError as error:
             raise InvalidTopologyError(f"{role} [{name}] {error}") from None
+    needing |= _custom_senders(plain)
+    if topology.worker_hooks and not needing:  # hooks run in a JVM, so there has to be one
+        needing = {e.id for e in plain if e.argv[:1] != (PYTHON_COMMAND,) and not e.stock}
+    components = []
+    for (name, role, thrift_code, common), component in zip(specs, plain, strict=True):
+        code = codes[role, name]
+        # Where there is a JVM anyway, Storm's own classes do better than Squall's versions of them.
+        has_original = thrift_code.serialized_java and code.stock not in (None, *_ALWAYS_STOCK)
+        if name in needing or (needing and (code.is_coordinated or has_original)):
+            component = _in_jvm(component, code, common)
+        components.append(component)
+    if topology.worker_hooks and not needing:
+        raise InvalidTopologyError("Worker hooks need a Java or shell component to run beside")
     return Topology(tuple(components))
+
+
+def _custom_senders(components: list[Component]) -> set[str]:
+    inputs = [each for component in components for each in component.inputs]
+    senders = {each.component for each in inputs if each.grouping is Grouping.CUSTOM}
+    for each in components:
+        if each.id in senders and each.argv[:1] == (PYTHON_COMMAND,):
+            raise InvalidTopologyError(
+                f"{each} is on Squall's Python API, so a Java class cannot group what it emits"
+            )
+    return senders
+
+
+def _in_jvm(component: Component, code: java.Code, common: Any) -> Component:
+    """The component with all that it has declared, since Storm's own classes will run it."""
+    class_name = code.class_name or PACKAGES[0] + SHELLS[component.role]
+    return replace(
+        component,
+        argv=(class_name,),
+        stock=None,
+        in_jvm=True,
+        streams=_streams(common) or component.streams,
+        inputs=_inputs(common),
+        json_conf=common.json_conf or "{}",
+    )
 
 
 def _what_runs(role: Role, code: Any) -> java.Code:
@@ -71,11 +123,7 @@ def _what_runs(role: Role, code: Any) -> java.Code:
 
 
 def _component(name: str, role: Role, code: java.Code, common: Any) -> Component:
-    streams = {
-        stream: Stream(tuple(info.output_fields), info.direct)
-        for stream, info in common.streams.items()
-        if not _is_coord_stream(stream)
-    }
+    streams = {k: each for k, each in _streams(common).items() if not _is_coord_stream(k)}
     return Component(
         id=name,
         role=role,
@@ -83,19 +131,30 @@ def _component(name: str, role: Role, code: java.Code, common: Any) -> Component
         argv=code.argv,
         streams=streams or (stock_streams(code.stock) if code.stock else {}),
         inputs=tuple(
-            _input(source, grouping)
-            for source, grouping in common.inputs.items()
-            if (source.componentId, source.streamId) != _TICKS
-            and not _is_coord_stream(source.streamId)
-            and not (code.ignores_id_stream and source.streamId == "id")
+            each
+            for each in _inputs(common)
+            if not _is_coord_stream(each.stream)
+            and not (code.ignores_id_stream and each.stream == "id")
         ),
         parallelism=1 if common.parallelism_hint is None else common.parallelism_hint,
         json_conf=_with_environment(common.json_conf or "{}", dict(code.environment)),
     )
 
 
+def _streams(common: Any) -> dict[str, Stream]:
+    return {name: Stream(tuple(e.output_fields), e.direct) for name, e in common.streams.items()}
+
+
+def _inputs(common: Any) -> tuple[Input, ...]:
+    return tuple(
+        _input(source, grouping)
+        for source, grouping in common.inputs.items()
+        if (source.componentId, source.streamId) != _TICKS
+    )
+
+
 def _is_coord_stream(stream: str) -> bool:
-    """CoordinatedBolt's own stream is left out, because it only triggers a Java callback."""
+    """CoordinatedBolt's own stream only triggers a Java callback, so only a JVM needs it."""
     return without_package(stream) == f"{java.COORDINATED_BOLT}/coord-stream"
 
 
@@ -119,14 +178,18 @@ def _input(source: Any, grouping: Any) -> Input:
     if grouping.custom_object is None and grouping.custom_serialized is None:
         raise InvalidTopologyError(f"subscribes to [{component}] with no grouping")
     try:
-        return Input(component, stream, Grouping.PARTIAL_KEY, java.partial_key_fields(grouping))
+        fields = java.partial_key_fields(grouping)
     except InvalidTopologyError as error:
         raise InvalidTopologyError(
             f"subscribes to [{component}] with a custom grouping that {error}"
         ) from None
+    kind = Grouping.CUSTOM if fields is None else Grouping.PARTIAL_KEY
+    return Input(component, stream, kind, fields or ())
 
 
 def to_thrift(topology: Topology) -> Any:
+    """Java code is only named, since a `Topology` does not hold it."""
+
     def of_role(role: Role, kind: Any) -> dict[str, Any]:
         components = [each for each in topology.components if each.role == role]
         return {each.id: kind(_code(each), _common(each)) for each in components}
@@ -135,6 +198,8 @@ def to_thrift(topology: Topology) -> Any:
 
 
 def _code(component: Component) -> Any:
+    if component.in_jvm:
+        return storm.ComponentObject(java_object=storm.JavaObject(component.java, []))
     if len(component.argv) == 2 and not component.stock:
         return storm.ComponentObject(shell=storm.ShellComponent(*component.argv))
     class_name = component.stock or SHELLS[component.role]
@@ -167,4 +232,6 @@ def _grouping(subscription: Input) -> Any:
             return storm.Grouping(**{member: storm.NullStruct()})
     if subscription.grouping is Grouping.PARTIAL_KEY:
         return storm.Grouping(custom_object=_java_object(PARTIAL_KEY, subscription.fields))
+    if subscription.grouping is Grouping.CUSTOM:
+        return storm.Grouping(custom_object=_java_object(_CUSTOM, ()))
     return storm.Grouping(fields=list(subscription.fields))

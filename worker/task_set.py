@@ -19,6 +19,7 @@ from squall.stream.layout import components_by_task
 from squall.stream.timing import NEVER
 from squall.worker.child.memory import ProcessTable
 from squall.worker.child.runner import Runner
+from squall.worker.java.jvm import JavaRunner, Jvm
 from squall.worker.loop import Loop
 from squall.worker.net.drpc_connections import DrpcConnections
 from squall.worker.stock.runner import StockRunner
@@ -27,6 +28,7 @@ from squall.worker.tasks import (
     largest_tuple,
     new_runner,
     new_storage,
+    new_task,
     topology_settings,
     write_credentials,
 )
@@ -36,14 +38,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+AnyRunner = Runner | StockRunner | JavaRunner
+
 
 class TaskSet:
     """Follows the assignment, and gives each task its turn."""
 
     def __init__(self, spec: WorkerSpec, loop: Loop, on_replaced: Callable[[float], None]) -> None:
         self.spec = spec
-        self.runners: dict[int, Runner | StockRunner] = {}
-        self.leaving: list[Runner | StockRunner] = []  # being stopped
+        self.runners: dict[int, AnyRunner] = {}
+        self.leaving: list[AnyRunner] = []  # being stopped
         self._loop = loop
         self._on_replaced = on_replaced
         self._topology = spec.deployment.program.topology
@@ -53,6 +57,7 @@ class TaskSet:
         plan = checkpoint_plan(self._topology, self._components, topology_settings(spec))
         self._agent = Agent(plan, self._exchange, time.time) if plan else None
         self._storage = new_storage(spec, plan, loop, self._agent) if plan and self._agent else None
+        self._jvm = Jvm(spec, self._exchange, loop) if spec.deployment.program.java else None
         self._credentials: dict[str, str] = {}  # as written
         self._drpc = DrpcConnections(
             loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path
@@ -69,6 +74,8 @@ class TaskSet:
             self._renew_credentials()
         if first or before.assignment != after.assignment:
             self._assign(now)
+        if self._jvm:
+            self._jvm.follow(spec)
         self._drpc.use(drpc_servers(spec))
         if self._agent:
             self._agent.may_run = after.trial is None
@@ -121,22 +128,15 @@ class TaskSet:
             self._agent.assign(len(deployment.slots), me, deployment.assignment.epoch)
         rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
         self.runners = {
-            task: self.runners.get(task)
-            or new_runner(
-                self.spec,
-                task,
-                self._components,
-                self._exchange,
-                self._loop,
-                self._drpc.servers,
-                self._agent,
-            )
+            task: self.runners.get(task) or self._new_runner(task)
             for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
         }
         for runner in self.runners.values():
             runner.task.router.connect(self._topology, self._components, local)
             if part := runner.task.part:
                 runner.task.router.add_direct_stream(REPORT_STREAM, 2, part.targets)
+        if self._jvm:
+            self._jvm.assign(local, now)
         if len(deployment.slots) > 1 and self._transport is None:
             from squall.worker.net.transport import (
                 Transport,  # a lone worker is spared nng's threads
@@ -147,6 +147,12 @@ class TaskSet:
             )
         if self._transport:
             self._transport.connect(deployment)
+
+    def _new_runner(self, task_id: int) -> AnyRunner:
+        task, journal = new_task(self.spec, task_id, self._components, self._exchange, self._agent)
+        if self._jvm and self._topology.component(self._components[task_id]).in_jvm:
+            return JavaRunner(task, journal, self._jvm)
+        return new_runner(self.spec, task, journal, self._loop, self._drpc.servers)
 
     def stop_tasks(self, tasks: set[int], now: float) -> None:
         for task in tasks:
@@ -164,7 +170,7 @@ class TaskSet:
         wake_at = min(self._pump_runners(now), self._pump_agent(now))
         if self._transport and self._transport.flush(now):
             wake_at = min(wake_at, self._pump_runners(now))
-        wake_at = min(wake_at, self._drpc.flush(now))
+        wake_at = min(wake_at, self._drpc.flush(now), self._jvm.pump(now) if self._jvm else NEVER)
         for runner in self.runners.values():
             runner.task.time_blocking(now)
         # Tasks without a child emit and ack in their turn, and no input will tell us of that.
@@ -185,10 +191,12 @@ class TaskSet:
 
     def pulse(self, now: float) -> None:
         """Call once a second."""
+        self._exchange.pulse(now)
         for runner in self.runners.values():
             runner.pulse(now)
+        if self._jvm:
+            self._jvm.pulse(now)
         self._limit_memory()
-        self._exchange.pulse(now)
         if self._agent and self.runners:
             self._agent.pulse(now)
         self._renew_credentials()
@@ -208,6 +216,8 @@ class TaskSet:
             runner.reap(now)
         if self._storage:
             self._storage.reap(now)
+        if self._jvm:
+            self._jvm.reap(now)
 
     def ready(self) -> frozenset[int]:
         """The tasks that have started, and have restored their state."""
@@ -246,8 +256,24 @@ class TaskSet:
             error for errors in by_component.values() for error in sorted(errors)[-ERRORS_KEPT:]
         )
 
-    def describe(self) -> str:
-        """What each task is doing, for a dump."""
+    def queued(self) -> dict[int, int]:
+        """The tuples that wait for each task, if any do."""
+        counts = {task: self._exchange.queues[task].count for task in self.runners}
+        for task, status in self._jvm.host.statuses.items() if self._jvm and self._jvm.host else ():
+            if task in counts:
+                counts[task] += status.queued
+        return {task: count for task, count in counts.items() if count}
+
+    def dump(self) -> None:
+        log.info("Dump:\n%s", self._describe())
+        if self._jvm:
+            self._jvm.dump_threads()
+
+    def dump_heap(self) -> None:
+        if self._jvm:
+            self._jvm.dump_heap()
+
+    def _describe(self) -> str:
         return "\n".join(
             f"Task {task} of [{self._components[task]}]: {runner.describe()}; "
             f"{self._exchange.queues[task].count} tuples queued"

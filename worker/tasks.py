@@ -41,13 +41,13 @@ from squall.worker.stock.drpc_servers import Servers
 from squall.worker.stock.runner import StockRunner
 from squall.worker.storage import StorageProcess
 
-_DAEMONS_OWN = "storm.zookeeper.auth.payload", "ui.token", "drpc.http.token"
+DAEMONS_OWN = "storm.zookeeper.auth.payload", "ui.token", "drpc.http.token"
 _CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
 
 
 def _component_conf(spec: WorkerSpec, component: Component) -> Conf:
     conf = layered(spec.cluster_conf, spec.deployment.program.json_conf, component.json_conf)
-    return with_defaults(conf) | dict.fromkeys(_DAEMONS_OWN)
+    return with_defaults(conf) | dict.fromkeys(DAEMONS_OWN)
 
 
 def largest_tuple(spec: WorkerSpec) -> int:
@@ -72,15 +72,13 @@ def write_credentials(credentials: dict[str, str]) -> None:
     draft.replace(_CREDENTIALS)
 
 
-def new_runner(
+def new_task(
     spec: WorkerSpec,
     task_id: int,
     components: dict[int, str],
     exchange: Exchange,
-    loop: Loop,
-    servers: Servers,
     agent: Agent | None,
-) -> Runner | StockRunner:
+) -> tuple[Task, TaskJournal]:
     topology = spec.deployment.program.topology
     component = topology.component(components[task_id])
     conf = _component_conf(spec, component)
@@ -103,6 +101,16 @@ def new_runner(
         part,
         checkpoints=checkpoints,
     )
+    return task, journal
+
+
+def new_runner(
+    spec: WorkerSpec, task: Task, journal: TaskJournal, loop: Loop, servers: Servers
+) -> Runner | StockRunner:
+    """For a task that is not Java."""
+    topology, task_id, components = spec.deployment.program.topology, task.id, task.components
+    component = topology.component(components[task_id])
+    conf, settings, part = _component_conf(spec, component), task.settings, task.part
     if component.stock:
         return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
@@ -142,6 +150,11 @@ def new_storage(spec: WorkerSpec, plan: Plan, loop: Loop, agent: Agent) -> Stora
     environment = _environment(topology_settings(spec), built, {})
     argv = python, "-P", "-m", "squall.state.checkpoints"
     return StorageProcess(argv, spec.resources_dir, environment, setup, loop, agent.on_storage)
+
+
+def jvm_environment(spec: WorkerSpec) -> dict[str, str]:
+    """The shell components that the JVM starts inherit it."""
+    return _environment(topology_settings(spec), _python_environment(spec), {})
 
 
 def _state_location(spec: WorkerSpec) -> StateLocation:

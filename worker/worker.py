@@ -56,7 +56,8 @@ class Worker:
         loop.on_signal(signal.SIGCHLD, self._task_set.reap)
         loop.on_signal(signal.SIGTERM, self._stop)
         loop.on_signal(signal.SIGINT, self._stop)
-        loop.on_signal(signal.SIGUSR1, lambda _: log.info("Dump:\n%s", self._task_set.describe()))
+        loop.on_signal(signal.SIGUSR1, lambda _: self._task_set.dump())
+        loop.on_signal(signal.SIGUSR2, lambda _: self._task_set.dump_heap())
         faulthandler.register(signal.SIGUSR1, chain=True)  # works even if the loop is stuck
 
     def run(self) -> None:
@@ -127,7 +128,7 @@ class Worker:
                 counters={task.id: task.counters for task in tasks},
                 ready=ready,
                 errors=self._task_set.errors(),
-                queued={t.id: count for t in tasks if (count := t.exchange.queues[t.id].count)},
+                queued=self._task_set.queued(),
                 metrics={task.id: watch.numbers(task.metrics) for task in tasks if task.metrics},
                 samples=watch.take_samples(tasks),
                 drained=drained,

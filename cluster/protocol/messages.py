@@ -110,10 +110,22 @@ class Desired(Message, frozen=True):
 
 
 class WorkerAction(Message, frozen=True):
-    """Nimbus to supervisor: dump a worker's stacks, or restart it."""
+    """Nimbus to supervisor: dump a worker's stacks or its JVM's heap, or restart it."""
 
     port: int
-    action: Literal["dump", "restart"]
+    action: Literal["dump", "dump_heap", "restart"]
+
+
+class JavaRequest(Message, frozen=True):
+    """Nimbus to supervisor, at a submit: can it run Java components of that version of Storm?"""
+
+    number: int
+    storm_version: str | None
+
+
+class JavaReply(Message, frozen=True):
+    number: int
+    problem: str | None  # what is missing, and the step to take
 
 
 class LogRequest(Message, frozen=True):

@@ -12,6 +12,8 @@ from squall.cluster.protocol.messages import (
     Desired,
     DrpcHello,
     Heartbeat,
+    JavaReply,
+    JavaRequest,
     LogReply,
     LogRequest,
     Report,
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 _HEARTBEAT_SECS = 1.0
 _LEADER_CHECK_SECS = 5.0  # a fallback: the store normally announces a new leader
 
-FromNimbus = Desired | WorkerAction | LogRequest
+FromNimbus = Desired | WorkerAction | LogRequest | JavaRequest
 
 
 class Uplink:
@@ -68,7 +70,7 @@ class Uplink:
         self._unsent[key] = report
         self._has_reports.set()
 
-    def reply(self, message: LogReply) -> None:
+    def reply(self, message: LogReply | JavaReply) -> None:
         if self._channel:
             self._channel.send(message)
 

@@ -32,6 +32,7 @@ Positive = Annotated[int, Meta(gt=0, le=_MOST)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Token = Annotated[str, Meta(pattern=r"^\s*[!-~]{16,}\s*$")]  # long enough not to be guessed
+Words = str | tuple[str, ...] | None
 
 
 class SettingError(SquallError):
@@ -314,6 +315,27 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         bool,
         "Run only the command of a Java `ShellBolt` or `ShellSpout` that has logic of its own.",
     ] = field(name="topology.shell.ignore.java.logic", default=False)
+    heap_mb: Annotated[Positive, "The heap of a worker's [JVM](java.md#the-jvm)."] = field(
+        name="worker.heap.memory.mb", default=768
+    )
+    worker_jvm_options: Annotated[Words, "The cluster's options for that JVM."] = field(
+        name="worker.childopts", default=None
+    )
+    jvm_options: Annotated[Words, "The topology's, which come after those."] = field(
+        name="topology.worker.childopts", default=None
+    )
+    worker_gc_options: Annotated[Words, "The cluster's options for its collector."] = field(
+        name="worker.gc.childopts", default=None
+    )
+    gc_options: Annotated[Words, "The topology's, in place of those."] = field(
+        name="topology.worker.gc.childopts", default=None
+    )
+    class_path: Annotated[Words, "Added to the end of the JVM's class path."] = field(
+        name="topology.classpath", default=None
+    )
+    class_path_beginning: Annotated[Words, "Added to its start, before Storm's jars."] = field(
+        name="topology.classpath.beginning", default=None
+    )
     library_path: Annotated[str | None, "Put first in components' `LD_LIBRARY_PATH`."] = field(
         name="java.library.path", default=None
     )

@@ -6,13 +6,8 @@ from difflib import get_close_matches
 from squall.cluster.settings.keys import ClusterSettings, SettingError, TopologySettings
 
 WITHOUT_MEANING = {
-    "There is no JVM.": (
-        "nimbus.childopts",
-        "supervisor.childopts",
-        "worker.childopts",
-        "topology.worker.childopts",
-    ),
-    "Tuples are JSON, so there is no Kryo.": (
+    "The daemons are not Java.": ("nimbus.childopts", "supervisor.childopts"),
+    "Storm's own classes read them, in a topology with [Java components](java.md).": (
         "topology.kryo.register",
         "topology.skip.missing.kryo.registrations",
         "topology.fall.back.on.java.serialization",

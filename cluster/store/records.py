@@ -59,6 +59,14 @@ class Assignment(Struct, frozen=True):
     workers: tuple[Placement, ...] = ()
 
 
+class JavaProgram(Struct, frozen=True):
+    """What the JVM needs besides the jar."""
+
+    storm_version: str | None  # that the client has named
+    topology: str = ""  # the SHA-256 of the StormTopology, which holds the serialized components
+    dependencies: dict[str, str] = {}  # the digests of `--jars` and `--artifacts`, by blob key
+
+
 class Program(Struct, frozen=True, kw_only=True, dict=True):
     """One version of a topology: its code, graph, conf and parallelism."""
 
@@ -68,11 +76,18 @@ class Program(Struct, frozen=True, kw_only=True, dict=True):
     executors: tuple[Executor, ...]
     workers_wanted: int
     restarts: int = 0
+    java: JavaProgram | None = None  # if any component runs in the JVM
 
     @property
     def identity(self) -> object:
         """The parts that running workers cannot change. If these differ, workers restart."""
-        return self.code, self.topology, self.json_conf, self.restarts
+        return self.code, self.topology, self.json_conf, self.restarts, self.java
+
+    @property
+    def digests(self) -> list[str]:
+        """Of the files that Nimbus keeps for it."""
+        java = [self.java.topology, *self.java.dependencies.values()] if self.java else []
+        return [self.code, *java]
 
     @property
     def settings(self) -> TopologySettings:

@@ -45,6 +45,6 @@ def _context(topology: Topology, component: Component) -> dict[str, Any]:
 def _grouping(subscription: Input) -> dict[str, Any]:
     if subscription.grouping in (Grouping.FIELDS, Grouping.GLOBAL):
         return {"type": "FIELDS", "fields": subscription.fields}
-    if subscription.grouping is Grouping.PARTIAL_KEY:
+    if subscription.grouping in (Grouping.PARTIAL_KEY, Grouping.CUSTOM):
         return {"type": "CUSTOM_SERIALIZED"}
     return {"type": subscription.grouping}

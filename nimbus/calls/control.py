@@ -13,8 +13,9 @@ from squall.nimbus.election import Candidate
 from squall.stream.errors import SquallError
 from squall.thrift.idl import storm
 
-_PROFILE_ACTIONS: dict[int, Literal["dump", "restart"]] = {
+_PROFILE_ACTIONS: dict[int, Literal["dump", "dump_heap", "restart"]] = {
     storm.ProfileAction.JSTACK_DUMP: "dump",
+    storm.ProfileAction.JMAP_DUMP: "dump_heap",
     storm.ProfileAction.JVM_RESTART: "restart",
 }
 
@@ -42,7 +43,7 @@ class ControlCalls:
             if requested.action == storm.LogLevelAction.REMOVE:
                 changes[logger] = None
             elif requested.action == storm.LogLevelAction.UPDATE:
-                if logger != ROOT_LOGGER:
+                if logger != ROOT_LOGGER and not deployment.program.java:  # or a Java logger
                     _check_component(deployment, logger, f"A logger is {ROOT_LOGGER} or one of")
                 changes[logger] = _log_level(requested, now)
 
@@ -85,9 +86,12 @@ class ControlCalls:
         master = self._nimbus.master
         deployment = master.by_id(topology_id)
         action = _PROFILE_ACTIONS.get(request.action)
-        if action is None:
+        if action is None or (action == "dump_heap" and not deployment.program.java):
             name = storm.ProfileAction._VALUES_TO_NAMES.get(request.action, request.action)
-            raise SquallError(f"{name} needs a JVM. Squall has JSTACK_DUMP and JVM_RESTART.")
+            raise SquallError(
+                f"{name} is not available. Squall has JSTACK_DUMP and JVM_RESTART, and JMAP_DUMP "
+                "for a topology with Java components."
+            )
         node, ports = request.nodeInfo.node, request.nodeInfo.port
         slots = [s for s in deployment.slots if node in (s.host, s.supervisor) and s.port in ports]
         if not slots:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from itertools import count
 from typing import Any
@@ -17,15 +17,14 @@ from squall.cluster.host import archive
 from squall.cluster.host.state_location import state_location_in
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError
-from squall.cluster.store.records import Controls, Deployment, Program, Status
+from squall.cluster.store.records import Controls, Deployment, JavaProgram, Program, Status
 from squall.nimbus import lifecycle, programs, state_guard, submission
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.uploads import Uploads
 from squall.nimbus.master import Master, NotAliveError
-from squall.nimbus.subclasses import Subclasses
 from squall.stream.errors import InvalidTopologyError, SquallError
+from squall.thrift.codec import serialized
 from squall.thrift.idl import storm
-from squall.thrift.topology import from_thrift
 
 
 class AlreadyAliveError(SquallError):
@@ -115,19 +114,35 @@ class TopologyCalls:
         """
         conf = submission.topology_conf(master.context.conf, json_conf) | labels
         upload = self._uploads.finished(location)
-        with Subclasses(upload, conf) as subclasses:
-            model = await asyncio.to_thread(from_thrift, topology, subclasses.check)
-        program = submission.program_of(model, conf, code="")
+        program = await asyncio.to_thread(submission.examine, topology, conf, upload)
+        if program.java:
+            await master.java_checks.check(program.topology, program.java.storm_version)
         limit = master.context.settings.max_code_bytes
         resources = await asyncio.to_thread(archive.check, upload, limit)
         submission.check_files(program, resources)
         name = labels["topology.name"]
         state_guard.check_alone(name, program, master.deployments.values())
         await check_state(program)
-        async with master.replicating(upload, program.settings) as code, master.writing():
+        async with AsyncExitStack() as stack:
+            code = await stack.enter_async_context(master.replicating(upload, program.settings))
+            if program.java:
+                own = await self._keep_java(master, program, topology, stack)
+                program = replace(program, java=own)
+            await stack.enter_async_context(master.writing())
             state_guard.check_alone(name, program, master.deployments.values())  # one may have come
             submission.check_blobs(program, master.blobs)
             yield replace(program, code=code)
+
+    async def _keep_java(
+        self, master: Master, program: Program, topology: Any, stack: AsyncExitStack
+    ) -> JavaProgram:
+        """Store the StormTopology as a file, since the store is no place for serialized code."""
+        assert program.java
+        path = stack.enter_context(master.context.blob_files.draft(serialized(topology)))
+        digest = await stack.enter_async_context(master.replicating(path, program.settings))
+        blobs = {key: master.blobs.get(key) for key in program.java.dependencies}
+        digests = {key: blob.digest if blob else "" for key, blob in blobs.items()}
+        return replace(program.java, topology=digest, dependencies=digests)
 
     async def updateTopology(
         self, name: str, location: str, conf: str, topology: Any, wait_secs: int | None

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from ssl import SSLContext
 
@@ -59,6 +59,16 @@ class BlobFiles:
         with suppress(FileExistsError):
             os.link(source, self.path(digest))
         sync_to_disk(self._folder)
+
+    @contextmanager
+    def draft(self, content: bytes) -> Iterator[Path]:
+        """A file with that content, which can be added during the block."""
+        with ExitStack() as stack:
+            with storing():
+                file = stack.enter_context(tempfile.NamedTemporaryFile(dir=self._scratch))
+                file.write(content)
+                file.flush()
+            yield Path(file.name)
 
     async def copy_from(self, source: NimbusAddress, digest: str) -> None:
         with tempfile.NamedTemporaryFile(dir=self._scratch) as file:

@@ -47,31 +47,34 @@ def test_the_oldest_package_and_field_names_are_read():
 
 
 @pytest.mark.parametrize(
-    ("data", "message"),
+    ("data", "class_name"),
     [
-        (b"", "Java object that cannot be read"),
-        (GOOD[:-12], "backtype.storm.task.ShellBolt that cannot be read"),
-        (shell_bolt(strings(2**31 - 1)), "cannot be read: it ends early"),
-        (shell_bolt(strings(50_000, *["word"] * 50_000)), f"the limit is {MOST_BYTES:,}"),
-        (GOOD + bytes(MOST_BYTES), f"the limit is {MOST_BYTES:,}"),
-        (shell_bolt(NULL), "lacks one of its parts"),
-        (shell_bolt(strings(1) + NULL), "lacks one of its strings"),
-        (START + OBJECT + described("Mine", parent=FIRST_HANDLE), "more than 16 ancestors"),
-        (START + strings(1) + (ARRAY + FIRST_HANDLE + b"\0\0\0\1") * 9999, "cannot be read"),
+        (GOOD[:-12], "backtype.storm.task.ShellBolt"),
+        (shell_bolt(strings(2**31 - 1)), "backtype.storm.task.ShellBolt"),
+        (shell_bolt(strings(50_000, *["word"] * 50_000)), "backtype.storm.task.ShellBolt"),
+        (GOOD + bytes(MOST_BYTES), "backtype.storm.task.ShellBolt"),
+        (shell_bolt(NULL), "backtype.storm.task.ShellBolt"),
+        (shell_bolt(strings(1) + NULL), "backtype.storm.task.ShellBolt"),
+        (START + OBJECT + described("Mine", parent=FIRST_HANDLE), "Mine"),
+        (START + strings(1) + (ARRAY + FIRST_HANDLE + b"\0\0\0\1") * 9999, "java.lang.Object"),
         (
             START
             + OBJECT
             + described("org.apache.storm.drpc.KeyedFairBolt", ["delegate"])
             + b"q\0\x7e\0\2",
-            "is the Java class org.apache.storm.drpc.KeyedFairBolt",
+            "org.apache.storm.drpc.KeyedFairBolt",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_object_is_refused(data, message):
-    with pytest.raises(InvalidTopologyError) as caught:
-        serialized_code("bolt", data)
-    assert message in str(caught.value)
+def test_an_object_that_cannot_be_read_is_left_to_the_jvm(data, class_name):
+    code = serialized_code("bolt", data)
+    assert (code.needs_jvm, code.class_name, code.argv) == (True, class_name, ())
+
+
+def test_other_bytes_are_refused():
+    with pytest.raises(InvalidTopologyError, match="is not a serialized Java object"):
+        serialized_code("bolt", b"")
 
 
 @given(st.integers(0, len(GOOD)), st.binary(max_size=4), st.integers(0, 4))
@@ -87,29 +90,19 @@ def test_a_damaged_class_file_is_a_value_error(rest):
         assert isinstance(read_class(b"\xca\xfe\xba\xbe" + bytes(5) + rest).methods, set)
 
 
-@pytest.mark.parametrize(
-    ("files", "reason"),
-    [
-        ({}, "it is not in the uploaded jar"),
-        ({"my/Split.class": "?"}, "its class file cannot be read"),
-    ],
-)
-def test_a_subclass_that_cannot_be_looked_into_is_refused(tmp_path, files, reason):
+@pytest.mark.parametrize("files", [{}, {"my/Split.class": "?"}])
+def test_a_subclass_that_cannot_be_looked_into_may_have_logic(tmp_path, files):
     (tmp_path / "code.jar").write_bytes(zipped(files))
     component = Component("split", "bolt", ("ruby", "split.rb"))
-    with (
-        Subclasses(tmp_path / "code.jar", {}) as subclasses,
-        pytest.raises(InvalidTopologyError, match=f"may have logic of its own, because {reason}"),
-    ):
-        subclasses.check(component, "my.Split")
+    with Subclasses(tmp_path / "code.jar", {}) as subclasses:
+        assert subclasses.has_logic(component, "my.Split")
 
 
 def test_the_jar_is_opened_once_for_all_components(tmp_path):
     empty_class = b"\xca\xfe\xba\xbe" + bytes(18)
-    (tmp_path / "code.jar").write_bytes(zipped({"A.class": empty_class}))
+    (tmp_path / "code.jar").write_bytes(zipped({"A.class": empty_class, "B.class": empty_class}))
     component = Component("split", "bolt", ("ruby", "split.rb"))
     with Subclasses(tmp_path / "code.jar", {}) as subclasses:
-        subclasses.check(component, "A")
+        assert not subclasses.has_logic(component, "A")
         (tmp_path / "code.jar").unlink()
-        with pytest.raises(InvalidTopologyError, match="it is not in the uploaded jar"):
-            subclasses.check(component, "B")
+        assert not subclasses.has_logic(component, "B")

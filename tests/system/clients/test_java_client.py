@@ -10,6 +10,7 @@ import pytest
 import jars
 from java_client import JavaClient
 from probes import Bolt
+from squall.cluster.host.java.jvm import QUICK_START
 from squall.stream.topology import Grouping, Input
 from squall.thrift.topology import from_thrift
 from topologies import Running, bolt, spout
@@ -100,29 +101,27 @@ def test_a_linear_drpc_topology_answers_the_drpc_client(java, attempt, cluster):
 
 
 @pytest.mark.parametrize(
-    ("method", "message"),
+    ("method", "component", "class_name"),
     [
-        ("pureJava", "bolt [sink] is the Java class Topologies$Pure, and Squall has no JVM"),
-        (
-            "javaGrouping",
-            "bolt [sink] subscribes to [spout] with a custom grouping that is the Java class "
-            "org.apache.storm.testing.NGrouping",
-        ),
-        (
-            "withLogic",
-            "bolt [sink] is the Java class Topologies$Filtering, which has logic of its own in "
-            "execute. Squall has no JVM: to run only its command, `python run_sink.py ",
-        ),
-        (
-            "withCallback",
-            "bolt [sink] is the Java class Topologies$Finishing, which has logic of its own in "
-            "finishedId.",
-        ),
+        ("pureJava", "sink", "Topologies$Pure"),
+        ("javaGrouping", "spout", "Topologies$Source"),
+        ("withLogic", "sink", "Topologies$BelowFiltering"),
+        ("withCallback", "sink", "Topologies$Finishing"),
     ],
     ids=["bolt", "grouping", "subclass", "interface"],
 )
-def test_java_code_is_refused_by_component_and_class(attempt, method, message):
-    assert f"InvalidTopologyException(msg:{message}" in attempt(method)
+def test_java_code_runs_in_the_jvm_unless_storm_1_sent_it(
+    request, attempt, method, component, class_name
+):
+    jars.storm_home()
+    topology = attempt(method, "topology.worker.childopts", " ".join(QUICK_START))
+    if request.node.callspec.params["java"] is jars.old_storm:
+        assert f"[{component}] ({class_name}). On 127.0.0.1: " in topology
+        assert "submitted with Storm 1.2.4" in topology
+    else:
+        assert sorted(topology.acked(40)) == list(range(40))
+        assert "Started in the JVM" in topology.log(component)
+        assert topology.log().count("Started in the JVM") == 1
 
 
 def test_the_submitter_may_choose_to_leave_java_logic_out(attempt):

@@ -58,15 +58,21 @@ def test_a_topology_that_cannot_run_is_refused(cluster, parts, message):
     assert message in refusal(cluster, to_thrift(parts))
 
 
-def test_java_code_is_refused_by_component_and_class(cluster):
-    topology = to_thrift({"spout": spout(), "b": bolt()})
+def test_java_code_that_cannot_run_is_refused_by_component_and_class(own_cluster, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(own_cluster.folder))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(own_cluster.folder))
+    own_cluster.start("dev")
+    topology = to_thrift({"spout": spout(), "b": bolt(), "c": bolt()})
     java = thrift.JavaObject("com.example.Mine", [])
     [source] = topology.bolts["b"].common.inputs
     topology.bolts["b"].common.inputs[source] = thrift.Grouping(custom_object=java)
-    message = "bolt [b] subscribes to [spout] with a custom grouping that is the Java class com."
-    assert message in refusal(cluster, topology)
-    topology.bolts["b"].bolt_object = thrift.ComponentObject(java_object=java)
-    assert "bolt [b] is the Java class com.example.Mine" in refusal(cluster, topology)
+    topology.bolts["c"].bolt_object = thrift.ComponentObject(java_object=java)
+    message = refusal(own_cluster, topology)
+    assert message.startswith(
+        "These components need a JVM: spout [spout] (org.apache.storm.spout.ShellSpout), "
+        "bolt [c] (com.example.Mine). On 127.0.0.1: "
+    )
+    assert "JAVA_HOME" in message and "squall java fetch" in message
 
 
 def test_ids_must_be_unique_and_spouts_have_no_inputs(cluster):

@@ -145,5 +145,5 @@ def test_the_profiler_dumps_or_restarts_a_worker(cluster, submit):
     topology.notes("sink", "start", 2)
     topology.lost_nothing()
     assert topology.errors("sink") == []
-    with pytest.raises(TApplicationException, match="JMAP_DUMP needs a JVM"):
+    with pytest.raises(TApplicationException, match="JMAP_DUMP is not available"):
         request("JMAP_DUMP")

@@ -1,0 +1,64 @@
+"""The sessions of Java tasks: those of the batched protocol, with credit for what they send."""
+
+from itertools import chain
+
+from squall.cluster.net.frames import frame
+from squall.multilang.batched.bolt import BatchedBoltSession
+from squall.multilang.batched.messages import Results, Setup
+from squall.multilang.batched.session import BatchedSession
+from squall.multilang.batched.spout import BatchedSpoutSession
+from squall.multilang.java.messages import Credit
+from squall.multilang.task import Task
+from squall.stream.batch import OVERFLOW_BYTES
+from squall.stream.counters import count_acks
+from squall.stream.ledger import SUSPECT
+
+_UNLIMITED = 2**31 - 1
+
+
+class JavaSession(BatchedSession):
+    """What the sessions of Java spouts and bolts share."""
+
+    def __init__(self, task: Task, setup: Setup, now: float) -> None:
+        super().__init__(task, setup, now)
+        self.outgoing.clear()  # the JVM's `Start` takes the place of a child's first messages
+        self._tuples = self._size = 0  # that it has sent
+        self._credit: Credit | None = None
+
+    def _take(self, results: Results, now: float) -> None:
+        forward = self.task.router.forward
+        for batch in results.batches:
+            self._tuples += batch.count
+            self._size += len(batch.packed)
+            batch.measure()
+            batch.suspect = max(chain.from_iterable(batch.roots), default=0) >= SUSPECT
+            batch.looped = batch.target not in forward
+        counters = results.counters
+        for _, source, stream in [key for key in counters if key[0] == "acked"]:
+            count = int(counters.pop(("acked", source, stream)))
+            seconds = counters.pop(("ack_secs", source, stream), 0.0)
+            count_acks(self.task.counters, source, stream, count, seconds / count)
+        super()._take(results, now)
+        if results.answered:
+            self.task.note_ready()
+
+    def grant(self) -> None:
+        """Call at the end of each turn, when the queues downstream have been served."""
+        task = self.task
+        limits = [task.exchange.queues[target].limit for target in task.router.forward]
+        credit = Credit(
+            self._tuples + (0 if task.blocked else min(limits, default=_UNLIMITED)),
+            self._size + (0 if task.overflowing else OVERFLOW_BYTES),
+            _UNLIMITED if task.logged else task.tap.most if task.tap else 0,
+        )
+        if credit != self._credit:
+            self._credit = credit
+            self.outgoing.append(frame(credit))
+
+
+class JavaSpoutSession(JavaSession, BatchedSpoutSession):
+    pass
+
+
+class JavaBoltSession(JavaSession, BatchedBoltSession):
+    pass

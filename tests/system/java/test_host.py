@@ -1,0 +1,222 @@
+"""Java tasks in the JVM of a worker, alone and beside other languages."""
+
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+from streamparse.thrift import storm_thrift as thrift
+
+import jars
+import probes
+from probes import Bolt
+from squall.cluster.host.java.compiler import compiled
+from squall.cluster.host.java.jvm import QUICK_START
+from squall.cluster.host.java.storm_jars import find_storm
+from squall.runtime.java import SOURCES
+from topologies import Stock, bolt, spout
+from waiting import until
+
+SPOUT, BOLT = Stock("Probes$Spout"), Stock("Probes$Bolt")
+KEYS = [-5, 7, 2**40, -(2**40), "a/b", 'é"\n🌀', "", True, 0.1, 1e16, 1e-7, 0.00001, 25.0, ["x", 1]]
+
+
+class Slow(Bolt):
+    def process(self, tup):
+        time.sleep(0.01)
+        super().process(tup)
+
+
+@pytest.fixture(scope="module")
+def storm():
+    jars.storm_home()
+    return find_storm(jars.peers.STORM_VERSION)
+
+
+@pytest.fixture
+def java(submit, storm):
+    """Submits with the probes on the class path."""
+    classes = compiled(Path(__file__).with_name("host_probes"), storm)
+    options = [*QUICK_START, "-Dtest.property=%TOPOLOGY-ID%"]
+    base = {"topology.classpath": str(classes), "topology.worker.childopts": options}
+    return lambda conf=(), **parts: submit(base | dict(conf), **parts)
+
+
+def jvm_of(topology, component):
+    return psutil.Process(topology.notes(component, "start", 1)[-1])
+
+
+def task_of_each(topology, component):
+    """The tasks that have got each value."""
+    tasks = {}
+    for task, values in topology.by_task(component, "got").items():
+        for value in values:
+            tasks.setdefault(repr(value), set()).add(task)
+    return tasks
+
+
+def profile(topology, action):
+    host, port = next(iter(topology.places().values()))
+    request = thrift.ProfileRequest(thrift.NodeInfo(host, {port}), action)
+    topology.cluster.call("setWorkerProfiler", topology.id, request)
+
+
+def test_the_source_has_no_warnings(storm, tmp_path):
+    # The three that are left out are about Storm's jars, and about compiling for Java 8.
+    options = "--release", "8", "-proc:none", "-Xlint:all,-classfile,-path,-options", "-Werror"
+    javac = [storm.jvm.home / "bin/javac", *(f"-J{each}" for each in QUICK_START), *options]
+    sources = SOURCES.glob("*.java")
+    subprocess.run([*javac, "-cp", storm.class_path[0], "-d", tmp_path, *sources], check=True)
+
+
+def test_a_java_topology_is_run_watched_and_drained(java, cluster):
+    topology = java(
+        {"test.count": 300},
+        spout=spout(SPOUT),
+        Relay=bolt(BOLT, par=2, conf={"topology.tick.tuple.freq.secs": 1}),
+        sink=bolt(BOLT, {"Relay": ["value"]}, par=2),
+    )
+    topology.open("fail")
+    assert sorted(topology.acked(300)) == list(range(300))
+    assert len(topology.failed()) == 1
+    # Storm's acker takes the id 3, and its hash of a small Long key is 31 more than the key.
+    assert sorted(topology.places()) == [1, 2, 4, 5, 6]
+    assert task_of_each(topology, "sink") == {repr(n): {4 + (31 + n) % 2} for n in range(300)}
+    assert len({*topology.notes("sink", "start"), *topology.notes("spout", "start")}) == 1
+    assert topology.notes("sink", "property") == [topology.id] * 2
+    assert topology.notes("Relay", "tick", 1)[0] == 1
+    until(lambda: topology.total("sink", "executed") == topology.total("Relay", "emitted") == 301)
+    until(lambda: topology.total("spout", "acked") == 300)
+    errors = topology.errors("Relay") + topology.errors("sink")
+    assert len(errors) == 1 and "failing one\n\tat Probes$Bolt.execute" in errors[0]
+    assert "stdout printed by sink" in topology.log("sink")
+    assert "WARNING com.example.Probe: logged by sink" in topology.log("sink")
+    assert "by Relay" not in topology.log("sink") and "quiet tick" not in topology.log()
+    assert not cluster.squall("set_log_level", topology.name, "-l", "com.example=DEBUG").returncode
+    until(lambda: "DEBUG com.example.Probe: a quiet tick" in topology.log("Relay"))
+    profile(topology, thrift.ProfileAction.JSTACK_DUMP)
+    until(lambda: '"sink-task-4"' in topology.log("jvm"))
+    profile(topology, thrift.ProfileAction.JMAP_DUMP)
+    until(lambda: "Wrote the heap to" in topology.log("jvm"))
+    until(lambda: '"answer":42' in topology.log("sink"))
+    jvm = jvm_of(topology, "spout")
+    topology.drain()
+    assert topology.notes("spout", "end", 2) == ["deactivate", "close"]
+    assert topology.notes("sink", "end", 2) == ["cleanup"] * 2
+    until(lambda: not jvm.is_running())
+
+
+def test_languages_mix_across_workers_and_equal_keys_meet(java):
+    both = {"spout": ["value"], "other": ["value"]}
+    topology = java(
+        {"topology.workers": 2, "test.values": KEYS},
+        spout=spout(SPOUT),
+        other=spout(),
+        java=bolt(BOLT, both, par=5),
+        shell=bolt(probes.Bolt, both, par=3),
+        typed=bolt(BOLT, {"spout": "all"}, par=2),
+    )
+    topology.acked(len(KEYS))
+    topology.notes("other", "ack", len(KEYS))
+    for component in "java", "shell":
+        tasks = task_of_each(topology, component)
+        assert {key: len(each) for key, each in tasks.items()} == dict.fromkeys(map(repr, KEYS), 1)
+    assert len(set(topology.notes("typed", "start"))) == 2
+    assert Counter(topology.notes("typed", "type"))["Long"] == 2 * 4  # JSON would make two Integers
+    topology.drain()
+
+
+def test_a_jvm_that_dies_or_hangs_is_restarted_alone(java):
+    topology = java(
+        {
+            "topology.workers": 2,
+            "topology.message.timeout.secs": 600,
+            "supervisor.worker.timeout.secs": 4,
+        },
+        spout=spout(probes.Numbers),
+        relay=bolt(BOLT, conf={"test.millis": 3}),
+        sink=bolt(inputs={"relay": "shuffle"}),
+    )
+    topology.keeps_flowing()
+    topology.open("throw")
+    error = topology.error("relay", "threw an exception. Restarting the JVM")
+    assert "IllegalStateException: cannot bear" in error and "at Probes$Bolt.execute" in error
+    topology.keeps_flowing()
+    jvm_of(topology, "relay").send_signal(signal.SIGSTOP)
+    topology.error("relay", "The JVM gave no sign of life")
+    topology.keeps_flowing()
+    topology.lost_nothing()  # long before any timeout
+    assert len(topology.notes("relay", "start")) == 3
+    assert len(topology.notes("spout", "start")) == len(topology.notes("sink", "start")) == 1
+    jvm = jvm_of(topology, "relay")
+    jvm.parent().kill()
+    until(lambda: not jvm.is_running() or jvm.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_checkpointed_topology_sets_aside_what_a_java_bolt_throws_at(java, cluster):
+    topology = java(
+        {"topology.checkpoints": True, "test.count": 50},
+        spout=spout(SPOUT),
+        relay=bolt(BOLT, conf={"test.poison": "7"}),
+        sink=bolt(BOLT, {"relay": "shuffle"}),
+    )
+    assert sorted(topology.acked(50)) == list(range(50))
+    topology.error("relay", "Set 1 tuple(s) aside")
+    assert sorted(topology.notes("sink", "got")) == [n for n in range(50) if n != 7]
+    assert set(topology.notes("sink", "type")) == {"Long"}
+    assert len(topology.notes("relay", "start")) == 1
+    assert "cannot bear 7" in cluster.squall("dead-letters", topology.name).stdout
+    topology.drain()
+
+
+@pytest.mark.heavy
+def test_a_long_execute_lives_only_while_it_resets_the_timeout(java):
+    topology = java(
+        {
+            "test.count": 1,
+            "topology.workers": 2,
+            "topology.message.timeout.secs": 3,
+            "topology.subprocess.timeout.secs": 3,
+        },
+        spout=spout(SPOUT),
+        sink=bolt(BOLT, conf={"test.renewals": 24}),
+    )
+    assert (topology.acked(1), topology.failed(), topology.errors("sink")) == ([0], [], [])
+    topology.open("hang")
+    jvm_of(topology, "spout").kill()
+    assert "at Probes$Bolt.execute" in topology.error("sink", "was in `execute` of one tuple")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("sink", [BOLT, Slow], ids=["java", "shell"])
+def test_back_pressure_reaches_the_spout_and_a_drain_loses_nothing(java, sink):
+    topology = java(
+        {"test.count": 10**9, "test.untracked": True},
+        spout=spout(SPOUT),
+        relay=bolt(BOLT),
+        sink=bolt(sink, {"relay": "shuffle"}, conf={"test.millis": 10}),
+    )
+    got = len(topology.notes("sink", "got", 400))
+    assert len(topology.notes("spout", "emit")) < got + 600
+    topology.drain()
+    assert topology.notes("sink", "got") == topology.notes("spout", "emit")
+
+
+@pytest.mark.heavy
+def test_a_rebalance_moves_java_tasks_and_a_tap_shows_their_tuples(java, cluster):
+    topology = java(
+        spout=spout(probes.Numbers),
+        relay=bolt(BOLT, par=2),
+        sink=bolt(BOLT, {"relay": "shuffle"}, par=2),
+    )
+    topology.keeps_flowing()
+    assert "00]" in cluster.squall("tap", topology.name, "relay", "--count", 3).stdout
+    for workers in 3, 1:
+        assert not cluster.squall("rebalance", topology.name, "-n", workers).returncode
+        topology.settled(workers)
+        topology.keeps_flowing()
+    topology.lost_nothing()
+    assert topology.errors("relay") == topology.errors("sink") == []
