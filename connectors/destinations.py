@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.masking import redact
-from squall.connectors import JsonLinesBolt, KafkaBolt, KafkaSpout, SqlBolt, catalog
-from squall.connectors.files.json_lines import JsonLinesOptions
+from squall.connectors import FileBolt, JsonLinesBolt, KafkaBolt, KafkaSpout, SqlBolt, catalog
+from squall.connectors.files.bolt_options import JsonLinesOptions
 from squall.connectors.kafka.options import KafkaBoltOptions, KafkaOptions, KafkaSpoutOptions
 from squall.connectors.sql.bolt import SqlOptions
 from squall.sdk.options import Configurable, OptionError, Options
@@ -20,7 +20,7 @@ from squall.stream.topology import Component, Role, Topology
 
 _WRITERS: dict[Role, list[type[Configurable[Any]]]] = {
     "spout": [KafkaSpout],
-    "bolt": [KafkaBolt, SqlBolt, JsonLinesBolt],
+    "bolt": [KafkaBolt, SqlBolt, JsonLinesBolt, FileBolt],
 }
 
 

@@ -68,6 +68,14 @@ def pick(rows: list[Row], feed: Feed, fields: Sequence[str]) -> list[Row]:
     return list(map(getter, rows) if len(fields) > 1 else zip(map(getter, rows)))
 
 
+def records_in(rows: Rows, field: str, members: Sequence[str] | None) -> list[Any]:
+    """Each row's value for that field. Given `members`, each dict then has just those."""
+    records = list(map(itemgetter(rows.feed.fields.index(field)), rows.values))
+    if not members:
+        return records
+    return [{k: each.get(k) for k in members} if type(each) is dict else each for each in records]
+
+
 class Sink(ConfigurableBolt[T], TransactionalBolt):
     auto_ack = False
 

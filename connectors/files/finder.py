@@ -26,7 +26,6 @@ from squall.connectors.files.listing import Listed, Lister, nearby, stat_of
 from squall.connectors.files.log import Log, Match, Position
 from squall.connectors.files.logs import Logs
 from squall.connectors.files.open_file import (
-    UNREADABLE,
     FileKey,
     Head,
     OpenFile,
@@ -34,6 +33,7 @@ from squall.connectors.files.open_file import (
     version_of,
 )
 from squall.connectors.files.text import why_not_text
+from squall.connectors.formats.compression import UNREADABLE
 
 # How long a rotation may take to finish: for the writer to let go of a renamed or deleted file,
 # and for the file to come to rest under its new name.

@@ -65,6 +65,7 @@ class Position(Struct):
     digest: bytes | None = None
     fragment: int = 0
     finished: Version | None = None
+    line: int = 1
 
     span: Span | None = None  # None if the log is followed without end
     skipped: list[int] = []  # the ends of lines that format 1 stored whole, and that are not read
@@ -75,6 +76,7 @@ class Cursor(NamedTuple):
     digest: bytes | None  # of the line before; None if the ids are made from the log's name
     fragment: int = 0  # where the next line ended, if it has been emitted unfinished
     finished: Version | None = None  # of an archive that has been read to its end
+    line: int = 1  # the number of the next line, where joined lines count as one
 
 
 class Format(NamedTuple):
@@ -89,7 +91,9 @@ class Batch(NamedTuple):
     starts: list[int]
     ends: list[int]
     digests: list[bytes] | list[None]  # with `starts`, the cursor before each line
+    raw: list[bytes]
     problems: list[str]
+    line: int = 1  # the number of the first
 
 
 class Match(IntEnum):
@@ -117,13 +121,13 @@ class Log:
         self.read_version = position.finished  # of the file, when it was last read to its end
         self.changed_at = 0.0
         self._claims, self._max_bytes = claims, form.max_line_bytes
-        self._encoding, start = encoding_of(position.head, form.encoding)
-        self._splitter = Splitter(start, self._encoding, self._max_bytes, position.splits_at_cr)
+        self.encoding, start = encoding_of(position.head, form.encoding)
+        self._splitter = Splitter(start, self.encoding, self._max_bytes, position.splits_at_cr)
         if position.offset > start:
             self._splitter.resume(position.offset)
         self._joiner = form.record_start and Joiner(form.record_start, self._max_bytes)
         self._digest, self._fragment = position.digest, position.fragment
-        self._finished = position.finished
+        self._finished, self._line = position.finished, position.line
         self._flushed_at = position.fragment  # the read offset at the last `flush`
         self._recent = b""  # the last bytes read
         self._has_reported_encoding = False
@@ -138,12 +142,13 @@ class Log:
         held = self._joiner.offset if self._joiner else None
         offset = self._splitter.offset if held is None else held
         finished = None if self.can_flush else self._finished
-        return Cursor(offset, self._digest, self._fragment, finished)
+        return Cursor(offset, self._digest, self._fragment, finished, self._line)
 
     def commit(self, cursor: Cursor) -> None:
         """Make a restored log go on from this cursor."""
         position = self.position
-        position.offset, position.digest, position.fragment, position.finished = cursor
+        position.offset, position.digest, position.fragment, position.finished = cursor[:4]
+        position.line = cursor.line
 
     @property
     def is_read(self) -> bool:
@@ -196,7 +201,7 @@ class Log:
         if self._is_past_span:
             return None
         if not file.approach(self.read_offset):
-            return Batch([], [], [], [], [], [])
+            return Batch([], [], [], [], [], [], [])
         data = file.read(self.read_offset, _READ_BYTES)
         # Checking after the read proves that the data was not written after a truncation.
         if not self.is_still_in(file):
@@ -210,7 +215,9 @@ class Log:
         self._sample(data)
         lines = self._splitter.feed(data)
         self.position.splits_at_cr = self._splitter.splits_at_cr
-        batch, self._digest = self._identify(self._joiner.feed(lines) if self._joiner else lines)
+        lines = self._joiner.feed(lines) if self._joiner else lines
+        batch, self._digest = self._identify(lines)
+        self._line += len(lines.ends)
         return batch
 
     def flush(self) -> Batch:
@@ -248,19 +255,19 @@ class Log:
             digests = chain(self._digest, lines.raw)
             ids = self._claims.ids(self.position.claims, lines, digests[1:])
         new = bisect_right(lines.ends, self._fragment) if self._fragment else 0
-        columns: list[Any] = [lines.texts, ids, lines.starts, lines.ends, digests[:-1]]
+        columns: list[Any] = [lines.texts, ids, lines.starts, lines.ends, digests[:-1], lines.raw]
         columns = [each[new:] for each in columns]
         if skipped := set(self.position.skipped):
             is_wanted = [end not in skipped for end in lines.ends[new:]]
             columns = [list(compress(each, is_wanted)) for each in columns]
-        return Batch._make([*columns, self._problems(lines)]), digests[-1]
+        return Batch._make([*columns, self._problems(lines), self._line + new]), digests[-1]
 
     def _problems(self, lines: Lines) -> list[str]:
         path, problems = self.position.path, []
         if lines.undecodable and not self._has_reported_encoding:
             self._has_reported_encoding = True
             problems.append(
-                f"{path} is not valid {self._encoding} at byte {lines.undecodable[0]:,}. Set the "
+                f"{path} is not valid {self.encoding} at byte {lines.undecodable[0]:,}. Set the "
                 'option encoding to the one that it was saved in, such as "cp1252" on Windows. '
                 r"Until then, each invalid byte is emitted as an escape such as \xfc."
             )

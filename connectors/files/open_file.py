@@ -1,20 +1,16 @@
 """An open file, plain or compressed, and the samples of content by which it is recognised."""
 
-import bz2
 import errno
-import gzip
 import hashlib
-import lzma
 import os
-import re
-import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from squall.connectors.formats.compression import UNREADABLE, decompressor
+
 SAMPLE_BYTES = 1024
-UNREADABLE = OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 _STEP_BYTES = 1 << 20
 # An archive is sampled no further than this, because seeking decompresses all that comes before.
 _ARCHIVE_SAMPLE_LIMIT = 8 << 20
@@ -29,28 +25,6 @@ def key_of(stat: os.stat_result) -> FileKey:
 
 def version_of(stat: os.stat_result) -> Version:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns
-
-
-def _open_zip(file: Any) -> Any:
-    try:
-        archive = zipfile.ZipFile(file)
-    except zipfile.BadZipFile as error:  # a zip file's index is written last
-        raise EOFError("the zip archive is not complete") from error
-    if len(members := archive.infolist()) != 1:
-        raise OSError(f"it is a zip archive of {len(members)} files, and not of one log")
-    try:
-        return archive.open(members[0])
-    except RuntimeError as error:  # it is encrypted, or compressed by an unknown method
-        raise OSError(error) from error
-
-
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    rb"BZh\d1AY&SY": bz2.open,
-    b"\xfd7zXZ\0": lzma.open,
-    b"PK\x03\x04": _open_zip,
-}
-_OTHER_FORMATS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 
 
 class Checksum(NamedTuple):
@@ -97,14 +71,10 @@ class OpenFile:
     def __init__(self, path: str) -> None:
         self._file = os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
         try:
-            magic = os.pread(self._file.fileno(), 16, 0)
-            for start, name in _OTHER_FORMATS.items():
-                if magic.startswith(start):
-                    raise OSError(f"it is in {name} format; only gzip, bzip2, xz and zip are read")
+            self._decompress = decompressor(os.pread(self._file.fileno(), 16, 0))
         except OSError:
             self.close()
             raise
-        self._decompress = next((v for k, v in _DECOMPRESSORS.items() if re.match(k, magic)), None)
         self._stream: Any = None
         self.is_compressed = self._decompress is not None
 

@@ -1,4 +1,4 @@
-"""The files that `JsonLinesBolt` writes before it acks, on a local disk or through fsspec.
+"""The files that a bolt writes before it acks, on a local disk or through fsspec.
 
 A file under its finished name holds whole lines, and is never written again. On a disk, lines are
 synced to an unfinished file, which is renamed at the end; if its task dies, another task finishes
@@ -6,6 +6,7 @@ it. Elsewhere a file is kept in memory and uploaded whole, so its lines are dura
 """
 
 import fcntl
+import io
 import mmap
 import os
 from abc import ABC, abstractmethod
@@ -16,8 +17,9 @@ from secrets import token_hex
 from typing import Any, BinaryIO
 
 from squall.cluster.host.files import sync_to_disk
-from squall.sdk.options import import_extra
-from squall.stream.errors import SquallError
+from squall.connectors.files.systems import file_system
+from squall.connectors.formats import writing
+from squall.connectors.formats.names import format_of
 
 # Spark, Hive and Arrow skip names that start like this, and `*.jsonl` does not match.
 _UNFINISHED = "_{}.open"
@@ -41,7 +43,7 @@ class Files(ABC):
 
     @abstractmethod
     def put(self, name: str, data: bytes) -> None:
-        """Store a whole file. It does no harm to repeat this with the same name and data."""
+        """Store a whole file, given its staged lines. It does no harm to repeat this."""
 
     @abstractmethod
     def abandon(self) -> None:
@@ -57,10 +59,10 @@ class LocalFiles(Files):
         super().__init__(new_name)
         self._folder = folder
         self._file: BinaryIO | None = None
-        prepare_folder(folder, new_name)
+        prepare_folder(folder)
 
     def _open(self) -> BinaryIO:
-        prepare_folder(self._folder, self._new_name)
+        prepare_folder(self._folder)
         while True:
             file = (self._folder / _UNFINISHED.format(self._new_name())).open("xb")
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -79,7 +81,7 @@ class LocalFiles(Files):
             return
         self._file.flush()
         if finish:
-            _finish(self._file, self._new_name)
+            _finish(self._file)
             self.abandon()
             return
         os.fsync(self._file.fileno())
@@ -87,7 +89,7 @@ class LocalFiles(Files):
             raise FileNotFoundError(f"{self._file.name} has been deleted")
 
     def put(self, name: str, data: bytes) -> None:
-        replace_file(self._folder / name, [data])
+        replace_file(self._folder / name, writing.finished(name, io.BytesIO(data)))
 
     def abandon(self) -> None:
         file, self._file, self.size = self._file, None, 0
@@ -96,28 +98,34 @@ class LocalFiles(Files):
                 file.close()
 
 
-def prepare_folder(folder: Path, new_name: Callable[[], str]) -> None:
+def prepare_folder(folder: Path) -> None:
     """Create it, and finish the files that dead tasks have left with acked lines in them."""
     missing = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     for each in missing:
         sync_to_disk(each.parent)
-    for path in folder.glob(_UNFINISHED.format("*.jsonl")):
+    for path in folder.glob(_UNFINISHED.format("*")):
+        if not format_of(path.name):
+            continue
         # Skip a file whose writer is alive, that another task has finished, or of another user.
         with suppress(BlockingIOError, FileNotFoundError, PermissionError), path.open("r+b") as f:
             fcntl.flock(f, fcntl.LOCK_EX | fcntl.LOCK_NB)
             f.truncate(_length_of_whole_lines(f))
-            _finish(f, new_name)
+            _finish(f)
 
 
-def _finish(file: BinaryIO, new_name: Callable[[], str]) -> None:
+def _finish(file: BinaryIO) -> None:
     path = Path(file.name)
     if not os.fstat(file.fileno()).st_size:
         return path.unlink()
     os.fsync(file.fileno())
     finished = path.with_name(path.stem.removeprefix("_"))
+    if not writing.is_staged_as_it_is(finished.name):
+        with path.open("rb") as lines:
+            replace_file(finished, writing.finished(finished.name, lines))
+        return path.unlink()
     if finished.exists():
-        finished = finished.with_name(new_name())
+        finished = finished.with_stem(f"{finished.stem}-{token_hex(8)}")
     path.rename(finished)
     return sync_to_disk(path.parent)
 
@@ -154,12 +162,7 @@ class RemoteFiles(Files):
         super().__init__(new_name)
         self._parts: list[bytes] = []
         self._is_object_store = url.partition("://")[0] in _OBJECT_STORES
-        try:
-            self._system, folder = import_extra("fsspec", "files").url_to_fs(url, **storage)
-        except ImportError as error:
-            raise SquallError(
-                f"fsspec lacks a package for {url.partition(':')[0]}: {error}"
-            ) from None
+        self._system, folder = file_system(url, storage)
         self._folder = folder.rstrip("/")
 
     def write(self, lines: bytes) -> None:
@@ -175,6 +178,7 @@ class RemoteFiles(Files):
 
     def put(self, name: str, data: bytes) -> None:
         system, finished = self._system, f"{self._folder}/{name}"
+        data = b"".join(writing.finished(name, io.BytesIO(data)))
         if self._is_object_store:
             # The name is random, so no other object has it. A create-only write would add nothing,
             # and stores other than AWS may refuse it.

@@ -1,4 +1,4 @@
-"""The files that `JsonLinesBolt` has begun in a checkpointed topology, and not yet finished.
+"""The files that a bolt has begun in a checkpointed topology, and not yet finished.
 
 A file gets its random name with its first line, and each checkpoint names it until it is finished.
 It is *sealed* when it takes no more lines, and is finished after the next commit. A restore
@@ -27,6 +27,7 @@ from msgspec.structs import replace
 from squall.checkpoints.messages import Restore
 from squall.cluster.host.files import sync_to_disk
 from squall.connectors.files.outputs import prepare_folder, replace_file
+from squall.connectors.formats import writing
 from squall.connectors.sink import Outage
 from squall.stream.errors import SquallError
 
@@ -64,20 +65,30 @@ class HiddenFile(Struct, frozen=True, tag="hidden"):
         `is_whole` says that the caller wrote the file itself, and nothing beyond `length`.
         """
         path = Path(os.fsdecode(self.path))
-        finished = path.with_name(self.name)
+        finished, converted = path.with_name(self.name), path.with_name(f"_{self.name}.ready")
         with _as_outage():
             while path.exists():
                 with suppress(FileNotFoundError):  # a stale task is finishing it too
                     if not is_whole:
                         with path.open("rb", buffering=0) as file:
                             replace_file(path, self._committed_bytes(file))
-                    path.rename(finished)
+                    if writing.is_staged_as_it_is(self.name):
+                        path.rename(finished)
+                    else:
+                        with path.open("rb") as lines:
+                            replace_file(converted, writing.finished(self.name, lines))
+                        path.unlink()
+            # The lines go first, or a crash could bring back a file that a reader has taken away.
+            with suppress(FileNotFoundError):
+                converted.rename(finished)
             if finished.exists():
                 sync_to_disk(path.parent)
             elif self.host != socket.gethostname():
+                # The next task to start a file in that folder converts one with the second name.
+                name = self.name if writing.is_staged_as_it_is(self.name) else f"_{self.name}.open"
                 return (
                     f"{path} was begun on the host {self.host}, and is not here. If it is still "
-                    f"there, cut it to its committed {self.length} bytes and name it {self.name}."
+                    f"there, cut it to its committed {self.length} bytes and name it {name}."
                 )
         return None
 
@@ -143,7 +154,7 @@ class HiddenFiles(PendingFiles):
         self.size += len(lines)
 
     def _begin(self) -> tuple[HiddenFile, FileIO]:
-        prepare_folder(self._folder, self._new_name)
+        prepare_folder(self._folder)
         name = self._new_name()
         path = self._folder / f"_{name}.{self._writer}-{self._next_checkpoint}.pending"
         file = path.open("xb", buffering=0)

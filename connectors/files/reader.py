@@ -16,7 +16,8 @@ from typing import NamedTuple
 from squall.checkpoints.messages import SplitState
 from squall.connectors.files.finder import SETTLE_SECS, Finder
 from squall.connectors.files.log import Batch, Log, OtherLog, Truncated
-from squall.connectors.files.open_file import UNREADABLE, version_of
+from squall.connectors.files.open_file import version_of
+from squall.connectors.formats.compression import UNREADABLE
 
 _CALL_BYTES = 1 << 20  # about how much one call of `next_batch` reads at most
 _MIN_STEP_BYTES = 4096  # what a step counts as at least, so that many small files fill a call too

@@ -32,6 +32,11 @@ def codec_of(encoding: str) -> str:
     return name
 
 
+def is_wide(encoding: str) -> bool:
+    """Whether it is UTF-16 or UTF-32, as opposed to a superset of ASCII."""
+    return len("\n".encode(encoding)) > 1
+
+
 def encoding_of(head: Head, default: str) -> tuple[str, int]:
     """The file's encoding, and the offset at which its text starts."""
     # A head leaves out leading zeros, but in big-endian text they are part of the first character.
@@ -45,11 +50,11 @@ def encoding_of(head: Head, default: str) -> tuple[str, int]:
 def why_not_text(head: Head, default: str) -> str | None:
     for magic, name in _BINARY_FORMATS.items():
         if head.data.startswith(magic):
-            return f"it is {name}, and FileSpout reads only lines of text"
+            return f"it is {name}, and not lines of text"
     encoding, start = encoding_of(head, default)
     if start > head.start:  # it has a byte order mark
         return None
-    if len("\n".encode(encoding)) > 1:
+    if is_wide(encoding):
         if b"\n" in head.data[:-1] and b"\0" not in head.data:
             return f"its line ends are not those of {encoding}, which the option encoding names"
     elif len(re.findall(b"\0+", head.data)) > 1:  # a crash can leave one run of zeros in a log

@@ -11,6 +11,7 @@ from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.records import Record, parts_of, serialize
 from squall.sdk.options import Configurable
 from squall.stream.python_values import decode
+from squall.stream.topology import DEFAULT_STREAM
 
 _RETRY_SECS = 5
 _IN_FLIGHT = 1000
@@ -44,7 +45,8 @@ def letter_of_record(record: Record, reason: str) -> Letter:
 def letter_of_stored(stored: DeadLetter, spout: str, options: KafkaSpoutOptions) -> Letter:
     """It holds the record if the tuple does. Otherwise its value is the tuple, as JSON."""
     parts: dict[str, Any] = {}
-    if stored.source in ("", spout):
+    # A letter from one of a flow's steps has no source either, and names the step as its stream.
+    if stored.source == spout or (stored.source, stored.stream) == ("", DEFAULT_STREAM):
         names = options.fields if stored.source else _PARTS
         parts = dict(zip(names, decode(stored.payload), strict=False))
     if stored.source:

@@ -72,9 +72,9 @@ def partitions_of(records: Sequence[Record]) -> Iterable[Partition]:
     return zip(column_of(records, "topic"), column_of(records, "partition"), strict=True)
 
 
-def rows_of(
+def columns_of(
     records: Sequence[Record], options: KafkaSpoutOptions, topic_ids: Mapping[str, str]
-) -> list[Row]:
+) -> list[list[Any]]:
     """Raises one of `UNREADABLE` if any of the records cannot be decoded."""
     columns: list[Iterable[Any]] = []
     formats = {"key": options.key_format, "value": options.value_format}
@@ -87,7 +87,13 @@ def rows_of(
             columns.append(_read(column_of(records, field), formats.get(field, "bytes")))
     if options.json_fields:
         columns += _members(_read(column_of(records, "value"), "json"), options.json_fields)
-    return list(zip(*columns, strict=True))
+    return list(map(list, columns))
+
+
+def rows_of(
+    records: Sequence[Record], options: KafkaSpoutOptions, topic_ids: Mapping[str, str]
+) -> list[Row]:
+    return list(zip(*columns_of(records, options, topic_ids), strict=True))
 
 
 def parts_of(record: Record) -> dict[str, Any]:

@@ -11,8 +11,7 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, repeat
 from math import inf
 from typing import Any, NamedTuple
 
@@ -23,10 +22,10 @@ from squall.connectors.kafka.offsets import Partition
 from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.partitions import PartitionManager
 from squall.connectors.kafka.positions import Position, Snapshot, split_name, task_for
-from squall.connectors.kafka.records import UNREADABLE, Record, name_of, partitions_of, rows_of
+from squall.connectors.kafka.records import UNREADABLE, Record, columns_of, name_of, partitions_of
 from squall.connectors.kafka.topics import BEGINNING, END, Topic
+from squall.connectors.source import RecordSpout
 from squall.sdk.options import ConfigurableSpout
-from squall.sdk.spout import UNSENDABLE
 
 _READ_RECORDS = 10_000  # each read waits for a broker to confirm the topics' ids
 _EMIT_RECORDS = 1000
@@ -95,7 +94,7 @@ class _Chunk(NamedTuple):
 
 
 class RewindingInput:
-    def __init__(self, spout: ConfigurableSpout[KafkaSpoutOptions]) -> None:
+    def __init__(self, spout: RecordSpout[KafkaSpoutOptions]) -> None:
         self._spout, self._options, self._context = spout, spout.options, spout.runtime_context
         self.manager = _Manager(spout)
         self._reader = self.manager.reader
@@ -252,23 +251,22 @@ class RewindingInput:
 
     def _emit(self, records: Sequence[Record]) -> None:
         try:
-            rows = rows_of(records, self._options, self._reader.topic_ids)
+            columns = columns_of(records, self._options, self._reader.topic_ids)
         except UNREADABLE as error:
             if len(records) == 1:
                 return self._set_aside(records[0], error)
             self._emit(records[: len(records) // 2])
             return self._emit(records[len(records) // 2 :])
-        if type(self._spout).emit is ConfigurableSpout.emit:
-            with suppress(*UNSENDABLE):
-                if self._context.emit_together(rows, None, [None] * len(rows)):
-                    return None
-        # `emit_all` would name the rows that it cannot send by their ids, and these have none.
-        for record, row in zip(records, rows, strict=True):
-            try:
-                self._spout.emit(row)
-            except UNSENDABLE as error:
-                self._set_aside(record, error)
-        return None
+        spout = self._spout
+        if type(spout).emit_records is RecordSpout.emit_records:
+            for at, problem in spout.emit_rows(list(zip(*columns, strict=True))).items():
+                self._set_aside(records[at], problem)
+            return None
+        spout.origin = f"the records from {name_of(records[0])}"
+        if len(columns) == 1:
+            return spout.emit_records(columns[0])
+        rows = zip(*columns, strict=True)
+        return spout.emit_records(list(map(dict, map(zip, repeat(self._options.outputs()), rows))))
 
     def _set_aside(self, record: Record, error: Exception) -> None:
         self.manager.given_up += 1

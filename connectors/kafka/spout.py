@@ -11,15 +11,15 @@ from squall.checkpoints.records import DeadLetter
 from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.rewinding import RewindingInput
 from squall.connectors.kafka.tracked import TrackedInput
+from squall.connectors.source import RecordSpout
 from squall.runtime.context import TaskContext
 from squall.runtime.operator import Source
 from squall.sdk.component import any_parameter_names
-from squall.sdk.options import ConfigurableSpout
 from squall.sdk.specs import Config
 from squall.sdk.spout import SpoutOperator
 
 
-class KafkaSpout(ConfigurableSpout[KafkaSpoutOptions]):
+class KafkaSpout(RecordSpout[KafkaSpoutOptions]):
     """Shares partitions among its tasks. Its offsets are in the topology's checkpoints, if it has
     any. Otherwise it commits an offset when all before it is acked."""
 

@@ -1,12 +1,14 @@
 """A bolt that inserts or upserts into a table."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
 from squall.cluster.settings.masking import redact
-from squall.connectors.sink import Eager, Refusals, Row, Rows, Sink, pick
+from squall.connectors.sink import Eager, Refusals, Row, Rows, Sink, pick, records_in
 from squall.sdk.component import any_parameter_names
 from squall.sdk.options import Feed, OptionError, Options, import_extra
 from squall.state.transactional import Transaction
@@ -16,8 +18,10 @@ if TYPE_CHECKING:
 
     from squall.connectors.sql.insert import Insert
     from squall.connectors.sql.markers import Progress
+    from squall.connectors.sql.table import Table
 
-Shape = tuple[str, ...]  # the fields of a stream
+Shape = tuple[str, ...]  # the fields of a stream, or the members of a record
+_NO_FEED = Feed("", "", (), None)
 
 
 class SqlOptions(Options, frozen=True, kw_only=True):
@@ -32,6 +36,9 @@ class SqlOptions(Options, frozen=True, kw_only=True):
     columns: Annotated[
         list[str] | dict[str, str] | None,
         "The fields to write, or the field for each column. Unset: each to the column of its name.",
+    ] = None
+    record_field: Annotated[
+        str | None, "A field that holds a dict, whose members then stand for the tuple's fields."
     ] = None
     key: Annotated[
         list[str] | str | None, "The columns of a primary or unique key, by which to upsert."
@@ -66,6 +73,11 @@ class SqlOptions(Options, frozen=True, kw_only=True):
         names = self.columns or feed.fields
         return dict(names) if isinstance(names, dict) else {each: each for each in names}
 
+    @property
+    def members(self) -> list[str] | None:
+        """The members of a record that `columns` names."""
+        return list(dict.fromkeys(self.fields_for(_NO_FEED).values())) or None
+
     def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
         self.need("url", "table")
         scheme, is_url, rest = str(self.url).strip().partition("://")
@@ -81,7 +93,10 @@ class SqlOptions(Options, frozen=True, kw_only=True):
         if self.version and not self.key:
             raise OptionError("`version` is for an upsert, and needs `key`")
         for feed in feeds:
-            feed.positions(list(self.fields_for(feed).values()), "columns")
+            if self.record_field:
+                feed.positions([self.record_field], "record_field")
+            else:
+                feed.positions(list(self.fields_for(feed).values()), "columns")
 
 
 def _listed(value: list[str] | str | None) -> list[str]:
@@ -151,24 +166,64 @@ class SqlBolt(Sink[SqlOptions]):
 
     def _plan(self, connection: "Connection", feeds: Iterable[Feed] = ()) -> dict[Shape, "Insert"]:
         """The statements for those feeds, by default the topology's."""
-        from squall.connectors.sql.insert import Insert
+        table, options = self._reflect(connection), self.options
+        if not feeds and options.record_field:
+            for name in *_listed(options.key), *_listed(options.version):
+                table.column(name)
+            feeds = [_NO_FEED._replace(fields=options.members)] if options.members else []
+        elif not feeds:
+            feeds = self.feeds.values()
+        return {tuple(each.fields): self._insert(connection, table, each) for each in feeds}
+
+    def _reflect(self, connection: "Connection") -> "Table":
         from squall.connectors.sql.table import reflect
+
+        table = reflect(connection, str(self.options.table), None)
+        self._schema = table.schema
+        return table
+
+    def _insert(self, connection: "Connection", table: "Table", feed: Feed) -> "Insert":
+        from squall.connectors.sql.insert import Insert
         from squall.connectors.sql.times import TimeReader
 
         options = self.options
-        table = reflect(connection, str(options.table), None)
-        self._schema = table.schema
-        return {
-            tuple(feed.fields): Insert(
-                connection,
-                table,
-                list(options.fields_for(feed)),
-                _listed(options.key),
-                options.version,
-                TimeReader(options.time_unit, options.date_zone),
-            )
-            for feed in feeds or self.feeds.values()
-        }
+        times = TimeReader(options.time_unit, options.date_zone)
+        columns = list(options.fields_for(feed))
+        return Insert(connection, table, columns, _listed(options.key), options.version, times)
+
+    def collect(self, ids: list[Any], rows: Rows) -> None:
+        """Records with the same members are collected as the rows of a feed with those fields."""
+        if not (field := self.options.record_field):
+            return super().collect(ids, rows)
+        records = records_in(rows, field, self.options.members)
+        shapes = [tuple(each) if type(each) is dict else () for each in records]
+        problems: dict[Shape, str] = {(): "a record must be a dict, whose keys are the columns"}
+        if new := set(shapes) - self._inserts.keys() - {()}:
+            with self.or_restart():
+                problems |= self.retry(partial(self._plan_shapes, new))
+        first = 0
+        for shape, run in groupby(shapes):
+            part = slice(first, first := first + len(list(run)))
+            if shape in problems:
+                bad = dict.fromkeys(range(part.stop - part.start), problems[shape])
+                self.refuse(ids[part], rows.values[part], bad)
+            else:
+                values: list[Row] = list(map(tuple, map(dict.values, records[part])))
+                super().collect(ids[part], Rows(rows.feed._replace(fields=shape), values))
+        return None
+
+    def _plan_shapes(self, shapes: set[Shape]) -> dict[Shape, str]:
+        """Returns why the table cannot take some of them."""
+        problems = {}
+        with self._writer.connect() as connection, connection.begin():
+            table = self._reflect(connection)
+            for shape in shapes:
+                try:
+                    feed = _NO_FEED._replace(fields=shape)
+                    self._inserts[shape] = self._insert(connection, table, feed)
+                except OptionError as error:
+                    problems[shape] = str(error)
+        return problems
 
     def write(self, batches: Sequence[Rows], transaction: Transaction | None) -> Refusals:
         from squall.connectors.sql.markers import Marker, Progress

@@ -9,7 +9,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from squall.connectors.files.json_lines import Encoder
+from squall.connectors.formats.staging import RowEncoder
 from squall.connectors.kafka.records import serialize
 from squall.multilang.shell.framing import END
 from squall.multilang.shell.messagepack import pack
@@ -32,7 +32,7 @@ def test_messagepack_and_plain_multilang_lose_no_digit():
 @pytest.mark.parametrize(("beside", "text"), [(None, "null"), (np.eye(1), "[[1.0]]")])
 def test_sinks_write_a_decimal_as_a_number(beside, text):
     expected = f'{{"a":{LONG},"b":{text}}}'.encode()
-    assert Encoder(["a", "b"]).lines([(Decimal(LONG), beside)]) == expected + b"\n"
+    assert RowEncoder(["a", "b"]).lines([(Decimal(LONG), beside)]) == expected + b"\n"
     assert serialize([{"a": Decimal(LONG), "b": beside}]) == [expected]
 
 

@@ -30,7 +30,7 @@ def test_many_files_identical_ones_and_links_among_changing_tasks(run, monkeypat
             os.mkfifo(run.folder / "pipe.log")
         assert sorted(run.read()) == sorted(lines)
         assert len(os.listdir("/proc/self/fd")) < descriptors + 100  # noqa: PTH208
-        assert all(len(each._logs.present) > 50 for each in run.cluster.instances("lines"))
+        assert all(len(each._input._logs.present) > 50 for each in run.cluster.instances("lines"))
         expected += lines
     (run.folder / "0.log").rename(run.folder / "aside")
     run.add("last", name="aside")
@@ -47,10 +47,10 @@ def test_a_glob_that_matches_nothing_yet(run):
 
 
 def test_what_cannot_be_read_is_reported_once(run):
-    (run.folder / "a.zst").write_bytes(b"\x28\xb5\x2f\xfd\n")
+    (run.folder / "a.lz4").write_bytes(b"\x04\x22\x4d\x18\n")
     (run.folder / "b.gz").write_bytes(gzip.compress(b"b\nc\n")[:-6])
     assert run.start("*").read() + run.read() == ["b", "c"]
-    assert [("zstd" in each, "b.gz" in each) for each in run.errors()] == [(1, 0), (0, 1)]
+    assert [("lz4 format" in each, "b.gz" in each) for each in run.errors()] == [(1, 0), (0, 1)]
 
 
 def test_a_task_that_moves_to_another_host_and_back(run, monkeypatch):

@@ -1,7 +1,8 @@
-"""A bolt that writes rolling files of JSON Lines.
+"""Bolts that write rolling files.
 
-A finished file is named `COMPONENT-TIME-RANDOM.jsonl`, holds whole lines, and is never written
-again. The name of any other file starts with `_`, and does not end in `.jsonl`.
+A finished file is named `COMPONENT-TIME-RANDOM` with its format's ending, holds whole records, and
+is never written again. The name of any other file starts with `_`, and has no such ending. Whatever
+the format, a file in progress holds lines (see `formats.staging`).
 
 With checkpoints each line is written once (see `pending`). A file is finished after the first
 commit at which it has reached `roll_bytes` or `roll_secs`. It is also finished after a rollback, at
@@ -21,17 +22,13 @@ is written again (see `outputs`).
 """
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from decimal import Decimal
+from collections.abc import Sequence
 from functools import partial
-from itertools import starmap
-from pathlib import Path
+from itertools import repeat
 from secrets import token_hex
-from typing import Annotated, Any
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Meta
 from msgspec.structs import replace
 
 from squall.checkpoints.messages import Restore
@@ -39,6 +36,7 @@ from squall.checkpoints.retries import Verdict
 from squall.cluster.host.files import file_name
 from squall.cluster.settings.keys import TopologySettings, parse
 from squall.cluster.settings.masking import redact
+from squall.connectors.files.bolt_options import FileBoltOptions, JsonLinesOptions
 from squall.connectors.files.outputs import Files, LocalFiles, RemoteFiles
 from squall.connectors.files.pending import (
     CarriedFiles,
@@ -47,12 +45,14 @@ from squall.connectors.files.pending import (
     PendingFiles,
     WholeFile,
 )
-from squall.connectors.sink import Eager, Outage, Row, Rows, Sink, pick
+from squall.connectors.formats.compression import compressor
+from squall.connectors.formats.staging import RowEncoder, Staged
+from squall.connectors.formats.writing import ending_of, stager_for
+from squall.connectors.sink import Outage, Rows, Sink, pick, records_in
 from squall.runtime.operator import Processor
 from squall.sdk.component import any_parameter_names
-from squall.sdk.options import Feed, OptionError, Options, tasks_of
+from squall.sdk.options import tasks_of
 from squall.state.transactional import SinkOperator, Transaction
-from squall.stream.python_values import strict_json
 
 _SYNC_SECS = 0.02  # lines are collected for this long, and share one fsync
 _LOCAL_ROLL_SECS = 300.0
@@ -61,90 +61,18 @@ _LOCAL_ROLL_SECS = 300.0
 _STALL_SECS, _STALL_TUPLES = 0.25, 5000
 
 
-class JsonLinesOptions(Options, frozen=True, kw_only=True):
-    prefix = "jsonl"
-
-    folder: Annotated[
-        str | None, "An absolute path, or a URL of fsspec's such as `s3://BUCKET/FOLDER`."
-    ] = None
-    fields: Annotated[list[str] | None, "The fields to write. Unset: all of them."] = None
-    roll_bytes: Annotated[int, Meta(ge=1), "A file is finished at this size."] = 64 << 20
-    roll_secs: Annotated[
-        Annotated[float, Meta(gt=0)] | None,
-        "Or at this age. Unset: 300 on a local disk, and elsewhere a third of the message timeout.",
-    ] = None
-    storage: Annotated[
-        dict[str, Any], "fsspec's options for the file system, such as `endpoint_url`."
-    ] = {}
-    eager: Eager = False
-
-    @property
-    def local(self) -> Path | None:
-        scheme, is_url, rest = (self.folder or "").strip().partition("://")
-        if is_url and scheme not in ("file", "local"):
-            return None
-        return Path(rest if is_url else scheme).expanduser()
-
-    def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
-        self.need("folder")
-        if self.local and not self.local.is_absolute():
-            raise OptionError(
-                f"folder must be absolute, or {self.folder} would be removed with the topology"
-            )
-        for feed in feeds:
-            feed.positions(self.fields or (), "fields")
-        if len(set(self.fields or ())) < len(self.fields or ()):
-            raise OptionError(f"fields names a field twice: {self.fields}")
-        if self.eager:
-            self.check_time_to_ack(conf)
-
-    def check_time_to_ack(self, conf: Mapping[str, Any]) -> None:
-        """For a bolt that writes before it acks."""
-        settings = parse(TopologySettings, dict(conf))
-        longest = settings.message_timeout / 2
-        if not self.local and settings.timeouts and (self.roll_secs or 0) > longest:
-            raise OptionError(
-                f"roll_secs can be {longest:g} at most, half of topology.message.timeout.secs: "
-                "on this file system tuples are acked only when their file is finished"
-            )
+Kind = TypeVar("Kind", bound=JsonLinesOptions)
 
 
-class Encoder:
-    """Writes each row as `strict_json` would, but the usual batch in a single call."""
-
-    def __init__(self, fields: Sequence[str]) -> None:
-        self.fields = fields
-        self._encode = msgspec.json.Encoder(decimal_format="number").encode_lines
-        names = {f"field{number}": each for number, each in enumerate(fields)}
-        try:  # structs are encoded twice as fast as dicts
-            self._record: Any = msgspec.defstruct("Record", list(names), rename=names, gc=False)
-        except ValueError:  # a name that needs escaping
-            self._record = lambda *row: dict(zip(fields, row, strict=True))
-
-    def lines(self, rows: Sequence[Row]) -> bytes:
-        with suppress(TypeError, ValueError):
-            lines = self._encode(list(starmap(self._record, rows)))
-            if b"NaN" not in lines and b"Infinity" not in lines:
-                return lines
-        return b"".join(map(self._line, rows))
-
-    def _line(self, row: Row) -> bytes:
-        with suppress(TypeError):  # so that times are spelled as in the other lines
-            row = msgspec.to_builtins(row, builtin_types=[Decimal])
-        return strict_json(dict(zip(self.fields, row, strict=True))) + b"\n"
-
-
-class JsonLinesBolt(Sink[JsonLinesOptions]):
-    """Writes an object for each input, as a line of a file."""
-
-    options_type = JsonLinesOptions
+class _RollingBolt(Sink[Kind]):
+    _ending = ".jsonl"
 
     @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         options, settings = self.options, parse(TopologySettings, storm_conf)
         self.destination, self._clock = str(options.folder).strip(), self.runtime_context.clock
         self._encoders = {
-            source: Encoder(options.fields or feed.fields) for source, feed in self.feeds.items()
+            source: RowEncoder(options.fields or feed.fields) for source, feed in self.feeds.items()
         }
         self._files: Files = (
             LocalFiles(options.local, self._new_name)
@@ -164,11 +92,20 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
 
     def _new_name(self) -> str:
         date = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        return f"{file_name(self.component_name)[:100].lstrip('_')}-{date}-{token_hex(8)}.jsonl"
+        name = file_name(self.component_name)[:100].lstrip("_")
+        return f"{name}-{date}-{token_hex(8)}{self._ending}"
+
+    def _stage(self, rows: Rows) -> Staged:
+        values = pick(rows.values, rows.feed, self.options.fields or rows.feed.fields)
+        return Staged(self._encoders[rows.feed.component, rows.feed.stream].lines(values))
 
     def collect(self, ids: list[Any], rows: Rows) -> None:
-        encoder = self._encoders[rows.feed.component, rows.feed.stream]
-        lines = encoder.lines(pick(rows.values, rows.feed, encoder.fields))
+        lines, refused, starts_file = self._stage(rows)
+        if not (ids := self.refuse(ids, rows.values, refused)):
+            return
+        if starts_file:
+            with self.or_restart():
+                self._seal() if self._pending else self._sync(finish=True)
         self._input_at = self._clock()
         if not (self._pending or self._files).size:
             self._roll_at = self._input_at + self._roll_secs
@@ -295,10 +232,44 @@ class JsonLinesBolt(Sink[JsonLinesOptions]):
         return _Operator(self)
 
 
+class JsonLinesBolt(_RollingBolt[JsonLinesOptions]):
+    """Writes an object for each input, as a line of a file."""
+
+    options_type = JsonLinesOptions
+
+
+class FileBolt(_RollingBolt[FileBoltOptions]):
+    """Writes a record for each input, to files of JSON Lines, CSV, Parquet or text."""
+
+    options_type = FileBoltOptions
+
+    @any_parameter_names
+    def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
+        options = self.options
+        self._ending = ending_of(options.format, options.compression)
+        self._stager = stager_for(options.format)
+        if options.compression and options.format != "parquet":
+            compressor(options.compression)  # it raises if its library is missing
+        super().initialize(storm_conf, context)
+
+    def _stage(self, rows: Rows) -> Staged:
+        options, (feed, values) = self.options, rows
+        names = options.fields or feed.fields
+        if options.record_field:
+            records = records_in(rows, options.record_field, options.fields)
+        elif options.format == "json":
+            return super()._stage(rows)
+        elif options.format == "text":
+            records = records_in(rows, names[0], None)
+        else:
+            records = list(map(dict, map(zip, repeat(names), pick(values, feed, names))))
+        return self._stager.stage(records)
+
+
 class _Operator(SinkOperator):
     """Lets a file stay open from one checkpoint to the next."""
 
-    component: JsonLinesBolt
+    component: _RollingBolt[Any]
 
     def restore(self, restore: Restore) -> None:
         with self.restart_on_error():
