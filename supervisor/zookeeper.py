@@ -10,6 +10,7 @@ import logging
 import os
 import socket
 import subprocess
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -57,7 +58,8 @@ class TridentZooKeeper:
             except (OSError, ValueError):
                 probe.bind((LOOPBACK, 0))
             port: int = probe.getsockname()[1]
-        path.write_text(str(port))
+        with suppress(OSError):  # a full disk must not stop the supervisor
+            path.write_text(str(port))
         return port
 
     @property
