@@ -10,6 +10,7 @@ import java.nio.file.Paths;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -63,11 +64,11 @@ final class Contexts {
         metricRegistry = (MetricRegistry) method(StormMetricRegistry.class, "getRegistry", "registry").invoke(stormRegistry);
     }
 
-    /** The first public method with one of those names. Some differ between versions of Storm. */
+    /** A public method with one of those names. Some differ between versions of Storm. */
     static Method method(Class<?> type, String... names) throws NoSuchMethodException {
         return Arrays.stream(type.getMethods())
             .filter(each -> Arrays.asList(names).contains(each.getName()))
-            .findFirst()
+            .max(Comparator.comparing(each -> Arrays.toString(each.getParameterTypes()))) // a worker hook's newer `start` sorts last
             .orElseThrow(() -> new NoSuchMethodException(type.getName() + "." + names[0]));
     }
 

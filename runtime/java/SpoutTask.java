@@ -21,8 +21,6 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
     private static final long SUSPECT = 1L << 62;
     private static final long REPLAY = 1L << 61;
     private static final int MOST_MARKED = 100_000;
-    /** A request is answered after this long, so that acks do not wait behind it. */
-    private static final long LONGEST_POLL_NANOS = 10_000_000;
 
     private final boolean isTracking;
     /** The message ids by root. The lock guards this and `marks`. */
@@ -57,7 +55,8 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
         request.<Map<Long, List<Long>>>get("failed").forEach(
             (root, failure) -> fail(finish(root, failure.get(0) == Results.CRASHED ? SUSPECT : REPLAY)));
         setActive(request.flag("active") && !host.isStopping);
-        String outcome = isActive ? poll(request.number("wanted").longValue()) : null;
+        long pollNanos = (long) (request.number("poll_secs").doubleValue() * 1e9);
+        String outcome = isActive ? poll(request.number("wanted").longValue(), pollNanos) : null;
         tellDecided();
         synchronized (this) {
             if (outcome != null) {
@@ -80,7 +79,7 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
     }
 
     /** Returns the field of the answer that says why it has emitted fewer than `wanted`, if one does. */
-    private String poll(long wanted) {
+    private String poll(long wanted, long nanos) {
         long began = System.nanoTime();
         long end = emitted + wanted;
         int room = 0;
@@ -89,7 +88,7 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
                 if (router.buffered > 0) {
                     flush();
                 }
-                if ((room = awaitRoom(false, LONGEST_POLL_NANOS)) == 0) {
+                if ((room = awaitRoom(false, nanos)) == 0) {
                     return "slow";
                 }
             }
@@ -98,7 +97,7 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
             tellDecided();
             if (emitted == before) {
                 return "dry";
-            } else if (System.nanoTime() - began > LONGEST_POLL_NANOS) {
+            } else if (System.nanoTime() - began > nanos) {
                 return "slow";
             }
         }

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 _STDERR_TAIL_BYTES = 2000
 _LAST_READS = 16  # what a dead JVM can have left in a pipe
 _LONGEST_BACKOFF_AFTER_START_SECS = 1.0
+_CHECKPOINT_SPOUT = "$checkpointspout"
 
 
 class Jvm:
@@ -259,6 +260,8 @@ class JavaRunner:
         self.journal = journal
         self.session: JavaSession | None = None
         self._jvm = jvm
+        # Storm's stateful bolts ack their inputs only at the checkpoints that this spout starts.
+        self._runs_through_drain = task.components[task.id] == _CHECKPOINT_SPOUT
         jvm.runners[task.id] = self
 
     @property
@@ -268,9 +271,9 @@ class JavaRunner:
     @property
     def drained(self) -> bool:
         host, session = self._jvm.host, self.session
-        return self.task.draining and not (
-            host and session and not (session.drained and host.is_idle)
-        )
+        if host is None or session is None or self._runs_through_drain:
+            return self.task.draining
+        return self.task.draining and session.drained and host.is_idle
 
     def describe(self) -> str:
         if self._jvm.child is None:
@@ -281,6 +284,8 @@ class JavaRunner:
         self.journal.file.flush()
         if not (self.session and self._jvm.child and self._jvm.is_open):
             return NEVER
+        if self._runs_through_drain and self.task.draining:
+            self.task.active = self.task.flowing = True
         self.session.pump(now, writable=not self._jvm.child.unwritten)
         return self.session.wake_at
 

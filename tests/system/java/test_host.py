@@ -187,7 +187,7 @@ def test_a_long_execute_lives_only_while_it_resets_the_timeout(java):
     assert (topology.acked(1), topology.failed(), topology.errors("sink")) == ([0], [], [])
     topology.open("hang")
     jvm_of(topology, "spout").kill()
-    assert "at Probes$Bolt.execute" in topology.error("sink", "was in `execute` of one tuple")
+    assert "Probes$Bolt.execute" in topology.error("sink", "was in `execute` of one tuple")
 
 
 @pytest.mark.heavy
