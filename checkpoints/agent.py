@@ -170,8 +170,7 @@ class Agent:
         if self.coordinator:
             self.coordinator.on_dead_letters(reply.dead_letters)
         for task, letters in reply.replays.items():
-            if isinstance(bolt := self.participants[task], BoltParticipant):
-                bolt.replay(letters)
+            self.participants[task].replay(letters)
         for task, letters in reply.to_forward.items():
             self.participants[task].child_requests.append(m.Forward(letters))
 

@@ -61,8 +61,6 @@ class BoltParticipant(Participant):
         self._must_consume = 0  # the position that the child must reach
         self._last_passed = 0  # the highest position that it has acked
         self._unsaved: tuple[Saved, list[Batch]] | None = None  # until barriers have come round
-        self._to_replay: list[DeadLetter] = []
-        self._replayed: list[int] = []
         self._restart_after = _FIRST_RESTART_SECS
         self._remind_at = -NEVER
 
@@ -167,8 +165,10 @@ class BoltParticipant(Participant):
             for line, tags in zip(batch.payloads, batch.roots, strict=True)
         ]
 
-    def replay(self, letters: list[DeadLetter]) -> None:
-        self._to_replay += letters
+    def _give_again(self, letters: list[DeadLetter]) -> None:
+        self._deliver_stored(
+            [StoredInputs(e.source or self.component, e.stream, [e.payload]) for e in letters]
+        )
 
     def _deliver_stored(self, inputs: list[StoredInputs]) -> None:
         for each in inputs:
@@ -204,7 +204,6 @@ class BoltParticipant(Participant):
     def roll_back(self) -> None:
         super().roll_back()
         self._retries, self._unsaved = Retries(), None
-        self._to_replay, self._replayed = [], []
         self._barriers.clear()
         self._received.clear()
         self._must_consume = 0 if self.progress is None else self.progress.sent
@@ -235,11 +234,6 @@ class BoltParticipant(Participant):
                 self._inbox.put_back(batch)
             self._take_condemned()
         self.wake_at = self._retries.wake_at if self.phase >= Phase.RUNNING else NEVER
-        if self._to_replay and self.phase is Phase.RUNNING:
-            letters, self._to_replay = self._to_replay, []
-            self._deliver_stored([StoredInputs(e.source, e.stream, [e.payload]) for e in letters])
-            self._replayed += [each.id for each in letters]
-            self.request_checkpoint()
         super().pump(now)
         if self.phase is Phase.CUTTING and not self.role.takes_part and self._child_has_consumed:
             self._cut(Cut(), now)
@@ -262,9 +256,8 @@ class BoltParticipant(Participant):
         # Untracked tuples are not stored once the child has them, since it need never ack them.
         tracked = [select(b, [i for i, roots in enumerate(b.roots) if roots]) for b in given]
         saved = saved._replace(summary=replace(saved.summary, is_busy=bool(given)))
-        replayed, self._replayed = self._replayed, []
         inputs = [*tracked, *self._retries.batches(), *queued]
-        self._unsaved = saved._replace(replayed=replayed), inputs
+        self._unsaved = saved, inputs
 
     def _finish_saving(self, saved: Saved, batches: list[Batch]) -> None:
         batches = [each for each in batches if each.count]

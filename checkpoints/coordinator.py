@@ -180,6 +180,7 @@ class Coordinator:
             watermarks=times,
             split_times=self._least_split_times(),
             is_ending=is_ending,
+            caught_up=sorted(plan.sources - splits.sources_behind()),
         )
         listed = [each.split for each in splits.records.values()]
         self._next_progress = replace(

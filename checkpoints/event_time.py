@@ -90,6 +90,10 @@ class Splits:
         own = (each for each in self.records.values() if each.is_listed and each.source in sources)
         return all(each.split.state is SplitState.FINISHED for each in own)
 
+    def sources_behind(self) -> set[str]:
+        unread = SplitState.BEHIND, SplitState.UNORDERED
+        return {each.source for each in self.records.values() if each.split.state in unread}
+
     def origin(self, key: SplitKey, checkpoint: int) -> tuple[str, str]:
         """The source of a record that was read before that checkpoint, and roughly where."""
         if (record := self.records.get(key)) is None:
@@ -160,6 +164,8 @@ class Watermark:
         if (timing := own[0].timing) is None:
             return
         self.is_on_event_time = True
+        if timing.feeders is not None:
+            self._feeders &= frozenset(timing.feeders)
         held = self._held(summaries)
         stages = dict(self._stage_limits(checkpoint, summaries, timing, held))
         records = {

@@ -62,6 +62,7 @@ class Timing(Struct, frozen=True):
     earliest_start: int
     earliest_end: int
     has_timers: bool = False  # that wait for the watermark, as open windows do
+    feeders: list[str] | None = None  # the only components whose time counts; None for all
 
 
 class Cut(Struct, frozen=True):
@@ -121,6 +122,7 @@ class Directive(Tagged, frozen=True):
     is_ending: bool = False  # every source has finished
     has_letters: bool = False
     restored_attempt: int = 0  # that committed the checkpoint to restore
+    caught_up: list[str] = []  # the sources that had no backlog at the last commit
 
 
 Control = Status | Directive
@@ -139,6 +141,7 @@ class Restore(Tagged, frozen=True):
     snapshots: dict[int, bytes] | None
     watermark: int = EARLIEST
     committed_in: int = 0  # the attempt that committed that checkpoint
+    watermarks: dict[str, int] = {}  # of every component
 
 
 class Barrier(Tagged, frozen=True):
@@ -150,6 +153,8 @@ class Committed(Tagged, frozen=True):
     checkpoint: int
     watermark: int = EARLIEST
     split_times: dict[SplitKey, int] = {}
+    watermarks: dict[str, int] = {}  # of every component
+    caught_up: list[str] = []
 
 
 class Forward(Tagged, frozen=True):
@@ -158,7 +163,13 @@ class Forward(Tagged, frozen=True):
     letters: list[DeadLetter]
 
 
-ChildRequest = Restore | Barrier | Committed | Forward
+class Replay(Tagged, frozen=True):
+    """Dead letters that this source has made itself, and is to try again."""
+
+    letters: list[DeadLetter]
+
+
+ChildRequest = Restore | Barrier | Committed | Forward | Replay
 
 
 # To storage, which answers each request in turn.

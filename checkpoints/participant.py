@@ -20,6 +20,7 @@ from squall.checkpoints.messages import (
     Committed,
     Cut,
     Directive,
+    Replay,
     Restore,
     Restored,
     Summary,
@@ -94,6 +95,8 @@ class Participant:
         self._checkpoint = 0  # the last that it has begun
         self._sent: Counter[int] = Counter()  # tuples in this attempt, by target
         self._letters: list[DeadLetter] = []
+        self._to_replay: list[DeadLetter] = []
+        self._replayed: list[int] = []  # since the last cut
 
     @property
     def attempt(self) -> int:
@@ -139,6 +142,12 @@ class Participant:
                 f"Set {len(letters):,} tuple(s) aside, which `squall dead-letters` shows: {cause}"
             )
 
+    def replay(self, letters: list[DeadLetter]) -> None:
+        self._to_replay += letters
+
+    def _give_again(self, letters: list[DeadLetter]) -> None:
+        self.child_requests.append(Replay(letters))
+
     # Output
 
     def send(self, batches: list[Batch]) -> None:
@@ -174,7 +183,7 @@ class Participant:
     def roll_back(self) -> None:
         self.phase, self.want, self.saved = Phase.STOPPED, Want.NOTHING, None
         self._directive = self._restored = None
-        self._letters = []
+        self._letters, self._to_replay, self._replayed = [], [], []
         self._sent.clear()
         self.child_requests.clear()
         if not self._keeps_output_at_rollback:
@@ -200,9 +209,18 @@ class Participant:
         if self.role.takes_part:
             watermark = directive.watermarks.get(self.component, EARLIEST)
             own = {k: t for k, t in directive.split_times.items() if task_of(k) == self.task}
-            self.child_requests.append(Committed(self._checkpoint, watermark, own))
+            self.child_requests.append(
+                Committed(
+                    self._checkpoint, watermark, own, directive.watermarks, directive.caught_up
+                )
+            )
 
     def pump(self, now: float) -> None:
+        if self._to_replay and self.phase is Phase.RUNNING:
+            letters, self._to_replay = self._to_replay, []
+            self._give_again(letters)
+            self._replayed += [each.id for each in letters]
+            self.request_checkpoint()
         if self.phase is Phase.RESTORING:
             self._keep_restoring(now)
         elif self.phase is Phase.ALIGNING and self._is_aligned():
@@ -224,9 +242,8 @@ class Participant:
             name = directive.names[self.component]
             watermark = directive.watermarks.get(self.component, EARLIEST)
             position = directive.attempt, directive.committed, directive.state_id
-            self.child_requests.append(
-                Restore(*position, name, restored.snapshots, watermark, directive.restored_attempt)
-            )
+            rest = watermark, directive.restored_attempt, directive.watermarks
+            self.child_requests.append(Restore(*position, name, restored.snapshots, *rest))
 
     def _finish_restoring(self, now: float) -> None:
         assert self._restored
@@ -256,7 +273,8 @@ class Participant:
         )
         letters, self._letters = self._letters, []
         self.phase, self.want = Phase.CUT, Want.NOTHING
-        self._save(Saved(Part(cut.snapshot, cut.changes), summary, letters, [], cut.forwarded), now)
+        part, replayed, self._replayed = Part(cut.snapshot, cut.changes), self._replayed, []
+        self._save(Saved(part, summary, letters, replayed, cut.forwarded), now)
         for receiver in sorted(self._plan.receivers(self.component)):
             is_loop = (self.component, receiver) in self._plan.loops
             for target in self._plan.tasks[receiver]:

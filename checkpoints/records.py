@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from squall.checkpoints.plan import Role
+from squall.stream.topology import DEFAULT_STREAM
 
 # Event time is in microseconds since 1970. These two are before and after every real time.
 EARLIEST, END_OF_TIME = -(2**62), 2**62
@@ -32,6 +33,11 @@ class DeadLetter(Struct, kw_only=True):
     time: float = 0.0
     spout: str = ""  # the spout that read the record, if that is known
     position: str = ""  # the split, and the stretch of it that holds the record
+
+    @property
+    def is_of_step(self) -> bool:
+        """Whether a step inside its component has failed. `stream` then names that step."""
+        return not self.source and self.stream != DEFAULT_STREAM
 
 
 class Part(Struct, frozen=True):

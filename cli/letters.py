@@ -30,13 +30,14 @@ def _cut(text: str) -> str:
 
 def row(letter: DeadLetter) -> list[object]:
     reason = redact(letter.reason.strip().partition("\n")[0])
-    origin = letter.source, _position(letter)
+    origin = letter.stream if letter.is_of_step else letter.source, _position(letter)
     return [letter.id, letter.component, *origin, _cut(_values(letter)), _cut(reason)]
 
 
 def in_full(letter: DeadLetter) -> str:
     source = f"[{letter.source}], stream {letter.stream}" if letter.source else ""
-    facts = {"from": source, "position": _position(letter), "values": _values(letter)}
+    step = letter.stream if letter.is_of_step else ""
+    facts = {"from": source, "step": step, "position": _position(letter), "values": _values(letter)}
     return "\n".join(
         [
             f"Letter {letter.id}, set aside by [{letter.component}] at {_time(letter)}",

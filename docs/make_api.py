@@ -4,8 +4,10 @@ import ast
 import inspect
 from itertools import pairwise
 
+import squall.flow
 import squall.state
 import squall.testing
+from squall.flow.plan.builder import Builder
 from squall.sdk.component import Component
 from squall.sdk.specs import Declared
 from squall.state.durable import DurableBolt
@@ -23,6 +25,7 @@ STATE = (
     "StatefulBolt Timer WindowedBolt Window Tumbling Sliding Session"
     " Store TransactionalBolt Transaction"
 )
+FLOW = "Flow Stream KeyedStream WindowedStream WindowResult KeyContext Files Kafka Sql"
 HOOKS = {"StatefulBolt": [KeyedHooks], "WindowedBolt": [WindowHooks]}
 
 
@@ -36,19 +39,19 @@ def signature(function: ast.FunctionDef) -> str:
     del function.args.args[
         : not any(ast.unparse(d) == "staticmethod" for d in function.decorator_list)
     ]
-    if function.args.vararg:
-        function.args.vararg.annotation = None
+    for rest in filter(None, [function.args.vararg, function.args.kwarg]):
+        rest.annotation = None
     return f"({ast.unparse(function.args)})"
 
 
-def rows(kind: type) -> list[tuple[str, str]]:
+def rows(kind: type, title: str = "") -> list[tuple[str, str]]:
     (definition,) = ast.parse(inspect.getsource(kind)).body
     assert isinstance(definition, ast.ClassDef)
     found = []
     for node, after in pairwise([*definition.body, None]):
         if isinstance(node, ast.FunctionDef) and (text := ast.get_docstring(node)):
             if node.name == "__init__" and kind is not Component:
-                found.append((kind.__name__ + signature(node), text))
+                found.append(((title or kind.__name__) + signature(node), text))
             elif not node.name.startswith("_"):
                 is_property = "property" in map(ast.unparse, node.decorator_list)
                 found.append((node.name + ("" if is_property else signature(node)), text))
@@ -61,7 +64,7 @@ def rows(kind: type) -> list[tuple[str, str]]:
 
 def show(title: str, *kinds: type) -> None:
     print(f"\n### {title}\n\n{one_line(kinds[-1].__doc__ or '')}")
-    if members := [row for kind in kinds for row in rows(kind)]:
+    if members := [row for kind in kinds for row in rows(kind, title if kind is Builder else "")]:
         print("\n| | |\n|---|---|")
         for name, text in members:
             print(f"| `{name}` | {one_line(text)} |")
@@ -81,10 +84,18 @@ def main() -> None:
     show("Every durable bolt", DurableBolt)
     for name in STATE.split():
         show(name, *HOOKS.get(name, []), getattr(squall.state, name))
+    print("\n## squall.flow\n\n[Flows](flows.md) explains these. `options` are `name`, and either")
+    print("`tasks` for a step that begins a component, or `concurrency` for one that is fused.")
+    for name in FLOW.split():
+        show(name, *([Builder] if name == "Flow" else []), getattr(squall.flow, name))
     print("\n## squall.testing")
     for name in squall.testing.__all__:
         kind = getattr(squall.testing, name)
-        show(name, *([Tester] if issubclass(kind, Tester) else []), kind)
+        if inspect.isfunction(kind):
+            call = f"`{name}({', '.join(inspect.signature(kind).parameters)})`"
+            print(f"\n### {name}\n\n{call}: {one_line(kind.__doc__ or '')}")
+        else:
+            show(name, *([Tester] if issubclass(kind, Tester) else []), kind)
 
 
 if __name__ == "__main__":

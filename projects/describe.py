@@ -8,7 +8,6 @@ import io
 import json
 import sys
 import traceback
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import msgspec
 
 from squall.checkpoints.plan import declaration_of, with_declarations
-from squall.runtime.imports import import_from
+from squall.runtime import imports
 from squall.sdk.specs import checked_config
 from squall.sdk.topology import Topology, model_of, specs_of
 from squall.stream import topology as model
@@ -29,20 +28,13 @@ class Description(msgspec.Struct):
     thrift: bytes = b""  # replaces `topology` if the class is streamparse's
 
 
-def _load(file: Path) -> ModuleType:
-    """Import the file under the name that tasks use, unless a library has that name."""
-    is_taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names or "." in file.stem
-    name = f"<{file.stem}>" if is_taken else file.stem
-    spec = spec_from_file_location(name, file)
-    assert spec and spec.loader
-    module = module_from_spec(spec)
-    if not is_taken and any(Path(each, file.name) == file for each in sys.path):
-        sys.modules[name] = module
-    spec.loader.exec_module(module)
-    return module
-
-
 def _topology_class(module: ModuleType, file: Path) -> Any:
+    if "squall.flow" in sys.modules:
+        from squall.flow.plan.topology import topology_of
+        from squall.flow.tasks.loading import Origin, flow_in
+
+        if flow := flow_in(module):
+            return topology_of(flow.graph(), Origin.of(file), flow.config, flow.tasks)
     classes = {each: None for each in vars(module).values() if isinstance(each, type)}
     found = [
         each
@@ -53,7 +45,7 @@ def _topology_class(module: ModuleType, file: Path) -> Any:
     found = [each for each in found if not any(each in other.__mro__[1:] for other in found)]
     if len(found) != 1:
         names = ", ".join(each.__name__ for each in found) or "none"
-        raise SquallError(f"{file.name} must define one Topology class. It has: {names}")
+        raise SquallError(f"{file.name} must define one Topology class or Flow. It has: {names}")
     return found[0]
 
 
@@ -64,7 +56,7 @@ def _with_all_roles(topology: model.Topology) -> model.Topology:
 
 
 def describe(file: Path, environment: str | None) -> Description:
-    kind = _topology_class(_load(file), file)
+    kind = _topology_class(imports.load_file(file), file)
     conf = json.dumps(checked_config(kind.config, file.name))
     if issubclass(kind, Topology):
         return Description(conf, _with_all_roles(model_of(kind, environment)))
@@ -77,7 +69,7 @@ def describe(file: Path, environment: str | None) -> Description:
 
 def _user_traceback(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
-    ours = __file__, "<frozen importlib"
+    ours = __file__, imports.__file__, "<frozen importlib"
     report.stack[:] = [each for each in report.stack if not each.filename.startswith(ours)]
     return "".join(report.format()).rstrip()
 
@@ -85,7 +77,7 @@ def _user_traceback(error: BaseException) -> str:
 def main() -> None:
     file, root, environment, output = sys.argv[1:]
     sys.argv[:] = [file]
-    import_from(root)
+    imports.import_from(root)
     try:
         result: Description | str = describe(Path(file), environment or None)
     except SquallError as error:

@@ -2,12 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol
 
 from squall.checkpoints.retries import Verdict
 from squall.runtime.tuples import Tuple, Tuples
+from squall.stream import counters
 
 if TYPE_CHECKING:  # most tasks have no state, and start sooner without the settings
     from squall.cluster.host.state_location import StateLocation
@@ -47,6 +48,9 @@ class TaskContext(ABC):
 
         # How far event time has come for each of a source's splits that is behind.
         self.split_times: dict[str, int] = {}
+        # As of the last commit: each component's watermark, and the sources with no backlog.
+        self.watermarks: Mapping[str, int] = {}
+        self.caught_up: Collection[str] = ()
         self.has_store = False  # a task may open its stored state only once
         # The inputs that the operator began last. It sets this, and after a crash the worker
         # learns from it which inputs were never touched.
@@ -94,6 +98,24 @@ class TaskContext(ABC):
         """Emit a source's rows as one tree. If that cannot be, emit none and return False."""
         return False
 
+    def try_emit_all(self, rows: Sequence[Sequence[Any]], stream: str, anchors: Anchors) -> bool:
+        """Emit all the rows in one step. If it returns False or raises, it has emitted none."""
+        return False
+
+    def note_read(self, count: int) -> None:  # noqa: B027
+        """A source has read that many records, so it is not idle even if it has emitted none."""
+
+    def add_count(self, key: counters.Key, count: int) -> None:  # noqa: B027
+        """Add to one of the task's counters, for records that are not tuples of their own."""
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a tap or the log wants to see its emits."""
+        return False
+
+    def show(self, stream: str, lines: bytes) -> None:  # noqa: B027
+        """Give the watchers these lines of JSON, as if they had been emitted on that stream."""
+
     @abstractmethod
     def ack(self, ids: Iterable[Any]) -> None: ...
 
@@ -124,7 +146,9 @@ class TaskContext(ABC):
     ) -> None:
         """Set aside a tuple that is not an open input. A source gives no `source`.
 
-        Bytes are taken as the tuple's line of JSON.
+        Bytes are taken as the tuple's line of JSON. A letter with no `source` can be replayed if
+        it names one of this component's streams other than the default. A source then gets it in
+        `replay`, and a processor as an input from its own component on that stream.
         """
         raise TypeError("Only a checkpointed topology has dead letters")
 

@@ -76,6 +76,9 @@ class Source(Operator):
         Each is given again after a rollback, until a `Cut` has listed it as `forwarded`.
         """
 
+    def replay(self, letters: Sequence[DeadLetter]) -> None:
+        """Try again the dead letters that it has made for its own streams."""
+
     def set_active(self, is_active: bool) -> None:
         """Called when polling starts or pauses."""
 

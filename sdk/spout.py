@@ -6,6 +6,7 @@ from typing import Any
 
 from squall.checkpoints.messages import Cut, Restore, Split
 from squall.checkpoints.plan import Declaration, Role
+from squall.checkpoints.records import DeadLetter
 from squall.runtime.operator import Source
 from squall.sdk.component import Component, ComponentOperator, TaskIds
 from squall.sdk.hooks.callers import HookCaller
@@ -66,6 +67,9 @@ class Spout(Component):
     def set_split(self, name: str) -> None:
         """Name the split that the following emits come from."""
         self.runtime_context.set_split(name)
+
+    def _replay_letters(self, letters: Sequence[DeadLetter]) -> None:
+        """Only a flow's source makes dead letters that it can replay itself."""
 
     @classmethod
     def declaration(cls, conf: Config) -> Declaration:
@@ -133,6 +137,10 @@ class SpoutOperator(ComponentOperator[Spout, HookCaller[Spout]], Source):
         with self.restart_on_error():
             splits: Sequence[Split] | None = self.hooks.run(self.component.splits)
             return splits
+
+    def replay(self, letters: Sequence[DeadLetter]) -> None:
+        with self.restart_on_error():
+            self.component._replay_letters(letters)
 
     def _create_caller(self) -> HookCaller[Spout]:
         if not is_asynchronous(type(self.component)):

@@ -140,9 +140,9 @@ class DurableOperator(BoltOperator[D]):
     def _load(self) -> None:
         """Forget what is in memory, and read what must be there before the first input."""
 
-    @abstractmethod
     def _apply(self, inputs: Admitted) -> None:
         """Change the state. Inputs that have not been failed are acked afterwards."""
+        raise NotImplementedError
 
     @abstractmethod
     def _flush(self) -> Cut:

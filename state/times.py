@@ -9,13 +9,13 @@ from squall.checkpoints.records import MICROS
 UNITS = {"s": MICROS, "ms": 1000}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_LATEST = 10**11 * MICROS  # the year 5138, or 1973 in milliseconds
+LATEST = 10**11 * MICROS  # the year 5138, or 1973 in milliseconds
 
 
 def micros(value: Any, unit: int) -> int:
     """A time without an offset is in UTC, so that hosts agree."""
     if type(value) is int or type(value) is float or (type(value) is Decimal and value.is_finite()):
-        if not -_LATEST < value * unit < _LATEST:
+        if not -LATEST < value * unit < LATEST:
             hint = '. For milliseconds, set time_unit to "ms"' if unit == MICROS else ""
             raise ValueError(f"{value} is not a time{hint}")
         return round(value * unit)

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import count
 from typing import Any, Self
 
+from squall.checkpoints.records import DeadLetter
 from squall.cluster.protocol.messages import DrpcNews, DrpcRequests
 from squall.drpc.errors import DRPCError, ErrorType
 from squall.runtime.python.batched.spout import SpoutTask
@@ -68,6 +69,13 @@ class LocalCluster(LocalWorker):
         for _ in range(times):
             for run, _ in self._spouts(spout):
                 run.ask(1)
+            self._settle()
+
+    def read_all(self, spout: str) -> None:
+        """Call `next_tuple` on the spout's tasks until they have nothing more, or must wait."""
+        has_input = not (self._checkpoints and self._checkpoints.has_input_ended)
+        while has_input:
+            has_input = any([run.ask(1) for run, _ in self._spouts(spout)])  # noqa: C419
             self._settle()
 
     def feed(
@@ -161,8 +169,12 @@ class LocalCluster(LocalWorker):
     def dead_letters(self, component: str) -> list[tuple[Any, ...]]:
         """The values of the tuples that it has set aside."""
         self._check(component)
-        letters = self._checkpoints.dead_letters() if self._checkpoints else []
+        letters = self.stored_letters()
         return [tuple(python_values.decode(e.payload)) for e in letters if e.component == component]
+
+    def stored_letters(self) -> list[DeadLetter]:
+        """All dead letters, each with its `component`, `payload` and `reason`."""
+        return self._checkpoints.dead_letters() if self._checkpoints else []
 
     def logs(self, component: str) -> list[str]:
         """What it has given to `self.log`."""

@@ -131,17 +131,17 @@ class LocalTask:
             self.child.flush()
         return not self.stopped
 
-    def ask(self, wanted: int) -> None:
-        """Poll a spout, unless its worker would hold it back."""
+    def ask(self, wanted: int) -> bool:
+        """Poll a spout, unless its worker would hold it back. True if it had something."""
         child, own = self.child, self._session.task.checkpoints
         assert isinstance(child, SpoutTask)
         if wanted and isinstance(own, SpoutParticipant) and not own.may_poll:
-            return
+            return False
 
         def poll() -> None:
             self._is_dry = child.ask(wanted) or not wanted
 
-        self.do(poll)
+        return self.do(poll) and not self._is_dry
 
     def end_input(self) -> None:
         """From now on a spout says that it has finished, whatever it has left."""

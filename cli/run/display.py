@@ -17,12 +17,19 @@ from squall.cluster.host.log_query import LogQuery, Positions
 from squall.cluster.store.records import Deployment
 from squall.nimbus.stats.topology import ALL_TIME, TopologyStats, tasks_by_component
 from squall.stream.counters import is_system
+from squall.stream.topology import Component
 
 _COLUMNS = "emitted", "executed", "acked", "failed"
 # Log lines per refresh. A terminal cannot keep up with more, and the counts would freeze.
 _MOST_LINES = 20_000
 # The time between tables when the output is a file or a pipe, which cannot be redrawn.
 _PLAIN_TABLE_SECS = 5.0
+
+
+def _fused_steps(component: Component) -> list[str]:
+    """The steps that it runs, if it is a stage of a flow. Each is one of its streams."""
+    is_stage = "".join(component.argv[1:]).startswith("squall.flow.")
+    return [each for each in component.streams if is_stage and not each.startswith("to-")]
 
 
 class Display:
@@ -111,6 +118,11 @@ class Display:
             counters = self._stats.counters(tasks, ALL_TIME, time.time())
             for key, value in counters.items():
                 totals[key[0]] += 0 if is_system(key) else int(value)
+            steps = _fused_steps(self._deployment.program.topology.component(name))
+            emitted = [int(counters.get(("emitted", "", step), 0)) for step in steps]
+            totals["emitted"] = emitted[0] if steps else totals["emitted"]
             cells = [f"{totals[column]:,}" for column in _COLUMNS]
             table.add_row(Text(printable(name)), f"{len(tasks & ready)}/{len(tasks)}", *cells)
+            for step, count in list(zip(steps, emitted, strict=True))[1:]:
+                table.add_row(Text(f"  {step}"), "", f"{count:,}")
         return table

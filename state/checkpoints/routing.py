@@ -25,8 +25,24 @@ def tasks_for(
     return [tasks[0 if given.grouping is Grouping.GLOBAL else index % len(tasks)]] * len(payloads)
 
 
+def task_for_replay(plan: Plan, letter: DeadLetter) -> int | None:
+    """None if the letter cannot be replayed."""
+    if replay_obstacle(letter, plan.topology):
+        return None
+    if given := subscription_of(plan, letter.component, letter.source, letter.stream):
+        return tasks_for(plan, letter.component, letter.task, given, [letter.payload])[0]
+    tasks = plan.tasks[letter.component]
+    return tasks[letter.task % len(tasks)]
+
+
 def replay_obstacle(letter: DeadLetter, topology: Topology | None) -> str | None:
     """Why the letter cannot be given to its bolt again. `topology` is None if it is not known."""
+    if letter.is_of_step:
+        steps = {
+            (c.id, name) for c in (topology.components if topology else ()) for name in c.streams
+        }
+        is_gone = topology and (letter.component, letter.stream) not in steps
+        return f"[{letter.component}] no longer has the step {letter.stream}" if is_gone else None
     if not letter.source:
         return f"[{letter.component}] could not emit it, so no bolt has had it"
     if topology is None:

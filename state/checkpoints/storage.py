@@ -25,7 +25,7 @@ from squall.cluster.settings.masking import redact
 from squall.state.checkpoints.commits import HOME, CheckpointTables, Head
 from squall.state.checkpoints.databases import Databases
 from squall.state.checkpoints.dead_letters import DeadLetters
-from squall.state.checkpoints.routing import replay_obstacle, subscription_of, tasks_for
+from squall.state.checkpoints.routing import subscription_of, task_for_replay, tasks_for
 from squall.state.store import tables
 from squall.state.store.scope import Changes, Scope, TaskShare, delete_scope
 from squall.stream.errors import SquallError
@@ -247,11 +247,9 @@ class Storage:
         plan, letters = self._plan, DeadLetters(self.checkpoints)
         replays: dict[int, list[DeadLetter]] = defaultdict(list)
         for each in letters.read("replay = 1 AND replayed_in = 0"):
-            given = subscription_of(plan, each.component, each.source, each.stream)
-            if given and not replay_obstacle(each, plan.topology):
-                (task,) = tasks_for(plan, each.component, each.task, given, [each.payload])
-                if task in self._tasks and self._is_new("replay", each):
-                    replays[task].append(each)
+            task = task_for_replay(plan, each)
+            if task is not None and task in self._tasks and self._is_new("replay", each):
+                replays[task].append(each)
         to_forward = {}
         for task in request.forwarders:
             if plan.index_of(task) == 0:

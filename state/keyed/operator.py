@@ -28,7 +28,7 @@ _MAX_REDONE = 16  # after redoing more inputs than this, a savepoint makes the n
 _SAVEPOINT_INPUTS = 20_000  # bounds the inputs that are kept for an undo
 
 
-class _Originals:
+class Originals:
     """Inputs as they arrived. `update` may since have changed a list or dict among their values."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
         # Since the last savepoint: each changed key's inputs, with their record ids.
         self._updates: defaultdict[Key, list[tuple[Tuple, bytes | None]]] = defaultdict(list)
         self._applied: dict[bytes | None, None] = {}  # those record ids
-        self._originals = _Originals()
+        self._originals = Originals()
         self._inputs = 0  # how many those are
         self._is_redoing = False
 
@@ -165,11 +165,13 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
                 del self._cache[key]
                 self._applied.pop(record, None)
                 text = f"Cannot store the state of the key {key.decode()}: {error}"
-                values = tuple(self._originals.of(tup).values)
-                self.context.dead_letter(values, text, tup.component, tup.stream)
-                self.component.raise_exception(RefusedValueError(text), tup)
+                self._set_aside_acked(self._originals.of(tup), RefusedValueError(text))
         self._fetch([key])
         return kept
+
+    def _set_aside_acked(self, tup: Tuple, error: Exception) -> None:
+        self.context.dead_letter(tuple(tup.values), str(error), tup.component, tup.stream)
+        self.component.raise_exception(error, tup)
 
     def _flush(self) -> Cut:
         self._release_inputs()

@@ -1,6 +1,6 @@
 """Adds event time, timers and expiry to the operator of a `StatefulBolt`.
 
-What a hook does to its key's timers is noted in a `_Call`, and applied only if the hook returns.
+What a hook does to its key's timers is noted in a `Call`, and applied only if the hook returns.
 Timers are saved at the same savepoints as the states, so both go into the same checkpoint. A timer
 that fires is removed in the same checkpoint that holds its emits. After a rollback it is back, and
 the restored watermark or the clock fires it again.
@@ -37,7 +37,7 @@ _MAX_FINAL_NAMES = 1000  # that one key may fire after its last input, once the 
 
 
 @dataclass(slots=True)
-class _Call:
+class Call:
     """The hook in progress."""
 
     time: int  # of its input or timer
@@ -51,8 +51,8 @@ class TimedOperator(KeyedOperator):
         super().__init__(bolt)
         self._takes_timers = type(bolt).process_key_timer is not KeyedHooks.process_key_timer
         self._takes_expired = type(bolt).process_expired is not KeyedHooks.process_expired
-        self._call: _Call | None = None
-        self._calls: dict[Any, _Call] = {}  # of `update` since the inputs were released, by id
+        self._call: Call | None = None
+        self._calls: dict[Any, Call] = {}  # of `update` since the inputs were released, by id
         self._has_warned = False
         self._times: dict[Any, int] = {}  # of the batch in progress, by id
         self._watermark = EARLIEST
@@ -119,7 +119,7 @@ class TimedOperator(KeyedOperator):
         calls = self._calls
 
         def timed_update(state: State, tup: Tuple) -> object:
-            self._call = calls[tup.id] = _Call(times.get(tup.id, now), queue)
+            self._call = calls[tup.id] = Call(times.get(tup.id, now), queue)
             try:
                 return update(state, tup)
             finally:
@@ -153,7 +153,7 @@ class TimedOperator(KeyedOperator):
         hold = min(call.time, time if queue is Queue.EVENT else END_OF_TIME) if is_holding else None
         call.changes[name] = StoredTimer(queue, time, hold)
 
-    def _time_in(self, queue: Queue, call: _Call) -> int:
+    def _time_in(self, queue: Queue, call: Call) -> int:
         """From when `secs` counts."""
         if queue is call.queue:
             return call.time
@@ -165,17 +165,17 @@ class TimedOperator(KeyedOperator):
         if self._takes_timers:
             self._current_call(name).changes[name] = None
 
-    def _current_call(self, name: str) -> _Call:
+    def _current_call(self, name: str) -> Call:
         if not isinstance(name, str):
             raise TypeError(f"A timer's name is text, not {name!r}")
         name.encode()  # a lone surrogate could not be stored
         if self._is_redoing:  # the first call has had its effect, so this one is ignored
-            return _Call(0, self._queue)
+            return Call(0, self._queue)
         if self._call is None:
             raise RuntimeError("Only `update` and `process_key_timer` can change a key's timers")
         return self._call
 
-    def _apply_changes(self, own: KeyTimers, call: _Call) -> None:
+    def _apply_changes(self, own: KeyTimers, call: Call) -> None:
         if not call.is_timer and (own.last_input is None or own.last_input < call.time):
             own.last_input = call.time
         for name, timer in call.changes.items():
@@ -291,7 +291,7 @@ class TimedOperator(KeyedOperator):
         self._fetch(keys)
 
     def _fire(self, queue: Queue, key: Key, time: int, name: str | None) -> None:
-        bolt, own, call = self.component, self._timers.cache[key], _Call(time, queue, is_timer=True)
+        bolt, own, call = self.component, self._timers.cache[key], Call(time, queue, is_timer=True)
         timer = Timer(codec.values_of(key), name or "", time / UNITS[bolt.time_unit])
         if name is None:
             own.last_input = None
@@ -324,7 +324,7 @@ class TimedOperator(KeyedOperator):
         self.context.dead_letter(values, describe(error), self.component.component_name, stream)
         self._on_error(error)
 
-    def _stop_repeats(self, key: Key, own: KeyTimers, name: str, call: _Call) -> None:
+    def _stop_repeats(self, key: Key, own: KeyTimers, name: str, call: Call) -> None:
         """Once the input has ended, a timer that keeps setting itself would fire for ever."""
         if call.queue is self._queue and own.last_input is not None and call.time <= own.last_input:
             return

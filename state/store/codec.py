@@ -101,6 +101,7 @@ _EXTENSIONS: dict[int, tuple[type | str, Callable[[Any], Any], Callable[[Any], A
     16: ("numpy", objects.numpy_parts, objects.numpy_of),
     17: ("model", objects.model_parts, objects.model_of),
     18: ("enum", objects.enum_parts, objects.enum_of),
+    19: ("record", objects.record_parts, objects.record_of),
 }
 _CODES = {kind: code for code, (kind, _, _) in _EXTENSIONS.items()}
 
@@ -116,6 +117,8 @@ def _kind_of(value: Any) -> type | str:
         return "numpy"
     if is_model(value):
         return "model"
+    if objects.field_names(type(value)) is not None:
+        return "record"
     raise refusal(value)
 
 

@@ -1,17 +1,24 @@
 """Stored values that need a class or a function: taken apart into plain data, and rebuilt.
 
-Stored data never chooses what is imported. A defaultdict's factory comes from a fixed table. A
-model's or an enum's class is looked for only among the subclasses of `BaseModel` or `Enum` that
-this process has already defined. A value whose class is missing becomes a `Placeholder`.
+Stored data never chooses what is imported. A defaultdict's factory comes from a fixed table. The
+class of a model, an enum or a record is looked for only among the classes of that kind that this
+process has already defined. A value whose class is missing becomes a `Placeholder`.
+
+A *record* is a dataclass, a named tuple or a msgspec `Struct`.
 """
 
+import dataclasses
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import cache, partial
+from itertools import repeat
 from typing import Any
+
+from msgspec import Struct
 
 from squall.stream.python_values import RefusedValueError, type_name
 
@@ -159,6 +166,71 @@ def model_of(parts: list[Any]) -> Any:
     if model.__pydantic_private__ is not None:
         model.__pydantic_private__.update(private)
     return model
+
+
+def _field_names(kind: Any) -> tuple[str, ...] | None:
+    if issubclass(kind, tuple):
+        return getattr(kind, "_fields", None)
+    if issubclass(kind, Struct):
+        return kind.__struct_fields__  # type: ignore[no-any-return]
+    if dataclasses.is_dataclass(kind):
+        return tuple(each.name for each in dataclasses.fields(kind))
+    return None
+
+
+# None unless it is given the class of a record.
+field_names: Callable[[Any], tuple[str, ...] | None] = cache(_field_names)
+
+
+def records_parts(records: Sequence[Any]) -> tuple[str, dict[str, list[Any]]]:
+    """The class's name and a column for each field, given records of one class."""
+    names = field_names(kind := type(records[0])) or ()
+    if dataclasses.is_dataclass(kind):  # `__post_init__` may have set more attributes
+        others = set().union(*map(getattr, records, repeat("__dict__"), repeat(()))) - {*names}
+        names = (*names, *sorted(each for each in others if not hasattr(kind, each)))
+    try:
+        columns = {name: list(map(getattr, records, repeat(name))) for name in names}
+    except AttributeError as error:
+        raise refusal(records[0], f" without its attribute {error.name}") from None
+    return _name_of(records[0], object), columns
+
+
+def records_of(name: str, columns: dict[str, list[Any]], count: int) -> list[Any]:
+    """A dataclass's `__init__` does not run again. A field that is new takes its default."""
+    kind = _subclass(object, name)
+    if (names := field_names(kind)) is None:
+        raise MissingClassError(name)
+    if dataclasses.is_dataclass(kind):
+        return _dataclasses_of(kind, columns, count)
+    if issubclass(kind, tuple) and names and tuple(columns) == names:
+        return list(map(tuple.__new__, repeat(kind), zip(*columns.values(), strict=True)))
+    known = [each for each in columns if each in names]
+    try:
+        return [kind(**{each: columns[each][i] for each in known}) for i in range(count)]
+    except TypeError:
+        raise MissingClassError(f"{name} with the fields {list(columns)}") from None
+
+
+def _dataclasses_of(kind: Any, columns: dict[str, list[Any]], count: int) -> list[Any]:
+    every: dict[str, Iterable[Any]] = dict(columns)
+    for each in dataclasses.fields(kind):
+        if each.name not in every and each.default is not dataclasses.MISSING:
+            every[each.name] = repeat(each.default)
+        elif each.name not in every and each.default_factory is not dataclasses.MISSING:
+            every[each.name] = [each.default_factory() for _ in range(count)]
+    records = list(map(object.__new__, repeat(kind, count)))
+    for name, column in every.items():
+        if records and (hasattr(records[0], "__dict__") or hasattr(kind, name)):
+            deque(map(object.__setattr__, records, repeat(name), column), 0)
+    return records
+
+
+def record_parts(record: Any) -> list[Any]:
+    return list(records_parts([record]))
+
+
+def record_of(parts: list[Any]) -> Any:
+    return records_of(parts[0], parts[1], 1)[0]
 
 
 def enum_parts(member: Enum) -> list[Any]:

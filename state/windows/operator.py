@@ -30,6 +30,7 @@ from squall.state.times import seconds
 from squall.state.windows import folding, reasons
 from squall.state.windows.checks import check_folding, check_timing, defines
 from squall.state.windows.rows import UNSEEN, Chunk, WindowRows, load
+from squall.state.windows.shapes import Shape
 from squall.state.windows.spans import Span, Spans
 from squall.state.windows.timelines import ArrivalTime, EventTime
 from squall.state.windows.window import LATE_STREAM, Window, WindowHooks
@@ -42,7 +43,7 @@ _GROUP_WINDOWS, _GROUP_BYTES = 256, 4 << 20
 _NO_EMITS = "Emit in `process_window`: `initial` and `fold` may be called again for the same input"
 
 
-class _Pending(Struct, gc=False):
+class Pending(Struct, gc=False):
     """Inputs of one key and stream that are all in the same windows."""
 
     feed: Feed
@@ -68,10 +69,9 @@ class WindowOperator(DurableOperator[WindowHooks]):
         self._spans = Spans(bolt.window, may_revise=bool(bolt.time_field and bolt.grace_secs))
         groups, self._unseen = load(self.state, self._spans)
         for each in groups:
-            if each.panes:
-                check_folding(bolt, each.spans.shape)
+            self._check_folding(each)
         self._rows = rows = groups[0]
-        self._pending: dict[Key, dict[tuple[Hashable, int], _Pending]] = {}
+        self._pending: dict[Key, dict[tuple[Hashable, int], Pending]] = {}
         self._pending_inputs = 0
         self._counted: set[Key] = set()  # the keys whose counts have changed since the last cut
         self._has_ended, self._late_reason = False, ""
@@ -84,6 +84,10 @@ class WindowOperator(DurableOperator[WindowHooks]):
         if self._events:
             self._emit(rows, self._events.take_overdue())
         self._emit_due()
+
+    def _check_folding(self, rows: WindowRows) -> None:
+        if rows.panes:
+            check_folding(self.component, rows.spans.shape)
 
     # Input
 
@@ -109,7 +113,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
                 if isinstance(joined, int):
                     self._on_late(tups[index], joined, final_for(key))
                     continue
-                waiting = pending.setdefault(key, {})[pane, source] = _Pending(feed, joined)
+                waiting = pending.setdefault(key, {})[pane, source] = Pending(feed, joined)
             waiting.times.append(at)
             waiting.rows.append(row)
             if shape.counted:
@@ -169,22 +173,28 @@ class WindowOperator(DurableOperator[WindowHooks]):
 
     def _store(self, keys: Iterable[Key]) -> None:
         rows, shape = self._rows, self._spans.shape
-        to_fold: dict[tuple[Key, int], list[Chunk]] = {}
+        to_fold: dict[tuple[Key, int], list[Pending]] = {}
         for key in keys:
             for each in self._pending.pop(key, {}).values():
-                feed, span, lines = each.feed, each.span, encode_lines(list(map(tuple, each.rows)))
-                chunk = Chunk(feed.fields, each.times, lines, feed.component, feed.stream)
                 if not self._folds:
-                    rows.put_chunk(key, chunk)
+                    rows.put_chunk(key, self._chunk_of(each))
                 elif shape.slide:
-                    to_fold.setdefault((key, shape.pane(each.times[0])), []).append(chunk)
+                    to_fold.setdefault((key, shape.pane(each.times[0])), []).append(each)
                 else:
+                    span = each.span
                     position = min(rows.panes_in(key, span.start, span.end), default=span.start)
-                    to_fold.setdefault((key, position), []).append(chunk)
+                    to_fold.setdefault((key, position), []).append(each)
         stored = rows.accumulators(list(to_fold))
-        for ((key, position), chunks), packed in zip(to_fold.items(), stored, strict=True):
-            if (folded := self._fold(packed, chunks)) is not None:
+        for ((key, position), inputs), packed in zip(to_fold.items(), stored, strict=True):
+            if (folded := self._fold_pending(packed, inputs)) is not None:
                 rows.put_accumulator(key, position, folded)
+
+    def _chunk_of(self, inputs: Pending) -> Chunk:
+        feed, lines = inputs.feed, encode_lines(list(map(tuple, inputs.rows)))
+        return Chunk(feed.fields, inputs.times, lines, feed.component, feed.stream)
+
+    def _fold_pending(self, packed: bytes | None, inputs: list[Pending]) -> bytes | None:
+        return self._fold(packed, map(self._chunk_of, inputs))
 
     def _fold(self, packed: bytes | None, chunks: Iterable[Chunk]) -> bytes | None:
         self.context.no_emit_reason = _NO_EMITS
@@ -286,11 +296,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
         if self._folds and not parts:  # all of its inputs have been set aside
             return
         values = [] if self._folds else _in_order(chunks)
-        if rows.spans.shape.counted:
-            start: float = max(0, span.start)
-            end: float = span.end
-        else:
-            start, end = seconds(span.start), seconds(span.end)
+        start, end = bounds_of(span, rows.spans.shape)
         replaces = [(seconds(first), seconds(last)) for first, last in span.emitted]
         window = Window(codec.values_of(span.key), start, end, values, span.revision, replaces)
         try:
@@ -343,6 +349,13 @@ class WindowOperator(DurableOperator[WindowHooks]):
                 assert record
                 self._unseen.add(record)
                 self.state.put(UNSEEN + record, codec.hash_of(key), codec.pack(None))
+
+
+def bounds_of(span: Span, shape: Shape) -> tuple[float, float]:
+    """A window's start and end, as its result gives them."""
+    if shape.counted:
+        return max(0, span.start), span.end
+    return seconds(span.start), seconds(span.end)
 
 
 def _in_order(chunks: list[Chunk]) -> list[Any]:

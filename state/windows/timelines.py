@@ -72,14 +72,21 @@ class EventTime:
             except ValueError as error:
                 refuse(tups[len(times)], error)
                 times.append(None)
+        self._context.note_times(
+            tups, self.credible(times, tups.component, lambda at: tups.values[at][position])
+        )
+        return times
+
+    def credible(
+        self, times: Sequence[int | None], sender: str, as_given: Callable[[int], object]
+    ) -> Sequence[int | None]:
+        """The times, with None for each that is too far ahead to move the watermark."""
         # A test's clock starts at 0, and its records may have any time up to the real present.
         limit = (max(time.time(), self._context.wall_clock()) + _AHEAD_SECS) * MICROS
-        credible = times
-        if (newest := max(filter(None, times), default=0)) >= limit:
-            self._complain(tups.component, tups.values[times.index(newest)][position])
-            credible = [None if each is None or each >= limit else each for each in times]
-        self._context.note_times(tups, credible)
-        return times
+        if (newest := max(filter(None, times), default=0)) < limit:
+            return times
+        self._complain(sender, as_given(times.index(newest)))
+        return [None if each is None or each >= limit else each for each in times]
 
     def _complain(self, sender: str, example: object) -> None:
         if (now := self._context.clock()) >= self._complain_at:

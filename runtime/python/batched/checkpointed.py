@@ -7,7 +7,7 @@ barrier, and of none after it.
 from collections.abc import Sequence
 from typing import Any
 
-from squall.checkpoints.messages import Barrier, Committed, Cut, Forward, Restore, Want
+from squall.checkpoints.messages import Barrier, Committed, Cut, Forward, Replay, Restore, Want
 from squall.checkpoints.records import DeadLetter
 from squall.checkpoints.tags import split_key, tag
 from squall.runtime.python.batched.task import BatchedTask
@@ -50,15 +50,17 @@ class CheckpointedTask(BatchedTask[Op]):
         if isinstance(request, Restore):
             self.flush(attempt=request.attempt)
             self._checkpoint, self._told = request.checkpoint + 1, Want.NOTHING
+            self.watermarks, self.caught_up = request.watermarks, ()
             self._restore(request)
             self.flush(answered=1, restored=request.attempt)
         elif isinstance(request, Barrier):
             self._cut(request.checkpoint)
         elif isinstance(request, Committed):
+            self.watermarks, self.caught_up = request.watermarks, request.caught_up
             self._on_commit(request)
             self.flush(answered=1)
-        elif isinstance(request, Forward):
-            self._forward(request.letters)
+        elif isinstance(request, Forward | Replay):
+            self._pass_letters(request)
             self.flush(answered=1)
         else:
             super()._handle(request)
@@ -79,7 +81,7 @@ class CheckpointedTask(BatchedTask[Op]):
     def _on_commit(self, request: Committed) -> None:
         self.operator.on_commit(request)
 
-    def _forward(self, letters: list[DeadLetter]) -> None:
+    def _pass_letters(self, request: Forward | Replay) -> None:
         """Pass dead letters to the operator. The worker asks this only of a source."""
 
     def _take_results(self) -> dict[str, Any]:

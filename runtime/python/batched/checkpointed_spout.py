@@ -10,8 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from squall.checkpoints.messages import Committed, Cut, Restore, Split, SplitState
-from squall.checkpoints.records import DeadLetter
+from squall.checkpoints.messages import Committed, Cut, Forward, Replay, Restore, Split, SplitState
 from squall.checkpoints.tags import split_key
 from squall.runtime.operator import Source
 from squall.runtime.python.batched.checkpointed import CheckpointedTask
@@ -37,6 +36,7 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         self._ids: list[Any] = []  # emitted since the last cut, with None for a tuple without one
         self._first_at = NEVER  # when the first of those was emitted
         self._cut_ids: tuple[list[Any], float] = [], 0.0
+        self._read = self._cut_read = 0  # records that are not tuples, likewise
         self._attempt = 0
         self._cut_in = 0, 0  # the attempt and checkpoint of the last cut
 
@@ -74,6 +74,11 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         self._first_at = self._first_at if self._ids else self.clock()
         self._ids += ids
 
+    def note_read(self, count: int) -> None:
+        super().note_read(count)
+        self._note_emitted([None])
+        self._read += count
+
     def emit_together(
         self, rows: Sequence[Sequence[Any]], stream: str | None, ids: Sequence[Any]
     ) -> bool:
@@ -99,6 +104,7 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         with self.lock:
             self._anchor_pending()
             self._cut_ids, self._ids = (self._ids, self._first_at), []
+            self._cut_read, self._read = self._read, 0
         self._list_at = 0.0
         if (splits := self.operator.splits()) is None:
             return cut
@@ -113,6 +119,7 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
             self._ack_cut()
         self._attempt = request.attempt
         self._ids, self._cut_ids, self._listed, self.split_times = [], ([], 0.0), {}, {}
+        self._read = self._cut_read = 0
         super()._restore(request)
 
     def _cut(self, checkpoint: int) -> None:
@@ -130,9 +137,13 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         (ids, first_at), self._cut_ids = self._cut_ids, ([], 0.0)
         if ids := each_id(ids):
             with self.lock:
-                count_acks(self._counters, "", DEFAULT_STREAM, len(ids), self.clock() - first_at)
+                acked = self._cut_read or len(ids)
+                count_acks(self._counters, "", DEFAULT_STREAM, acked, self.clock() - first_at)
             if ids.count(None) < len(ids):
                 self.operator.on_acked([each for each in ids if each is not None])
 
-    def _forward(self, letters: list[DeadLetter]) -> None:
-        self.operator.forward(letters)
+    def _pass_letters(self, request: Forward | Replay) -> None:
+        if isinstance(request, Forward):
+            self.operator.forward(request.letters)
+        else:
+            self.operator.replay(request.letters)

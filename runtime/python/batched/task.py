@@ -29,7 +29,7 @@ from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.task import Op, Origin, PythonTask
 from squall.stream import values
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
-from squall.stream.counters import new_counters
+from squall.stream.counters import Key, new_counters
 from squall.stream.errors import BadMessageError
 from squall.stream.groupings import Targets
 from squall.stream.ledger import Updates
@@ -174,6 +174,25 @@ class BatchedTask(PythonTask[Op]):
             chunk = rows[start : start + _CHUNK_ROWS]
             if not self._emit_run(chunk, stream, origin):
                 super().emit_all(chunk, stream, origin)
+
+    def try_emit_all(self, rows: Sequence[Sequence[Any]], stream: str, anchors: Anchors) -> bool:
+        return self._emit_run(rows, stream, self._origin_of(anchors))
+
+    def note_read(self, count: int) -> None:
+        self._emits += count
+
+    def add_count(self, key: Key, count: int) -> None:
+        with self.lock:
+            self._counters[key] += count
+
+    @property
+    def is_watched(self) -> bool:
+        return self._shown is not None
+
+    def show(self, stream: str, lines: bytes) -> None:
+        with self.lock:
+            if self._shown is not None:
+                self._shown.append((stream, lines))
 
     def _emit_run(self, rows: Sequence[Sequence[Any]], stream: str | None, origin: Origin) -> bool:
         """Emit all the rows. If they must be routed one by one, emit none and return False."""

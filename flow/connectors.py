@@ -1,0 +1,153 @@
+"""What a flow reads and writes. Each class names the spout or bolt that does it."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
+from typing import Any, Literal, TypeVar, overload
+
+from squall.flow.plan.checks import function_of
+from squall.flow.plan.steps import Reader, Sink, Source, Writer
+
+T = TypeVar("T", covariant=True)
+Path = str | os.PathLike[str]
+Paths = Path | Sequence[Path]
+Record = dict[str, Any]
+
+
+def _absolute(path: Path) -> str:
+    """Tasks run in a folder of their own, so a relative path would mean something else there."""
+    text = os.fspath(path)
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111
+
+
+def _label(path: Path) -> str:
+    """The last part of the path that says something, such as `orders` of `/orders/*.csv`."""
+    parts = PurePosixPath(os.fspath(path)).parts
+    stems = (re.split(r"[.*?\[]", each)[0] for each in reversed(parts))
+    return next((each for each in stems if each.strip("/_-")), "files")
+
+
+class Files(Source[T], Sink):
+    """Files to read, or a folder to write to. `options` are those of `FileSpout` or `FileBolt`."""
+
+    @overload
+    def __init__(
+        self: "Files[str]", path: Paths, format: Literal["text"], **options: Any
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "Files[Record]",
+        path: Paths,
+        format: Literal["json", "csv", "parquet"],
+        **options: Any,
+    ) -> None: ...
+
+    @overload
+    def __init__(self: "Files[Any]", path: Paths, format: None = None, **options: Any) -> None: ...
+
+    def __init__(self, path: Paths, format: str | None = None, **options: Any) -> None:
+        """By default a file is read by the ending of its name, and a folder gets JSON Lines."""
+        paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+        self.label = _label(paths[0]) if paths else ""
+        self._paths, self._format, self._options = list(map(_absolute, paths)), format, options
+        if isinstance(types := options.get("types"), dict):
+            options["types"] = {
+                k: str(getattr(each, "__name__", each)).lower() for k, each in types.items()
+            }
+
+    def reader(self) -> Reader:
+        options = {"path": self._paths, "format": self._format or "auto", **self._options}
+        return Reader("FileSpout", options, is_parallel=True, ends=True)
+
+    def writer(self) -> Writer:
+        folder = self._paths[0] if len(self._paths) == 1 else self._paths
+        options = {"folder": folder, "format": self._format or "json", "record_field": "record"}
+        return Writer("FileBolt", options | self._options, {"record": None})
+
+
+class Kafka(Source[T], Sink):
+    """A topic. `options` are those of `KafkaSpout` or `KafkaBolt`."""
+
+    @overload
+    def __init__(
+        self: "Kafka[str]",
+        servers: str | Sequence[str],
+        topic: str | Sequence[str],
+        format: Literal["text"],
+        *,
+        key: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "Kafka[Any]",
+        servers: str | Sequence[str],
+        topic: str | Sequence[str],
+        format: Literal["json", "bytes", "avro"] = "json",
+        *,
+        key: Callable[[Any], Any] | None = None,
+        value: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None: ...
+
+    def __init__(
+        self,
+        servers: str | Sequence[str],
+        topic: str | Sequence[str],
+        format: str = "json",
+        *,
+        key: Callable[[Any], Any] | None = None,
+        value: Callable[[Any], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        """A record that is read is a message's value, or a dict if `fields` names several parts.
+        To write, `key` and `value` may pick the message's key and value from each record."""
+        self.label = topic if isinstance(topic, str) else "".join(topic[:1])
+        self._topic, self._format = topic, format
+        self._key = key and function_of(key, "key", "a record")
+        self._value = value and function_of(value, "value", "a record")
+        self._options = {"bootstrap_servers": servers, **options}
+
+    def reader(self) -> Reader:
+        options = {"topics": self._topic, "fields": ["value"], "value_format": self._format}
+        return Reader("KafkaSpout", options | self._options, is_parallel=True, ends=False)
+
+    def writer(self) -> Writer:
+        options = {
+            "topic": self._topic,
+            "value_field": "value",
+            "quote_text": self._format == "json",
+        }
+        options |= {"value_format": "avro"} if self._format == "avro" else {}
+        fields = {"value": self._value} | ({"key": self._key} if self._key else {})
+        return Writer("KafkaBolt", options | self._options, fields)
+
+
+class Sql(Source[Record], Sink):
+    """A table. `options` are those of `SqlSpout` or `SqlBolt`."""
+
+    def __init__(self, url: str, table: str, **options: Any) -> None:
+        """It is read once, or polled if `poll_by` names a rising column. With `key`, the columns
+        of a unique key, a write is an upsert."""
+        self.label, self._options = str(table), {"url": url, "table": table, **options}
+
+    def reader(self) -> Reader:
+        ends = not self._options.get("poll_by")
+        return Reader("SqlSpout", self._options, is_parallel=False, ends=ends)
+
+    def writer(self) -> Writer:
+        return Writer("SqlBolt", {"record_field": "record"} | self._options, {"record": None})
+
+
+class Iterated(Source[T]):
+    """A Python iterable, or a function that returns one."""
+
+    def __init__(self, items: Any, may_grow: bool = False) -> None:
+        self.items, self.may_grow = items, may_grow
+        self.label = getattr(items, "__name__", type(items).__name__)
+
+    def reader(self) -> Reader:
+        return Reader("", {}, is_parallel=False, ends=True)

@@ -1,0 +1,1 @@
+"""What runs a flow's steps inside its tasks."""

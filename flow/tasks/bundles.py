@@ -1,0 +1,110 @@
+"""How records cross an exchange: many in one tuple, in the encoding of stored state.
+
+So a record arrives with its type, and the worker handles one tuple for thousands of records.
+MessagePack is slow at tuples and objects, which each take a call of Python code. A list of those
+is therefore packed as a column for each field.
+"""
+
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+from squall.state.store import objects
+from squall.state.store.codec import pack, unpack
+from squall.stream.python_values import encode_value, strict_json
+
+UNPACKABLE = TypeError, ValueError, OverflowError, RecursionError
+SCALARS = frozenset([int, float, str, bytes, bool, type(None)])  # values that need no copy
+_AS_THEY_ARE, _TUPLES, _RECORDS = range(3)
+_SHOWN_CHARACTERS = 10_000
+
+
+class Bundle(NamedTuple):
+    """Parallel lists. Each is None if the receiver has no need of it."""
+
+    keys: list[Any] | None = None
+    values: list[Any] | None = None
+    times: list[int] | None = None
+    records: list[Any] | None = None  # that the values came from, in case they are late
+    progress: Sequence[int] = ()
+    is_folded: bool = False  # the values are accumulators
+
+    @property
+    def size(self) -> int:
+        return len(self.keys or self.values or ())
+
+    def part(self, start: int, stop: int) -> "Bundle":
+        """It has no progress."""
+        keys, values, times, records = (each and each[start:stop] for each in self[:4])
+        return Bundle(keys, values, times, records, (), self.is_folded)
+
+    def encode(self) -> str:
+        keys, values, records = (e and _columns(e) for e in (self.keys, self.values, self.records))
+        parts = [keys, values, self.times, records, list(self.progress), self.is_folded]
+        return b2a_base64(pack(parts), newline=False).decode()
+
+    @classmethod
+    def decode(cls, data: str) -> "Bundle":
+        keys, values, times, records, progress, is_folded = unpack(a2b_base64(data))
+        keys, values, records = (each and _rows(*each) for each in (keys, values, records))
+        return cls(keys, values, times, records, progress, is_folded)
+
+
+def _columns(values: Sequence[Any]) -> list[Any]:
+    kind = type(values[0])
+    has_fields = kind is tuple or objects.field_names(kind)
+    if has_fields and len(values) > 1 and set(map(type, values)) == {kind}:
+        if kind is not tuple:
+            name, columns = objects.records_parts(values)
+            return [_RECORDS, {k: _columns(each) for k, each in columns.items()}, name, len(values)]
+        if values[0] and len(set(map(len, values))) == 1:
+            return [_TUPLES, list(map(_columns, zip(*values, strict=True)))]
+    return [_AS_THEY_ARE, values if type(values) is list else list(values)]
+
+
+def _rows(form: int, data: Any, name: str = "", count: int = 0) -> list[Any]:
+    if form == _RECORDS:
+        return objects.records_of(name, {k: _rows(*each) for k, each in data.items()}, count)
+    if form == _TUPLES:
+        return list(zip(*(_rows(*each) for each in data), strict=True))
+    return data  # type: ignore[no-any-return]
+
+
+def pack_all(values: Sequence[Any]) -> bytes:
+    """There is at least one."""
+    return pack(_columns(values))
+
+
+def unpack_all(data: bytes) -> list[Any]:
+    return _rows(*unpack(data))
+
+
+def is_constant(value: Any) -> bool:
+    """Whether no step can change it in place."""
+    return type(value) in SCALARS or (type(value) is tuple and all(map(is_constant, value)))
+
+
+def copies(values: list[Any]) -> list[Any]:
+    """Values that share nothing with these, if a step could change them in place."""
+    if SCALARS.issuperset(map(type, values)):
+        return values
+    with suppress(*UNPACKABLE):
+        return unpack_all(pack_all(values))
+    return list(map(_copy, values))
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except Exception:  # it holds something like a lock or a socket, which can only be shared
+        return value
+
+
+def shown(record: Any) -> bytes:
+    """A record as JSON, for people to read."""
+    with suppress(*UNPACKABLE):
+        if len(text := strict_json(record)) <= _SHOWN_CHARACTERS:
+            return text
+    return encode_value(repr(record)[:_SHOWN_CHARACTERS])

@@ -1,0 +1,291 @@
+"""The last step of a stage: it sends records to another stage, a sink or a bolt.
+
+Records for a keyed step are split by the task that owns their key, and each task gets one bundle.
+The bundle's tuple has the key of its first record, so an ordinary fields grouping routes it. A dead
+letter holds one record, so it finds its task even after the number of tasks has changed.
+
+Values for a window are folded here if the aggregate can be merged. The accumulators wait until the
+next cut, which costs no time, because windows close only after a commit.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
+from math import gcd
+from typing import Any, NamedTuple
+
+from squall.checkpoints.records import EARLIEST
+from squall.flow.calls import Errors, apply, evaluate, without
+from squall.flow.plan import steps
+from squall.flow.plan.aggregates import check_number
+from squall.flow.plan.graph import Edge, Graph
+from squall.flow.tasks.batch import Batch, plain_records
+from squall.flow.tasks.bundles import UNPACKABLE, Bundle
+from squall.flow.tasks.failures import Failures
+from squall.flow.tasks.keys import Memo, as_json, as_text, hash_of
+from squall.runtime.context import Anchors, TaskContext
+from squall.sdk.options import tasks_of
+
+_MOST_BUNDLE_BYTES = 1 << 20
+_MOST_HELD_VALUES = 100_000
+_ROWS_IN_ONE_EMIT = 2000
+
+
+class Surroundings(NamedTuple):
+    """What the steps of one task share."""
+
+    graph: Graph
+    context: TaskContext
+    observe: Callable[[Exception], None]
+    anchors: Anchors
+    is_asked_to_save: bool  # so it may hold records until the next cut
+
+    def failures(self, step: steps.Step, where: str = "") -> Failures:
+        return Failures(self.context, self.graph.names[step], where or step.where, self.observe)
+
+
+class Sender:
+    keeps_records = False  # whether it holds or changes them
+
+    def __init__(self, edge: Edge, around: Surroundings) -> None:
+        self._around, self._context = around, around.context
+        self._stream = around.graph.stream_to(edge)
+        self._failures = around.failures(edge.step)
+
+    def __call__(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """Send what it holds."""
+
+    def clear(self) -> None:
+        """Forget what it holds."""
+
+    def _refuse(self, errors: Errors, batch: Batch, failures: Failures | None = None) -> Batch:
+        (failures or self._failures).of_records(errors, batch.records, batch.times, self._stream)
+        return batch.without(errors)
+
+
+class RowSender(Sender):
+    """Emits an ordinary tuple for each record."""
+
+    def __init__(
+        self, edge: Edge, around: Surroundings, fields: Sequence[steps.Function | None]
+    ) -> None:
+        """Each function gives one field. None stands for the whole record."""
+        super().__init__(edge, around)
+        self._fields = fields
+
+    def __call__(self, batch: Batch) -> None:
+        columns: list[list[Any]] = []
+        for function in self._fields:
+            column, errors = evaluate(function, batch.records) if function else (batch.records, {})
+            columns.append(plain_records(column))
+            if errors:
+                batch = self._refuse(errors, batch)
+                columns = [without(errors, each) for each in columns]
+        rows = list(zip(*columns, strict=True))
+        for start in range(0, len(rows), _ROWS_IN_ONE_EMIT):
+            stop = start + _ROWS_IN_ONE_EMIT
+            if errors := self._emit(rows[start:stop]):
+                self._refuse(errors, batch.part(start, stop))
+
+    def _emit(self, rows: Sequence[Sequence[Any]]) -> Errors:
+        context, stream, anchors = self._context, self._stream, self._around.anchors
+        try:
+            if context.try_emit_all(rows, stream, anchors):
+                return {}
+        except UNPACKABLE:
+            pass
+        return apply(lambda row: context.emit(row, stream, anchors), rows)[1]
+
+
+def member(name: str) -> steps.Function:
+    return lambda record: record[name] if isinstance(record, dict) else getattr(record, name)
+
+
+class BundleSender(Sender):
+    """Deals bundles to the tasks of the next stage in turn."""
+
+    def __init__(self, edge: Edge, around: Surroundings) -> None:
+        super().__init__(edge, around)
+        self._sends_times = self._sends_progress = around.graph.sends_times(edge)
+        self._target = around.graph.component_of(edge.step)
+        self._tasks = len(tasks_of(self._context.handshake, self._target))
+        limit = self._context.conf.get("topology.max.tuple.bytes") or 2 * _MOST_BUNDLE_BYTES
+        self._progress: Sequence[int] = ()  # which goes with the next bundle
+        self._most_bytes = min(_MOST_BUNDLE_BYTES, int(limit) // 2)
+
+    def __call__(self, batch: Batch) -> None:
+        self._progress = batch.progress if self._sends_progress else ()
+        if len(batch):
+            self._take(batch)
+        if self._progress:
+            self._send(Bundle(), None)
+
+    def _take(self, batch: Batch) -> None:
+        share = -(-len(batch) // self._tasks)
+        for start in range(0, len(batch), share):
+            part = batch.part(start, start + share)
+            self._send(Bundle(None, part.records, part.times if self._sends_times else None), part)
+
+    def _send(self, bundle: Bundle, origin: Callable[[], Batch] | Batch | None) -> None:
+        """`origin` has the record of each value, for dead letters. An accumulator has none."""
+        try:
+            data = bundle._replace(progress=self._progress).encode()
+            if len(data) <= self._most_bytes or bundle.size == 1:
+                return self._emit(as_json(bundle.keys[0]) if bundle.keys else "", data, bundle.size)
+        except UNPACKABLE as error:
+            if bundle.size == 1:
+                return self._refuse_one(error, bundle, origin() if callable(origin) else origin)
+        batch, middle = origin() if callable(origin) else origin, bundle.size // 2
+        for start, stop in (0, middle), (middle, bundle.size):
+            self._send(bundle.part(start, stop), batch and batch.part(start, stop))
+        return None
+
+    def _refuse_one(self, error: Exception, bundle: Bundle, origin: Batch | None) -> None:
+        if origin:
+            self._refuse({0: error}, origin)
+        else:
+            self._failures.of_state(error, f"the key {bundle.keys!r:.100}", bundle.values)
+
+    def _emit(self, key: Any, data: str, records: int) -> None:
+        self._context.emit(("", key, data), self._stream, self._around.anchors)
+        self._progress = ()
+        for metric in "emitted", "transferred":  # count records, and not bundles
+            self._context.add_count((metric, "", self._stream), records - 1)
+
+
+class KeyedSender(BundleSender):
+    def __init__(self, edge: Edge, around: Surroundings) -> None:
+        super().__init__(edge, around)
+        step = edge.step
+        assert isinstance(step, steps.Keyed)
+        self._key, self._value = step.keys[edge.side].function, step.function
+        self._key_failures = around.failures(step, step.keys[edge.side].where)
+        self._task_of = Memo(lambda key: hash_of(key) % self._tasks).__getitem__
+        self._is_served = isinstance(step, steps.Serve)
+        self._sends_progress &= not (isinstance(step, steps.Lookup) and edge.side)
+        self._takes_values, self._takes_numbers = True, False
+        if isinstance(step, steps.Running):
+            self._takes_values = step.aggregate.add is not None
+        if isinstance(step, steps.Windows):
+            self._takes_values = step.aggregate.takes_values
+        if isinstance(step, steps.Running | steps.Windows):
+            self._takes_numbers = step.aggregate.takes_numbers
+
+    def _take(self, batch: Batch) -> None:
+        self._pass_on(*self._prepare(batch))
+
+    def _prepare(self, batch: Batch) -> tuple[Bundle, list[int], Batch]:
+        """The bundle, each key's task, and the records that have not failed."""
+        keys, errors = evaluate(self._key, batch.records)
+        if self._is_served:
+            keys, more = apply(as_text, keys)
+            errors = more | errors
+        tasks, more = apply(self._task_of, keys)
+        if errors := more | errors:
+            batch = self._refuse(errors, batch, self._key_failures)
+            keys, tasks = without(errors, keys), without(errors, tasks)
+        values = batch.records
+        values, errors = evaluate(self._value, values) if self._value else (values, {})
+        if self._takes_numbers and not set(map(type, values)) <= {int, float}:
+            errors = apply(check_number, values)[1] | errors
+        if errors:
+            batch = self._refuse(errors, batch)
+            keys, tasks, values = (without(errors, each) for each in (keys, tasks, values))
+        times = batch.times if self._sends_times else None
+        return Bundle(keys, values if self._takes_values else None, times), tasks, batch
+
+    def _pass_on(self, bundle: Bundle, tasks: list[int], origin: Batch | None) -> None:
+        present = set(tasks) if self._tasks > 1 else tasks[:1]
+        if len(present) == 1:
+            return self._send(bundle, origin)
+        for flags in _flags_of_each(present, tasks):
+            keys, values, times, records = (e and list(compress(e, flags)) for e in bundle[:4])
+            share = Bundle(keys, values, times, records, (), bundle.is_folded)
+            self._send(share, origin and (lambda: origin.select(flags)))  # noqa: B023
+        return None
+
+
+def _flags_of_each(present: Iterable[int], tasks: list[int]) -> Iterable[Sequence[int]]:
+    """For each task that is present, which of the records are its own."""
+    if max(present, default=0) > 255:
+        return (list(map(each.__eq__, tasks)) for each in present)
+    numbers = bytes(tasks)
+    return (numbers.translate((bytes(each) + b"\1").ljust(256, b"\0")) for each in present)
+
+
+class WindowSender(KeyedSender):
+    """For windows on event time."""
+
+    def __init__(self, edge: Edge, around: Surroundings) -> None:
+        super().__init__(edge, around)
+        step = edge.step
+        assert isinstance(step, steps.Windows)
+        self._of, shape = step.aggregate.of, step.shape
+        self._folds = bool(step.aggregate.merge and shape.slide and around.is_asked_to_save)
+        self.keeps_records = self._folds and self._takes_values and not self._takes_numbers
+        self._pane = gcd(shape.size, shape.slide)  # times that agree in this unit share all windows
+        self.clear()
+
+    def clear(self) -> None:
+        self._held: defaultdict[int, defaultdict[Any, list[Any]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        self._held_values = 0
+
+    def _pass_on(self, bundle: Bundle, tasks: list[int], origin: Batch | None) -> None:
+        """A record before the watermark may be late. It goes whole, in case it is set aside."""
+        times, watermark = bundle.times, self._context.watermarks.get(self._target, EARLIEST)
+        if not (times and origin):
+            return super()._pass_on(bundle, tasks, origin)
+        earliest = min(times)
+        if earliest < watermark and bundle.values is not origin.records:
+            bundle = bundle._replace(records=origin.records)
+        if earliest < watermark or not self._folds:
+            self.flush()  # which keeps each key's values in order
+            return super()._pass_on(bundle, tasks, origin)
+        return self._hold(bundle.keys or [], bundle.values, times, earliest)
+
+    def _hold(
+        self, keys: list[Any], values: list[Any] | None, times: list[int], earliest: int
+    ) -> None:
+        held, size = self._held, self._pane
+        if earliest // size == max(times) // size:
+            lists = map(held[earliest // size].__getitem__, keys)
+            deque(map(list.append, lists, values or repeat(None)), 0)
+        else:
+            for time, key, value in zip(times, keys, values or repeat(None), strict=False):
+                held[time // size][key].append(value)
+        self._held_values += len(keys)
+        self._context.request_checkpoint()
+        if self._held_values >= _MOST_HELD_VALUES:
+            self.flush()
+
+    def flush(self) -> None:
+        held = self._held
+        self.clear()
+        for pane, groups in sorted(held.items()):
+            keys, lists, time = list(groups), list(groups.values()), pane * self._pane
+            folded, errors = apply(self._of, lists)
+            for at in errors:  # the window's task finds out which of these values is to blame
+                self._send_at(time, [keys[at]] * len(lists[at]), lists[at], is_folded=False)
+            self._send_at(time, without(errors, keys), without(errors, folded), is_folded=True)
+
+    def _send_at(self, time: int, keys: list[Any], values: list[Any], is_folded: bool) -> None:
+        bundle = Bundle(keys, values, [time] * len(keys), is_folded=is_folded)
+        super()._pass_on(bundle, list(map(self._task_of, keys)), None)
+
+
+def sender_for(edge: Edge, around: Surroundings) -> Sender:
+    step = edge.step
+    if isinstance(step, steps.Write):
+        fields = list(around.graph.sink_of(step).writer().fields.values())
+        task = around.context.task_id
+        return RowSender(edge, around, [*fields, lambda _: task] if step.tasks else fields)
+    if isinstance(step, steps.Foreign):
+        return RowSender(edge, around, list(map(member, step.fields)) if step.fields else [None])
+    if isinstance(step, steps.Windows) and step.input_time:
+        return WindowSender(edge, around)
+    return (KeyedSender if isinstance(step, steps.Keyed) else BundleSender)(edge, around)
