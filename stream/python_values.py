@@ -39,6 +39,7 @@ LINE_OPTIONS = _OPTIONS | orjson.OPT_APPEND_NEWLINE
 LIST, U, _TAB = b"[u\t"  # one byte is far quicker to look for than `null`
 # orjson writes NaN and the infinities as null. MessagePack shows them: an exponent of all ones.
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_LONG_LINE = 1000  # bytes. Searching a longer line costs more than looking at its values.
 _PROBE = msgspec.msgpack.Encoder(enc_hook=lambda _: None)  # `convert` loses nothing
 _STRICT = msgspec.json.Encoder(decimal_format="number")
 _NOT_STRICT = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)|[\t ]+')  # strings are kept
@@ -202,8 +203,9 @@ def encode_line(values: Sequence[Any]) -> bytes:
     """One tuple, with a newline. The result holds on to a large buffer: copy it to keep it."""
     try:
         line = dumps(values, convert, LINE_OPTIONS)
-        if line[0] == LIST and not (
-            line.partition(b"null")[1] and _may_have_lost_a_number(values)  # `in` is slower
+        if line[0] == LIST and (
+            (len(line) > _LONG_LINE and set(map(type, values)) <= {str, int})
+            or not (line.partition(b"null")[1] and _may_have_lost_a_number(values))
         ):
             return line
     except TypeError:
@@ -218,7 +220,8 @@ def encode_value(value: Any) -> bytes:
 
 
 def encode_lines(rows: Sequence[Sequence[Any]]) -> bytes:
-    if rows and set(map(type, rows)) <= {list, tuple}:
+    is_plain = len(rows) > 1 and set(map(type, rows)) <= {list, tuple}
+    if is_plain and len(encode_line(rows[0])) <= _LONG_LINE:
         with suppress(TypeError):
             text = dumps(rows, convert, LINE_OPTIONS)
             # One call is three times as quick. It is right only if `],[` occurs just between rows.

@@ -7,6 +7,9 @@ import os
 WIDE_PIPE_BYTES = 1 << 18
 PIPE_BYTES = 1 << 16
 _BUFFER = memoryview(bytearray(WIDE_PIPE_BYTES))
+# glibc keeps freed memory up to twice the largest block that it has freed. Without this untouched
+# block, each batch of large tuples would return its pages to the kernel and fault them in again.
+bytes(4 << 20)
 
 
 def read_pipe(descriptor: int) -> bytes:

@@ -43,7 +43,8 @@ class Frames(Generic[M]):
             if end > len(self._buffer):
                 break
             try:
-                messages.append(self._decoder.decode(self._buffer[_LENGTH.size : end]))
+                with memoryview(self._buffer)[_LENGTH.size : end] as body:  # a slice would copy it
+                    messages.append(self._decoder.decode(body))
             except UNDECODABLE as error:
                 raise ConnectionError(f"unreadable message: {error}") from None
             del self._buffer[:end]
