@@ -23,7 +23,7 @@ from harness.isolation import isolate
 from harness.jars import jar
 from harness.summary import Figures, Results
 from harness.systems import SYSTEMS, System, prepare_squall_for_java, start_squall
-from workloads import control, drpc, wide
+from workloads import control, drpc, pauses, wide
 from workloads.wordcount import WordCount
 
 Round = Callable[[System, Daemons, float], Figures]
@@ -50,6 +50,7 @@ def works(cases: list[str]) -> dict[str, Workload]:
         "java-spout": Workload(WordCount(), "storm-java-spout squall-java-spout"),
         "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
         "wide": Workload(wide.Wide(cases), "storm squall squall-tuples"),
+        "pauses": Workload(pauses.run_round, "squall squall-tuples"),
         "control": Workload(control.run_round, "storm squall"),
     }
 
@@ -84,7 +85,7 @@ TARGETS = [
     Target("batch bolts, against Java", RATE, _BATCHES, ("python", "storm-java"), 2),
     _same("pystorm at half Storm's rate", "p99 latency, ms", "pystorm", 0.5),
     _same("DRPC", drpc.MEDIAN, "drpc", 0.5, _DRPC),
-    _same("DRPC", drpc.RATE, "drpc", 2, _DRPC),
+    _same("DRPC", drpc.RATE, "drpc", 3, _DRPC),
     _same("pystorm", "submit to first ack, s", "pystorm", 0.1),
     _same("pystorm, 2 workers", "kill -9 to acks, s", "two-workers", None),
     _same("pystorm, 1 worker", "daemons and workers, MB", "pystorm", 0.25),

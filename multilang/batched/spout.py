@@ -58,9 +58,10 @@ class BatchedSpoutSession(BatchedSession):
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = NEVER
         self._pass_on_checkpoint_requests(now)
-        if not (writable and self.ready) or self._unanswered >= (
-            _REQUESTS_AHEAD if self._is_busy else 1
-        ):
+        if not (writable and self.ready) or self._unanswered > _REQUESTS_AHEAD:
+            return
+        # A request that only passes on acks must not hold up a poll for a whole round trip.
+        if sum(map(bool, self._promised)) >= (_REQUESTS_AHEAD if self._is_busy else 1):
             return
         task, verdicts = self.task, self._ledger.verdicts
         if verdicts:  # they often give the spout something to emit

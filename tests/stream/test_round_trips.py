@@ -66,7 +66,7 @@ class Numbers(Spout):
         if len(self.emitted_at) < self.rate * self.child.now:
             self.emit([0], tup_id=len(self.emitted_at))
             self.emitted_at.append(self.child.now)
-            self.child.work(self.cost)
+            self.child.work(self.cost if len(self.emitted_at) % 500 else 0.005)  # as to read a file
 
     def ack(self, tup_id):
         self.latencies.append(self.child.now - self.emitted_at[tup_id])

@@ -18,7 +18,7 @@ from squall.stream.counters import count_acks
 from squall.stream.ledger import RootIds
 from squall.stream.topology import DEFAULT_STREAM
 
-_SLOW_SECS = 0.002  # after a call that took this long, its tuples do not wait for the next call
+_SLOW_SHARE = 0.2  # of a request's time. After a call that long, its tuples do not wait for more.
 _MAX_EMITS_IN_ONE_CALL = 1_000_000  # tracked emits; a spout that never returns cannot hear of them
 
 
@@ -80,12 +80,12 @@ class SpoutTask(BatchedTask[Source]):
             nonlocal dry
             clock, enough = self.clock, self._emits + wanted
             now = clock()
-            end = now + self._poll_secs
+            end, slow_secs = now + self._poll_secs, _SLOW_SHARE * self._poll_secs
             while not dry and (before := self._emits) < enough and now < end:
                 yield
                 dry, began, now = self._emits == before, now, clock()
-                if now - began > _SLOW_SECS:
-                    self._is_slow = now - began > _SLOW_SECS * (self._emits - before)
+                if now - began > slow_secs:
+                    self._is_slow = now - began > slow_secs * (self._emits - before)
                     return
 
         if wanted:
