@@ -47,6 +47,7 @@ class Declaration(NamedTuple):
 _BUILT_IN = {
     "squall.connectors:FileSpout": Declaration(Role.SOURCE, True),
     "squall.connectors:KafkaSpout": Declaration(Role.SOURCE),
+    "squall.connectors:SqlSpout": Declaration(Role.SOURCE, True),
     "squall.connectors:FileBolt": Declaration(Role.SINK),
     "squall.connectors:JsonLinesBolt": Declaration(Role.SINK),
     "squall.connectors:KafkaBolt": Declaration(Role.SINK),

@@ -10,6 +10,7 @@ __all__ = [
     "KafkaBolt",
     "KafkaSpout",
     "SqlBolt",
+    "SqlSpout",
 ]
 _MODULES = {
     "FileBolt": "files.bolt",
@@ -18,6 +19,7 @@ _MODULES = {
     "KafkaBolt": "kafka.bolt",
     "KafkaSpout": "kafka.spout",
     "SqlBolt": "sql.bolt",
+    "SqlSpout": "sql.spout",
 }
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from squall.connectors.kafka.bolt import KafkaBolt
     from squall.connectors.kafka.spout import KafkaSpout
     from squall.connectors.sql.bolt import SqlBolt
+    from squall.connectors.sql.spout import SqlSpout
 else:
     # A task starts sooner if it imports only its own connector.
     def __getattr__(name):

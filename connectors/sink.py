@@ -30,6 +30,7 @@ from squall.checkpoints.retries import Verdict
 from squall.cluster.settings.masking import redact
 from squall.runtime.context import RestartTask
 from squall.runtime.tuples import Tuples
+from squall.sdk.component import Component
 from squall.sdk.options import ConfigurableBolt, Feed, T, feeds_of
 from squall.state.transactional import Transaction, TransactionalBolt
 from squall.stream import python_values
@@ -74,6 +75,22 @@ def records_in(rows: Rows, field: str, members: Sequence[str] | None) -> list[An
     if not members:
         return records
     return [{k: each.get(k) for k in members} if type(each) is dict else each for each in records]
+
+
+def retry(component: Component, awaited: str, action: Callable[[], R]) -> R:
+    """Call it until it raises no `Outage`. The task does nothing else, so the spouts slow."""
+    backoff, failures = Backoff(), count(1)
+    while True:
+        try:
+            return action()
+        except Outage as error:
+            # Each attempt writes something, so that the worker knows that the task is alive.
+            text = redact(f"Waiting for {awaited}: {error}")
+            if next(failures) == 2:
+                component.runtime_context.error(text)
+            else:
+                component.log(text, "warn")
+            time.sleep(backoff.after_death(0, _LONGEST_RETRY_SECS))
 
 
 class Sink(ConfigurableBolt[T], TransactionalBolt):
@@ -178,16 +195,7 @@ class Sink(ConfigurableBolt[T], TransactionalBolt):
         return batches
 
     def retry(self, action: Callable[[], R]) -> R:
-        """Call it until it raises no `Outage`. No input is taken meanwhile, so the spouts slow."""
-        backoff, failures = Backoff(), count(1)
-        while True:
-            try:
-                return action()
-            except Outage as error:
-                # Each attempt writes something, so that the worker knows that the task is alive.
-                text = redact(f"Waiting for {self.destination}: {error}")
-                self.runtime_context.error(text) if next(failures) == 2 else self.log(text, "warn")
-                time.sleep(backoff.after_death(0, _LONGEST_RETRY_SECS))
+        return retry(self, self.destination, action)
 
     @contextmanager
     def or_restart(self) -> Iterator[None]:

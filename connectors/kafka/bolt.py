@@ -9,8 +9,9 @@ from operator import itemgetter
 from typing import Any
 
 from squall.connectors.kafka.client import Clients
-from squall.connectors.kafka.options import TOPIC, KafkaBoltOptions
+from squall.connectors.kafka.options import TOPIC, AvroSchema, KafkaBoltOptions
 from squall.connectors.kafka.records import json_of, serialize
+from squall.connectors.kafka.registry import registry_of
 from squall.connectors.kafka.transactions import TransactionalWriter
 from squall.connectors.kafka.writer import Outgoing, Writer
 from squall.connectors.sink import Outage, Refusals, Row, Rows, Sink
@@ -32,6 +33,7 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
     @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         self._clients = Clients(self)
+        self._registry = registry_of(self)
         self._reported_at = -inf
         self._poll_secs = _MIN_POLL_SECS
         self._transactions: TransactionalWriter | None = None
@@ -46,7 +48,8 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
         """Without transactions, each input is sent at once and acked when it is delivered."""
         if self.is_exact:
             return super().collect(ids, rows)
-        records, bad = self._convert(rows)
+        with self.or_restart():  # the registry may refuse the schema
+            records, bad = self._convert(rows)
         self._writer.write(self.refuse(ids, rows.values, bad), records)
         self._poll_secs = _MIN_POLL_SECS
         return self.set_timer(self._poll_secs)
@@ -116,11 +119,25 @@ class KafkaBolt(Sink[KafkaBoltOptions]):
                 if not (isinstance(each, str) and TOPIC.fullmatch(each)):
                     raise ValueError(f"{each!r} cannot be the name of a topic")
         if value_at is None:
-            values = json_of(list(map(dict, map(zip, repeat(fields), rows))))
+            values: list[Any] = list(map(dict, map(zip, repeat(fields), rows)))
         else:
-            values = serialize(list(map(itemgetter(value_at), rows)), options.quote_text)
-        keys = repeat(None) if key_at is None else serialize(list(map(itemgetter(key_at), rows)))
+            values = list(map(itemgetter(value_at), rows))
+        if options.value_schema:
+            values = self._as_avro(topics, values, "value", options.value_schema)
+        else:
+            values = json_of(values) if value_at is None else serialize(values, options.quote_text)
+        keys: Iterable[Any] = repeat(None)
+        if key_at is not None:
+            given, schema = list(map(itemgetter(key_at), rows)), options.key_schema
+            keys = self._as_avro(topics, given, "key", schema) if schema else serialize(given)
         return list(zip(topics, values, keys, strict=False))
+
+    def _as_avro(
+        self, topics: Iterable[str], column: list[Any], part: str, schema: AvroSchema
+    ) -> list[bytes | None]:
+        assert self._registry
+        encoder, pairs = self._registry.encoder, zip(topics, column, strict=False)
+        return [encoder(f"{topic}-{part}", schema)(each) for topic, each in pairs]
 
     def _on_wait(self, queued: int) -> None:
         """A metric also shows the worker that the task is alive, so send one now and then."""

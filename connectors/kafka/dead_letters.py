@@ -52,7 +52,7 @@ def letter_of_stored(stored: DeadLetter, spout: str, options: KafkaSpoutOptions)
     if stored.source:
         for name, how in ("key", options.key_format), ("value", options.value_format):
             if name in parts:
-                (parts[name],) = serialize([parts[name]], quote_text=how == "json")
+                (parts[name],) = serialize([parts[name]], quote_text=how in ("json", "avro"))
     notes = {"component": stored.component, "position": stored.position, "reason": stored.reason}
     return _letter({"value": stored.payload.rstrip(b"\n")} | parts, notes)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from squall.connectors.sink import Eager
 from squall.sdk.options import Feed, OptionError, Options
 
-Format = Literal["text", "bytes", "json"]
+Format = Literal["text", "bytes", "json", "avro"]
 Field = Literal["topic", "partition", "offset", "key", "value", "timestamp", "headers", "topic_id"]
 Start = Literal[
     "uncommitted_earliest",
@@ -23,6 +23,7 @@ Start = Literal[
 Names = str | tuple[str, ...]
 Secs = Annotated[float, Meta(gt=0, le=86_400)]
 Settings = dict[str, Any]
+AvroSchema = str | dict[str, Any] | list[Any]
 
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 # Either would let the client commit a record that is not acked, or hide where a partition ends.
@@ -62,8 +63,19 @@ class KafkaOptions(Options, frozen=True, kw_only=True):
     properties: Annotated[
         dict[str, str | bool | int | float], "Further settings of librdkafka, such as SASL and TLS."
     ] = {}
+    schema_registry: Annotated[str | None, "For Avro, the schema registry's URL."] = None
+    schema_registry_properties: Annotated[
+        dict[str, str | bool | int | float],
+        "Further settings of Confluent's client for it, such as `basic.auth.user.info`.",
+    ] = {}
+
+    @property
+    def uses_avro(self) -> bool:
+        return False
 
     def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
+        if self.uses_avro:
+            self.need("schema_registry")
         if not self.properties.get("bootstrap.servers"):
             self.need("bootstrap_servers")
 
@@ -118,9 +130,10 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
         "The fields to emit. There are also `timestamp`, `headers` and `topic_id`.",
     ] = ("topic", "partition", "offset", "key", "value")
     json_fields: Annotated[
-        tuple[str, ...], "Members of the value, a JSON object, to emit after `fields`."
+        tuple[str, ...],
+        "Members of the value, a JSON object or an Avro record, to emit after `fields`.",
     ] = ()
-    key_format: Annotated[Format, "How keys are read."] = "text"
+    key_format: Annotated[Format, "How keys are read: `text`, `bytes`, `json` or `avro`."] = "text"
     value_format: Annotated[Format, "How values are read."] = "text"
     batch_size: Annotated[
         Annotated[int, Meta(ge=1, le=10_000)],
@@ -146,6 +159,10 @@ class KafkaSpoutOptions(KafkaOptions, frozen=True, kw_only=True):
     @property
     def topic_names(self) -> list[str]:
         return _split(self.topics)
+
+    @property
+    def uses_avro(self) -> bool:
+        return "avro" in (self.key_format, self.value_format)
 
     @property
     def retry_limit(self) -> int | None:
@@ -201,7 +218,16 @@ class KafkaBoltOptions(KafkaOptions, frozen=True, kw_only=True):
         str | None, "The field that is the value. By default the whole tuple is, as a JSON object."
     ] = None
     quote_text: Annotated[bool, "Write a value that is text as a JSON string."] = False
+    key_schema: Annotated[
+        AvroSchema | None,
+        "Write keys in Avro, with this schema. `latest` is the registry's latest for the topic.",
+    ] = None
+    value_schema: Annotated[AvroSchema | None, "The same for values."] = None
     eager: Eager = False
+
+    @property
+    def uses_avro(self) -> bool:
+        return bool(self.key_schema or self.value_schema)
 
     def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
         super().check(feeds, conf)

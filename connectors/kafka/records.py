@@ -4,13 +4,16 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import repeat
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from squall.connectors.kafka.offsets import Partition
 from squall.connectors.kafka.options import Format, KafkaSpoutOptions
 from squall.stream.python_values import strict_json
+
+if TYPE_CHECKING:
+    from squall.connectors.formats.avro import Registry
 
 Record = Any  # confluent_kafka.Message
 Row = tuple[Any, ...]
@@ -32,7 +35,10 @@ def _text(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def _read(column: list[Any], how: Format) -> list[Any]:
+def _read(column: list[Any], how: Format, registry: "Registry | None" = None) -> list[Any]:
+    if how == "avro":
+        assert registry
+        return list(map(registry.decode, column))
     if how == "bytes":
         return column
     # The slow decoders accept more: invalid UTF-8, and in JSON a byte order mark and NaN.
@@ -47,7 +53,7 @@ def _members(objects: list[Any], names: Sequence[str]) -> list[Iterable[Any]]:
     if set(map(type, objects)) != {dict}:
         objects = [{} if each is None else each for each in objects]
         if not set(map(type, objects)) <= {dict}:
-            raise ValueError("its value is not a JSON object")
+            raise ValueError("its value is not a JSON object or an Avro record")
     return [map(dict.get, objects, repeat(name)) for name in names]
 
 
@@ -73,7 +79,10 @@ def partitions_of(records: Sequence[Record]) -> Iterable[Partition]:
 
 
 def columns_of(
-    records: Sequence[Record], options: KafkaSpoutOptions, topic_ids: Mapping[str, str]
+    records: Sequence[Record],
+    options: KafkaSpoutOptions,
+    topic_ids: Mapping[str, str],
+    registry: "Registry | None",
 ) -> list[list[Any]]:
     """Raises one of `UNREADABLE` if any of the records cannot be decoded."""
     columns: list[Iterable[Any]] = []
@@ -84,16 +93,20 @@ def columns_of(
         elif field == "topic_id":
             columns.append(map(topic_ids.__getitem__, column_of(records, "topic")))
         else:
-            columns.append(_read(column_of(records, field), formats.get(field, "bytes")))
+            columns.append(_read(column_of(records, field), formats.get(field, "bytes"), registry))
     if options.json_fields:
-        columns += _members(_read(column_of(records, "value"), "json"), options.json_fields)
+        how: Format = "avro" if options.value_format == "avro" else "json"
+        columns += _members(_read(column_of(records, "value"), how, registry), options.json_fields)
     return list(map(list, columns))
 
 
 def rows_of(
-    records: Sequence[Record], options: KafkaSpoutOptions, topic_ids: Mapping[str, str]
+    records: Sequence[Record],
+    options: KafkaSpoutOptions,
+    topic_ids: Mapping[str, str],
+    registry: "Registry | None",
 ) -> list[Row]:
-    return list(zip(*columns_of(records, options, topic_ids), strict=True))
+    return list(zip(*columns_of(records, options, topic_ids, registry), strict=True))
 
 
 def parts_of(record: Record) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.partitions import PartitionManager
 from squall.connectors.kafka.positions import Position, Snapshot, split_name, task_for
 from squall.connectors.kafka.records import UNREADABLE, Record, columns_of, name_of, partitions_of
+from squall.connectors.kafka.registry import registry_of
 from squall.connectors.kafka.topics import BEGINNING, END, Topic
 from squall.connectors.source import RecordSpout
 from squall.sdk.options import ConfigurableSpout
@@ -96,6 +97,7 @@ class _Chunk(NamedTuple):
 class RewindingInput:
     def __init__(self, spout: RecordSpout[KafkaSpoutOptions]) -> None:
         self._spout, self._options, self._context = spout, spout.options, spout.runtime_context
+        self._registry = registry_of(spout)
         self.manager = _Manager(spout)
         self._reader = self.manager.reader
         self._forwarder: Forwarder | None = None
@@ -251,7 +253,7 @@ class RewindingInput:
 
     def _emit(self, records: Sequence[Record]) -> None:
         try:
-            columns = columns_of(records, self._options, self._reader.topic_ids)
+            columns = columns_of(records, self._options, self._reader.topic_ids, self._registry)
         except UNREADABLE as error:
             if len(records) == 1:
                 return self._set_aside(records[0], error)

@@ -17,6 +17,7 @@ from squall.connectors.kafka.offsets import Partition, Uncommitted, share_of
 from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.partitions import PartitionManager
 from squall.connectors.kafka.records import UNREADABLE, Record, Row, name_of, position_of, rows_of
+from squall.connectors.kafka.registry import registry_of
 from squall.connectors.kafka.topics import Topic
 from squall.sdk.options import ConfigurableSpout
 from squall.sdk.spout import UNSENDABLE, NotEmittedError
@@ -99,6 +100,7 @@ class TrackedInput:
         self._serials: Sequence[int] = ()
         self._rows: list[Row] = []
         self._sent = 0
+        self._registry = registry_of(spout)
         self._batch_size = self._options.batch_size
         self._dead_letters: dict[int, str] = {}  # the reason for each one that is not yet delivered
         self._in_flight = 0
@@ -133,7 +135,10 @@ class TrackedInput:
             return False
         self._spout.is_behind = self.manager.is_behind
         try:
-            self._serials, self._rows = serials, rows_of(records, self._options, topic_ids)
+            self._serials, self._rows = (
+                serials,
+                rows_of(records, self._options, topic_ids, self._registry),
+            )
         except UNREADABLE:
             decoded = map(self._row_of, serials, records, repeat(topic_ids))
             rows = dict(zip(serials, decoded, strict=True))
@@ -177,7 +182,7 @@ class TrackedInput:
 
     def _row_of(self, serial: int, record: Record, topic_ids: Mapping[str, str]) -> Row | None:
         try:
-            return rows_of([record], self._options, topic_ids)[0]
+            return rows_of([record], self._options, topic_ids, self._registry)[0]
         except UNREADABLE as error:
             self._on_unusable(serial, error)
             return None

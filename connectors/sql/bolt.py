@@ -9,8 +9,9 @@ from msgspec import Meta
 
 from squall.cluster.settings.masking import redact
 from squall.connectors.sink import Eager, Refusals, Row, Rows, Sink, pick, records_in
+from squall.connectors.sql.options import TableOptions
 from squall.sdk.component import any_parameter_names
-from squall.sdk.options import Feed, OptionError, Options, import_extra
+from squall.sdk.options import Feed, OptionError, import_extra
 from squall.state.transactional import Transaction
 
 if TYPE_CHECKING:
@@ -24,15 +25,9 @@ Shape = tuple[str, ...]  # the fields of a stream, or the members of a record
 _NO_FEED = Feed("", "", (), None)
 
 
-class SqlOptions(Options, frozen=True, kw_only=True):
+class SqlOptions(TableOptions, frozen=True, kw_only=True):
     prefix = "sql"
 
-    url: Annotated[
-        str | None,
-        "`postgresql://USER@HOST/DATABASE`, `mysql://...`, `sqlite:////FOLDER/FILE`, "
-        "or any other of SQLAlchemy's.",
-    ] = None
-    table: Annotated[str | None, "Its name, or `SCHEMA.NAME`."] = None
     columns: Annotated[
         list[str] | dict[str, str] | None,
         "The fields to write, or the field for each column. Unset: each to the column of its name.",
@@ -79,17 +74,7 @@ class SqlOptions(Options, frozen=True, kw_only=True):
         return list(dict.fromkeys(self.fields_for(_NO_FEED).values())) or None
 
     def check(self, feeds: Sequence[Feed], conf: Mapping[str, Any]) -> None:
-        self.need("url", "table")
-        scheme, is_url, rest = str(self.url).strip().partition("://")
-        if not is_url or scheme.lower().startswith("jdbc:"):
-            raise OptionError(
-                f"url cannot be {redact(self.url)}. It is like postgresql://USER@HOST/DATABASE."
-            )
-        if scheme.lower().startswith("sqlite") and not rest.startswith(("//", "/~")):
-            raise OptionError(
-                f"url needs an absolute path, as in sqlite:////FOLDER/FILE with four slashes: "
-                f"{self.url} would be removed with the topology"
-            )
+        super().check(feeds, conf)
         if self.version and not self.key:
             raise OptionError("`version` is for an upsert, and needs `key`")
         for feed in feeds:
@@ -179,6 +164,7 @@ class SqlBolt(Sink[SqlOptions]):
         from squall.connectors.sql.table import reflect
 
         table = reflect(connection, str(self.options.table), None)
+        table.check_rollback()
         self._schema = table.schema
         return table
 

@@ -26,7 +26,8 @@ _MYSQL_OUTAGES = 1021, 1040, 1044, 1045, 1049, 1053, 1114, 1205, 1213, 1290, 131
 _MYSQL_CLIENT_ERRORS = range(2000, 3000)
 
 
-def engine_for(text: str) -> sa.Engine:
+def engine_for(text: str, is_reader: bool = False) -> sa.Engine:
+    """For a reader, each statement is a transaction of its own."""
     url = sa.make_url(text.strip())
     url = url.set(drivername=_DRIVERS.get(url.drivername.lower(), url.drivername.lower()))
     backend, driver = url.get_backend_name(), url.get_driver_name()
@@ -43,10 +44,15 @@ def engine_for(text: str) -> sa.Engine:
         arguments = {"connect_timeout": _WAIT_SECS, "cursorclass": _size_checking_cursor()}
     if backend == "sqlite":
         url = url.set(database=str(Path(url.database or "").expanduser()))
+        if is_reader and not Path(str(url.database)).is_file():  # connecting would create it
+            raise ValueError("there is no such file")
         arguments = {"timeout": _WAIT_SECS, "isolation_level": None}
     arguments = {name: value for name, value in arguments.items() if name not in url.query}
-    engine = sa.create_engine(url, connect_args=arguments, pool_size=1, hide_parameters=True)
-    if backend == "sqlite":  # its driver does not begin a transaction before a savepoint
+    mode = {"isolation_level": "AUTOCOMMIT"} if is_reader else {}
+    engine = sa.create_engine(
+        url, connect_args=arguments, pool_size=1, hide_parameters=True, **mode
+    )
+    if backend == "sqlite" and not is_reader:  # its driver begins no transaction for a savepoint
         sa.event.listen(engine, "begin", lambda each: each.exec_driver_sql("BEGIN IMMEDIATE"))
     if backend in MYSQL:
         sa.event.listen(engine, "connect", _set_up_mysql_session)

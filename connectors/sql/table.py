@@ -60,6 +60,7 @@ class Table:
         ]
         self.keys = [each for each in (self.primary, *unique) if each]
         self.caseless: dict[str, str] = {}  # the collations of the columns that ignore case
+        self._engine_without_rollback: str | None = None
         for column in self.columns.values():
             column["type"] = _base_type(column["type"])
         if self.dialect == "sqlite":
@@ -77,11 +78,7 @@ class Table:
 
     def _inspect_mysql(self, connection: sa.Connection) -> None:
         table = {"name": self.name, "schema": self.schema}
-        if engine := connection.scalar(_MYSQL_ENGINE_WITHOUT_TRANSACTIONS, table):
-            raise OptionError(
-                f"The table {self.name} uses the engine {engine}, which cannot roll back, so one "
-                "bad row would duplicate others. Change it with ALTER TABLE ... ENGINE = InnoDB."
-            )
+        self._engine_without_rollback = connection.scalar(_MYSQL_ENGINE_WITHOUT_TRANSACTIONS, table)
         for name, collation in connection.execute(_MYSQL_COLLATIONS, table):
             if collation and collation.endswith("_ci"):
                 self.caseless[name] = collation
@@ -90,6 +87,13 @@ class Table:
             for name, clause in connection.execute(_MARIADB_CHECKS, table):
                 if name in self.columns and clause.startswith("json_valid("):
                     self.columns[name]["type"] = sa.JSON()
+
+    def check_rollback(self) -> None:
+        if engine := self._engine_without_rollback:
+            raise OptionError(
+                f"The table {self.name} uses the engine {engine}, which cannot roll back, so one "
+                "bad row would duplicate others. Change it with ALTER TABLE ... ENGINE = InnoDB."
+            )
 
     def column(self, name: str) -> str:
         if found := _match(name, list(self.columns)):
