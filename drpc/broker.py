@@ -25,7 +25,7 @@ from squall.cluster.settings.keys import ClusterSettings
 from squall.drpc.errors import DRPCError, ErrorType
 
 _LONGEST_NAME = 1000
-_GRACE_SECS = 0.5  # for news of a topology that was just submitted, or a poller's first call
+_GRACE_SECS = 1.0  # for news of a topology that was just submitted, or a poller's first call
 Outcome = str | DRPCError
 
 

@@ -36,6 +36,7 @@ from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
 from squall.stream.errors import SquallError
 from squall.stream.layout import components_by_task
+from squall.stream.stock import DRPC_SPOUT
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,8 @@ class Master:
         self.replicas = Replicas(context.address, context.blob_files)
         self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
         self.drpc_servers: list[DrpcHello] = []  # one for each connection
+        # How to send to each of them, and the functions that it was last told of.
+        self.drpc_links: dict[Callable[[Desired], None], frozenset[str] | None] = {}
         self.supervisor_logs = SupervisorLogs()
         self.java_checks = JavaChecks(self.supervisors)
         self.changed = asyncio.Event()
@@ -211,6 +214,7 @@ class Master:
                 log.error("%s", error)
         self._want_files()
         self._tell_supervisors()
+        self._tell_drpc_servers()
 
     async def _remove(self, deployment: Deployment) -> None:
         outcome = deployment.outcome or self.stats[deployment.id].outcome(deployment.assignment)
@@ -237,6 +241,15 @@ class Master:
             digests.update(each for program in deployment.programs for each in program.digests)
             digests.update(deployment.controls.blobs.values())
         self.replicas.want(frozenset(digests))
+
+    def _tell_drpc_servers(self) -> None:
+        programs = (program for each in self.deployments.values() for program in each.programs)
+        components = (each for program in programs for each in program.topology.components)
+        functions = frozenset(each.argv[0] for each in components if each.stock == DRPC_SPOUT)
+        for send, told in self.drpc_links.items():
+            if functions != told:
+                send(Desired((), drpc_functions=functions))
+                self.drpc_links[send] = functions
 
     def _tell_supervisors(self) -> None:
         hosted: dict[str, list[Deployment]] = defaultdict(list)

@@ -15,7 +15,6 @@ from squall.cluster.host.background import running, within
 from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.logs import read_reply
 from squall.cluster.protocol.messages import (
-    Desired,
     DrpcHello,
     FileChunk,
     FileRequest,
@@ -122,13 +121,14 @@ async def _serve_supervisor(
 async def _serve_drpc(nimbus: Candidate, channel: Channel[Incoming], hello: DrpcHello) -> None:
     master = await _wait_for_master(nimbus)
     master.drpc_servers.append(hello)
-    channel.send(Desired(()))  # the server's `Uplink` counts as joined once it gets any message
+    master.drpc_links[channel.send] = None
     try:
         await _receive_heartbeats(
             nimbus, channel, "DRPC server {}:{}".format(*hello.invocations), lambda _: None
         )
     finally:
         master.drpc_servers.remove(hello)
+        del master.drpc_links[channel.send]
 
 
 def _longest_silence(nimbus: Candidate) -> float:

@@ -31,9 +31,9 @@ def visit(broker, now):
     broker.leave([subscriber], now)
 
 
-def test_a_call_to_an_unknown_function_is_answered_within_a_second(broker):
+def test_a_call_to_an_unknown_function_is_answered_within_two_seconds(broker):
     error, seconds = outcome(broker)
-    assert error == UNSERVED and 0 < seconds <= 1
+    assert error == UNSERVED and 0 < seconds <= 2
 
 
 def test_a_call_waits_for_a_topology_that_is_not_running_until_that_is_removed(broker):

@@ -127,6 +127,7 @@ def test_a_call_may_take_longer_than_any_silence_and_a_pool_outlasts_it(capped):
         DRPCClient(port=capped.conf["drpc.port"], timeout=60) as client,
         ThreadPoolExecutor() as pool,
     ):
+        assert not fetch()  # now the server knows that something serves it
         first = pool.submit(client.execute, "slow")
         answer(until(fetch))
         assert first.result() == "done"

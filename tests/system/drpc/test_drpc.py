@@ -91,13 +91,21 @@ def test_at_the_deadline_the_error_says_what_happened(own_cluster, tmp_path):
     own_cluster.start("dev", {"drpc.request.timeout.secs": 1.5})
     topology = Submitter(own_cluster, tmp_path)(**function())
     until(lambda: curl(own_cluster, "/drpc/f/up")[0] == 200)
-    status, _, body = curl(own_cluster, "/drpc/other")
+    status, _, body = curl(own_cluster, "/drpc/f/nothing")
     assert (status, body["error"]) == (504, "SERVER_TIMEOUT")
-    assert body["errorMessage"].endswith("serves the function [other]")
-    assert failure(own_cluster, "f", "nothing")[1].endswith("tree has completed without a result")
+    assert body["errorMessage"].endswith("tree has completed without a result")
     assert failure(own_cluster, "f", "wait")[1].endswith("that took it has not answered")
     own_cluster.call("deactivate", topology.name)
     until(lambda: "too busy to take it, or is not active" in failure(own_cluster, "f", "x")[1])
+
+
+def test_a_function_that_nothing_serves_is_refused_without_waiting(cluster, submit):
+    refusal = ErrorType.FAILED_REQUEST, "Request failed: no topology serves the function [gone]"
+    assert failure(cluster, "gone", "") == refusal
+    topology = submit(**function("gone"))
+    assert execute(cluster, "gone", "starting") == "starting!"
+    topology.drain()
+    assert failure(cluster, "gone", "") == refusal
 
 
 def test_an_outside_poller_serves_a_function(cluster):
@@ -119,13 +127,14 @@ def test_an_outside_poller_serves_a_function(cluster):
 
 def test_the_requests_of_callers_who_have_gone_are_dropped(cluster, submit):
     require("curl")
+    topology = submit(active=False, **function())
     assert curl(cluster, "/drpc/f/by-http", "--max-time", "2")[0] == 0
     with (
         DRPCClient(port=cluster.conf["drpc.port"], timeout=0.1) as client,
         pytest.raises(TimeoutError),
     ):
         client.execute("f", "by-thrift")
-    topology = submit(**function())
+    cluster.call("activate", topology.name)
     assert execute(cluster, "f", "still here") == "still here!"
     assert topology.notes("work", "got") == ["still here"]
 
