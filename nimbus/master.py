@@ -35,7 +35,6 @@ from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
 from squall.stream.errors import SquallError
-from squall.stream.layout import components_by_task
 from squall.stream.stock import DRPC_SPOUT
 
 log = logging.getLogger(__name__)
@@ -71,6 +70,8 @@ class Master:
         self.blobs = {each.key: each for each in context.store.load(Blob)}
         self.history = sorted(context.store.load(PastTopology), key=lambda each: each.removed_at)
         self.stats = context.stats
+        for each in self.deployments.values():
+            self.stats[each.id].begin_term(each)
         self.supervisors = Supervisors(context.settings.supervisor_timeout, time.monotonic())
         self.replicas = Replicas(context.address, context.blob_files)
         self.worker_actions: set[tuple[Slot, WorkerAction]] = set()  # not yet delivered
@@ -144,8 +145,7 @@ class Master:
         await self._call_store(self.context.store.save, deployment.id, deployment)
         before = self.deployments.get(deployment.id)
         self.deployments[deployment.id] = deployment
-        if before and _numbering(before) != _numbering(deployment):
-            self.stats[deployment.id].renumber(deployment.assignment.epoch)
+        self.stats[deployment.id].follow(deployment)
         for line in _describe_changes(before, deployment):
             log.info("%s %s", deployment.id, line)
 
@@ -269,10 +269,6 @@ class Master:
             for slot, action in self.worker_actions
             if hosted[slot.supervisor] and not self.supervisors.send(slot.supervisor, action)
         }
-
-
-def _numbering(deployment: Deployment) -> dict[int, str]:
-    return components_by_task(deployment.program.executors)
 
 
 def _describe_changes(before: Deployment | None, after: Deployment) -> list[str]:

@@ -14,7 +14,7 @@ from squall.checkpoints.messages import Progress
 from squall.checkpoints.plan import Declaration
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError, Report
 from squall.cluster.settings.keys import ClusterSettings
-from squall.cluster.store.records import Assignment, Outcome, Program, Slot
+from squall.cluster.store.records import Assignment, Deployment, Outcome, Program, Slot
 from squall.nimbus.stats.history import STEP_SECS, History
 from squall.nimbus.stats.meter import Meter, Rates, Summary, of_topology, summarize
 from squall.nimbus.stats.taps import TapLeases
@@ -109,16 +109,28 @@ class TopologyStats:
         self._reports: dict[Slot, tuple[Report, float]] = {}
         self._task_counters: dict[int, _TaskCounters] = defaultdict(_TaskCounters)
         self._errors: dict[str, dict[ComponentError, Slot]] = defaultdict(dict)
+        self._numbering: dict[str, tuple[str, list[int]]] = {}  # each component's role and tasks
         self._first_epoch = 0  # the first epoch with the current task ids
         self._crash: tuple[int, str] | None = None  # an epoch, and its first crash
         # For each dead worker: since when, and whether it was running before.
         self._down: dict[Slot, tuple[float, bool]] = {}
 
-    def renumber(self, epoch: int) -> None:
-        """Reset the counters, because from `epoch` on the task ids refer to different tasks."""
-        self._first_epoch = epoch
-        self._task_counters.clear()
-        self.meter = Meter()
+    def follow(self, deployment: Deployment) -> None:
+        """Reset the counters if the task ids now refer to different tasks."""
+        program = deployment.program
+        roles = {each.id: each.role for each in program.topology.components}
+        numbering = {
+            name: (roles[name], tasks) for name, tasks in tasks_by_component(program).items()
+        }
+        if numbering != self._numbering:
+            self._numbering, self._first_epoch = numbering, deployment.assignment.epoch
+            self._task_counters.clear()
+            self.meter = Meter()
+
+    def begin_term(self, deployment: Deployment) -> None:
+        """A new leader cannot know how the tasks of earlier assignments were numbered."""
+        self.follow(deployment)
+        self._first_epoch = deployment.assignment.epoch
 
     def record(self, report: Report, now: float) -> None:
         if report.epoch < self._first_epoch:

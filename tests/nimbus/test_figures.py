@@ -53,6 +53,7 @@ class Run:
             assignment=Assignment(1, (Placement(SLOT, executors),)),
         )
         self.stats, self.now = TopologyStats(), 0.0
+        self.stats.follow(self.deployment)
         self.start_worker()
 
     def start_worker(self):
@@ -138,6 +139,24 @@ def test_a_stalled_task_is_fully_busy_in_the_charts_too():
     assert state.figures.busy == run.stats.histories["sink"].points(600, run.now)[-1][1].busy == 1
 
 
+def renumbered(deployment, epoch):
+    """The spout takes the task id of the sink's second task."""
+    counts = {"spout": 2, "middle": 1, "sink": 1}
+    program = replace(deployment.program, executors=lay_out(counts, counts))
+    return replace(deployment, program=program, assignment=Assignment(epoch))
+
+
+@pytest.mark.parametrize("has_led_before", [False, True])
+def test_a_new_leader_does_not_give_a_task_the_counts_of_its_ids_last_owner(has_led_before):
+    run, rates = Run(), {(OTHER_SINK, "acked"): 10}
+    run.go(3, rates)
+    assert run.stats.totals([OTHER_SINK]) == {("acked", "middle", "default"): 30}
+    run.stats = run.stats if has_led_before else TopologyStats()
+    run.stats.begin_term(renumbered(run.deployment, 2))
+    run.go(3, rates)  # from a worker that has not yet heard of the change
+    assert not run.stats.totals([OTHER_SINK])
+
+
 @pytest.mark.parametrize("event", ["renumbering", "new leader"])
 def test_capacity_is_of_the_time_that_was_watched(event):
     run, rates = Run(), {(SINK, "execute_secs"): 0.9}
@@ -145,7 +164,7 @@ def test_capacity_is_of_the_time_that_was_watched(event):
     run.go(150, rates, step=10)
     assert run.stats.capacity([SINK], run.now) == pytest.approx(0.9 / 4)
     if event == "renumbering":
-        run.stats.renumber(1)
+        run.stats.follow(renumbered(run.deployment, 1))
         run.start_worker()
     else:
         run.stats = TopologyStats()
