@@ -10,6 +10,7 @@ from squall.cli.app import app
 from squall.cli.commands import (
     blobs,
     certs,
+    check,
     cluster,
     dead_letters,
     drpc,
@@ -31,6 +32,7 @@ _REGISTERED_BY_IMPORT = (
     certs,
     topologies,
     info,
+    check,
     storm,
     java,
     blobs,

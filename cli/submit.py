@@ -12,7 +12,6 @@ from squall.projects.flux.reader import Definition
 from squall.projects.project import Project
 from squall.thrift.client import upload
 from squall.thrift.idl import storm
-from squall.thrift.topology import to_thrift
 
 
 def checked(definition: Definition, source: str, overrides: Conf) -> Definition:
@@ -45,7 +44,7 @@ def _upload(nimbus: Any, archive: IO[bytes]) -> str:
 def arguments(nimbus: Any, definition: Definition, archive: IO[bytes]) -> tuple[Any, ...]:
     """Upload the code, and return the arguments that Nimbus's submit and update calls share."""
     location = _upload(nimbus, archive)
-    return definition.name, location, json.dumps(definition.conf), to_thrift(definition.topology)
+    return definition.name, location, json.dumps(definition.conf), definition.as_thrift
 
 
 def submit(nimbus: Any, definition: Definition, archive: IO[bytes], active: bool = True) -> Any:

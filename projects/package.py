@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,8 +40,15 @@ def folder_contents(folder: Path, everything: bool, project: Path | None = None)
     )
 
 
-def write_zip(selection: Selection, prefix: str, output: IO[bytes], max_bytes: int) -> None:
+def write_zip(
+    selection: Selection, prefix: str, output: IO[bytes], max_bytes: int, jar: Path | None = None
+) -> None:
+    """With a `jar`, the archive also has its files, except those that the selection replaces."""
     contents, left_out = selection
+    if jar and not contents:
+        with jar.open("rb") as whole:
+            shutil.copyfileobj(whole, output)
+        return
     size = 0
     for name, path in contents.items():
         if os.fsencode(name).decode(errors="replace") != str(name):
@@ -56,8 +64,18 @@ def write_zip(selection: Selection, prefix: str, output: IO[bytes], max_bytes: i
     ) as archive:
         for name, path in contents.items():
             archive.write(path, prefix / name)
+        if jar:
+            _add_missing(jar, archive)
         if left_out:
             archive.writestr(zipfile.ZipInfo(f"{prefix}/{LIST_FILE}"), json.dumps(left_out))
+
+
+def _add_missing(jar: Path, archive: zipfile.ZipFile) -> None:
+    present = set(archive.namelist())
+    with zipfile.ZipFile(jar) as source:
+        for entry in {each.filename: each for each in source.infolist()}.values():
+            if entry.filename not in present:
+                archive.writestr(entry, source.read(entry), compresslevel=1)
 
 
 def _rules_in(folder: Path) -> _Rules:

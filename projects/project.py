@@ -31,6 +31,7 @@ class Choices:
     environment: str | None = None
     filter_file: Path | None = None
     env_filter: bool = False
+    jar: Path | None = None  # with the Java classes that a Flux file names
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,12 @@ class Project:
 
     def _read_flux(self) -> Definition:
         choices = self.choices
-        return read_flux(choices.file or self.file, choices.filter_file, choices.env_filter)
+        file = choices.file or self.file
+        if choices.jar:
+            from squall.projects.java.flux import read_with_jar
+
+            return read_with_jar(file, choices.jar, choices.filter_file, choices.env_filter)
+        return read_flux(file, choices.filter_file, choices.env_filter)
 
     def _read_python(self) -> Definition:
         from squall.projects.python_file import python_for, read_python
@@ -97,6 +103,8 @@ class Project:
         return self._select_files().contents
 
     def _select_files(self) -> Selection:
+        if self.choices.jar and not self.code.is_dir():
+            return Selection({}, {})
         # A `resources` folder exists only to be uploaded, so nothing in it is left out.
         everything = self.code == self.file.parent / RESOURCES
         contents, reasons = folder_contents(self.code, everything, self.root)
@@ -115,7 +123,7 @@ class Project:
     def packaged(self, conf: Conf) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as archive:
             limit = parse(ClusterSettings, conf).max_code_bytes
-            write_zip(self._select_files(), RESOURCES, archive, limit)
+            write_zip(self._select_files(), RESOURCES, archive, limit, self.choices.jar)
             archive.seek(0)
             yield archive
 
@@ -135,11 +143,14 @@ def _find(choices: Choices) -> Project:
     if file.suffix == ".clj":
         raise SquallError(sparse_project.about_clojure(choices.file or file))
     if file.suffix == ".py":
+        if choices.jar:
+            raise SquallError(f"--jar is for a Flux file, and {file.name} is Python")
         for root in file.parents:
             config = sparse_project.read_config(root)
             if config and (root / config.topology_specs).resolve() == folder.resolve():
                 return _of_streamparse(choices, file, root, config)
-    code = folder / RESOURCES if file.suffix != ".py" and (folder / RESOURCES).is_dir() else folder
+    has_resources = file.suffix != ".py" and (folder / RESOURCES).is_dir()
+    code = folder / RESOURCES if has_resources or choices.jar else folder
     name = folder.resolve().name if file.name in _USUAL_FILES else file.stem
     return Project(
         *(choices, file, name.replace(".", "-"), code, code, requirements_in(code)),

@@ -45,6 +45,10 @@ Filter = Annotated[
 EnvFilter = Annotated[
     bool, typer.Option("--env-filter", "-e", help="Flux: take ${ENV-NAME} from the environment.")
 ]
+JarOption = Annotated[
+    Path | None,
+    typer.Option("--jar", metavar="FILE", help="Flux: the jar with its Java classes, and Flux."),
+]
 RenameState = Annotated[
     list[str] | None,
     typer.Option(metavar="OLD=NEW", help="Give the state of component OLD to NEW. Repeatable."),
@@ -115,12 +119,13 @@ def run(
     environment: Environment = None,
     filter_file: Filter = None,
     env_filter: EnvFilter = False,
+    jar: JarOption = None,
 ) -> None:
     """Run a topology on a private cluster, showing its counts, logs and errors."""
     from squall.cli.run.runner import run
     from squall.projects.project import Choices
 
-    choices = Choices(file, name, environment, filter_file, env_filter)
+    choices = Choices(file, name, environment, filter_file, env_filter, jar)
     conf, overrides = options(context).for_private_cluster(), options(context).overrides
     if (rename_state or drop_state) and not overrides.get("topology.state.url"):
         raise SquallError(
@@ -165,12 +170,13 @@ def submit(
     environment: Environment = None,
     filter_file: Filter = None,
     env_filter: EnvFilter = False,
+    jar: JarOption = None,
 ) -> None:
     """Send a topology and its code to the cluster."""
     from squall.cli.submit import submit
     from squall.projects.project import Choices
 
-    choices = Choices(file, name, environment, filter_file, env_filter)
+    choices = Choices(file, name, environment, filter_file, env_filter, jar)
     flags = _state_changes(rename_state, drop_state) | _job_conf(until_done, keep_open)
     with _ready_to_send(context, choices, flags) as (client, definition, archive):
         summary = submit(client, definition, archive, active=not inactive)
@@ -198,12 +204,13 @@ def update(
     environment: Environment = None,
     filter_file: Filter = None,
     env_filter: EnvFilter = False,
+    jar: JarOption = None,
 ) -> None:
     """Replace a running topology's code and conf. Roll back if the new version does not start."""
     from squall.cli.submit import arguments
     from squall.projects.project import Choices
 
-    choices = Choices(file, name, environment, filter_file, env_filter)
+    choices = Choices(file, name, environment, filter_file, env_filter, jar)
     flags = _state_changes(rename_state, drop_state)
     with _ready_to_send(context, choices, flags) as (client, definition, archive):
         # Check that the topology exists before the upload, which may take long.

@@ -47,7 +47,10 @@ def isolate(definition: Definition, cluster_conf: Conf, overrides: Conf) -> Isol
     for each in real:
         if each.group and loses_state:
             raise SquallError(_refusal(each))
-    return Isolated(definition._replace(conf=conf), list(dict.fromkeys(each.text for each in real)))
+    writes_to = list(dict.fromkeys(each.text for each in real))
+    if any(each.java for each in definition.topology.components):
+        writes_to.append("whatever its Java components do, including their Kafka groups and state")
+    return Isolated(definition._replace(conf=conf), writes_to)
 
 
 def _refusal(offsets: Destination) -> str:

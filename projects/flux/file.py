@@ -25,6 +25,7 @@ from squall.projects.yaml_file import (
 from squall.stream.errors import InvalidTopologyError, SquallError
 from squall.stream.topology import DEFAULT_STREAM
 
+NEEDS_FLUX = "which only Storm's Flux can build, from a jar (see --jar)"
 _JAVA_ONLY = "workerHooks", "topologySource"
 # The values of these keys stay `Written`: the class that takes them decides their type.
 _ARGUMENTS = "args", "constructorArgs", "value"
@@ -184,7 +185,7 @@ def _read(path: Traversable, filters: Filters) -> FluxFile:
     content = as_mapping(parse_written(filters.apply(read_text(path), source), source), source)
     for key in _JAVA_ONLY:
         if content.pop(key, None):
-            raise InvalidTopologyError(f"{source}: `{key}` is Java code, and Squall has no JVM")
+            raise InvalidTopologyError(f"{source}: `{key}` is Java code, {NEEDS_FLUX}")
     given = {key: value for key, value in content.items() if value is not None}
     file = convert(_settled(given), FluxFile, f"{source}: ")
     seen: dict[tuple[str, str, str], EdgeGrouping] = {}

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from squall.cluster.settings.keys import Conf
+from squall.projects.flux.file import NEEDS_FLUX
 from squall.stream.errors import InvalidTopologyError
 
 _SERIALIZATION = "org.apache.kafka.common.serialization."
@@ -129,7 +130,7 @@ def _is_needed(name: str, value: str) -> bool:
         return False
     if _matches(name, _JAVA_CODE):
         if value:
-            raise InvalidTopologyError(f"sets {name}, which is Java code, and Squall has no JVM")
+            raise InvalidTopologyError(f"sets {name} to Java code, {NEEDS_FLUX}")
         return False
     if name == "ssl.cipher.suites" and "_" in value:
         raise InvalidTopologyError(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from squall.projects.flux.file import Bean, Object, convert
+from squall.projects.flux.file import NEEDS_FLUX, Bean, Object, convert
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.stock import without_package
 
@@ -56,7 +56,7 @@ class Objects:
     def arguments(self, definition: Object) -> list[Any]:
         if definition.factory:
             raise InvalidTopologyError(
-                f"is made by the Java method {definition.factory}, and Squall has no JVM"
+                f"is made by the Java method {definition.factory}, {NEEDS_FLUX}"
             )
         return list(map(self._resolved, definition.constructor_args or []))
 
@@ -122,4 +122,4 @@ def _constructed(class_name: str, arguments: list[Any]) -> Any:
         return list(*convert(arguments or [[]], tuple[list[Any]], where))
     if kind := _SCALARS.get(class_name):
         return convert(str(*convert(arguments, tuple[str], where)), kind, where)
-    raise InvalidTopologyError(f"is the Java class {class_name}, and Squall has no JVM")
+    raise InvalidTopologyError(f"is the Java class {class_name}, {NEEDS_FLUX}")

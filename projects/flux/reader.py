@@ -9,7 +9,15 @@ from squall.cluster.settings.keys import Conf
 from squall.connectors import catalog
 from squall.projects.flux import kafka as flux_kafka
 from squall.projects.flux import python as flux_python
-from squall.projects.flux.file import Edge, Filters, FluxFile, Vertex, convert, read_with_includes
+from squall.projects.flux.file import (
+    NEEDS_FLUX,
+    Edge,
+    Filters,
+    FluxFile,
+    Vertex,
+    convert,
+    read_with_includes,
+)
 from squall.projects.flux.objects import Objects
 from squall.projects.yaml_file import as_text, typed
 from squall.stream.errors import InvalidTopologyError
@@ -17,8 +25,8 @@ from squall.stream.stock import (
     FLUX_SHELLS,
     PACKAGES,
     PARTIAL_KEY,
+    SIGNATURES,
     WORD_SPOUT,
-    stock_name,
     without_package,
 )
 from squall.stream.topology import (
@@ -33,6 +41,7 @@ from squall.stream.topology import (
     stock_streams,
 )
 from squall.stream.validation import validate
+from squall.thrift.topology import to_thrift
 
 T = TypeVar("T")
 _SHELL_METHODS = "setDefaultStream", "setNamedStream", "addComponentConfig", "setEnv"
@@ -43,6 +52,12 @@ class Definition(NamedTuple):
     conf: Conf
     topology: Topology
     left_out: list[str]  # bolts that no stream leads to, which Flux does not run
+    # The StormTopology, if Java code has built it. `topology` only names its Java classes.
+    original: Any = None
+
+    @property
+    def as_thrift(self) -> Any:
+        return self.original or to_thrift(self.topology)
 
 
 def read_flux(path: Path, filter_file: Path | None = None, env_filter: bool = False) -> Definition:
@@ -117,7 +132,8 @@ def _custom_fields(edge: Edge, objects: Objects) -> tuple[str, ...]:
     if custom is None or without_package(custom.class_name) != PARTIAL_KEY:
         named = f"the Java class {custom.class_name}" if custom else "no `customClass`"
         raise InvalidTopologyError(
-            f"has grouping CUSTOM with {named}. Squall has only {PACKAGES[0]}{PARTIAL_KEY}."
+            f"has grouping CUSTOM with {named}. "
+            f"Without a jar there is only {PACKAGES[0]}{PARTIAL_KEY}."
         )
     return _text(objects.arguments(custom) or [[]], tuple[tuple[str, ...]], "constructorArgs")[0]
 
@@ -167,10 +183,12 @@ def _stock(class_name: str, role: Role) -> str | None:
     """None for a shell component."""
     if without_package(class_name) == FLUX_SHELLS[role]:
         return None
-    try:
-        return stock_name(class_name)
-    except InvalidTopologyError as error:
-        raise InvalidTopologyError(f"{error}. It runs {PACKAGES[0]}{FLUX_SHELLS[role]}.") from None
+    if (name := without_package(class_name)) not in SIGNATURES:
+        raise InvalidTopologyError(
+            f"is the Java class {class_name}, {NEEDS_FLUX}. "
+            f"A shell {role} is {PACKAGES[0]}{FLUX_SHELLS[role]}."
+        )
+    return name
 
 
 def _apply(method: str, arguments: list[Any], streams: dict[str, Stream], conf: Conf) -> None:

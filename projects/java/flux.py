@@ -6,12 +6,15 @@ file is read by the Flux that is in the topology's jar, as it is on Storm.
 
 import logging
 from collections.abc import Callable
+from pathlib import Path
 
 from squall.cluster.host.java.jvm import JavaError
 from squall.cluster.host.java.storm_jars import find_storm
-from squall.projects.flux.reader import Definition
+from squall.projects.flux.reader import Definition, read_flux
 from squall.projects.java.client import Main, wanted_version
+from squall.projects.java.recording import record
 from squall.stream.errors import InvalidTopologyError
+from squall.thrift.topology import from_thrift
 
 FLUX = "org.apache.storm.flux.Flux"
 
@@ -24,10 +27,28 @@ def unless_flux_is_needed(read: Callable[[], Definition], flux: Main) -> Definit
         return read()
     except InvalidTopologyError as error:
         if not flux.is_in_jars:
-            raise
+            raise InvalidTopologyError(
+                f"{error}\nStorm's Flux could try the file, but {flux.jar} does not hold {FLUX}."
+            ) from None
         try:
             find_storm(wanted_version())
         except JavaError as missing:
             raise InvalidTopologyError(f"{error}\n{missing}") from None
-        log.info("%s\nSo the Flux in the jar reads the file.", error)
+        log.info("Running the Flux in %s, because: %s", flux.jar, error)
         return None
+
+
+def filter_options(filter_file: Path | None, env_filter: bool) -> list[str]:
+    properties = ["--filter", str(filter_file)] if filter_file else []
+    return [*properties, "--env-filter"] if env_filter else properties
+
+
+def read_with_jar(file: Path, jar: Path, filter_file: Path | None, env_filter: bool) -> Definition:
+    """A project's Flux file, whose Java classes are in `jar`."""
+    filters = filter_options(filter_file, env_filter)
+    arguments = ["--no-splash", "--no-detail", *filters, str(file.absolute())]
+    flux = Main(jar, FLUX, arguments, conf_folder=file.parent)
+    if definition := unless_flux_is_needed(lambda: read_flux(file, filter_file, env_filter), flux):
+        return definition
+    [found] = record(flux, {}, {})
+    return Definition(found.name, found.conf, from_thrift(found.topology), [], found.topology)

@@ -5,9 +5,11 @@ throws uploads away.
 """
 
 import asyncio
+import logging
 import socket
 import sys
 import time
+from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
 
@@ -22,8 +24,14 @@ from squall.thrift.server import ThriftServer
 _MOST_FRAME_BYTES = 64 << 20
 _POLL_SECS = 0.05
 # Many main classes go on to watch their topology. One is stopped this long after its last submit.
-_AFTER_SUBMIT_SECS = 3.0
+_AFTER_SUBMIT_SECS = 5.0
+# Storm's log would tell of an upload and a submit that are not real.
+_ONLY_ERRORS = (
+    "-Dlog4j2.loggerContextFactory=org.apache.logging.log4j.simple.SimpleLoggerContextFactory"
+)
 _CLUSTER_PREFIXES = "squall.tls.", "nimbus.thrift.", "drpc."
+
+log = logging.getLogger(__name__)
 
 
 class Submission(NamedTuple):
@@ -90,6 +98,7 @@ async def _record(main: Main, conf: Conf, overrides: Conf) -> list[Submission]:
     thrift = ThriftServer(storm.Squall, [recorder], {}, _MOST_FRAME_BYTES)
     # DRPC calls come here too, and fail, instead of reaching a live topology.
     here = {"nimbus.thrift.port": port, "drpc.servers": [LOOPBACK], "drpc.port": port}
+    main = replace(main, jvm_options=[_ONLY_ERRORS, *main.jvm_options])
     conf, options = _without_cluster(conf) | here, _without_cluster(overrides)
     async with await asyncio.get_running_loop().create_server(thrift.new_connection, sock=listener):
         with (
@@ -98,6 +107,7 @@ async def _record(main: Main, conf: Conf, overrides: Conf) -> list[Submission]:
         ):
             while process.poll() is None:
                 if time.monotonic() > recorder.submitted_at + _AFTER_SUBMIT_SECS:
+                    log.info("Stopped %s, which went on after its submit.", main.name)
                     break
                 await asyncio.sleep(_POLL_SECS)
     if not recorder.submissions:

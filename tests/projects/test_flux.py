@@ -45,7 +45,7 @@ def read(tmp_path, text, encoding="utf-8"):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_is_read_whole(tmp_path, encoding):
-    name, conf, topology, left_out = read(tmp_path, FLUX.replace("\n", "\r\n"), encoding)
+    name, conf, topology, left_out, _ = read(tmp_path, FLUX.replace("\n", "\r\n"), encoding)
     source, sink = topology.components
     assert (name, conf, left_out) == ("sample", {"when": "2027-01-01", "8080": "port"}, ["unused"])
     assert source.argv == ("python3", "-u", "source.py", "3.10", "0755", "no")
@@ -95,7 +95,7 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 
 def test_numbers_are_those_that_storm_reads(tmp_path):
     text = FLUX.replace("8080: port", "n: [1e-3, 1.5e3, 1E5, -.5, 1e, e5, 1.2.3, 09, '1e3']")
-    _, conf, topology, _ = read(tmp_path, text.replace("3.10", "1e3"))
+    _, conf, topology, *_ = read(tmp_path, text.replace("3.10", "1e3"))
     assert conf["n"] == [0.001, 1500.0, 100_000.0, -0.5, "1e", "e5", "1.2.3", "09", "1e3"]
     assert "1e3" in topology.component("source").argv
 

@@ -31,7 +31,9 @@ def compiled(sources: Path, storm: Storm) -> Path:
     def compile_into(folder: Path) -> None:
         options = "-proc:none", "-nowarn", "-g", "-encoding", "UTF-8", "-d", str(folder)
         class_path = os.pathsep.join(map(str, jars))  # ecj takes no wildcards
-        command = [*_compiler(storm), *options, "-cp", class_path, *map(str, files)]
+        # Without a source path, javac would also compile the sources that some jars hold.
+        paths = "-cp", class_path, "-sourcepath", str(sources)
+        command = [*_compiler(storm), *options, *paths, *map(str, files)]
         said = subprocess.run(command, capture_output=True, errors="replace")
         if said.returncode:
             raise JavaError(

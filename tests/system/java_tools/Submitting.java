@@ -4,9 +4,14 @@ import org.apache.storm.Config;
 import org.apache.storm.StormSubmitter;
 import org.apache.storm.task.ShellBolt;
 import org.apache.storm.testing.TestWordSpout;
+import org.apache.storm.topology.BasicOutputCollector;
 import org.apache.storm.topology.IRichBolt;
 import org.apache.storm.topology.OutputFieldsDeclarer;
 import org.apache.storm.topology.TopologyBuilder;
+import org.apache.storm.topology.base.BaseBasicBolt;
+import org.apache.storm.tuple.Fields;
+import org.apache.storm.tuple.Tuple;
+import org.apache.storm.tuple.Values;
 import org.apache.storm.utils.NimbusClient;
 
 /** A main class as users write them. Its arguments are the topology's name, and any words. */
@@ -23,10 +28,26 @@ public class Submitting {
         }
     }
 
+    public static class Shout extends BaseBasicBolt {
+        private final String ending;
+
+        public Shout(String ending) {
+            this.ending = ending;
+        }
+
+        public void execute(Tuple input, BasicOutputCollector collector) {
+            collector.emit(new Values(input.getString(0).toUpperCase() + ending));
+        }
+
+        public void declareOutputFields(OutputFieldsDeclarer declarer) {
+            declarer.declare(new Fields("word"));
+        }
+    }
+
     public static void main(String[] words) throws Exception {
         Config conf = new Config();
         conf.put("words", Arrays.asList(words));
-        conf.put(Config.TOPOLOGY_PRIORITY, 3);
+        conf.put("topology.priority", 3);
         if (words[0].equals("fixed")) { // It names its cluster itself, and kills what runs there.
             conf.put(Config.NIMBUS_THRIFT_PORT, Integer.parseInt(words[1]));
             try {
@@ -41,6 +62,12 @@ public class Submitting {
         TopologyBuilder builder = new TopologyBuilder();
         builder.setSpout("words", new TestWordSpout());
         builder.setBolt("sink", new Sink(), 2).shuffleGrouping("words");
+        if (words[0].equals("needy") || words[0].equals("fixed")) {
+            builder.setBolt("shout", new Shout("!")).shuffleGrouping("words");
+        }
         StormSubmitter.submitTopology(words[0], conf, builder.createTopology());
+        if (words[0].equals("watching")) {
+            Thread.sleep(Long.MAX_VALUE);
+        }
     }
 }

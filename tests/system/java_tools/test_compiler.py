@@ -48,11 +48,8 @@ def test_those_who_want_the_same_classes_share_one_compilation(storm, tmp_path, 
 
 @pytest.mark.heavy
 def test_a_jre_compiles_once_a_compiler_is_fetched(storm, tmp_path, monkeypatch):
-    jre = tmp_path / "runtime"
-    subprocess.run(["jlink", "--add-modules", "java.se,jdk.crypto.ec", "--output", jre], check=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("JAVA_HOME", str(jre))
-    storm = storm._replace(jvm=find_jvm())
+    storm = storm._replace(jvm=storm.jvm._replace(home=tmp_path))  # which has no bin/javac
     with pytest.raises(JavaError, match=r"has no compiler. Run `squall java fetch"):
         compiled(tmp_path, storm)
     fetch_compiler(storm.jvm)

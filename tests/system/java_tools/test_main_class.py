@@ -2,12 +2,17 @@
 
 import json
 import os
+import shutil
 import subprocess
+import zipfile
+from pathlib import Path
 
 import pytest
 
 import jars
 from daemons import squall
+from squall.cluster.host.java.compiler import compiled
+from squall.cluster.host.java.storm_jars import find_client
 from topologies import Running
 from waiting import until
 
@@ -73,6 +78,28 @@ def test_local_keeps_the_class_from_the_cluster_that_it_names(cluster, code):
     assert result.returncode == 0, result.stderr
     assert "nothing to kill" in result.stdout and "Running fixed" in result.stdout
     assert cluster.summary("fixed") is None
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("version", "package"), [("0.9.4", "backtype"), ("1.0.3", "org.apache")])
+def test_the_clients_of_pyleus_and_petrel_submit(
+    cluster, code, tmp_path, monkeypatch, version, package
+):
+    jars.storm_home(version)
+    monkeypatch.setenv("SQUALL_STORM_VERSION", version)
+    source = Path(__file__).with_name("Submitting.java").read_text()
+    (tmp_path / "Submitting.java").write_text(
+        source.replace("org.apache.storm", f"{package}.storm")
+    )
+    jar = shutil.make_archive(tmp_path / "old", "zip", compiled(tmp_path, find_client(version)))
+    with zipfile.ZipFile(jar, "a") as archive, zipfile.ZipFile(code) as usual:
+        archive.writestr("resources/sink.py", usual.read("resources/sink.py"))
+    name = f"old-{version[0]}"
+    result = cluster.squall("jar", jar, "Submitting", name, "-c", "nimbus.host=127.0.0.1")
+    assert result.returncode == 0, result.stderr
+    topology = Running(cluster, name, tmp_path)
+    until(lambda: "got " in topology.log("sink"))
+    topology.kill(0)
 
 
 def test_classpath_runs_storms_classes():

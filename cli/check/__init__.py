@@ -1,0 +1,1 @@
+"""`squall check`: collects submissions without sending them, and judges them as Nimbus would."""
