@@ -1,12 +1,13 @@
 """Which of a bolt's tasks receive a tuple."""
 
 import random
+import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import cycle
 from typing import Any
 
 from squall.stream.errors import BadMessageError
-from squall.stream.java_hash import java_hash
 from squall.stream.topology import Grouping, Input
 from squall.stream.values import stable_hash
 
@@ -15,6 +16,7 @@ Chooser = Callable[[list[Any]], Targets]
 _Hash = Callable[[list[Any]], int]
 # A user's custom grouping. It takes a tuple's values and the bolt's tasks, and picks among those.
 Choice = Callable[[Sequence[Any], Sequence[int]], int | Iterable[int]]
+_MASK, _SIGN = (1 << 32) - 1, 1 << 31
 
 
 def candidates(grouping: Grouping, tasks: Sequence[int], local: Collection[int]) -> Targets:
@@ -79,3 +81,45 @@ def _less_used_of_two(positions: list[int], singles: list[Targets]) -> Chooser:
         return singles[chosen]
 
     return choose
+
+
+def java_hash(key: list[Any]) -> int:
+    """`Arrays.deepHashCode` of the key as Java reads it from JSON, as a signed number.
+
+    A Java bolt's fields grouping uses it, whatever language the senders are in. Each key then
+    reaches the task that it reached on Storm, which may have stored state for it.
+    """
+    return (_hash_code(key) ^ _SIGN) - _SIGN
+
+
+def _hash_code(value: Any) -> int:
+    if isinstance(value, str):
+        return _short_text_hash(value) if len(value) <= 100 else _text_hash(value)
+    if isinstance(value, list):
+        return _polynomial(1, map(_hash_code, value))
+    if isinstance(value, bool):
+        return 1231 if value else 1237
+    if isinstance(value, float):
+        return _folded(struct.unpack(">Q", struct.pack(">d", value))[0])
+    if isinstance(value, int):
+        return value & _MASK if -_SIGN <= value < _SIGN else _folded(value)
+    if isinstance(value, dict):
+        return sum(_hash_code(name) ^ _hash_code(each) for name, each in value.items()) & _MASK
+    return 0
+
+
+def _folded(bits: int) -> int:
+    return (bits ^ bits >> 32) & _MASK
+
+
+def _polynomial(result: int, terms: Iterable[int]) -> int:
+    for term in terms:
+        result = (31 * result + term) & _MASK
+    return result
+
+
+def _text_hash(text: str) -> int:
+    return _polynomial(0, memoryview(text.encode("utf-16", "surrogatepass")).cast("H")[1:])
+
+
+_short_text_hash = lru_cache(maxsize=16_384)(_text_hash)

@@ -19,7 +19,7 @@ Method = Literal[
     "direct",
     "custom",
     "java_hash",
-    "java_hash_as_json",  # as `java_hash` in stream/java_hash.py, which other senders use
+    "java_hash_as_json",  # as `java_hash` in stream/groupings.py, which other senders use
     "java_partial_key",
     "stable_hash",
     "stable_partial_key",

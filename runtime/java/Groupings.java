@@ -54,7 +54,7 @@ final class Groupings {
         }
     }
 
-    /** Gives numbers the types that stream/java_hash.py assumes, which matters to their hash codes. */
+    /** Gives numbers the types that stream/groupings.py assumes, which matters to their hash codes. */
     private static List<Object> asFromJson(List<?> key) {
         List<Object> plain = new ArrayList<>();
         for (Object each : key) {

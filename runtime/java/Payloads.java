@@ -2,6 +2,7 @@ package squall.host;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
 import java.util.List;
@@ -36,9 +37,14 @@ final class Payloads {
             return (" [\"" + kryo + "\"]").getBytes(UTF_8);
         }
         // The tuple may become a dead letter, which a person will want to read.
-        String shown = values.toString();
-        shown = shown.substring(0, Math.min(shown.length(), SHOWN_CHARACTERS));
-        return (" [" + new String(Json.encode(shown), UTF_8) + ",\"" + kryo + "\"]").getBytes(UTF_8);
+        List<Object> items = new ArrayList<>();
+        for (Object value : values) {
+            String text = String.valueOf(value);
+            boolean isPlain = value == null || value instanceof Number || value instanceof Boolean;
+            items.add(isPlain ? value : text.substring(0, Math.min(text.length(), SHOWN_CHARACTERS)));
+        }
+        items.add(kryo);
+        return (" " + new String(Json.encode(items), UTF_8)).getBytes(UTF_8);
     }
 
     /** Only the task's own thread calls this. */

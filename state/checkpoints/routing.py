@@ -20,9 +20,15 @@ def tasks_for(
     tasks = plan.tasks[component]
     if given.grouping is Grouping.FIELDS:
         fields = plan.topology.component(given.component).streams[given.stream].fields
-        choose = chooser(given, fields, tuple(tasks))
-        return [choose(decode(each))[0] for each in payloads]
+        choose = chooser(given, fields, tuple(tasks), plan.topology.component(component).in_jvm)
+        same = tasks[index % len(tasks)]
+        return [same if _is_kryo(each) else choose(decode(each))[0] for each in payloads]
     return [tasks[0 if given.grouping is Grouping.GLOBAL else index % len(tasks)]] * len(payloads)
+
+
+def _is_kryo(payload: bytes) -> bool:
+    """Whether only Java can read its values. runtime/java/Payloads.java describes the form."""
+    return payload.startswith(b" ")
 
 
 def task_for_replay(plan: Plan, letter: DeadLetter) -> int | None:

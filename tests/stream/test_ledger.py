@@ -135,3 +135,20 @@ def test_timeouts_leave_little_behind_unless_the_spout_replays():
     assert len(ids.marks) == 1001 and ids.new("poison") & SUSPECT
     ids.note(5000, Failure(Cause.TIMEOUT))
     assert ids.new(5000) & REPLAY
+
+
+def test_a_renewed_tree_times_out_later_and_can_still_fail():
+    ledger, updates = Ledger(1), Updates()
+    renewed, other, failed = roots = [ledger.new_root(each) for each in "abc"]
+    for root in roots:
+        ledger.open(root, 5, b"%d" % root, "default", 0.0)
+    updates.fail([(renewed, failed)], Failure(Cause.RENEWED))
+    updates.fail([(failed,)], Failure(Cause.FAILED))
+    updates.fail([(failed,)], Failure(Cause.RENEWED))
+    for root, failure in updates.fails.items():
+        ledger.fail(root, failure)
+    ledger.renew(10.0)
+    ledger.fail_older_than(5.0, Cause.TIMEOUT)
+    outcomes = [(int(each.message_id), each.failure.cause) for each in ledger.take()]
+    assert outcomes == [(failed, Cause.FAILED), (other, Cause.TIMEOUT)]
+    assert ledger.fail_older_than(11.0, Cause.TIMEOUT) == 1

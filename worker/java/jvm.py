@@ -120,7 +120,7 @@ class Jvm:
         spec, tasks = self.spec, {each.task.id: each.task for each in self._members}
         try:
             folder = launch.make_folder(spec)
-            command = launch.command(spec, folder)
+            command = launch.command(spec)
             start = launch.start(spec, tasks.values(), self._local)
             self.child = Child(launch.redirected(command), str(folder), jvm_environment(spec))
         except (OSError, ValueError) as error:

@@ -34,7 +34,7 @@ def _paths(option: str | tuple[str, ...] | None) -> list[str]:
     return [option] if isinstance(option, str) else list(option or ())
 
 
-def command(spec: WorkerSpec, folder: Path) -> list[str]:
+def command(spec: WorkerSpec) -> list[str]:
     """The options and the class path are in the order in which Storm gives them."""
     settings, code = topology_settings(spec), Path(spec.resources_dir).parent
     runtime, java = JavaRuntime.load(code), spec.deployment.program.java
@@ -51,7 +51,7 @@ def command(spec: WorkerSpec, folder: Path) -> list[str]:
     if not any(map(_OWN_LOGGING.match, options)):
         ours.append("-Dlog4j2.loggerContextFactory=squall.host.Logs")
     properties = {
-        "java.io.tmpdir": private_dir(folder / "tmp"),
+        "java.io.tmpdir": private_dir(Path("tmp").absolute()),
         "storm.id": spec.deployment.id,
         "worker.port": spec.slot.port,
         "workers.artifacts": Path(spec.log_dir).parents[1],
