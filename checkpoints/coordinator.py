@@ -251,13 +251,14 @@ class Coordinator:
         usual = min(seconds, self._progress.checkpoint_secs)
         self._is_committing, self._failures, self._failure = False, 0, ""
         self._next_commit = replace(self._next_commit, dropped=[])
+        has_moved = self._next_directive.watermarks != self.directive.watermarks
         self.directive = self._next_directive
         self._progress = replace(self._next_progress, checkpoint_secs=seconds)
         self.on_dead_letters(stored if reply.dead_letters is None else reply.dead_letters)
         given = self._plan.interval_secs
         self._next_at = now + (interval_after(usual) if given is None else given)
-        if self.directive.is_ending:  # nothing is gained by waiting
-            self._next_at = now + seconds
+        if self.directive.is_ending:  # a wait then only keeps a job that is stuck from spinning
+            self._next_at = now if has_moved else now + seconds
 
     def on_dead_letters(self, count: int) -> None:
         """Storage holds that many."""

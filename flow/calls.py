@@ -13,7 +13,7 @@ from inspect import (
     iscoroutinefunction,
     isgeneratorfunction,
 )
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from squall.sdk.hooks.loop import HookLoop
@@ -84,32 +84,42 @@ def apply(function: Function, records: Sequence[Any]) -> tuple[list[Any], Errors
             results.append(None)
 
 
-def evaluate(
-    function: Function, records: Sequence[Any], concurrency: int = 64
-) -> tuple[list[Any], Errors]:
-    """Like `apply`, but it also awaits the results, and tries again after a network error."""
-    results, errors = _attempt(function, records, concurrency)
+class Outcome(NamedTuple):
+    results: list[Any]
+    errors: Errors
+    kinds: set[type]  # of the results, which most callers need too
+
+
+def evaluate(function: Function | None, records: list[Any], concurrency: int = 64) -> Outcome:
+    """Like `apply`, but it also awaits the results, and tries again after a network error.
+
+    With no function, each record is its own result.
+    """
+    if function is None:
+        return Outcome(records, {}, set(map(type, records)))
+    results, errors, kinds = _attempt(function, records, concurrency)
     for pause in _RETRY_PAUSES if errors else ():
         if not (again := [at for at, error in errors.items() if _is_of_network(error)]):
             break
         time.sleep(pause)
-        more, still = _attempt(function, [records[at] for at in again], concurrency)
+        more, still, more_kinds = _attempt(function, [records[at] for at in again], concurrency)
+        kinds |= more_kinds
         for index, at in enumerate(again):
             results[at] = more[index]
             if index in still:
                 errors[at] = still[index]
             else:
                 del errors[at]
-    return results, errors
+    return Outcome(results, errors, kinds)
 
 
-def _attempt(
-    function: Function, records: Sequence[Any], concurrency: int
-) -> tuple[list[Any], Errors]:
+def _attempt(function: Function, records: Sequence[Any], concurrency: int) -> Outcome:
     results, errors = apply(function, records)
-    if any(hasattr(kind, "__await__") for kind in set(map(type, results))):
+    kinds = set(map(type, results))
+    if any(hasattr(kind, "__await__") for kind in kinds):
         _loop().run(_await_all(results, errors, concurrency))
-    return results, errors
+        kinds = set(map(type, results))
+    return Outcome(results, errors, kinds)
 
 
 async def _await_all(results: list[Any], errors: Errors, concurrency: int) -> None:
@@ -138,4 +148,4 @@ def _is_of_network(error: BaseException | None) -> bool:
 
 
 def without(errors: Errors, column: Sequence[T]) -> list[T]:
-    return [each for at, each in enumerate(column) if at not in errors]
+    return [each for at, each in enumerate(column) if at not in errors] if errors else list(column)

@@ -121,7 +121,6 @@ class Kafka(Source[T], Sink):
             "value_field": "value",
             "quote_text": self._format == "json",
         }
-        options |= {"value_format": "avro"} if self._format == "avro" else {}
         fields = {"value": self._value} | ({"key": self._key} if self._key else {})
         return Writer("KafkaBolt", options | self._options, fields)
 

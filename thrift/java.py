@@ -5,7 +5,7 @@ command and environment. Whatever is neither that nor a stock class, or cannot b
 """
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.stock import (
@@ -18,7 +18,9 @@ from squall.stream.stock import (
     without_package,
 )
 from squall.stream.topology import Role
-from squall.thrift.serialized import JavaObject, deserialize, outermost_class, text, texts
+
+if TYPE_CHECKING:  # javaobj imports numpy if it can, which delays every `squall run`
+    from squall.thrift.serialized import JavaObject
 
 COORDINATED_BOLT = "coordination.CoordinatedBolt"
 # Storm's wrapper bolts, each with the field that holds the wrapped bolt.
@@ -66,6 +68,8 @@ def _words(java_object: Any) -> tuple[str, ...]:
 
 
 def serialized_code(role: Role, data: bytes) -> Code:
+    from squall.thrift.serialized import JavaObject, deserialize, outermost_class
+
     class_name = outermost_class(data)
     with suppress(InvalidTopologyError):
         found, ignores_id_stream, is_coordinated = deserialize(data), False, False
@@ -83,7 +87,9 @@ def serialized_code(role: Role, data: bytes) -> Code:
     return Code(None, (), class_name=class_name, needs_jvm=True)
 
 
-def _innermost_class(found: JavaObject) -> str:
+def _innermost_class(found: "JavaObject") -> str:
+    from squall.thrift.serialized import JavaObject
+
     with suppress(InvalidTopologyError):
         for _ in range(_MOST_WRAPPERS):
             if without_package(found.classes[0]):
@@ -91,7 +97,9 @@ def _innermost_class(found: JavaObject) -> str:
     return found.classes[0]
 
 
-def _unwrapped(role: Role, found: JavaObject) -> Code:
+def _unwrapped(role: Role, found: "JavaObject") -> Code:
+    from squall.thrift.serialized import text, texts
+
     lineage = [without_package(each) for each in found.classes]
     if SHELLS[role] in lineage:
         below = found.classes[: lineage.index(SHELLS[role])]
@@ -114,6 +122,8 @@ def partial_key_fields(grouping: Any) -> tuple[str, ...] | None:
     if grouping.custom_object is not None:
         is_plain = without_package(grouping.custom_object.full_class_name) == PARTIAL_KEY
         return _words(grouping.custom_object) if is_plain else None
+    from squall.thrift.serialized import JavaObject, deserialize, outermost_class, texts
+
     if without_package(outermost_class(grouping.custom_serialized)) == PARTIAL_KEY:
         with suppress(InvalidTopologyError):
             found = deserialize(grouping.custom_serialized)

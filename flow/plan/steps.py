@@ -141,6 +141,11 @@ class Windows(Keyed):
     shape: Shape
     aggregate: Aggregate
 
+    @property
+    def keeps_accumulators(self) -> bool:
+        is_tumbling = self.shape.size == self.shape.slide
+        return bool(self.aggregate.merge or (self.aggregate.add and is_tumbling))
+
 
 @dataclass(eq=False, kw_only=True)
 class Process(Keyed):

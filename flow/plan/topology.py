@@ -48,8 +48,9 @@ def topology_of(
 
 
 def _key_field(step: steps.Step) -> str:
-    """It names the kind of step, so that an update which changes that is refused."""
-    return f"key of {step.kind}"
+    """It names the kind of state, so that an update which changes that is refused."""
+    keeps_records = isinstance(step, steps.Windows) and not step.keeps_accumulators
+    return f"key of {'records to ' * keeps_records}{step.kind}"
 
 
 class _Compiler:

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, repeat
+from operator import mul
 from typing import Any
 
 from squall.flow.calls import Errors, apply, without
@@ -83,13 +84,14 @@ def plain_record(record: Any) -> Any:
     return record.model_dump() if is_model(record) else record
 
 
-def times_of(values: list[Any], unit: str) -> tuple[list[int], Errors]:
-    """Event times in microseconds, from numbers, datetimes or text."""
-    scale, kinds = UNITS[unit], set(map(type, values))
+def times_of(values: list[Any], kinds: set[type], unit: str) -> tuple[list[int], Errors]:
+    """Event times in microseconds, from numbers, datetimes or text. `kinds` are their types."""
+    scale = UNITS[unit]
     if kinds and kinds <= {int, float}:
         try:
-            times = [each * scale for each in values]
-            times = list(map(round, times)) if float in kinds else times
+            times = list(map(mul, values, repeat(scale)))
+            if float in kinds:  # `round` spends half of its time on finding this method
+                times = list(map(round if int in kinds else float.__round__, times))
             if min(times) > -LATEST and max(times) < LATEST:
                 return times, {}
         except (ValueError, OverflowError):  # NaN or infinity

@@ -6,9 +6,9 @@ stream branches, each branch that could do so gets a copy, unless it is the last
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, repeat
-from operator import not_
+from operator import iadd, not_
 from time import perf_counter
 from typing import Any
 
@@ -131,9 +131,10 @@ class Chain:
 
     def _results(self, step: Transform, batch: Batch) -> tuple[Batch, list[Any]]:
         """The records for which the step's function has not raised, and what it has returned."""
-        results, errors = evaluate(self._functions[step], batch.records, step.concurrency)
-        kinds = set(map(type, results)) if step.kind != "map" else set()
-        if not kinds <= ({list, tuple} if step.kind == "flat_map" else {bool}):
+        results, errors, kinds = evaluate(self._functions[step], batch.records, step.concurrency)
+        if step.kind != "map" and not kinds <= (
+            {list, tuple} if step.kind == "flat_map" else {bool}
+        ):
             results, more = apply(as_list if step.kind == "flat_map" else bool, results)
             errors = more | errors
         if errors:
@@ -149,7 +150,7 @@ class Chain:
             return Batch(batch.records, times, batch.progress).select(results)
         if step.kind == "flat_map":
             times = times and list(chain.from_iterable(map(repeat, times, map(len, results))))
-            results = list(chain.from_iterable(results))
+            results = reduce(iadd, results, [])
         return Batch(results, times, batch.progress)
 
     def _split(self, step: Transform, batch: Batch) -> None:
@@ -161,8 +162,8 @@ class Chain:
 
     def _stamp(self, step: Step, batch: Batch) -> Batch:
         assert step.timestamps
-        values, errors = evaluate(step.timestamps.function, batch.records)
-        times, more = times_of(values, step.timestamps.unit)
+        values, errors, kinds = evaluate(step.timestamps.function, batch.records)
+        times, more = times_of(values, kinds, step.timestamps.unit)
         if errors := more | errors:
             if isinstance(step, Transform):  # a replay would give these results to its function
                 for at, error in errors.items():

@@ -1,14 +1,16 @@
 """Runs `process`, `join`, `lookup` and `distinct` on the state and timers of a stateful bolt.
 
-Each record of a bundle is given to that operator as an input of its own, with a negative id that no
-real input has. So caching, undoing a failed call, timers and expiry are all the bolt's. Results are
-collected here, and go on to the fused steps as a batch.
+One key's records of a bundle are given to that operator as one input, with a negative id that no
+real input has. So caching, undoing a failed input, timers and expiry are all the bolt's. If such an
+input fails, its records are given again one at a time. Results are collected here, and go on to the
+fused steps as a batch.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
-from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,7 +31,7 @@ from squall.state.durable import Admitted
 from squall.state.keyed.bolt import StatefulBolt
 from squall.state.keyed.hooks import State, Timer
 from squall.state.keyed.operator import Originals
-from squall.state.keyed.timed import TimedOperator
+from squall.state.keyed.timed import Call, TimedOperator
 from squall.state.keyed.timers import Queue, StoredTimer
 from squall.state.store.codec import Key
 from squall.state.times import seconds
@@ -41,17 +43,30 @@ _NO_FEED = Feed("", "", (), ())
 class _Arrival:
     """One bundle, and what its records have in common."""
 
-    def __init__(self, data: str, side: int, first_id: int) -> None:
-        self._data, self.side, self.first_id = data, side, first_id
+    def __init__(self, data: str, side: int, times: list[int]) -> None:
+        self._data, self.side, self.times = data, side, times
 
     @cached_property
     def _unchanged(self) -> Bundle:
         return Bundle.decode(self._data)
 
-    def original(self, tup: Tuple) -> Bundle:
-        """That input as it arrived. A function may since have changed it."""
-        one = self._unchanged.part(at := tup.id - self.first_id, at + 1)
+    def original(self, at: int) -> Bundle:
+        """That record as it arrived. A function may since have changed it."""
+        one = self._unchanged.part(at, at + 1)
         return one._replace(values=copies(one.values or []))
+
+
+class _Group(NamedTuple):
+    """The values of one input: some records of one key."""
+
+    key: Any
+    positions: list[int]  # in their bundle
+    records: Sequence[Any] | dict[int, Any]  # by position
+    arrival: _Arrival
+
+    def afresh(self, positions: list[int]) -> "_Group":
+        records = {at: (self.arrival.original(at).values or [None])[0] for at in positions}
+        return _Group(self.key, positions, records, self.arrival)
 
 
 class _Originals(Originals):
@@ -59,8 +74,7 @@ class _Originals(Originals):
         """Each input holds on to its own bundle."""
 
     def of(self, tup: Tuple) -> Tuple:
-        key, _, arrival = tup.values
-        return tup._replace(values=(key, arrival.original(tup).values[0], arrival))
+        return tup._replace(values=tup.values.afresh(tup.values.positions))
 
 
 class KeyedTask(FlowTask, StatefulBolt):
@@ -77,7 +91,7 @@ class KeyedTask(FlowTask, StatefulBolt):
             self.time_field, self.lag_secs, self.idle_secs = "data", time.lag_secs, time.idle_secs
 
     def update(self, state: State, tup: Tuple) -> None:
-        self._operator.call_for_record(state, tup)
+        self._operator.call_for_records(state, tup)
 
     def process_key_timer(self, state: State, timer: Timer) -> None:
         self._operator.call_for_timer(state, timer.name)
@@ -163,31 +177,37 @@ class _Operator(DurableStage, TimedOperator):
         for time in bundle.progress if self.component.time_field else ():
             self.note_time(tup, time)
         if bundle.keys and bundle.values:
-            ids = range(self._last_id - len(bundle.keys), self._last_id)
-            arrival, self._last_id = (
-                _Arrival(tup.values[2], self.side_of(tup), ids.start),
-                ids.start,
-            )
-            rows = list(zip(bundle.keys, bundle.values, repeat(arrival)))
-            self._times = dict(zip(ids, bundle.times or repeat(self._now()), strict=False))
-            keys = list(map(self._stored_keys.__getitem__, bundle.keys))
-            tups = Tuples(ids, tup.component, tup.stream, tup.task, rows)
-            self._apply(Admitted(tups, _NO_FEED, keys, [None] * len(ids), set()))
+            times = bundle.times or [self._now()] * len(bundle.keys)
+            arrival = _Arrival(tup.values[2], self.side_of(tup), times)
+            positions = defaultdict[Any, list[int]](list)
+            for at, key in enumerate(bundle.keys):
+                positions[key].append(at)
+            self._inputs += len(times) - len(positions)
+            self._to_give = [_Group(*each, bundle.values, arrival) for each in positions.items()]
+            while self._to_give:
+                self._give(tup)
             self.context.current = (tup,)
         self._pass_on_results(bundle.progress)
 
-    def call_for_record(self, state: State, tup: Tuple) -> None:
-        key, record, arrival = tup.values
-        if self._is_redoing:
-            times = arrival.original(tup).times
-            time = (
-                times[0] if times else self._calls[tup.id].time if self._is_timed else self._now()
-            )
-            self.logic.redo(_KeyInProgress(self, key, state, time), record, arrival.side)
-            return
-        own = _KeyInProgress(self, key, state, self._times[tup.id])
-        self.logic.on_record(own, record, arrival.side)
-        self._results += own.results
+    def _give(self, tup: Tuple) -> None:
+        groups, self._to_give = self._to_give, []
+        ids = range(self._last_id - len(groups), self._last_id)
+        self._last_id = ids.start
+        keys = [self._stored_keys[each.key] for each in groups]
+        tups = Tuples(ids, tup.component, tup.stream, tup.task, groups)
+        self._apply(Admitted(tups, _NO_FEED, keys, [None] * len(ids), set()))
+
+    def call_for_records(self, state: State, tup: Tuple) -> None:
+        key, positions, records, arrival = tup.values
+        own, times, side = _KeyInProgress(self, key, state, 0), arrival.times, arrival.side
+        take = self.logic.redo if self._is_redoing else self.logic.on_record
+        call = self._call or Call(0, self._queue)
+        for at in positions:
+            own.micros = call.time = times[at]
+            take(own, records[at], side)
+        if not self._is_redoing:
+            call.time = max(map(times.__getitem__, positions))  # the key expires from then
+            self._results += own.results
 
     def _pass_on_results(self, progress: Any = ()) -> None:
         results, self._results = self._results, []
@@ -195,10 +215,14 @@ class _Operator(DurableStage, TimedOperator):
         self.task.chain.run(Batch(records, times if self.task.head.event_time else None, progress))
 
     def _fail(self, tup: Tuple, error: Exception, verdict: Any = None) -> None:
-        self._set_aside_acked(tup, error)
+        if len((group := tup.values).positions) > 1:
+            self._to_give += [group.afresh([at]) for at in group.positions]
+        else:
+            self._set_aside_acked(tup, error)
 
     def _set_aside_acked(self, tup: Tuple, error: Exception) -> None:
-        self.task.failures.of_input(error, tup.values[2].original(tup), tup.component, tup.stream)
+        for one in map(tup.values.arrival.original, tup.values.positions):
+            self.task.failures.of_input(error, one, tup.component, tup.stream)
 
     # Timers
 

@@ -67,7 +67,7 @@ def _add_results(key: OneKey, returned: Any) -> None:
         returned = [] if (awaited := finished(returned)) is None else as_list(awaited)
     if returned:
         results = returned if all(map(is_constant, returned)) else copies(returned)
-        key.results = [(each, key.micros) for each in results]
+        key.results += [(each, key.micros) for each in results]
 
 
 class _Join(Logic):
@@ -113,7 +113,9 @@ class _Join(Logic):
             self._set_timer(key)
 
     def _set_timer(self, key: OneKey) -> None:
-        key.wake_at(min(times[0] for times in key.state["times"] if times) + self._within + 1)
+        due = min(times[0] for times in key.state["times"] if times) + self._within + 1
+        # An inner join's timer only frees space, so it waits until it can drop more at once.
+        key.wake_at(due if self._keeps_unmatched else due + self._within // 2)
 
     def on_timer(self, key: OneKey, name: str) -> None:
         if not (state := key.state):

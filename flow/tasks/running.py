@@ -6,6 +6,7 @@ been passed on, and a function that raises leaves no trace.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 from typing import Any
 
 from squall.checkpoints.messages import Cut
@@ -33,32 +34,36 @@ class _Packed(bytes):
 
 class _ValueOperator(DurableStage):
     def _load(self) -> None:
-        self._values: dict[Any, Any] = {}
-        self._changed: set[Any] = set()
+        self._changed: dict[Any, Any] = {}  # the values of the keys that the next cut stores
+        self._values: dict[Any, Any] = {}  # as of the last cut
         self._rows = Memo(lambda key: (stored_key(key), hash_of(key)))  # a name and its hash
 
-    def _make_room(self) -> None:
-        if len(self._values) >= _MOST_CACHED:
-            self._flush()
-            self._values = {}
-
     def _will_change(self, keys: Iterable[Any], default: Any) -> None:
-        """Fetch the keys' values, and note that they are to be stored."""
-        self._make_room()
-        distinct = set(keys)
-        self._changed |= distinct
-        if missing := distinct.difference(self._values):
-            names = [self._rows[key][0] for key in missing]
-            stored = self.state.get(names)
-            for key, name in zip(missing, names, strict=True):
-                self._values[key] = _cached(stored[name]) if name in stored else default
+        """Put those keys' values into `_changed`."""
+        changed, values = self._changed, self._values
+        new = set(filterfalse(changed.__contains__, keys))
+        missing = [key for key in new if key not in values]
+        stored = self.state.get(names := [self._rows[key][0] for key in missing]) if missing else {}
+        changed |= {key: values.get(key, default) for key in new}
+        if stored:
+            changed |= {
+                k: _cached(stored[n]) for k, n in zip(missing, names, strict=True) if n in stored
+            }
+
+    def process(self, batch: Tuples) -> None:
+        if len(self._changed) >= _MOST_CACHED:
+            self._flush()
+        super().process(batch)
 
     def _flush(self) -> Cut:
-        pack, put, rows, values = codec.packer(), self.state.put, self._rows, self._values
-        for key in self._changed:
-            if (value := values[key]) is not _NOTHING:
+        pack, put, rows = codec.packer(), self.state.put, self._rows
+        for key, value in self._changed.items():
+            if value is not _NOTHING:
                 put(*rows[key], bytes(value) if type(value) is _Packed else pack(value))
-        self._changed = set()
+        if len(self._values) >= _MOST_CACHED:
+            self._values = {}
+        self._values |= self._changed
+        self._changed = {}
         return Cut()
 
 
@@ -79,18 +84,21 @@ class _RunningOperator(_ValueOperator):
         self.task.chain.run(batch.without(errors) if errors else batch)
 
     def _count(self, keys: list[Any]) -> list[int]:
-        self._will_change(keys, 0)
-        counts, results = self._values, list[int]()
-        for key in keys:
-            counts[key] = count = counts[key] + 1
-            results.append(count)
+        counts, results = self._changed, list[int]()
+        while len(results) < len(keys):
+            try:
+                for key in keys[len(results) :] if results else keys:
+                    counts[key] = count = counts[key] + 1
+                    results.append(count)
+            except KeyError:
+                self._will_change(keys[len(results) :], 0)
         return results
 
     def _fold(self, keys: list[Any], values: list[Any], errors: Errors) -> list[Any]:
         step = self.task.head
         assert isinstance(step, Running) and step.aggregate.add
         self._will_change(keys, _NOTHING)
-        first, add, cache = step.aggregate.first, step.aggregate.add, self._values
+        first, add, cache = step.aggregate.first, step.aggregate.add, self._changed
         pack, results = codec.packer(), list[Any]()
         for key, value in zip(keys, values, strict=True):
             try:
@@ -109,10 +117,7 @@ class _ServingOperator(_ValueOperator):
     """Its keys are text, as in a request."""
 
     def _take(self, bundle: Bundle, tup: Tuple) -> None:
-        latest = dict(zip(bundle.keys or (), bundle.values or (), strict=True))
-        self._make_room()
-        self._changed.update(latest)
-        self._values |= latest
+        self._changed.update(zip(bundle.keys or (), bundle.values or (), strict=True))
 
     def process(self, batch: Tuples) -> None:
         if batch.component != f"{self.task.component_name}-requests":
@@ -129,10 +134,11 @@ class _ServingOperator(_ValueOperator):
         return self.context.ack(batch.ids)
 
     def _value_of(self, key: str) -> Any:
-        if key not in self._values:
-            packed = self.state.get([name := stored_key(key)]).get(name)
-            return None if packed is None else codec.unpack(packed)
-        return self._values[key]
+        for values in self._changed, self._values:
+            if key in values:
+                return values[key]
+        packed = self.state.get([name := stored_key(key)]).get(name)
+        return None if packed is None else codec.unpack(packed)
 
 
 class RunningTask(FlowTask, DurableBolt):

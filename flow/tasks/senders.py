@@ -10,6 +10,7 @@ next cut, which costs no time, because windows close only after a commit.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import compress, repeat
 from math import gcd
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from squall.runtime.context import Anchors, TaskContext
 from squall.sdk.options import tasks_of
 
 _MOST_BUNDLE_BYTES = 1 << 20
-_MOST_HELD_VALUES = 100_000
+_MOST_HELD_RECORDS, _MOST_HELD_NUMBERS = 50_000, 400_000
 _ROWS_IN_ONE_EMIT = 2000
 
 
@@ -79,7 +80,7 @@ class RowSender(Sender):
     def __call__(self, batch: Batch) -> None:
         columns: list[list[Any]] = []
         for function in self._fields:
-            column, errors = evaluate(function, batch.records) if function else (batch.records, {})
+            column, errors, _ = evaluate(function, batch.records)
             columns.append(plain_records(column))
             if errors:
                 batch = self._refuse(errors, batch)
@@ -175,45 +176,45 @@ class KeyedSender(BundleSender):
             self._takes_numbers = step.aggregate.takes_numbers
 
     def _take(self, batch: Batch) -> None:
-        self._pass_on(*self._prepare(batch))
-
-    def _prepare(self, batch: Batch) -> tuple[Bundle, list[int], Batch]:
-        """The bundle, each key's task, and the records that have not failed."""
-        keys, errors = evaluate(self._key, batch.records)
+        keys, errors, kinds = evaluate(self._key, batch.records)
         if self._is_served:
             keys, more = apply(as_text, keys)
             errors = more | errors
-        tasks, more = apply(self._task_of, keys)
-        if errors := more | errors:
-            batch = self._refuse(errors, batch, self._key_failures)
-            keys, tasks = without(errors, keys), without(errors, tasks)
-        values = batch.records
-        values, errors = evaluate(self._value, values) if self._value else (values, {})
-        if self._takes_numbers and not set(map(type, values)) <= {int, float}:
+        if not kinds <= {str, int}:  # which are always fit to be keys
+            errors = apply(self._task_of, keys)[1] | errors
+        if errors:
+            batch, keys = self._refuse(errors, batch, self._key_failures), without(errors, keys)
+        values, errors = batch.records, Errors()
+        if self._value or self._takes_numbers:
+            values, errors, kinds = evaluate(self._value, values)
+        if self._takes_numbers and not kinds <= {int, float}:
             errors = apply(check_number, values)[1] | errors
         if errors:
             batch = self._refuse(errors, batch)
-            keys, tasks, values = (without(errors, each) for each in (keys, tasks, values))
+            keys, values = without(errors, keys), without(errors, values)
         times = batch.times if self._sends_times else None
-        return Bundle(keys, values if self._takes_values else None, times), tasks, batch
+        self._pass_on(Bundle(keys, values if self._takes_values else None, times), batch)
 
-    def _pass_on(self, bundle: Bundle, tasks: list[int], origin: Batch | None) -> None:
-        present = set(tasks) if self._tasks > 1 else tasks[:1]
-        if len(present) == 1:
+    def _pass_on(self, bundle: Bundle, origin: Batch | None) -> None:
+        """Send each task its share."""
+        if not bundle.keys:
+            return None
+        if self._tasks == 1:
             return self._send(bundle, origin)
-        for flags in _flags_of_each(present, tasks):
+        for flags in _flags_of_each(list(map(self._task_of, bundle.keys)), self._tasks):
             keys, values, times, records = (e and list(compress(e, flags)) for e in bundle[:4])
             share = Bundle(keys, values, times, records, (), bundle.is_folded)
-            self._send(share, origin and (lambda: origin.select(flags)))  # noqa: B023
+            self._send(share, origin and partial(origin.select, flags))
         return None
 
 
-def _flags_of_each(present: Iterable[int], tasks: list[int]) -> Iterable[Sequence[int]]:
-    """For each task that is present, which of the records are its own."""
-    if max(present, default=0) > 255:
-        return (list(map(each.__eq__, tasks)) for each in present)
-    numbers = bytes(tasks)
-    return (numbers.translate((bytes(each) + b"\1").ljust(256, b"\0")) for each in present)
+def _flags_of_each(owners: list[int], tasks: int) -> Iterable[Sequence[int]]:
+    """For each task that owns some of the records, a flag for each record that says if it does."""
+    if tasks > 256:
+        return (list(map(task.__eq__, owners)) for task in set(owners))
+    numbers = bytes(owners)
+    present = (task for task in range(tasks) if task in numbers)
+    return (numbers.translate((bytes(task) + b"\1").ljust(256, b"\0")) for task in present)
 
 
 class WindowSender(KeyedSender):
@@ -235,17 +236,17 @@ class WindowSender(KeyedSender):
         )
         self._held_values = 0
 
-    def _pass_on(self, bundle: Bundle, tasks: list[int], origin: Batch | None) -> None:
+    def _pass_on(self, bundle: Bundle, origin: Batch | None) -> None:
         """A record before the watermark may be late. It goes whole, in case it is set aside."""
         times, watermark = bundle.times, self._context.watermarks.get(self._target, EARLIEST)
         if not (times and origin):
-            return super()._pass_on(bundle, tasks, origin)
+            return super()._pass_on(bundle, origin)
         earliest = min(times)
         if earliest < watermark and bundle.values is not origin.records:
             bundle = bundle._replace(records=origin.records)
         if earliest < watermark or not self._folds:
             self.flush()  # which keeps each key's values in order
-            return super()._pass_on(bundle, tasks, origin)
+            return super()._pass_on(bundle, origin)
         return self._hold(bundle.keys or [], bundle.values, times, earliest)
 
     def _hold(
@@ -260,7 +261,7 @@ class WindowSender(KeyedSender):
                 held[time // size][key].append(value)
         self._held_values += len(keys)
         self._context.request_checkpoint()
-        if self._held_values >= _MOST_HELD_VALUES:
+        if self._held_values >= (_MOST_HELD_RECORDS if self.keeps_records else _MOST_HELD_NUMBERS):
             self.flush()
 
     def flush(self) -> None:
@@ -275,7 +276,7 @@ class WindowSender(KeyedSender):
 
     def _send_at(self, time: int, keys: list[Any], values: list[Any], is_folded: bool) -> None:
         bundle = Bundle(keys, values, [time] * len(keys), is_folded=is_folded)
-        super()._pass_on(bundle, list(map(self._task_of, keys)), None)
+        super()._pass_on(bundle, None)
 
 
 def sender_for(edge: Edge, around: Surroundings) -> Sender:

@@ -59,8 +59,7 @@ class _Operator(DurableStage, WindowOperator):
         super().open(context)
         step = self.task.head
         assert isinstance(step, Windows)
-        self._aggregate, is_tumbling = step.aggregate, step.shape.size == step.shape.slide
-        self._folds = bool(step.aggregate.merge or (step.aggregate.add and is_tumbling))
+        self._aggregate, self._folds = step.aggregate, step.keeps_accumulators
         self._stored_keys, self._keys = Memo(stored_key), Memo(key_from)
         self._pack = codec.packer()
         # Accumulators wait apart from values, which the feed of each `Pending` tells apart.
@@ -68,8 +67,9 @@ class _Operator(DurableStage, WindowOperator):
         self._results: list[Any] = []
         self._result_times: list[int] = []
 
-    def _check_folding(self, rows: WindowRows) -> None:
-        """The kind of aggregate is in the name of the key's field, so it has not changed."""
+    def _on_loaded(self, rows: WindowRows) -> None:
+        """An update that changes what windows keep is refused, so they all keep the same."""
+        rows.may_have_chunks = not self._folds
 
     # Input
 

@@ -33,6 +33,9 @@ class Queue(IntEnum):
     HOLD = 2
 
 
+_HOLD = Queue.HOLD  # a member is slow to look up
+
+
 class StoredTimer(msgspec.Struct, array_like=True, frozen=True):
     queue: Queue  # EVENT or CLOCK
     time: int  # in microseconds, like all times here
@@ -113,6 +116,7 @@ class TimerRows:
         self.cache: dict[Key, KeyTimers] = {}
         self._state, self._expiry = state, expiry
         self._fronts = [_Front(state, queue) for queue in Queue]
+        self._queues = list(zip(Queue, self._fronts, strict=True))
 
     def fetch(self, keys: Iterable[Key]) -> None:
         if missing := set(keys).difference(self.cache):
@@ -128,12 +132,16 @@ class TimerRows:
     def next_of(self, own: KeyTimers, queue: Queue) -> tuple[int, str | None] | None:
         """The key's earliest time in that queue, and the timer's name. Expiry has no name."""
         expiry, last, timers = self._expiry, own.last_input, own.timers.items()
-        if queue is Queue.HOLD:
-            holds = [each.hold for _, each in timers if each.hold is not None]
-            if expiry and expiry.has_hook and expiry.queue is Queue.EVENT and last is not None:
-                holds.append(last)
-            return (min(holds), None) if holds else None
-        first = min([(e.time, name) for name, e in timers if e.queue is queue], default=None)
+        if queue is _HOLD:
+            hold = last if expiry and expiry.has_hook and expiry.queue is Queue.EVENT else None
+            for _, each in timers:
+                if each.hold is not None and (hold is None or each.hold < hold):
+                    hold = each.hold
+            return None if hold is None else (hold, None)
+        first = None
+        for name, each in timers:
+            if each.queue is queue and (first is None or (each.time, name) < first):
+                first = each.time, name
         if expiry and expiry.queue is queue and last is not None:
             return (
                 first if first and first[0] <= last + expiry.after else (last + expiry.after, None)
@@ -147,7 +155,7 @@ class TimerRows:
             own.last_input = None
             return
         hashed = codec.hash_of(key)
-        for queue, front in zip(Queue, self._fronts, strict=True):
+        for queue, front in self._queues:
             due, queued = self.next_of(own, queue), own.queued.get(queue)
             if due and queued is not None and queued <= due[0] and queue is not exact:
                 continue

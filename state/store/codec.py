@@ -26,6 +26,7 @@ from squall.state.store.objects import refusal
 from squall.stream import python_values, values
 from squall.stream.python_values import is_a, is_model
 
+_LARGE_BYTES = 1 << 20
 Key = bytes  # a list of values, as JSON
 
 
@@ -60,6 +61,7 @@ def values_of(key: Key) -> tuple[Any, ...]:
     return tuple(python_values.decode(key))
 
 
+@lru_cache(maxsize=1 << 15)
 def hash_of(key: Key) -> int:
     """The hash by which a fields grouping picks the key's task. A global one picks the first."""
     return values.stable_hash(values.decode(key)) if key != b"[]" else 0
@@ -145,8 +147,18 @@ def packer() -> Callable[[Any], bytes]:
     return made.pack  # type: ignore[no-any-return]
 
 
+_idle_packers: list[Callable[[Any], bytes]] = []  # a nested call, or another thread, needs its own
+
+
 def pack(value: Any) -> bytes:
-    return packer()(value)
+    try:
+        own = _idle_packers.pop()
+    except IndexError:
+        own = packer()
+    packed = own(value)
+    if len(packed) < _LARGE_BYTES:  # a packer keeps its buffer
+        _idle_packers.append(own)
+    return packed
 
 
 def unpack(data: bytes) -> Any:

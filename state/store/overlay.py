@@ -40,6 +40,8 @@ class TaskState:
         self._serials = count(_CHUNK_SERIALS + (checkpoint + 1 << _SERIAL_BITS))
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        if len(keys) == 1 and (ahead := self._rows_ahead.get(keys[0])) is not None:
+            return {keys[0]: ahead}
         found: dict[bytes, bytes] = {}
         missing = set(keys)
         for layer in self._layers:
@@ -102,9 +104,11 @@ class TaskState:
     def put(self, key: bytes, hashed: int, value: bytes) -> None:
         """`hashed` decides which task owns the row."""
         self._layers[0].rows[key] = hashed, value
+        self._rows_ahead.pop(key, None)
 
     def delete(self, key: bytes) -> None:
         self._layers[0].rows[key] = None
+        self._rows_ahead.pop(key, None)
 
     def add_seen(self, ids: Sequence[bytes]) -> None:
         self._layers[0].seen.update(ids)

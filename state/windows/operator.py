@@ -69,7 +69,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
         self._spans = Spans(bolt.window, may_revise=bool(bolt.time_field and bolt.grace_secs))
         groups, self._unseen = load(self.state, self._spans)
         for each in groups:
-            self._check_folding(each)
+            self._on_loaded(each)
         self._rows = rows = groups[0]
         self._pending: dict[Key, dict[tuple[Hashable, int], Pending]] = {}
         self._pending_inputs = 0
@@ -85,7 +85,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
             self._emit(rows, self._events.take_overdue())
         self._emit_due()
 
-    def _check_folding(self, rows: WindowRows) -> None:
+    def _on_loaded(self, rows: WindowRows) -> None:
         if rows.panes:
             check_folding(self.component, rows.spans.shape)
 

@@ -17,7 +17,6 @@ windows, so a window consists of those whose position lies within it.
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from squall.state.store.codec import Key, fields_of, hash_of, packer, unpack
@@ -29,7 +28,6 @@ from squall.stream.values import as_array
 
 Marks = dict[tuple[int, int], list[int]]  # by the task count and the task that wrote them
 UNSEEN = b"u "
-_hash_of = lru_cache(maxsize=4096)(hash_of)
 
 
 class Chunk(NamedTuple):
@@ -50,6 +48,7 @@ class WindowRows:
         self.spans, shape = spans, spans.shape
         self.marks: dict[bytes, Marks] = {b"m": {}, b"t": {}}
         self.panes: dict[Key, list[int]] = {}  # the positions of accumulators, in order
+        self.may_have_chunks = True  # if not, the database is spared two statements a window
         self._state, self._pack = state, packer()
         self._label = b"%d/%d/%d" % (shape.size, shape.slide, shape.counted)
 
@@ -63,13 +62,13 @@ class WindowRows:
                 state.delete(self._name(b"w", key, start))
                 continue
             value = [span.end, span.owed, span.revision, *map(list, span.emitted)]
-            state.put(self._name(b"w", key, start), _hash_of(key), pack(value))
+            state.put(self._name(b"w", key, start), hash_of(key), pack(value))
         spans.changed.clear()
 
     def put_counts(self, keys: Iterable[Key]) -> None:
         for key in keys:
             name = b"n %b %b" % (self._label, key)
-            self._state.put(name, _hash_of(key), self._pack(self.spans.counts[key]))
+            self._state.put(name, hash_of(key), self._pack(self.spans.counts[key]))
 
     def put_mark(self, kind: bytes, writer: tuple[int, int], mark: list[int] | None) -> None:
         name = b"%b %b %d %d" % (kind, self._label, *writer)
@@ -84,10 +83,12 @@ class WindowRows:
 
     def read_ahead(self, spans: Sequence[Span]) -> AbstractContextManager[int]:
         panes = {(e.key, at) for e in spans for at in self.panes_in(e.key, e.start, e.end)}
-        ranges = [(self._label + each.key, each.start, each.end) for each in spans]
+        ranges = [(self._label + e.key, e.start, e.end) for e in spans if self.may_have_chunks]
         return self._state.read_ahead([self._name(b"a", *each) for each in panes], ranges)
 
     def chunks(self, span: Span) -> list[Chunk]:
+        if not self.may_have_chunks:
+            return []
         stored = self._state.chunks(self._label + span.key, span.start, span.end)
         return [Chunk(*unpack(each)) for each in stored]
 
@@ -101,15 +102,17 @@ class WindowRows:
         return list(map(self._state.get(names).get, names)) if names else []
 
     def put_accumulator(self, key: Key, position: int, packed: bytes) -> None:
-        if not self.panes_in(key, position, position + 1):
-            insort(self.panes.setdefault(key, []), position)
-        self._state.put(self._name(b"a", key, position), _hash_of(key), packed)
+        panes = self.panes.setdefault(key, [])
+        if not panes or panes[-1] < position or not self.panes_in(key, position, position + 1):
+            insort(panes, position)
+        self._state.put(self._name(b"a", key, position), hash_of(key), packed)
 
     def forget(self, final: int) -> None:
         """Drop the windows that have closed, and whatever only they held."""
         self.spans.forget(final)
         for key, start, end in self.spans.cleared:
-            self._state.clear_chunks(self._label + key, start, end)
+            if self.may_have_chunks:
+                self._state.clear_chunks(self._label + key, start, end)
             if panes := self.panes.get(key):
                 within = slice(bisect_left(panes, start), bisect_left(panes, end))
                 for position in panes[within]:

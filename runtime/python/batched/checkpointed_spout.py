@@ -23,6 +23,7 @@ from squall.stream.timing import NEVER
 from squall.stream.topology import DEFAULT_STREAM
 
 _LISTING_SECS = 0.5  # between looks at the splits of a source that has nothing to emit
+_JOB_LISTING_SECS = 0.02  # in a job that ends, whose end waits for that look
 
 
 class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
@@ -88,11 +89,12 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
 
     def ask(self, wanted: int) -> bool:
         """Also ask for a checkpoint if a split has changed, since windows may be waiting for it."""
-        is_dry = super().ask(wanted)
+        is_dry, is_job = super().ask(wanted), bool(self.conf.get("topology.until.done"))
         if is_dry and (now := self.clock()) >= self._list_at:
-            self._list_at = now + _LISTING_SECS
+            self._list_at = now + (_JOB_LISTING_SECS if is_job else _LISTING_SECS)
             if (splits := self.operator.splits()) is not None and self._changed(splits):
-                self.request_checkpoint()
+                has_finished = all(each.state is SplitState.FINISHED for each in splits)
+                self.request_checkpoint(is_urgent=is_job and has_finished)
         return is_dry
 
     def _changed(self, splits: Sequence[Split]) -> list[Split]:
