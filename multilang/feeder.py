@@ -84,6 +84,9 @@ class Feeder:
     def next_goes_alone(self) -> bool:
         return self._probation > 0 or self.inbox.batches[0].suspect
 
+    def isolate_next(self) -> None:
+        self._probation = max(1, self._probation)
+
     @property
     def needs_empty_backlog(self) -> bool:
         """Whether the next tuple must wait until the child has survived all those before it."""

@@ -59,6 +59,7 @@ class Task:
     flowing: bool = False  # whether they may also be asked for tuples
     draining: bool = False
     has_crashed: bool = False
+    reads_nan: bool | None = None  # whether a shell bolt's JSON parser does, once that is known
     is_coalescing: bool = False  # emits wait for the worker's next full turn, to make fewer batches
     is_stopping: bool = False  # its inbox may by now serve a successor
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest that its child has reported

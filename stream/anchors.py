@@ -8,10 +8,22 @@ from typing import Any
 from msgspec import Struct
 
 from squall.stream.batch import Batch, Roots
+from squall.stream.errors import BadMessageError
 from squall.stream.ledger import TAG, Cause, Failure, Updates
 
 TupleId = Any  # whatever the holder numbers its inputs with
 _MAX_UNTRACKED = 100_000  # untracked inputs are held only so that a drain can wait for them
+
+
+def as_id(value: Any) -> str:
+    """An input's id, from a multilang message."""
+    if type(value) not in (str, int):
+        raise BadMessageError("a tuple's id must be a string")
+    return str(value)
+
+
+def as_ids(anchors: Any) -> list[str]:
+    return [as_id(each) for each in (anchors if isinstance(anchors, list) else [anchors])]
 
 
 class Receipt:

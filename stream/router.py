@@ -106,13 +106,18 @@ class Router:
         targets = self.route(stream, values, task, len(payload) + ROOT_SIZE * len(roots))
         return targets, self.send(stream, targets, payload, roots)
 
-    def route(self, stream: str, values: list[Any], task: int | None, size: int) -> Targets:
-        """Check a tuple of that size, and pick its tasks."""
+    def route(self, stream: str, values: list[Any], task: Any, size: int) -> Targets:
+        """Check a tuple of that size, and pick its tasks.
+
+        `task` is the one that a direct emit names, or else the result of an earlier call.
+        """
         output = self._outputs.get(stream)
         if output is None:
             declared = sorted(self._component.streams)
             raise BadMessageError(f"stream [{stream}] is not among the declared ones, {declared}")
-        if task:
+        if type(task) is tuple:
+            targets: Targets = task
+        elif task:
             targets = self._direct(stream, output, task)
         else:
             targets = output.fixed or output.choose(values)
@@ -158,6 +163,11 @@ class Router:
         output = self._outputs.get(stream)
         return None if output is None or (output.direct and not output.choosers) else output.width
 
+    def choosers(self, stream: str) -> tuple[list[Chooser], Targets | None]:
+        """The chooser of each subscriber, and the tasks if they always pick the same ones."""
+        output = self._outputs[stream]
+        return output.choosers, output.fixed if output.is_fixed else None
+
     def looks_at_values(self, stream: str) -> bool:
         return stream in self._outputs and not self._outputs[stream].ignores_values
 
@@ -165,13 +175,16 @@ class Router:
         return self._outputs[stream].targets if stream in self._outputs else set()
 
     def deal(self, batch: Batch) -> bool:
-        """Route a packed batch that has no target yet. False if no task gets it.
+        """Route a packed batch, unless it already has a target. False if no task gets it.
 
         Where a run is split among tasks, the edges of its parts XOR to the edge that it had.
         """
         output = self._outputs[batch.stream]
         output.emitted += batch.count
-        dealt = _copies(batch, output.choose([])) if output.is_fixed else _shares(batch, output)
+        if batch.target or output.is_fixed:
+            dealt = _copies(batch, (batch.target,) if batch.target else output.choose([]))
+        else:
+            dealt = _shares(batch, output)
         for each in dealt:
             self._open.pop(each.target, None)
         self._batches += dealt

@@ -17,6 +17,7 @@ from squall.stream.errors import BadMessageError
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789-", b"0" * 10)
 _WIDEST_SAFE_INTEGER = 19  # characters, counting the sign
+_TAB = ord("\t")
 _HUGE = b"0" * (_WIDEST_SAFE_INTEGER + 1)
 
 
@@ -86,6 +87,8 @@ def stable_hash(key: list[Any]) -> int:
         text = orjson.dumps(key, None, orjson.OPT_SORT_KEYS)
     except TypeError:
         text = encode(key, orjson.OPT_SORT_KEYS)
+    if _TAB in text:  # a MessagePack child's binary value comes with the mark of its type
+        text = text.replace(b"\t", b"")
     # A CRC's low bits are linear in the input, so similar keys would share tasks.
     return zlib.crc32(text) * 0x9E3779B1 >> 24
 

@@ -152,4 +152,8 @@ def log_levels(call: Call, topology_id: str) -> Json:
 @routes.add("GET", COMPONENT)
 def component(call: Call) -> Json:
     path = call.request.path_params
-    return component_reply(call, path["id"], path["component"], parameters(call.request, View))
+    reply = component_reply(call, path["id"], path["component"], parameters(call.request, View))
+    components = call.nimbus.topology(reply["topologyId"]).components
+    tasks = [task for each in components if each.id == reply["id"] for task in each.tasks]
+    paths = [{"task": t.id, "path": t.path[0], "reason": t.path[1]} for t in tasks if t.path]
+    return reply | {"taskPaths": paths}

@@ -120,6 +120,9 @@ def new_runner(
         STATE_VARIABLE: msgspec.json.encode(_state_location(spec)).decode(),
     }
     built = _python_environment(spec)
+    wire_reason = None if settings.native else "topology.multilang.native is false"
+    wire_reason = "it takes part in gathering DRPC requests" if part else wire_reason
+    offers_native = not (wire_reason or component.argv[0] == PYTHON_COMMAND)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
         python = sys.executable, "-P", "-m", "squall.runtime.python"
@@ -132,6 +135,8 @@ def new_runner(
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
         setup=setup_for(task, topology),
+        offers_native=offers_native,
+        wire_reason=wire_reason,
     )
     return Runner(task, launch, journal, loop)
 

@@ -134,6 +134,7 @@ class Worker:
                 drained=drained,
                 checkpoints=progress,
                 declarations=declarations,
+                paths={t: r.driver.path for t, r in runners.items() if r.driver and r.driver.path},
             )
         )
 

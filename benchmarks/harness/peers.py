@@ -43,10 +43,10 @@ def storm_lib() -> Path:
     return maven("storm", COPY_DEPENDENCIES, f"-Dstorm.version={STORM_VERSION}", pom=POM)
 
 
-def multilang(suffix: str) -> bytes:
+def multilang(suffix: str, version: str = STORM_VERSION) -> bytes:
     """Return Storm's own multilang library. `suffix` is py, js or rb."""
     name = "multilang-" + {"py": "python", "js": "javascript", "rb": "ruby"}[suffix]
-    artifact = f"-Dartifact=org.apache.storm:{name}:{STORM_VERSION}"
+    artifact = f"-Dartifact=org.apache.storm:{name}:{version}"
     [jar] = maven(name, COPY_ALONE, artifact).iterdir()
     with zipfile.ZipFile(jar) as archive:
         return archive.read(f"resources/storm.{suffix}")

@@ -78,6 +78,7 @@ class Report(Message, frozen=True, kw_only=True):
     checkpoints: Progress | None = None  # from the worker that coordinates them
     # The components whose processes say that the topology has their role in checkpoints wrong.
     declarations: dict[str, Declaration] = {}
+    paths: dict[int, tuple[str, str]] = {}  # by task: "native" or "wire", and why
 
 
 class Replaced(Message, frozen=True):

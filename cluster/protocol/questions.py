@@ -40,6 +40,7 @@ class TaskState(Struct, frozen=True, array_like=True):
     restarts: int
     figures: Figures
     metrics: dict[str, float]  # the metrics that its component defines
+    path: tuple[str, str] | None = None  # "native" or "wire", and why, if it has a running child
 
 
 class Edge(Struct, frozen=True):

@@ -348,6 +348,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     replication_wait: Annotated[
         float, "The submit fails if they take longer. Negative: no limit."
     ] = field(name="topology.max.replication.wait.time.sec", default=60)
+    native: Annotated[
+        bool, "Let pystorm and storm.py take the [native path](components.md#the-native-path)."
+    ] = field(name="topology.multilang.native", default=True)
     max_backlog: Annotated[
         Positive | None, "Most tuples written to a bolt and not yet read. Unset: by its speed."
     ] = field(name="topology.shellbolt.max.pending", default=None)

@@ -106,11 +106,13 @@ class BatchedBoltSession(BatchedSession):
         while feeder.has_next and room > 0 and len(backlog) < window:
             if (batches or self._unanswered) and feeder.needs_empty_backlog:
                 break
+            if (allowed := self._room(now)) <= 0:
+                break
             if feeder.has_slow_calls:
                 inbox.merge_oldest(largest)
             # A packed batch may overfill the window, rather than be opened.
             most = window if inbox.batches[0].packed_count else window - len(backlog)
-            batch = feeder.take(min(most, largest), FULL_BYTES, now)
+            batch = feeder.take(min(most, largest, allowed), FULL_BYTES, now)
             room -= batch.size
             self._handed[backlog.sent - self._origin] = batch
             source = self.task.components[batch.source]
@@ -118,6 +120,10 @@ class BatchedBoltSession(BatchedSession):
             batches.append(batch)
         if batches:
             self._request(BoltRequest(batches, alone=feeder.last_was_alone), now)
+
+    def _room(self, now: float) -> int:
+        """A further limit on the tuples that the child may be sent now."""
+        return _MAX_BACKLOG
 
     def pulse(self, now: float) -> None:
         super().pulse(now)

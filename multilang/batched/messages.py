@@ -92,6 +92,9 @@ class Results(Message, frozen=True, omit_defaults=True):
     expired: int = 0  # tracked inputs
     leaving: bool = False  # it has failed what it held, and has not touched the rest
     is_blameless: bool = False  # and the cause is no input's fault
+    # Of a bolt on the native path.
+    finished: tuple[int, int] | None = None  # how many it has acked or failed, and the lowest id
+    last_expired: int = 0  # the id after the highest that it has just forgotten
     # Of a spout.
     opened: dict[str, dict[int, int]] = {}  # by stream: roots and their edges
     dry: bool = False  # its last `next_tuple` emitted nothing

@@ -3,7 +3,7 @@
 Tuples are written ahead, as `Feeder` allows. The protocol has no way to say "I have read this", so
 heartbeats are mixed in: the `sync` that answers one shows that the child has consumed everything
 before it. An ack shows the same. A child that consumes tuples without acking them is *quiet*: it
-batches or is asynchronous, and `Allowance` bounds what it may hold.
+batches or is asynchronous, and `ReadAhead` bounds what it may hold.
 
 Acks are collected while the child's output is read, and applied together in `catch_up`.
 """
@@ -11,22 +11,21 @@ Acks are collected while the child's output is read, and applied together in `ca
 import re
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any
 
 from squall.multilang.feeder import Feeder
-from squall.multilang.shell.allowance import Allowance
 from squall.multilang.shell.attempts import Attempts
 from squall.multilang.shell.framing import END, Garbled, Message
+from squall.multilang.shell.non_finite import PYSTORM_COMPLAINT, REFUSAL, count_finite
+from squall.multilang.shell.read_ahead import ReadAhead
 from squall.multilang.shell.session import ShellSession
 from squall.multilang.task import Task
-from squall.stream.anchors import HeldInputs, Receipt
+from squall.stream.anchors import HeldInputs, Receipt, as_id, as_ids
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.errors import BadMessageError
 from squall.stream.ledger import Cause
 from squall.stream.timing import NEVER, SYSTEM, SYSTEM_TASK, TICK_STREAM, tick_values
 from squall.stream.topology import DEFAULT_STREAM
-from squall.stream.values import describe, encode
+from squall.stream.values import describe, encode, excerpt
 
 _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[]}' + END
 _MAX_BACKLOG = 2048
@@ -34,8 +33,6 @@ _WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pi
 _RAISED = re.compile(r"Python \w+ raised")
 _ID = re.compile(r"[1-9][0-9]{14}")  # as `Backlog` gives them out
 _LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
-# Suspect tuples wait for each other's acks for at most this share of the message timeout.
-_PATIENCE, _LONGEST_PATIENCE_SECS = 1 / 6, 5.0
 
 
 @lru_cache(maxsize=4096)
@@ -57,11 +54,11 @@ class ShellBoltSession(ShellSession):
         self._last_waits = False  # for task ids
         self._last_route: tuple[str, list[str], Roots] = "", [], ()
         self._synced = self._backlog.synced  # its value at the last `catch_up`
-        self._allowance = Allowance(task.settings.message_timeout)
+        self._read_ahead = ReadAhead(task, self._feeder)
+        self._allowance = self._read_ahead.allowance
         self._finished: list[str] = []  # the ids, in the output that is being read
         self._last_finished = "0"
-        self._quiet = False  # the child has been seen to consume a tuple without acking it
-        self._patient_until = self._report_limit_at = -NEVER
+        self._trial: tuple[int, bytes] | None = None  # the first tuple with NaN, and its position
         self._sync_is_surplus = False
         self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
         self._last_tick = 0  # its position
@@ -84,7 +81,7 @@ class ShellBoltSession(ShellSession):
             finished.clear()
         self.has_worked |= backlog.synced > synced
         self._feeder.advance(self._position(), now)
-        self._quiet |= len(self._held) > len(backlog)
+        self._read_ahead.note_held(len(self._held))
         self._feeder.limit_inbox(self.ready)
         if self._attempts:
             self._attempts.report_failures(now)
@@ -107,7 +104,7 @@ class ShellBoltSession(ShellSession):
                 return
         anchors = message.get("anchors") or []
         if type(anchors) is not list or (anchors and type(anchors[0]) is not str):
-            anchors = _ids(anchors)
+            anchors = as_ids(anchors)
         if self._acked and not self._acked.keys().isdisjoint(anchors):
             self._apply_acks()
         roots = self._held.roots(anchors) if anchors else ()
@@ -122,7 +119,7 @@ class ShellBoltSession(ShellSession):
 
     def _on_ack(self, message: Message) -> None:
         tuple_id = message.get("id")
-        self._acked[tuple_id if type(tuple_id) is str else _id(tuple_id)] = self._last_emit = None
+        self._acked[tuple_id if type(tuple_id) is str else as_id(tuple_id)] = self._last_emit = None
 
     def _apply_acks(self) -> None:
         self._last_emit = None
@@ -143,7 +140,7 @@ class ShellBoltSession(ShellSession):
             self._allowance.took(seconds)
 
     def _on_fail(self, message: Message) -> None:
-        tuple_id = _id(message.get("id"))
+        tuple_id = as_id(message.get("id"))
         if self._fail(tuple_id):
             self._finished.append(tuple_id)
             self._last_finished = tuple_id
@@ -163,11 +160,18 @@ class ShellBoltSession(ShellSession):
                 self._attempts.on_failed(tuple_id)
         return receipt is not None
 
+    def _on_log(self, message: Message) -> None:
+        super()._on_log(message)
+        if self._trial and PYSTORM_COMPLAINT in str(message.get("msg")):  # it may live on
+            self._fail_unreadable(*self._trial)
+
     def _on_error(self, message: Message) -> None:
         super()._on_error(message)
-        self._note_error(str(message.get("msg")))
+        self._note_error(text := str(message.get("msg")))
+        if "json" not in text.lower():  # it has read the tuple, and its own code has raised
+            self._trial = None
         # pystorm follows each exception with a sync of its own, often just before it exits.
-        self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(str(message.get("msg"))))
+        self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(text))
         self._may_be_dying |= self._sync_is_surplus
 
     def _note_error(self, text: str | None) -> None:
@@ -181,6 +185,8 @@ class ShellBoltSession(ShellSession):
         self._may_be_dying = False
         self._note_error(None)
         self._backlog.sync()
+        if self._trial and self._backlog.synced >= self._trial[0]:
+            self.task.reads_nan, self._trial = True, None
         if not self.ready and self.pid is not None:
             self.ready = True
             self._feeder.start_ticks(self._now)
@@ -225,64 +231,73 @@ class ShellBoltSession(ShellSession):
         feeder.end_turn()
 
     def _feed(self, now: float) -> None:
-        backlog, inbox, feeder = self._backlog, self._inbox, self._feeder
+        backlog, feeder = self._backlog, self._feeder
         if self._may_be_dying:
             if not backlog.awaits_sync:
                 self._heartbeat()
             return
         window, room = feeder.window, _WRITE_BYTES
         while feeder.has_next and room > 0 and len(backlog) < window:
+            readable = self._count_readable(window - len(backlog), room)
+            if not readable and self.task.reads_nan is None:
+                feeder.isolate_next()
             if feeder.needs_empty_backlog and backlog.synced < backlog.sent:
                 # Only a sync will do: a child may well ack or fail a tuple and then die of it.
                 if backlog.marked < backlog.sent:
                     self._heartbeat()
                 return
-            if inbox.batches[0].suspect and self._held and self._has_patience(now):
-                return  # an asynchronous child syncs at once, and dies of a tuple later
-            count = min(window - len(backlog), self._allowed_now(now))
+            count = min(readable or 1, self._read_ahead.room(len(self._held), now))
             if count <= 0:
-                self.wake_at = min(self.wake_at, now + self._allowance.step_secs / 4)
+                self.wake_at = min(self.wake_at, self._read_ahead.retry_at(now))
                 return
             batch = feeder.take(count, room, now)
             batch.open()
             room -= batch.size
+            if not readable and self.task.reads_nan is False:
+                self._refuse(batch, now)
+                continue
             self._write(batch, self._stride(window), now)
+            self._trial = None if readable else (backlog.sent, batch.payloads[0])
         if len(backlog) >= window and not backlog.awaits_sync:  # the window has shrunk
             self._heartbeat()
 
-    def _allowed_now(self, now: float) -> int:
-        is_tracked = any(self._inbox.batches[0].roots)
-        if (is_tracked and self.task.settings.max_pending) or not self._quiet:
-            return _MAX_BACKLOG
-        room = self._allowance.room(self._backlog.sent, len(self._held), is_tracked, now)
-        if room <= 0 and self._allowance.is_at_limit and now >= self._report_limit_at:
-            self._report_limit_at = now + self.task.settings.message_timeout
-            self.task.journal.error(
-                f"The bolt holds {len(self._held):,} tuples and is finishing none, so it gets no "
-                "more for now. If it waits for a larger batch, set topology.max.spout.pending."
-            )
-        return room
+    def _count_readable(self, count: int, size: int) -> int:
+        """How many of the next tuples need no special care for a NaN or an infinity."""
+        if self.task.reads_nan or self.pack:
+            return count
+        batch = self._inbox.batches[0]
+        return count_finite(batch, batch.count_within(count, size))
 
-    def _has_patience(self, now: float) -> bool:
-        """Whether to go on waiting for acks. A batching bolt acks nothing until it gets more."""
-        timeout = self.task.settings.message_timeout
-        if now > self._patient_until + timeout:
-            self._patient_until = now + min(_PATIENCE * timeout, _LONGEST_PATIENCE_SECS)
-        return now < self._patient_until
+    def _refuse(self, batch: Batch, now: float) -> None:
+        """Fail a tuple that the child cannot read. A heartbeat takes its place."""
+        self._hold(batch, now)
+        self._heartbeat()
+        self._fail_unreadable(self._backlog.sent, batch.payloads[0])
+
+    def _fail_unreadable(self, position: int, payload: bytes) -> None:
+        self.task.reads_nan, self._trial = False, None
+        self.task.journal.error(reason := f"{REFUSAL}: {excerpt(payload)}")
+        self._note_error(reason)
+        self._fail(str(position))
+        self.catch_up(self._now)
 
     def _stride(self, window: int) -> int:
         """Tuples between heartbeats. For a quiet child they are the only sign of life."""
         if self._feeder.last_was_alone:
             return 1
-        if self._quiet:
+        if self._read_ahead.is_quiet:
             return max(1, _LONGEST_QUIET_STRIDE * window // _MAX_BACKLOG)
         return max(1, min(_LONGEST_STRIDE, window // 2))
 
-    def _write(self, batch: Batch, stride: int, now: float) -> None:
+    def _hold(self, batch: Batch, now: float) -> tuple[range, Receipt]:
         self._expect_answer()
         receipt = Receipt(self.task.components.get(batch.source, SYSTEM), batch.stream, now)
         ids = self._backlog.add(batch.payloads, receipt)
         self._held.hold([f"{each}" for each in ids], batch, receipt)
+        return ids, receipt
+
+    def _write(self, batch: Batch, stride: int, now: float) -> None:
+        ids, receipt = self._hold(batch, now)
         template = _template(receipt.component, batch.stream, batch.source)
         messages = list(map(template.__mod__, zip(ids, batch.payloads, strict=True)))
         for position in range(max(self._backlog.marked + stride, ids[0]), ids.stop, stride):
@@ -334,7 +349,8 @@ class ShellBoltSession(ShellSession):
     @property
     def _silent_stretch(self) -> int:
         """How many tuples the child may process without writing anything."""
-        return min(_LONGEST_QUIET_STRIDE, self._backlog.quiet_stretch) if self._quiet else 1
+        is_quiet = self._read_ahead.is_quiet
+        return min(_LONGEST_QUIET_STRIDE, self._backlog.quiet_stretch) if is_quiet else 1
 
     def _silence_allowed(self) -> float:
         return super()._silence_allowed() * self._silent_stretch
@@ -346,6 +362,8 @@ class ShellBoltSession(ShellSession):
     def close(self) -> None:
         super().close()
         self.catch_up(self._now)
+        if self._trial and str(self._trial[0]) in self._held and not self.task.is_stopping:
+            self._fail_unreadable(*self._trial)
         self._feeder.limit_inbox(False)
         for tuple_id in self._held.older_than(NEVER):
             self._fail(tuple_id, Cause.CRASHED)
@@ -368,13 +386,3 @@ class ShellBoltSession(ShellSession):
         backlog = self._backlog
         left = len(backlog) - len(self._acked) - len(self._finished)
         return left > 0 and backlog.synced == self._synced
-
-
-def _id(value: Any) -> str:
-    if type(value) not in (str, int):
-        raise BadMessageError("a tuple's id must be a string")
-    return str(value)
-
-
-def _ids(anchors: Any) -> list[str]:
-    return [_id(each) for each in (anchors if isinstance(anchors, list) else [anchors])]

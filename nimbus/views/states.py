@@ -33,6 +33,7 @@ def topology_state(view: View) -> TopologyState:
             restarts=int(stats.totals([task])["restarts", "", ""]),
             figures=figures(own),
             metrics=report.metrics.get(task, {}) if report else {},
+            path=report.paths.get(task) if report else None,
         )
 
     def component_state(component: Component) -> ComponentState:

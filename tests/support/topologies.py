@@ -109,6 +109,7 @@ class Submitter:
         self._folder = folder
         self._submitted = []
         self.library = "pystorm"  # or "squall" or "squall-plain", which run the same classes
+        self.is_native = True  # whether pystorm may take the native path
 
     def __call__(self, conf=(), *, name=None, active=True, files=(), **parts):
         name = name or f"t{uuid.uuid4().hex[:8]}"
@@ -116,6 +117,8 @@ class Submitter:
         folder.mkdir(exist_ok=True)
         if self.library.endswith("-plain"):
             conf = {"topology.environment": {"SQUALL_DIALECT": ""}, **dict(conf)}
+        if not self.is_native:
+            conf = {"topology.multilang.native": False, **dict(conf)}
         status = thrift.TopologyInitialStatus
         with self.cluster.client() as nimbus:
             nimbus.submitTopologyWithOpts(

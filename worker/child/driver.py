@@ -12,6 +12,7 @@ from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES
 from squall.cluster.settings.keys import Conf
 from squall.multilang.batched.bolt import BatchedBoltSession
 from squall.multilang.batched.messages import DIALECT, Setup
+from squall.multilang.batched.session import BatchedSession
 from squall.multilang.batched.spout import BatchedSpoutSession
 from squall.multilang.session import Session
 from squall.multilang.shell.bolt import ShellBoltSession
@@ -46,6 +47,8 @@ class Launch:
     handshake: bytes
     pid_dir: Path
     setup: Setup
+    offers_native: bool = False
+    wire_reason: str | None = None  # why it does not, if the child might have accepted
 
 
 class ChildDriver:
@@ -54,7 +57,10 @@ class ChildDriver:
     def __init__(
         self, task: Task, launch: Launch, quirks: SpoutQuirks, loop: Loop, now: float
     ) -> None:
-        self.child = Child(launch.component.argv, launch.cwd, launch.environment)
+        self.child = self._start_child(launch)
+        self.path: tuple[str, str] | None = None  # "native" or "wire", and why, once it is known
+        self.wire_reason = launch.wire_reason
+        self._output = self.child.stdout  # the pipe that the session reads
         bolt_kind = CoordinatedSession if task.part else ShellBoltSession
         session = (
             ShellSpoutSession(task, launch.handshake, now, quirks)
@@ -79,6 +85,14 @@ class ChildDriver:
         self._hung_up = False
         loop.watch(self.child.stdout, self._on_stdout)
         loop.watch(self.child.stderr, self._on_stderr)
+
+    def _start_child(self, launch: Launch) -> Child:
+        return Child(launch.component.argv, launch.cwd, launch.environment)
+
+    @property
+    def must_restart(self) -> bool:
+        """Whether the child has taken the native path, and `wire_reason` has come up since."""
+        return False
 
     @property
     def has_full_pipe(self) -> bool:
@@ -135,7 +149,7 @@ class ChildDriver:
     def _throttle(self) -> None:
         self._held_back = self.session.task.overflowing
         reading = self._stdout_open and not self._held_back
-        self._loop.watch(self.child.stdout, self._on_stdout if reading else None)
+        self._loop.watch(self._output, self._on_stdout if reading else None)
 
     def pulse(self, now: float) -> None:
         if self._stderr_line == self._stderr_line_at_pulse:  # its end is not about to come
@@ -165,7 +179,7 @@ class ChildDriver:
         self._throttle()
 
     def _read(self, now: float) -> None:
-        data = self.child.read(self.child.stdout)
+        data = self.child.read(self._output)
         self._stdout_open = data != b""
         self._pipe_was_full = len(data or b"") > WIDE_PIPE_BYTES * 3 // 4
         if data:
@@ -175,6 +189,11 @@ class ChildDriver:
         session = self.session
         if self._hung_up:
             session.outgoing.clear()
+        self._feed(session, data, now)
+        if not self._identified and isinstance(session, ShellSession):
+            self._identify(session, now)
+
+    def _feed(self, session: Session, data: bytes, now: float) -> None:
         try:
             session.receive(data, now)
         except BadMessageError as error:
@@ -182,24 +201,38 @@ class ChildDriver:
         except Exception as error:  # a fault of ours, but it need not cost the other tasks
             log.exception("Cannot handle the output of task %d", session.task.id)
             self._kill(f"wrote something that Squall could not handle ({error!r})")
-        if not self._identified and isinstance(session, ShellSession):
-            self._identify(session, now)
 
     def _identify(self, session: ShellSession, now: float) -> None:
-        if session.dialect == DIALECT and not self._hung_up:
-            kind = (
-                BatchedSpoutSession
-                if isinstance(session, ShellSpoutSession)
-                else BatchedBoltSession
-            )
-            self.session = kind(session.task, self._launch.setup, now)
-            self.session.pid, self._identified = session.pid, True
-        elif session.ready and session.pid:
+        if session.pid and not self.path:
+            self._on_handshake(session, now)
+        if session.ready and session.pid and not self._identified:
             self._identified = True
             launch = self._launch
             session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)
             if session.is_pystorm and isinstance(session, ShellSpoutSession) and not self._hung_up:
                 self.child.use_packets()
+
+    def _on_handshake(self, session: ShellSession, now: float) -> None:
+        if session.dialect == DIALECT and not self._hung_up:
+            reason = "it is written on Squall's Python API"
+            self._take_batched(BatchedSpoutSession, BatchedBoltSession, reason, now)
+        else:
+            self._note_path("wire", self.wire_reason or "it has asked for no other protocol")
+
+    def _take_batched(
+        self, spout: type[BatchedSession], bolt: type[BatchedSession], reason: str, now: float
+    ) -> None:
+        before, kind = self.session, spout if self._launch.component.role == "spout" else bolt
+        self.session = kind(before.task, self._launch.setup, now)
+        self.session.pid, self._identified, self._pack = before.pid, True, None
+        self._note_path("native", reason)
+
+    def _note_path(self, path: str, reason: str) -> None:
+        self.path = path, reason
+        self.session.task.journal.log(logging.INFO, f"Takes the {path} path, because {reason}")
+
+    def _close_session(self, now: float) -> None:
+        self.session.close()
 
     def _on_stderr(self, now: float) -> None:
         data = self.child.read(self.child.stderr)
@@ -232,13 +265,13 @@ class ChildDriver:
         child = self.child
         child.kill_leftovers()
         for _ in range(_LAST_READS):
-            stdout, stderr = child.read(child.stdout), child.read(child.stderr)
+            stdout, stderr = child.read(self._output), child.read(child.stderr)
             if stdout:
                 self._receive(stdout, now)
             if stderr:
                 self._log_stderr(stderr)
         self._flush_stderr()
-        self.session.close()
+        self._close_session(now)
         if not self._hung_up:
             if isinstance(self.session, ShellSpoutSession):
                 killed = bool(self.killed_for)

@@ -3,30 +3,42 @@
 import fcntl
 import os
 import signal
-import subprocess
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from io import FileIO
 
 from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES, read_pipe
 from squall.cluster.host.processes import kill_session, start_tethered
 
 
 class Child:
-    def __init__(self, argv: Sequence[str], cwd: str, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        environment: Mapping[str, str],
+        pass_fds: Sequence[int] = (),
+    ) -> None:
         self._token = os.urandom(8).hex()  # whatever it starts inherits this
-        self._process, self._lifeline = start_tethered(
-            argv,
-            cwd=cwd,
-            env={**environment, "SQUALL_RUN": self._token},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-        )
-        stdin, stdout, stderr = self._process.stdin, self._process.stdout, self._process.stderr
-        assert stdin and stdout and stderr
-        self._pipes = stdin, stdout, stderr
+        with ExitStack() as theirs, ExitStack() as ours:
+            stdin, to_stdin = _pipe(theirs, ours)
+            from_stdout, stdout = _pipe(ours, theirs)
+            from_stderr, stderr = _pipe(ours, theirs)
+            # By these a process can tell whether the passed descriptors are meant for it.
+            inodes = " ".join(str(os.fstat(each.fileno()).st_ino) for each in (stdin, stdout))
+            own = {"SQUALL_RUN": self._token} | ({"SQUALL_PIPES": inodes} if pass_fds else {})
+            self._process, self._lifeline = start_tethered(
+                argv,
+                pass_fds,
+                cwd=cwd,
+                env={**environment, **own},
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+            )
+            ours.pop_all()
+        self._pipes = to_stdin, from_stdout, from_stderr
         self.pid = self._process.pid
         self.stdin, self.stdout, self.stderr = (pipe.fileno() for pipe in self._pipes)
         for descriptor in self.stdin, self.stdout, self.stderr:
@@ -107,6 +119,12 @@ class Child:
         for pipe in self._pipes:
             pipe.close()
         os.close(self._lifeline)
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[FileIO, FileIO]:
+    """Open a pipe, each of whose ends is closed by its stack."""
+    output, sink = os.pipe()
+    return reader.enter_context(FileIO(output)), writer.enter_context(FileIO(sink, "w"))
 
 
 def _widen(pipe: int) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from dataclasses import replace
 
 from squall.cluster.host.processes import describe_exit
 from squall.cluster.settings.keys import CLOSE_SECS
@@ -11,6 +12,7 @@ from squall.multilang.task import Task
 from squall.stream.backoff import Backoff
 from squall.stream.timing import NEVER
 from squall.worker.child.driver import ChildDriver, Launch
+from squall.worker.child.native import NativeDriver
 from squall.worker.journal import TaskJournal
 from squall.worker.loop import Loop
 
@@ -62,11 +64,19 @@ class Runner:
         return wake_at
 
     def _restart_if_asked(self) -> None:
-        own = self.task.checkpoints
-        if own and own.restart_reason and self.driver and not self._is_restarting:
-            self._is_restarting = True
+        own, driver = self.task.checkpoints, self.driver
+        if driver is None or self._is_restarting:
+            return
+        if driver.must_restart:
+            self.journal.log(
+                logging.WARNING, f"Restarting on the wire, because {driver.wire_reason}"
+            )
+        elif own and own.restart_reason:
             self.journal.log(logging.INFO, f"Restarting the task, because {own.restart_reason}")
-            self.driver.child.signal(signal.SIGKILL)
+        else:
+            return
+        self._is_restarting = True
+        driver.child.signal(signal.SIGKILL)
 
     def pulse(self, now: float) -> None:
         self.journal.pulse()
@@ -74,8 +84,9 @@ class Runner:
             self.driver.pulse(now)
 
     def _start(self, now: float) -> None:
+        kind = NativeDriver if self._launch.offers_native else ChildDriver
         try:
-            self.driver = ChildDriver(self.task, self._launch, self._quirks, self._loop, now)
+            self.driver = kind(self.task, self._launch, self._quirks, self._loop, now)
         except (OSError, ValueError) as error:
             self._died(f"could not be started: {error}", b"", self._backoff.after_death(0), now)
         else:
@@ -89,6 +100,11 @@ class Runner:
             return
         self.driver = None
         driver.finish(now)
+        if driver.must_restart:
+            self._launch = replace(
+                self._launch, offers_native=False, wire_reason=driver.wire_reason
+            )
+            driver.session.left_blameless = True
         cause = (
             f"{driver.killed_for}, and was killed" if driver.killed_for else describe_exit(status)
         )

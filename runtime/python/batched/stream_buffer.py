@@ -12,12 +12,13 @@ class StreamBuffer:
     """What has been emitted on one stream since the last flush."""
 
     __slots__ = (
-        *("count", "data", "edges", "origin", "roots", "starts", "stream", "width"),
+        *("count", "data", "edges", "origin", "roots", "starts", "stream", "target", "width"),
         *("anchor_starts", "anchors", "pending_origins", "pending_starts"),
     )
 
-    def __init__(self, stream: str, width: int) -> None:
+    def __init__(self, stream: str, width: int, target: int = 0) -> None:
         self.stream, self.width = stream, width
+        self.target = target  # if the sender has already picked one task for all its tuples
         self.data = bytearray()
         self.count = 0
         self.origin: Origin = _UNKNOWN  # of the last run
@@ -34,7 +35,7 @@ class StreamBuffer:
     def batch(self, task: int) -> Batch:
         lengths = list(map(int.__sub__, [*self.starts[1:], self.count], self.starts))
         return Batch(
-            *(task, 0, self.stream),
+            *(task, self.target, self.stream),
             roots=self.roots,
             edges=self.edges,
             runs=lengths,

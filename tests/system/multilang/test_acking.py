@@ -9,9 +9,10 @@ from topologies import bolt, spout
 from waiting import until
 
 
-@pytest.fixture(params=["pystorm", "squall"])
+@pytest.fixture(params=["wire", pytest.param("native", marks=pytest.mark.heavy), "squall"])
 def submit(submit, request):
-    submit.library = request.param
+    submit.library = "squall" if request.param == "squall" else "pystorm"
+    submit.is_native = request.param != "wire"
     return submit
 
 

@@ -13,7 +13,11 @@ from probes import BatchingBolt, Bolt, Holder, Relay, ReliableSpout, Spout
 from topologies import bolt, spout
 from waiting import is_running, until, until_gone
 
+pytestmark = pytest.mark.usefixtures("on_each_path")
+WIRE_ONLY = pytest.mark.parametrize("on_each_path", ["wire"], indirect=True)
 
+
+@WIRE_ONLY
 def test_stray_stdout_goes_to_the_log(submit):
     class Printing(Relay):
         def run(self):
@@ -77,6 +81,7 @@ EMIT = '"command":"emit","need_task_ids":false,"anchors":["ID"]'
     ],
     ids=lambda text: text[-30:],
 )
+@WIRE_ONLY
 def test_a_bad_message_fails_its_tuple_and_no_other(submit, message, cause):
     class Babbling(Bolt):
         def process(self, tup):
@@ -110,6 +115,7 @@ def test_an_emit_too_long_to_read_fails_the_whole_batch_that_it_is_anchored_to(s
     assert sorted(topology.failed(200)) == list(range(200))
 
 
+@WIRE_ONLY
 def test_deep_nesting_anywhere_harms_no_other_tuple(submit):
     class Deep(Spout):
         def send(self, value):
@@ -209,6 +215,7 @@ def test_a_child_that_exits_is_restarted_alone_and_its_tuples_fail_at_once(submi
     assert len(topology.notes("spout", "start")) == len(topology.notes("bystander", "start")) == 1
 
 
+@WIRE_ONLY
 def test_what_a_child_said_before_dying_counts(submit):
     class LastWords(Holder):
         def process(self, tup):
@@ -227,6 +234,7 @@ def test_what_a_child_said_before_dying_counts(submit):
         ((sys.executable, "missing.py"), "can't open file"),
     ],
 )
+@WIRE_ONLY
 def test_a_child_that_cannot_start_backs_off_and_holds_the_spout(submit, command, cause):
     topology = submit(spout=spout(), broken=bolt(command))
     assert cause in topology.error("broken", "Restarting it in 0.4 s")
@@ -260,9 +268,11 @@ def test_a_hung_spout_is_restarted(submit):
 
     topology = submit(spout=spout(Stuck, conf={"supervisor.worker.timeout.secs": 2}))
     assert topology.acked(1) == [0]
-    assert topology.error("spout", 'gave no answer to {"command":"next"')
+    command = "`next_tuple`" if submit.is_native else '{"command":"next"'
+    assert topology.error("spout", f"gave no answer to {command}")
 
 
+@WIRE_ONLY
 def test_a_child_that_never_shakes_hands_is_restarted(submit):
     topology = submit({"topology.subprocess.timeout.secs": 1}, spout=spout(("sleep", "3600")))
     assert topology.error("spout", "gave no answer to the handshake")

@@ -12,6 +12,8 @@ from tools import require
 from topologies import bolt, spout
 from waiting import until, until_gone
 
+pytestmark = pytest.mark.usefixtures("on_each_path")
+
 
 class Gated(Bolt):
     def process(self, tup):

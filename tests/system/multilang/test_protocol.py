@@ -11,6 +11,9 @@ from probes import BatchingBolt, Bolt, Spout
 from topologies import bolt, spout
 from waiting import until
 
+pytestmark = pytest.mark.usefixtures("on_each_path")
+WIRE_ONLY = pytest.mark.parametrize("on_each_path", ["wire"], indirect=True)
+
 
 def test_the_handshake_gives_context_and_conf(submit):
     class Curious(Bolt):
@@ -82,6 +85,7 @@ AWKWARD = [
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@WIRE_ONLY
 def test_values_and_spout_ids_arrive_as_they_were_sent(submit, workers):
     class Verbatim(Spout):
         def read_message(self):
@@ -163,6 +167,7 @@ def test_logs_errors_and_metrics(submit):
 
 
 @pytest.mark.parametrize("debug", [True, False])
+@WIRE_ONLY
 def test_debug_logs_every_emit(submit, debug):
     topology = submit({"topology.debug": debug, "test.count": 50}, spout=spout(), sink=bolt())
     topology.acked(50)
@@ -183,6 +188,7 @@ def test_debug_logs_every_emit(submit, debug):
         ({"topology.spout.pipelined": False}, False, False),
     ],
 )
+@WIRE_ONLY
 def test_only_known_spouts_get_commands_ahead(submit, conf, disguised, pipelined):
     class Watchful(Spout):
         def log(self, message, level=None):

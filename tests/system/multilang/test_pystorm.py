@@ -141,7 +141,7 @@ def test_a_msgpack_spout_that_runs_dry_is_not_kept_sleeping(submit):
         def ack(self, tup_id):
             self.note("ack", [tup_id, self.naps])
 
-    part = spout(Dozing)
+    submit.is_native, part = False, spout(Dozing)
     acks = submit({"test.count": 5000}, files=packed(part, "spout"), spout=part).acked(5000)
     assert [tup_id for tup_id, _ in acks] == list(range(5000))
     assert acks[-1][1] < 12
@@ -153,7 +153,7 @@ def test_a_child_that_writes_broken_msgpack_is_restarted(submit):
             if self.first_time():
                 self.write(b"\x82\xa7command\xc1")
 
-    part = bolt(Broken)
+    submit.is_native, part = False, bolt(Broken)
     topology = submit(files=packed(part, "broken"), spout=spout(ReliableSpout), broken=part)
     assert topology.error("broken", "wrote a MessagePack message that is unreadable")
     assert (topology.acked(1), topology.failed()) == ([0], [0])

@@ -37,8 +37,12 @@ def test_between_workers_a_tuple_arrives_or_is_reported(submit, library):
     topology.error("inflate", "20,971,521 bytes, and topology.max.tuple.bytes is 20,971,520")
 
 
-@pytest.mark.parametrize("library", ["pystorm", "squall"])
-def test_a_spouts_oversize_tuple_is_reported_and_never_acked(submit, library):
+@pytest.mark.parametrize(
+    ("library", "is_native"), [("pystorm", False), ("pystorm", True), ("squall", True)]
+)
+def test_a_spouts_oversize_tuple_is_reported_and_never_acked(submit, library, is_native):
+    submit.is_native = is_native
+
     class Large(Spout):
         exit_on_exception = False
 
@@ -50,7 +54,7 @@ def test_a_spouts_oversize_tuple_is_reported_and_never_acked(submit, library):
     topology = submit(conf, spout=spout(Large), sink=bolt(Measuring))
     assert topology.acked(1) == topology.notes("sink", "got") == [1]
     topology.error("spout", "takes 2,014 bytes, and topology.max.tuple.bytes is 1,000")
-    topology.error("spout", "takes 2,000,014" if library == "squall" else "is longer than")
+    topology.error("spout", "takes 2,000,014" if is_native else "is longer than")
 
 
 @pytest.mark.heavy  # it takes gigabytes
