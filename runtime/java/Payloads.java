@@ -5,9 +5,13 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
+import org.apache.storm.Config;
 import org.apache.storm.serialization.KryoValuesDeserializer;
 import org.apache.storm.serialization.KryoValuesSerializer;
+import org.apache.storm.spout.CheckPointState;
 
 /**
  * Converts one task's tuples to and from the lines that the worker carries.
@@ -27,10 +31,22 @@ final class Payloads {
         this.host = host;
     }
 
+    /**
+     * Storm fails to register what its own checkpoint spout emits. Only tuples get this addition,
+     * because the topology's registrations also number the classes in stored state.
+     */
+    private Map<String, Object> kryoConf() {
+        Map<String, Object> conf = new HashMap<>(host.conf);
+        Map<Object, Object> registered = new HashMap<>((Map<?, ?>) conf.get(Config.TOPOLOGY_KRYO_REGISTER));
+        registered.putIfAbsent(CheckPointState.Action.class.getName(), null);
+        conf.put(Config.TOPOLOGY_KRYO_REGISTER, registered);
+        return conf;
+    }
+
     /** The caller holds the task's lock. */
     byte[] forJava(List<Object> values) {
         if (serializer == null) {
-            serializer = new KryoValuesSerializer(host.conf);
+            serializer = new KryoValuesSerializer(kryoConf());
         }
         String kryo = Base64.getEncoder().encodeToString(serializer.serialize(values));
         if (!host.isCheckpointed) {
@@ -53,7 +69,7 @@ final class Payloads {
             return Message.cast(Json.parse(new String(data, start, end - start, UTF_8)));
         }
         if (deserializer == null) {
-            deserializer = new KryoValuesDeserializer(host.conf);
+            deserializer = new KryoValuesDeserializer(kryoConf());
         }
         int first = end - 2;
         while (data[first - 1] != '"') {

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import time
+import uuid
 from collections import Counter
 from pathlib import Path
 
@@ -12,14 +13,16 @@ from streamparse.thrift import storm_thrift as thrift
 
 import jars
 import probes
+from daemons import as_options
 from probes import Bolt
 from squall.cluster.host.java.compiler import compiled
 from squall.cluster.host.java.jvm import QUICK_START
 from squall.cluster.host.java.storm_jars import find_storm
 from squall.runtime.java import SOURCES
-from topologies import Stock, bolt, spout
+from topologies import Running, Stock, bolt, spout, zipped
 from waiting import until
 
+PROBES = Path(__file__).with_name("host_probes")
 SPOUT, BOLT = Stock("Probes$Spout"), Stock("Probes$Bolt")
 KEYS = [-5, 7, 2**40, -(2**40), "a/b", 'é"\n🌀', "", True, 0.1, 1e16, 1e-7, 0.00001, 25.0, ["x", 1]]
 
@@ -39,10 +42,30 @@ def storm():
 @pytest.fixture
 def java(submit, storm):
     """Submits with the probes on the class path."""
-    classes = compiled(Path(__file__).with_name("host_probes"), storm)
+    classes = compiled(PROBES, storm)
     options = [*QUICK_START, "-Dtest.property=%TOPOLOGY-ID%"]
     base = {"topology.classpath": str(classes), "topology.worker.childopts": options}
     return lambda conf=(), **parts: submit(base | dict(conf), **parts)
+
+
+@pytest.fixture
+def serialized(cluster, storm, tmp_path):
+    """Submits a kind of topology of Submit.java, through Storm's client."""
+    classes, jar = compiled(PROBES, storm), tmp_path / "probes.jar"
+    jar.write_bytes(zipped({each.name: each.read_bytes() for each in classes.iterdir()}))
+    name = f"java{uuid.uuid4().hex[:8]}"
+
+    def submit(kind, conf):
+        conf = {"test.folder": str(tmp_path), "topology.worker.childopts": QUICK_START, **conf}
+        said = cluster.squall("jar", jar, "Submit", kind, name, *as_options(conf))
+        assert not said.returncode, said.stdout + said.stderr
+        return Running(cluster, name, tmp_path)
+
+    yield submit
+    if cluster.summary(name):
+        topology = Running(cluster, name, tmp_path)
+        print(topology.log()[-20_000:])
+        topology.kill(0)
 
 
 def jvm_of(topology, component):
@@ -220,3 +243,46 @@ def test_a_rebalance_moves_java_tasks_and_a_tap_shows_their_tuples(java, cluster
         topology.keeps_flowing()
     topology.lost_nothing()
     assert topology.errors("relay") == topology.errors("sink") == []
+
+
+@pytest.mark.heavy
+def test_a_drain_waits_for_the_checkpoint_of_a_stateful_bolt(serialized):
+    topology = serialized("stateful", {"test.count": 10**9, "topology.workers": 2})
+    topology.acked(200)
+    topology.drain()
+    assert sorted(topology.acked()) == topology.notes("spout", "emit")
+    assert topology.failed() == []
+
+
+@pytest.mark.heavy
+def test_trident_has_a_zookeeper_for_as_long_as_it_needs_one(serialized, cluster):
+    def zookeepers():
+        children = psutil.Process(cluster.daemons[0].process.pid).children()
+        return [each for each in children if "squall.host.ZooKeeper" in each.cmdline()]
+
+    def count(word):
+        port = f"drpc.port={cluster.conf['drpc.port']}"
+        return cluster.squall("drpc-client", "-f", topology.name, word, "-c", port).stdout
+
+    topology = serialized("trident", {"topology.workers": 2})
+    until(lambda: '[["a",3]]' in count("a"), 90)
+    assert '[["b",1]]' in count("b")
+    [server] = zookeepers()
+    assert {each.laddr.ip.removeprefix("::ffff:") for each in server.net_connections()} == {
+        "127.0.0.1"
+    }
+    topology.drain()
+    until(lambda: not server.is_running())
+
+
+@pytest.mark.heavy
+def test_a_tuple_that_is_too_large_fails_and_the_jvm_goes_on(java):
+    topology = java(
+        {"test.values": ["x" * 2000, "small"], "topology.max.tuple.bytes": 1000},
+        spout=spout(SPOUT),
+        relay=bolt(BOLT),
+        sink=bolt(inputs={"relay": "shuffle"}),
+    )
+    topology.error("relay", "topology.max.tuple.bytes is 1,000")
+    assert (topology.acked(1), topology.failed(1)[0]) == (["small"], "x" * 2000)
+    assert len(topology.notes("relay", "start")) == 1
