@@ -19,7 +19,6 @@ import org.apache.storm.task.OutputCollector;
 import org.apache.storm.tuple.Tuple;
 import org.apache.storm.tuple.TupleImpl;
 import org.apache.storm.tuple.Values;
-import org.apache.storm.utils.ObjectReader;
 
 /**
  * A bolt. Its inputs are the worker's batches, and chunks from the other tasks of this JVM.
@@ -109,7 +108,8 @@ final class BoltTask extends Task implements IOutputCollector {
     }
 
     private void tick() {
-        Values period = new Values(ObjectReader.getInt(conf.get(Config.TOPOLOGY_TICK_TUPLE_FREQ_SECS), 0));
+        Number secs = (Number) conf.get(Config.TOPOLOGY_TICK_TUPLE_FREQ_SECS); // Unlike Storm's, it may be a fraction.
+        Values period = new Values(secs.doubleValue() == secs.intValue() ? Integer.valueOf(secs.intValue()) : secs);
         long began = System.nanoTime();
         execute(new TupleImpl(context, period, Constants.SYSTEM_COMPONENT_ID, -1, Constants.SYSTEM_TICK_STREAM_ID));
         synchronized (this) {
