@@ -11,7 +11,11 @@ from faults.exact.servers import ADDRESS
 from faults.testbed import DAEMONS, HOSTS, KEEPERS
 
 # These need no healing, so they last no time.
-INSTANT = "kill child", "kill worker", "kill storage", "rebalance", "update", "kill topology"
+INSTANT = (
+    *(f"kill {noun}" for noun in ("child", "JVM", "worker", "storage", "topology")),
+    "rebalance",
+    "update",
+)
 
 
 class NoTargetError(Exception):
@@ -30,7 +34,7 @@ class Faults:
         self.kinds = {
             **{
                 f"{verb} {noun}": partial(self._in_each_pipeline, strike, noun)
-                for noun in ("child", "worker")
+                for noun in ("child", "JVM", "worker")
                 for verb, strike in strikes.items()
             },
             **{
@@ -75,7 +79,7 @@ class Faults:
     def _target(self, noun, random, is_exact):
         """Yields a description, the process, and what starts it again unless Squall must."""
         testbed = self._testbed
-        if noun in ("child", "worker", "storage"):
+        if noun in ("child", "JVM", "worker", "storage"):
             found = (each for each in testbed.census() if each.kind == noun)
             seen = {each.process.pid: each for each in found if each.is_exact == is_exact}
             with self._taking(random, "pid", sorted(seen, key=lambda p: str(seen[p][:3]))) as pid:

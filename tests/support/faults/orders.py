@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
-from faults.testbed import DAEMONS, HOSTS, THRIFT_PORT
-from faults.versions import idle_version
+from faults.testbed import DAEMONS, HOSTS, JVM_MARK, THRIFT_PORT
+from faults.versions import idle_version, java_classes
+from squall.cluster.host.java.jvm import QUICK_START
 from squall.stream.errors import SquallError
 from squall.thrift.client import open_nimbus
 from squall.thrift.idl import storm
@@ -63,9 +64,11 @@ class Orders:
     def _deliver(self, job, random, method, *rest):
         number = len(self._versions) + 1
         version = self._versions[number] = job.build(number, random)
-        archive = zipped({f"resources/{name}": text for name, text in version.files.items()})
+        scripts = {f"resources/{name}": text for name, text in version.files.items()}
+        archive = zipped(scripts | java_classes())
         conf = version.conf | {
             "test.version": number,
+            "topology.worker.childopts": " ".join([*QUICK_START, f"{JVM_MARK}{number}"]),
             "topology.workers": version.workers,
             "topology.sleep.spout.wait.strategy.time.ms": 50,
         }
@@ -155,9 +158,15 @@ class Orders:
                 return f"{job.name} has {summary.num_workers} of {job.workers} workers"
             children = self._versions[job.version].children
             executors = nimbus.getTopologyInfo(summary.id).executors
-            expected.update(("child", e.host, children[e.component_id]) for e in executors)
+            with_jvm = set()
+            for each in executors:
+                if each.component_id in children:
+                    expected["child", each.host, children[each.component_id]] += 1
+                else:
+                    with_jvm.add((each.host, each.port))
             for host, port in {(each.host, each.port) for each in executors}:
                 expected["worker", host, str(port)] += 1
+                expected["JVM", host, str(job.version)] += (host, port) in with_jvm
                 expected["storage", host, ""] += job.is_checkpointed
         running = Counter(each[:3] for each in census())
         if running != +expected:

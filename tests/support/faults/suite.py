@@ -9,6 +9,7 @@ import sysconfig
 from collections import Counter
 from pathlib import Path
 
+import jars
 from faults.exact.servers import install_kafka
 
 BOUND_SECS = 60
@@ -34,6 +35,7 @@ def run_seed(folder, seed, faults, bound=BOUND_SECS, python_path=(), kafka=True)
         "PYTHONPATH": os.pathsep.join(map(str, [*python_path, Path(__file__).parents[1]])),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         "STORM_CONF_DIR": str(folder),
+        "STORM_HOME": str(jars.storm_home()),
     }
     (folder / "storm.yaml").write_text("{}")
     python = sys.executable, "-P", "-Wignore"  # streamparse's imports warn

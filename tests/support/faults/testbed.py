@@ -23,6 +23,7 @@ HOSTS = "192.0.2.1", "192.0.2.2", "192.0.2.3"
 KEEPERS = "192.0.2.11", "192.0.2.12", "192.0.2.13"
 DAEMONS = "nimbus", "supervisor"
 CLIENT, THRIFT_PORT = "192.0.2.20", 6627
+JVM_MARK = "-Dtest.version="  # an option that each topology gives its JVMs
 CONF = {
     "storm.zookeeper.servers": KEEPERS,
     "storm.zookeeper.session.timeout": 4000,
@@ -35,9 +36,9 @@ CONF = {
 
 
 class Sighting(NamedTuple):
-    kind: str  # worker, storage, proxy, child or stranger
+    kind: str  # worker, storage, proxy, child, JVM or stranger
     host: str | None
-    name: str  # a worker's port, or a child's script or class
+    name: str  # a worker's port, a child's script or class, or a JVM's version
     process: psutil.Process
 
     @property
@@ -70,6 +71,8 @@ def _sighting(process, hosts):
         return Sighting("storage", host, "", process)
     if "squall.runtime.python" in words:
         return Sighting("child", host, words[-1], process)
+    if versions := [each.removeprefix(JVM_MARK) for each in words if each.startswith(JVM_MARK)]:
+        return Sighting("JVM", host, versions[0], process)
     is_child = len(words) == 2 and words[1].endswith(".py")
     return Sighting("child" if is_child else "stranger", host, " ".join(words[1:]), process)
 

@@ -7,7 +7,7 @@ from faults.exact import audit as exact
 from faults.suite import run_seed, summary, violations
 from tools import require_namespaces
 
-KINDS = 22
+KINDS = 24
 # Python runs this file as it starts, so it reaches the workers without any switch in Squall.
 SABOTAGE = """
 import sys

@@ -1,6 +1,6 @@
 """Feeds the exact pipeline by the clock, builds its topology, and reads what its sinks have.
 
-Without Kafka, the orders come from files too, and there are two sinks.
+Without Kafka, the orders come from files too, there are two sinks, and `parse` is never in Java.
 """
 
 import json
@@ -14,7 +14,7 @@ from faults.exact import audit, components
 from faults.exact.components import RECORD, ROW, Count, Join, Sums
 from faults.exact.records import RATE, SIDES, SPLITS, closing_records, records_of
 from faults.exact.servers import KAFKA
-from faults.versions import Version
+from faults.versions import Version, java_object
 from squall import Grouping, ShellBolt, Topology
 from squall.connectors import FileSpout, JsonLinesBolt, KafkaBolt, KafkaSpout, SqlBolt
 from squall.sdk.topology import import_name, model_of
@@ -108,7 +108,11 @@ class Pipeline:
         }
         conf = {"topology.state.url": self._servers.state.url, "kafka.bootstrap.servers": KAFKA}
         children = {each.id: each.argv[-1] for each in model.components}
-        return Version(to_thrift(model), files, conf, children, workers=2)
+        topology = to_thrift(model)
+        if has_kafka and random.random() < 0.5:
+            topology.bolts["parse"].bolt_object = java_object("parse").code
+            del children["parse"]
+        return Version(topology, files, conf, children, workers=2)
 
     def behind(self, offered):
         """None once the counts in SQL have come that far in every split."""
