@@ -73,6 +73,14 @@ def squall(file: str, conf: Mapping[str, object], job: Job) -> None:
     job.daemons.start("squall", [SQUALL, "run", FILES / file, *options])
 
 
+def flow(is_eager: bool, job: Job) -> None:
+    (project := job.daemons.folder / "project").mkdir()
+    topics = {"servers": job.servers, "source": job.source, "sink": job.sink}
+    settings = {**topics, "eager": is_eager, "tally": str(job.daemons.folder / "tally")}
+    (project / "job.json").write_text(json.dumps(settings))
+    job.daemons.start("squall", [SQUALL, "run", shutil.copy(FILES / "on_flow.py", project)])
+
+
 def quix(processes: int, job: Job) -> None:
     for number in range(processes):
         job.start_peer(f"quix-{number}", QUIX, FILES / "on_quix.py", str(number))
@@ -92,6 +100,8 @@ def bytewax(processes: int, job: Job) -> None:
 
 Start = Callable[[Job], None]
 SYSTEMS: dict[str, Start] = {
+    "flow-eager": partial(flow, True),
+    "flow-once": partial(flow, False),
     "squall-eager": partial(squall, "on_squall.py", {"kafka.eager": True}),
     "squall-once": partial(squall, "on_squall.py", {}),
     "quix-1": partial(quix, 1),
@@ -154,7 +164,7 @@ class Bench:
         else:
             messages = self._broker.read(sink)
             times = [each.timestamp()[1] for each in messages]
-            began = float(tally.read_text()) if name == "squall-once" else min(times) / 1000
+            began = float(tally.read_text()) if name.endswith("-once") else min(times) / 1000
             secs = max(times) / 1000 - began
             is_right = self._is_right(name, messages, records)
         if not is_right:

@@ -245,9 +245,13 @@ class Sink(ConfigurableBolt[T], TransactionalBolt):
             feeds = [each.feed for each in batches for _ in each.values]
             self._report(rows, refused)
             for at, reason in sorted(refused.items()):
-                self.runtime_context.dead_letter(
-                    rows[at], reason, feeds[at].component, feeds[at].stream
-                )
+                feed = feeds[at]
+                values = self.as_input(feed, rows[at])
+                self.runtime_context.dead_letter(values, reason, feed.component, feed.stream)
+
+    def as_input(self, feed: Feed, row: Row) -> Row:
+        """The tuple that a collected row was made of, so that its dead letter can be replayed."""
+        return row
 
     def abort(self) -> None:
         self._take_waiting()

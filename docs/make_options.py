@@ -21,9 +21,9 @@ Each is a Python class that any topology can name, and that takes its options fr
 A key in the topology's conf, or after `-c`, serves each component that does not set it. That
 keeps URLs and passwords out of the code. Options are checked at submit.
 
-Third-party libraries are extras: `kafka`, `files`, `s3`, `sql`, and `postgres` for state. Install
-them with Squall on each host, as in `pip install ".[kafka]"`, or list `squall[kafka]` in the
-topology's [requirements](python.md#dependencies)."""
+Third-party libraries are extras: `kafka`, `avro`, `files`, `parquet`, `s3`, `sql`, and `postgres`
+for state. Install them with Squall on each host, as in `pip install ".[kafka]"`, or list
+`squall[kafka]` in the topology's [requirements](python.md#dependencies)."""
 
 
 def main() -> None:

@@ -54,7 +54,8 @@ class Files(Source[T], Sink):
         self._paths, self._format, self._options = list(map(_absolute, paths)), format, options
         if isinstance(types := options.get("types"), dict):
             options["types"] = {
-                k: str(getattr(each, "__name__", each)).lower() for k, each in types.items()
+                k: each.__name__.lower() if isinstance(each, type) else each
+                for k, each in types.items()
             }
 
     def reader(self) -> Reader:
@@ -121,6 +122,7 @@ class Kafka(Source[T], Sink):
             "value_field": "value",
             "quote_text": self._format == "json",
         }
+        options |= {"value_schema": "latest"} if self._format == "avro" else {}
         fields = {"value": self._value} | ({"key": self._key} if self._key else {})
         return Writer("KafkaBolt", options | self._options, fields)
 

@@ -53,7 +53,11 @@ class Input(ABC):
 
     def warn_if_empty(self, has_files: bool) -> None:
         if self._had_files and not has_files:
-            self.spout.log(redact(f"No file matches {', '.join(self.options.globs)} yet"), "warn")
+            text = redact(f"No file matches {', '.join(self.options.globs)}")
+            if self.is_last_run and self.options.format:
+                self.context.error(text)
+            else:
+                self.spout.log(f"{text} yet", "warn")
         self._had_files = has_files
 
     def report(self, figures: Mapping[str, int]) -> None:

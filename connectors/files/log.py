@@ -83,6 +83,7 @@ class Format(NamedTuple):
     encoding: str
     max_line_bytes: int
     record_start: re.Pattern[str] | None = None
+    is_raw: bool = False  # the caller decodes the lines itself, and needs no ids
 
 
 class Batch(NamedTuple):
@@ -130,7 +131,7 @@ class Log:
         self._finished, self._line = position.finished, position.line
         self._flushed_at = position.fragment  # the read offset at the last `flush`
         self._recent = b""  # the last bytes read
-        self._has_reported_encoding = False
+        self._is_raw = self._has_reported_encoding = form.is_raw
 
     @property
     def read_offset(self) -> int:
@@ -251,6 +252,8 @@ class Log:
         if self._digest is None:  # release 0.1 began this log, and the ids that it gave must hold
             digests = [None] * (len(lines.ends) + 1)
             ids = [f"{self.name}-{end}" for end in lines.ends]
+        elif self._is_raw and self.position.claims:  # the first ones show which logs begin alike
+            digests, ids = [self._digest] * (len(lines.ends) + 1), [""] * len(lines.ends)
         else:
             digests = chain(self._digest, lines.raw)
             ids = self._claims.ids(self.position.claims, lines, digests[1:])

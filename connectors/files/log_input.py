@@ -56,6 +56,7 @@ class LogInput(Input):
             codec_of(options.encoding),
             options.max_line_bytes,
             re.compile(options.record_start) if options.record_start else None,
+            is_raw=bool(options.format and not options.record_start),
         )
         self._patterns = [str(local_path(e)) if "://" in e else e for e in options.globs]
         self._store: Store | None = None
@@ -198,7 +199,7 @@ class LogInput(Input):
         texts, line, limit = batch.texts[part], batch.line + part.start, self._format.max_line_bytes
         if is_long:
             return Decoded([], [BadRecord(*e, too_long(limit)) for e in enumerate(texts, line)])
-        if self.options.record_start:
+        if not self._format.is_raw:
             return Decoded(texts, [])
         encoding, data = log.encoding, b"\n".join([*batch.raw[part], b""])
         if is_wide(encoding):

@@ -77,6 +77,10 @@ class FileOptions(Options, frozen=True, kw_only=True):
         Literal[".", ","] | None,
         "CSV: the decimal mark. Unset: a number that could have either is refused.",
     ] = None
+    totals: Annotated[
+        Literal["skip", "keep"] | None,
+        "CSV: what to do with a row of sums that begins with `Total`. Unset: it is refused.",
+    ] = None
 
     @property
     def globs(self) -> list[str]:
@@ -91,7 +95,7 @@ class FileOptions(Options, frozen=True, kw_only=True):
 
     @property
     def csv(self) -> CsvOptions:
-        return CsvOptions(self.delimiter, self.header_line, self.columns, self.types, self.decimal)
+        return CsvOptions._make(getattr(self, name) for name in CsvOptions._fields)
 
     def outputs(self) -> Sequence[str]:
         return (self.fields or ["record"]) if self.format else ("line", "id", "path")

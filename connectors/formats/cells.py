@@ -31,6 +31,7 @@ _UNGROUP = {
     ".": str.maketrans("", "", f",{_SPACES}"),
     ",": str.maketrans(",", ".", f".{_SPACES}"),
 }
+_DATE = re.compile(r" *\d+[-/.]\d+[-/.]\d+")
 _MAY_BE_THOUSANDS = re.compile(r"\.\d{3}(?!\d)")
 
 
@@ -47,6 +48,11 @@ def readings(text: str, marks: str = ".,") -> set[Decimal]:
             with suppress(ArithmeticError):
                 found.add(Decimal(text.translate(_UNGROUP[mark])))
     return found
+
+
+def is_value(cell: str) -> bool:
+    """Whether it looks like a number or a date, and so not like a name."""
+    return bool(readings(cell) or _DATE.match(cell))
 
 
 class Column:

@@ -16,13 +16,12 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from squall.connectors.formats.cells import readings
+from squall.connectors.formats.cells import is_value
 from squall.connectors.formats.lines import UnreadableError
 
 _DELIMITERS = ",;\t|"
 _ROWS = 200
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*?[\r\n]', re.IGNORECASE)
-_DATE = re.compile(r" *\d+[-/.]\d+[-/.]\d+")
 _HEADER_OPTIONS = "Set header_line to the header's line, or set columns if there is no header"
 
 
@@ -32,6 +31,7 @@ class CsvOptions(NamedTuple):
     columns: list[str] | None = None
     types: dict[str, str] = {}
     decimal: str | None = None
+    totals: str | None = None
 
 
 class Layout(NamedTuple):
@@ -139,13 +139,9 @@ def _may_be_title(row: _Row, why: str = "") -> UnreadableError:
     return UnreadableError(f"line {row.line} may be a title or the header{why}. {_HEADER_OPTIONS}")
 
 
-def _is_value(cell: str) -> bool:
-    return bool(readings(cell) or _DATE.match(cell))
-
-
 def _is_above_numbers(rows: list[_Row]) -> bool:
     """Whether the first row looks like a header: it has no number or date, and the next has."""
-    return [any(map(_is_value, each.cells)) for each in rows[:2]] == [False, True]
+    return [any(map(is_value, each.cells)) for each in rows[:2]] == [False, True]
 
 
 def _names_most(row: _Row, used: int, width: int) -> bool:
@@ -157,7 +153,7 @@ def _names_most(row: _Row, used: int, width: int) -> bool:
 
 def _checked(header: _Row) -> _Row:
     for name in header.cells:
-        if _is_value(name):
+        if is_value(name):
             raise UnreadableError(
                 f"line {header.line} may be the header or a record, since it has {name!r}. "
                 f"{_HEADER_OPTIONS}"

@@ -8,14 +8,21 @@ rest of the file, so its row ends at its own line, and is then refused.
 import csv
 import io
 import re
-from itertools import repeat
+from itertools import filterfalse, repeat
 from typing import Any
 
-from squall.connectors.formats.cells import Column
+from squall.connectors.formats.cells import Column, readings
 from squall.connectors.formats.csv_layout import CsvOptions, Layout
 from squall.connectors.formats.lines import Decoder, UnreadableError
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
+_TOTAL = re.compile(r" *(grand |sub-?)?totals? *:? *", re.IGNORECASE)
+
+
+def _is_total(row: list[str]) -> bool:
+    """Whether it has that word, then only numbers, and nothing under some columns."""
+    rest = row[1:]
+    return bool(_TOTAL.fullmatch(row[0])) and "" in rest and all(map(readings, filter(None, rest)))
 
 
 class CsvDecoder(Decoder):
@@ -26,6 +33,7 @@ class CsvDecoder(Decoder):
         self._layout, names = layout, layout.names
         if missing := sorted(options.types.keys() - set(names)):
             raise UnreadableError(f"types names {missing}, and its columns are {names}")
+        self._totals = options.totals
         self._columns = options.types and [
             Column(name, options.types.get(name, "str"), options.decimal, layout.delimiter)
             for name in names
@@ -75,6 +83,12 @@ class CsvDecoder(Decoder):
         if not all(map(str.strip, map("".join, rows))) or layout.header in rows:
             # Files that have been joined have their header again.
             rows = [each for each in rows if "".join(each).strip() and each != layout.header]
+        if self._totals != "keep" and (b"otal" in data or b"OTAL" in data):
+            count, rows = len(rows), list(filterfalse(_is_total, rows))
+            if len(rows) < count and not self._totals:
+                raise ValueError(
+                    'it may be the total of other rows. Set the option totals to "skip" or "keep"'
+                )
         if set(map(len, rows)) != {len(layout.names)}:
             rows = list(map(self._fitted, rows))
         if self._columns and rows:

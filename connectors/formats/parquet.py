@@ -42,9 +42,12 @@ class ParquetReader:
         batch_rows = max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows // max(1, size)))
         try:
             for each in self._file.iter_batches(batch_rows, [group], columns, use_threads=False):
+                rows -= len(each)
                 yield pa.Table.from_batches([each])
         except pa.ArrowException as error:
             raise UnreadableError(str(error).strip()) from None
+        if rows > 0:
+            raise UnreadableError(f"a row group lacks {rows:,} of the rows that it declares")
 
 
 def _in_microseconds(kind: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from squall.connectors.kafka.client import Clients
 from squall.connectors.kafka.offsets import Partition
 from squall.connectors.kafka.options import Settings
-from squall.connectors.kafka.records import Record, column_of, partitions_of, position_of
+from squall.connectors.kafka.records import Record, column_of, position_of, runs_of
 from squall.connectors.kafka.topics import Topics
 
 _CONFIRM_SECS = 0.01  # the longest that one call waits for the ids to be confirmed
@@ -110,7 +110,7 @@ class Reader:
             for error in errors:
                 if error is not None and error.code() != end:
                     self._clients.on_error(error)
-        lasts = dict(zip(partitions_of(located), located, strict=True))
+        lasts = {key: located[end - 1] for key, _, end in runs_of(located)}
         return Read(
             records, {k: last.offset() + (last.error() is None) for k, last in lasts.items()}
         )

@@ -1,9 +1,9 @@
 """Converts Kafka's records to tuples' values and back, a whole column at a time for speed."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import groupby, repeat
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -74,8 +74,14 @@ def column_of(records: Sequence[Record], part: str) -> list[Any]:
     return list(map(getattr(type(records[0]), part), records)) if records else []
 
 
-def partitions_of(records: Sequence[Record]) -> Iterable[Partition]:
-    return zip(column_of(records, "topic"), column_of(records, "partition"), strict=True)
+def runs_of(records: Sequence[Record]) -> Iterator[tuple[Partition, int, int]]:
+    """Each stretch of records from one partition, with its start and end among them."""
+    topics, labels, end = column_of(records, "topic"), column_of(records, "partition"), 0
+    if topics and topics.count(topics[0]) < len(topics):
+        labels = list(zip(topics, labels, strict=True))
+    for _, run in groupby(labels):
+        first, end = end, end + len(list(run))
+        yield position_of(records[first])[0], first, end
 
 
 def columns_of(
@@ -104,7 +110,7 @@ def rows_of(
     records: Sequence[Record],
     options: KafkaSpoutOptions,
     topic_ids: Mapping[str, str],
-    registry: "Registry | None",
+    registry: "Registry | None" = None,
 ) -> list[Row]:
     return list(zip(*columns_of(records, options, topic_ids, registry), strict=True))
 

@@ -11,7 +11,7 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import groupby, repeat
+from itertools import repeat
 from math import inf
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from squall.connectors.kafka.offsets import Partition
 from squall.connectors.kafka.options import KafkaSpoutOptions
 from squall.connectors.kafka.partitions import PartitionManager
 from squall.connectors.kafka.positions import Position, Snapshot, split_name, task_for
-from squall.connectors.kafka.records import UNREADABLE, Record, columns_of, name_of, partitions_of
+from squall.connectors.kafka.records import UNREADABLE, Record, columns_of, name_of, runs_of
 from squall.connectors.kafka.registry import registry_of
 from squall.connectors.kafka.topics import BEGINNING, END, Topic
 from squall.connectors.source import RecordSpout
@@ -240,9 +240,8 @@ class RewindingInput:
     def _read(self) -> bool:
         records, positions = self._reader.read(_READ_RECORDS)
         found: dict[Partition, list[Record]] = {key: [] for key in positions}
-        first = 0
-        for key, run in groupby(partitions_of(records)):
-            found[key] += records[first : (first := first + len(list(run)))]
+        for key, first, end in runs_of(records):
+            found[key] += records[first:end]
         for key, own in found.items():
             chunks = self._chunks.setdefault(key, deque())
             for first in range(0, len(own) or 1, _EMIT_RECORDS):

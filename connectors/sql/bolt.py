@@ -198,6 +198,13 @@ class SqlBolt(Sink[SqlOptions]):
                 super().collect(ids[part], Rows(rows.feed._replace(fields=shape), values))
         return None
 
+    def as_input(self, feed: Feed, row: Row) -> Row:
+        field, declared = self.options.record_field, self.feeds.get((feed.component, feed.stream))
+        if not (field and declared):
+            return row
+        record = dict(zip(feed.fields, row, strict=True))
+        return [record if each == field else None for each in declared.fields]
+
     def _plan_shapes(self, shapes: set[Shape]) -> dict[Shape, str]:
         """Returns why the table cannot take some of them."""
         problems = {}

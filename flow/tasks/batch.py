@@ -75,7 +75,8 @@ class Batch:
 
 def plain_records(records: list[Any]) -> list[Any]:
     """Dataclasses, named tuples and models as dicts."""
-    return records if set(map(type, records)) <= {dict, str} else list(map(plain_record, records))
+    is_plain = set(map(type, records)) <= {dict, list, tuple, str, bytes, int, float, bool}
+    return records if is_plain else list(map(plain_record, records))
 
 
 def plain_record(record: Any) -> Any:

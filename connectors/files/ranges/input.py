@@ -21,11 +21,10 @@ from msgspec.structs import replace
 
 from squall.checkpoints.messages import Split, SplitState
 from squall.cluster.settings.masking import redact
-from squall.connectors.files.finder import SETTLE_SECS
 from squall.connectors.files.input import Input
 from squall.connectors.files.options import FileOptions
 from squall.connectors.files.ranges.listing import Entry, Lister, StoreError
-from squall.connectors.files.ranges.position import Position
+from squall.connectors.files.ranges.position import RANGE_BYTES, Position
 from squall.connectors.files.ranges.readers import ChangedError, Step, UnfinishedError
 from squall.connectors.files.ranges.stripe import Stripe
 from squall.connectors.formats.compression import UNREADABLE
@@ -37,6 +36,7 @@ KEY = "ranges"  # of the job and the task count, in each snapshot
 _STEPS = 64  # in one call, if they find no record
 _MAX_OPEN = 32
 _MAX_GONE = 10_000  # files that are remembered, in case they come back
+_SETTLE_SECS = 5.0  # a file that has not changed for this long is taken to be complete
 _REMOTE_POLL_SECS = 2.0
 _UNLISTED = "the files that are not yet listed"
 
@@ -49,7 +49,7 @@ class RangeInput(Input):
         self._poll_secs = max(self.options.poll_secs, least)
         self._waits_for_others = self.tasks > 1 and self.job is None
         secs = self.options.last_line_secs
-        self._settle_secs = SETTLE_SECS if secs is None else secs
+        self._settle_secs = _SETTLE_SECS if secs is None else secs
         self._open: dict[Stripe, None] = {}  # the most recently used is last
 
     def close(self) -> None:
@@ -285,7 +285,7 @@ class RangeInput(Input):
                 stripe.waited_for = position.end, is_final
             else:
                 stripe.failed_on = stripe.entry
-                if not position.number or position.offset:  # or each stripe would say the same
+                if stripe.entry and 0 <= position.number * RANGE_BYTES < stripe.entry.size:
                     self._report(stripe, str(error).rstrip("."))
         stripe.close()
         return None

@@ -67,8 +67,8 @@ class Stripe:
             is_same = not is_back and matches(file, position.samples)
             head = file.read(16)
             samples = samples_of(file, entry.size)
+        self.close()  # its reader may have met the file's former end
         if not is_same:
-            self.close()
             position.rewind()
         position.size, position.stamp, position.inode = entry[1:4]
         position.samples, position.gone_at = samples, 0.0

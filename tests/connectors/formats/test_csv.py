@@ -79,6 +79,14 @@ def test_what_is_ambiguous_is_not_read_and_fails_the_job(read, reading, data, op
     assert said in reason and "a.csv" in reason and reading.errors()[0] == reason
 
 
+@pytest.mark.parametrize(
+    ("totals", "kept", "refused"), [(None, 2, 1), ("skip", 2, 0), ("keep", 3, 0)]
+)
+def test_a_row_of_totals_is_not_silently_counted(read, reading, totals, kept, refused):
+    records = read("shop,note,n\nTotal,petrol,1\nOslo,,2\nTotal,,3\n", totals=totals)
+    assert (len(records), len(reading.letters())) == (kept, refused)
+
+
 def test_the_next_run_reads_a_file_once_an_option_has_settled_it(read, reading):
     assert read("a,b;c\nd,e;f\n") == []
     assert read("a,b;c\nd,e;f\n", delimiter=";") == [{"a,b": "d,e", "c": "f"}]

@@ -15,6 +15,7 @@ import pytest
 from records_read import UNTIL_DONE
 from squall import Grouping, Topology
 from squall.connectors import FileSpout
+from squall.connectors.files.ranges import input as range_input
 from squall.connectors.files.ranges import position, readers, stripe
 from squall.state import WindowBolt
 from squall.testing import LocalCluster
@@ -26,7 +27,7 @@ SLOW = {"topology.checkpoint.interval.secs": 10}
 
 @pytest.fixture(autouse=True)
 def small_ranges(monkeypatch):
-    for module in position, readers, stripe:
+    for module in position, readers, stripe, range_input:
         monkeypatch.setattr(module, "RANGE_BYTES", 500)
 
 
@@ -131,6 +132,27 @@ def test_a_file_that_is_being_written_is_read_as_it_grows(reading, tmp_path, par
     reading.read()
     assert in_order(reading.records) == RECORDS[:40]
     assert not reading.letters() and not reading.errors()
+
+
+def test_a_file_that_grows_while_it_is_open_is_read_to_its_new_end(reading, tmp_path):
+    lines = [f"{n},{'x' * 90}\n".encode() for n in range(20)]
+    append(path := tmp_path / "a.csv", b"n,note\n" + b"".join(lines[:15]))
+    reading.start(path=str(path), format="csv", fields=["n"]).cluster.next_tuple("read")
+    append(path, b"".join(lines[15:]))
+    reading.read()
+    assert reading.records == list(map(str, range(20)))
+
+
+def test_a_damaged_row_group_is_reported_by_whichever_task_has_it(reading, tmp_path):
+    data = bytearray(content("a.parquet"))
+    start = pq.read_metadata(io.BytesIO(data)).row_group(1).column(0).dictionary_page_offset
+    data[start : start + 20] = bytes(20)
+    (tmp_path / "a.parquet").write_bytes(data)
+    reading.start(UNTIL_DONE, path=str(tmp_path), format="auto", par=2).read()
+    assert (
+        len(reading.records) == len([n for n in range(300) if n // 7 % 2 == 0])
+        and "Cannot read" in reading.reasons()[0]
+    )
 
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.parquet"])

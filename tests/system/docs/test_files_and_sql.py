@@ -1,4 +1,4 @@
-"""The programs of files.md, sql.md and options.md."""
+"""The programs of files.md, formats.md, sql.md and options.md."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import fsspec
+import pyarrow.parquet as pq
 import yaml
 
 import servers
@@ -96,3 +97,25 @@ def test_flux_and_shell_components_name_a_connector_as_the_options_page_shows(de
 
         until(lambda: len(lines()) >= 4)
         assert lines() == ["a", "a", "b", "b"]
+
+
+def test_convert_turns_csv_into_parquet(block, tmp_path):
+    write(tmp_path / "orders", {"a.csv": "shop;cents\nOslo;12\n"})
+    convert = block("docs/formats.md", "class Convert(").replacing("/data/o", f"{tmp_path}/o")
+    program = convert.replacing("/data/p", f"{tmp_path}/p").run()
+    with LocalCluster(program["Convert"], {"topology.until.done": True}) as cluster:
+        cluster.next_tuple("orders")
+        cluster.advance(5)
+    assert pq.read_table(tmp_path / "parquet").to_pylist() == [{"shop": "Oslo", "cents": 12}]
+
+
+def test_orders_are_polled(block, database):
+    orders = block("docs/sql.md", "class Orders(")
+    program = orders.replacing("postgresql://squall@db/shop", database.url).run(Topology=Topology)
+    database.execute("CREATE TABLE orders (id serial PRIMARY KEY, cents integer)")
+    with LocalCluster(program["Orders"]) as cluster:
+        for cents in 12, 7:
+            database.execute(f"INSERT INTO orders (cents) VALUES ({cents})")
+            cluster.advance(2)
+            cluster.next_tuple("orders", 2)
+        assert cluster.emitted("orders") == [({"id": 1, "cents": 12},), ({"id": 2, "cents": 7},)]

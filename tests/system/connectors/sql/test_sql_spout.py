@@ -132,7 +132,7 @@ def test_postgres_keys_and_times_outlast_a_restart(pg, reading):
 def test_the_bolt_takes_whole_records_whose_members_differ(db):
     db("CREATE TABLE t (id int PRIMARY KEY, a int DEFAULT 7, b int)")
     good = [{"id": 1, "a": 1}, {"b": 2, "id": 2}, {"id": 1, "b": 3}]
-    bad = [{"id": 4, "c": 0}, "no dict", {"a": 1}]
+    bad = [{"id": 4, "c": 0}, "no dict", {"a": 1}, {"id": 5, "a": "no number"}]
     with job(SqlBolt, [*good, *bad], url=db.url, table="t", key="id", record_field="n") as cluster:
         run(cluster, 3)
         assert [each[0] for each in cluster.dead_letters("save")] == bad
