@@ -90,10 +90,16 @@ class Outcome(NamedTuple):
     kinds: set[type]  # of the results, which most callers need too
 
 
-def evaluate(function: Function | None, records: list[Any], concurrency: int = 64) -> Outcome:
+def evaluate(
+    function: Function | None,
+    records: list[Any],
+    concurrency: int = 64,
+    originals: Callable[[], list[Any]] | None = None,
+) -> Outcome:
     """Like `apply`, but it also awaits the results, and tries again after a network error.
 
-    With no function, each record is its own result.
+    With no function, each record is its own result. `originals` returns the records as they were
+    before the function could change them.
     """
     if function is None:
         return Outcome(records, {}, set(map(type, records)))
@@ -102,6 +108,7 @@ def evaluate(function: Function | None, records: list[Any], concurrency: int = 6
         if not (again := [at for at, error in errors.items() if _is_of_network(error)]):
             break
         time.sleep(pause)
+        records = originals() if originals else records
         more, still, more_kinds = _attempt(function, [records[at] for at in again], concurrency)
         kinds |= more_kinds
         for index, at in enumerate(again):

@@ -17,7 +17,8 @@ from squall.state.windows.window import WindowHooks
 from squall.stream.topology import DEFAULT_STREAM
 
 T = TypeVar("T")
-Items = Iterable[T] | AsyncIterable[T] | Callable[[], Iterable[T] | AsyncIterable[T]]
+Several = Iterable[T] | AsyncIterable[T]
+Items = Several[T] | Callable[[], Several[T]] | Callable[[int], Several[T]]
 
 
 class Flow(Builder):
@@ -104,5 +105,5 @@ def _source_of(given: Any) -> steps.Source[Any]:
             raise mistake(
                 f"read takes Files, Kafka, Sql, an iterable or a spout, not {given!r:.100}"
             )
-        checks.function_of(given, "read")
+        checks.function_of(given, "read", *["where to start"] * checks.takes_start(given))
     return Iterated(given)

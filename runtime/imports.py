@@ -29,10 +29,11 @@ def load_file(file: Path) -> ModuleType:
     spec = spec_from_file_location(name, file)
     assert spec and spec.loader
     module = module_from_spec(spec)
-    if is_taken or any(Path(each, file.name) == file for each in sys.path):
-        sys.modules[name] = module
+    sys.modules[name] = module  # where `dataclass` looks for it
     with suppress(StopLoading):
         spec.loader.exec_module(module)
+    if is_taken or not any(Path(each, file.name) == file for each in sys.path):
+        del sys.modules[name]  # no task could import a class from it by that name
     return module
 
 

@@ -29,6 +29,14 @@ def function_of(given: Any, what: str, *parameters: str) -> Function:
     return given  # type: ignore[no-any-return]
 
 
+def takes_start(function: Function) -> bool:
+    """Whether a source's function asks for the number of items that have been read."""
+    return any(
+        each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+        for each in signature(function).parameters.values()
+    )
+
+
 def check_secs(value: Any, name: str, may_be_zero: bool = False) -> None:
     is_number = type(value) in (int, float) and 0 <= value < _MOST_SECS
     if not is_number or not (value or may_be_zero):

@@ -30,6 +30,7 @@ class Bundle(NamedTuple):
     records: list[Any] | None = None  # that the values came from, in case they are late
     progress: Sequence[int] = ()
     is_folded: bool = False  # the values are accumulators
+    tasks: int = 0  # among which its sender has split the keys
 
     @property
     def size(self) -> int:
@@ -42,14 +43,14 @@ class Bundle(NamedTuple):
 
     def encode(self) -> str:
         keys, values, records = (e and _columns(e) for e in (self.keys, self.values, self.records))
-        parts = [keys, values, self.times, records, list(self.progress), self.is_folded]
+        parts = [keys, values, self.times, records, list(self.progress), self.is_folded, self.tasks]
         return b2a_base64(pack(parts), newline=False).decode()
 
     @classmethod
     def decode(cls, data: str) -> "Bundle":
-        keys, values, times, records, progress, is_folded = unpack(a2b_base64(data))
+        keys, values, times, records, *rest = unpack(a2b_base64(data))
         keys, values, records = (each and _rows(*each) for each in (keys, values, records))
-        return cls(keys, values, times, records, progress, is_folded)
+        return cls(keys, values, times, records, *rest)
 
 
 def _columns(values: Sequence[Any]) -> list[Any]:

@@ -16,7 +16,15 @@ from squall.flow.calls import Errors, apply, as_list, evaluate, finished, listin
 from squall.flow.plan.graph import Edge
 from squall.flow.plan.steps import Branch, Step, Transform
 from squall.flow.tasks.batch import Batch, progress_of, times_of
-from squall.flow.tasks.bundles import UNPACKABLE, Bundle, copies, pack_all, shown, unpack_all
+from squall.flow.tasks.bundles import (
+    SCALARS,
+    UNPACKABLE,
+    Bundle,
+    copies,
+    pack_all,
+    shown,
+    unpack_all,
+)
 from squall.flow.tasks.senders import Sender, Surroundings, sender_for
 from squall.sdk.options import import_extra
 from squall.stream.pace import Pace
@@ -131,13 +139,16 @@ class Chain:
 
     def _results(self, step: Transform, batch: Batch) -> tuple[Batch, list[Any]]:
         """The records for which the step's function has not raised, and what it has returned."""
-        results, errors, kinds = evaluate(self._functions[step], batch.records, step.concurrency)
+        originals = _keep(batch.records) if _has_statements(step) else None
+        function = self._functions[step]
+        results, errors, kinds = evaluate(function, batch.records, step.concurrency, originals)
         if step.kind != "map" and not kinds <= (
             {list, tuple} if step.kind == "flat_map" else {bool}
         ):
             results, more = apply(as_list if step.kind == "flat_map" else bool, results)
             errors = more | errors
         if errors:
+            batch = batch.with_records(originals()) if originals else batch
             return self._refuse(step, errors, batch), without(errors, results)
         return batch, results
 
@@ -189,9 +200,7 @@ class Chain:
 
     def _call_in_halves(self, step: Transform, batch: Batch, keeps_times: bool) -> list[Batch]:
         """If the function raises, each half is tried again, until the bad record is alone."""
-        original = None  # the function may change the records, and then raise
-        with suppress(*UNPACKABLE):
-            original = None if step.takes_table else pack_all(batch.records)
+        originals = None if step.takes_table else _keep(batch.records)
         try:
             given = batch.as_table() if step.takes_table else batch.records[:]
             results = _as_batch(finished(self._functions[step](given)))
@@ -201,7 +210,7 @@ class Chain:
                     "each, in order. Otherwise give it `time=`, to find the time of each result."
                 )
         except Exception as error:
-            batch = batch.with_records(unpack_all(original)) if original else batch
+            batch = batch.with_records(originals()) if originals else batch
             if len(batch) == 1:
                 self._refuse(step, {0: error}, batch)
                 return []
@@ -210,6 +219,20 @@ class Chain:
             return [results]
         halves = batch.part(0, len(batch) // 2), batch.part(len(batch) // 2, len(batch))
         return [each for half in halves for each in self._call_in_halves(step, half, keeps_times)]
+
+
+def _has_statements(step: Transform) -> bool:
+    """Whether it maps with more than a lambda, which cannot assign and so is spared a copy."""
+    name = getattr(step.function, "__name__", "")
+    return step.kind in _CHANGING and name != "<lambda>"
+
+
+def _keep(records: list[Any]) -> Callable[[], list[Any]] | None:
+    """What returns the records as they are now, for a function that changes one and then raises."""
+    with suppress(*UNPACKABLE):
+        if type(records[0]) not in SCALARS:
+            return partial(unpack_all, pack_all(records))
+    return None
 
 
 def _as_batch(result: Any) -> Batch:

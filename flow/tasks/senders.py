@@ -133,7 +133,7 @@ class BundleSender(Sender):
     def _send(self, bundle: Bundle, origin: Callable[[], Batch] | Batch | None) -> None:
         """`origin` has the record of each value, for dead letters. An accumulator has none."""
         try:
-            data = bundle._replace(progress=self._progress).encode()
+            data = bundle._replace(progress=self._progress, tasks=self._tasks).encode()
             if len(data) <= self._most_bytes or bundle.size == 1:
                 return self._emit(as_json(bundle.keys[0]) if bundle.keys else "", data, bundle.size)
         except UNPACKABLE as error:

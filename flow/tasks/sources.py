@@ -12,6 +12,7 @@ from squall.checkpoints.messages import Split, SplitState
 from squall.checkpoints.records import DeadLetter
 from squall.flow.calls import finished
 from squall.flow.connectors import Iterated
+from squall.flow.plan.checks import takes_start
 from squall.flow.tasks.batch import Batch
 from squall.flow.tasks.bundles import copies
 from squall.flow.tasks.stage import FlowTask
@@ -76,7 +77,7 @@ class _Puller:
     def _pull(self, items: Any, skip: int) -> None:
         ready = self.ready
         try:
-            for each in islice(iterate(items), skip, None):
+            for each in iterate(items, skip):
                 ready.append(each)
                 while len(ready) >= _BATCH_ITEMS and not self.is_abandoned:
                     self.has_room.wait()
@@ -93,15 +94,19 @@ class _Puller:
         return taken
 
 
-def iterate(items: Any) -> Iterator[Any]:
-    """Over an iterable, which may be `async`, or over the one that a function returns."""
+def iterate(items: Any, start: int = 0) -> Iterator[Any]:
+    """Over an iterable, which may be `async`, or over the one that a function returns.
+
+    A function that takes an argument is told where to start. Otherwise the first items are skipped.
+    """
 
     def awaited(iterator: Any) -> Iterator[Any]:
         while (each := finished(anext(iterator, awaited))) is not awaited:
             yield each
 
-    items = items if isinstance(items, Iterable | AsyncIterable) else items()
-    return awaited(aiter(items)) if isinstance(items, AsyncIterable) else iter(items)
+    if not isinstance(items, Iterable | AsyncIterable):
+        items, start = (items(start), 0) if takes_start(items) else (items(), start)
+    return islice(awaited(aiter(items)) if isinstance(items, AsyncIterable) else items, start, None)
 
 
 class _ItemSpout(Spout):
@@ -109,8 +114,11 @@ class _ItemSpout(Spout):
 
     source: Iterated[Any]
     _puller: _Puller | None = None
+    _position = 0
 
     def restore(self, positions: dict[str, Any]) -> None:
+        if self._puller and self._position == positions.get(_ITEMS, 0):
+            return
         items, self._position = self.source.items, positions.get(_ITEMS, 0)
         self._read_at = self.runtime_context.clock()
         if self._puller:

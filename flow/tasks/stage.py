@@ -93,7 +93,10 @@ class StageOperator(BoltOperator[B]):
             return self.context.fail([tup.id], Verdict.REFUSED, reason)
         for metric in "executed", "acked":  # count records, and not bundles
             self.context.add_count((metric, tup.component, tup.stream), bundle.size - 1)
-        return self._take(bundle, tup)
+        return None if self._is_misrouted(bundle, tup) else self._take(bundle, tup)
+
+    def _is_misrouted(self, bundle: Bundle, tup: Tuple) -> bool:
+        return False
 
 
 class DurableStage(StageOperator[Any], DurableOperator[Any]):
@@ -101,6 +104,15 @@ class DurableStage(StageOperator[Any], DurableOperator[Any]):
 
     def side_of(self, tup: Tuple) -> int:
         return int(tup.stream != self.task.graph.stream_to(Edge(self.task.head, 0)))
+
+    def _is_misrouted(self, bundle: Bundle, tup: Tuple) -> bool:
+        """A whole bundle may have been set aside, and replayed after the tasks have changed."""
+        if bundle.size <= 1 or bundle.tasks == self.state.share.tasks:
+            return False
+        for at in range(bundle.size):
+            error = SquallError("The number of tasks has changed. Replay this letter once more.")
+            self.task.failures.of_input(error, bundle.part(at, at + 1), tup.component, tup.stream)
+        return True
 
     def note_time(self, tup: Tuple, time: int | None) -> None:
         self.context.note_times(Tuples([tup.id], tup.component, tup.stream, tup.task, []), [time])

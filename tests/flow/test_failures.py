@@ -1,12 +1,15 @@
 """Mistakes, exceptions, dead letters, names and counts."""
 
 import inspect
+import threading
 
 import pytest
 
 from squall.flow import Files, Flow, Kafka, Session, Tumbling
+from squall.flow.tasks.bundles import Bundle
 from squall.stream.errors import InvalidTopologyError
 from squall.testing import FlowTester, collect
+from waiting import until
 
 
 def here(offset=0):
@@ -106,7 +109,7 @@ def test_each_step_sets_its_bad_records_aside_and_takes_them_again(is_fused):
         broken = False
         tester.replay_dead_letters()
         assert tester.dead_letters() == []
-        assert sorted(each[0] for each in tester.results(rows)) == list(range(1, 11))
+        assert sorted(e[:2] for e in tester.results(rows)) == [(n, 2) for n in range(1, 11)]
         assert tester.results(sums)[-1] == (3, [55])
 
 
@@ -144,6 +147,39 @@ def test_a_record_that_cannot_cross_an_exchange_is_set_aside_alone():
         assert tester.results() == [1]
         (letter,) = tester.dead_letters()
     assert letter.step == "d" and "builtin_function_or_method" in letter.reason
+
+
+def test_a_bundle_that_was_split_for_other_tasks_reaches_no_wrong_key():
+    flow = Flow(tasks=2)
+    counts = flow.read([], name="words").key_by(str).count(name="count")
+    with FlowTester(flow, counts, raise_errors=False) as tester:
+        stale = Bundle(list("abcdef"), tasks=1).encode()
+        tester.cluster.feed("words", ["", "a", stale], stream="to-count")
+        assert tester.results() == [] and len(tester.dead_letters()) == 6
+        tester.replay_dead_letters()
+        tester.feed("words", "abcdef")
+        assert sorted(tester.results()) == [(word, n) for word in "abcdef" for n in (1, 2)]
+
+
+@pytest.mark.parametrize("takes_start", [False, True])
+def test_a_generator_goes_on_from_its_last_checkpoint(takes_start):
+    starts, may_go_on = [], threading.Event()
+
+    def numbers(start):
+        starts.append(start)
+        for n in range(start, 6):
+            if n == 3:
+                may_go_on.wait()
+            yield n
+
+    flow = Flow()
+    source = flow.read(numbers if takes_start else lambda: numbers(0))
+    with FlowTester(flow, source, real=[source]) as tester:
+        until(lambda: tester.advance(0) or tester.results() == [0, 1, 2])
+        tester.restart(source)
+        may_go_on.set()
+        until(lambda: tester.advance(0) or len(tester.results()) >= 6)
+        assert (tester.results(), starts) == (list(range(6)), [0, 3 * takes_start])
 
 
 def test_a_network_error_is_tried_again():

@@ -15,6 +15,8 @@ import pytest
 
 from squall import Bolt, Spout
 from squall.flow import Files, Flow, Session, Sliding, Tumbling, WindowResult
+from squall.flow.tasks.keys import hash_of, stored_key
+from squall.state.store import codec
 from squall.testing import FlowTester, collect
 
 
@@ -346,6 +348,7 @@ def test_keys_come_back_as_they_were_and_equal_keys_are_one():
     equal = [2, 2.0, Decimal("2.00"), noon.astimezone(datetime.now().astimezone().tzinfo)]
     windows = Flow(tasks=3).read(keys + equal).key_by(lambda key: key).window(Tumbling(count=9))
     counts = {repr(each.key): each.value for each in collect(windows.count())}
+    assert [hash_of(e) for e in keys] == [codec.hash_of(stored_key(e)) for e in keys]
     assert counts == {repr(each): 1 for each in keys} | {"2": 3, repr(noon): 2}
 
 

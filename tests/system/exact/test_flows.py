@@ -1,0 +1,130 @@
+"""One flow on a real cluster: through crashes, an update with other task counts, and a replay."""
+
+import json
+import uuid
+from collections import Counter
+
+import pytest
+
+from daemons import as_options
+from projects import write
+from squall.drpc import DRPCClient, DRPCError
+from waiting import until
+
+FLOW = '''
+import os, signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from squall import ShellBolt
+from squall.flow import Files, Flow, Tumbling
+
+HERE, IS_MENDED = Path({folder!r}), {is_mended}
+
+@dataclass
+class Sale:
+    shop: str
+    cents: int
+    kill: str
+
+def parse(row):
+    return Sale(row["shop"], int(row["cents"]) if IS_MENDED else row["cents"] + 0, row["kill"])
+
+def strike(victim, pid):
+    """A step that kills that process the first time that a record asks for it."""
+
+    def maybe(record):
+        sale = record if isinstance(record, Sale) else record[1]
+        if sale.kill == victim and not (HERE / victim).exists():
+            (HERE / victim).touch()
+            os.kill(pid(), signal.SIGKILL)
+        return record
+
+    return maybe
+
+flow = Flow(tasks=2 if IS_MENDED else 1)
+rows = flow.read(Files(HERE / "sales.jsonl"), time=lambda row: row["ts"], lag_secs=1000)
+sales = rows.map(parse).map(strike("source", os.getpid)).key_by(lambda sale: sale.shop)
+totals = sales.reduce(lambda a, b: Sale(a.shop, a.cents + b.cents, b.kill))
+totals.map(strike("worker", os.getppid)).key_by(lambda pair: pair[0]).serve(
+    {name!r}, lambda pair: pair[1].cents, tasks=1
+)
+sums = sales.window(Tumbling(secs=100)).sum(lambda sale: sale.cents)
+shout = ShellBolt.spec(command="python", script="shout.py", outputs=["shop", "start", "cents"])
+sums.through(shout, fields=["key", "start", "value"]).write(Files(HERE / "out", roll_secs=0.2))
+'''
+SHOUT = """
+from pystorm import Bolt
+
+class Shout(Bolt):
+    def process(self, tup):
+        self.emit([tup.values.key.upper(), *tup.values[1:]])
+
+Shout().run()
+"""
+
+
+@pytest.fixture
+def name(cluster):
+    yield (name := f"t{uuid.uuid4().hex[:8]}")
+    cluster.squall("kill", "-w", 0, name)
+    until(lambda: cluster.summary(name) is None)
+
+
+def test_a_flow_is_exact_through_crashes_an_update_and_a_replay(cluster, name, tmp_path):
+    sales = [{"shop": f"s{n % 5}", "cents": n, "ts": n / 10, "kill": ""} for n in range(6000)]
+    sales[100]["cents"], sales[2500]["kill"], sales[3500]["kill"] = "100", "source", "worker"
+
+    def squall(*arguments):
+        result = cluster.squall(*arguments, *as_options(cluster.conf))
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def deploy(command, is_mended):
+        code = FLOW.format(folder=str(tmp_path), is_mended=is_mended, name=name)
+        folder = write(tmp_path / "job", {"sales.py": code, "shout.py": SHOUT})
+        result = cluster.squall(command, folder / "sales.py", "--name", name)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    def add(rows):
+        with (tmp_path / "sales.jsonl").open("a") as file:
+            file.writelines(f"{json.dumps(each)}\n" for each in rows)
+
+    def wait_for_total(rows):
+        wanted = sum(int(each["cents"]) for each in rows if each["shop"] == "s0")
+        with DRPCClient("127.0.0.1", cluster.conf["drpc.port"], timeout=2) as client:
+            until(lambda: _ask(client, name, "s0") == wanted, 60)
+
+    add(sales[:2000])
+    deploy("submit", is_mended=False)
+    wait_for_total(sales[:100] + sales[101:2000])
+    add(sales[2000:4000])
+    wait_for_total(sales[:100] + sales[101:4000])
+    assert (tmp_path / "source").exists() and (tmp_path / "worker").exists()
+    (letter,) = map(json.loads, squall("dead-letters", name, "--json").splitlines())
+    assert (letter["stream"], letter["values"][0]) == ("parse", sales[100])
+    line = (tmp_path / "job/sales.py").read_text().partition(".map(parse)")[0].count("\n") + 1
+    assert f"[parse] at sales.py, line {line} " in letter["reason"]
+    assert "sales.jsonl" in letter["position"]
+
+    deploy("update", is_mended=True)
+    squall("dead-letters", name, "--replay")
+    wait_for_total(sales[:4000])
+    add([*sales[4000:], *({"shop": "end", "cents": 0, "ts": t, "kill": ""} for t in (1700, 1701))])
+
+    def written():
+        lines = (e for path in tmp_path.glob("out/*.jsonl") for e in path.read_text().splitlines())
+        return sorted(tuple(json.loads(each).values()) for each in lines)
+
+    wanted = Counter()
+    for each in sales:
+        wanted[each["shop"].upper(), each["ts"] // 100 * 100] += int(each["cents"])
+    until(lambda: len(written()) >= len(wanted))
+    assert written() == sorted((*key, cents) for key, cents in wanted.items())
+
+
+def _ask(client, function, key):
+    try:
+        return json.loads(client.execute(function, key))
+    except (DRPCError, TimeoutError):  # while a task restarts
+        return None
