@@ -42,6 +42,9 @@ class Journal(Protocol):
     def warn(self, text: str) -> None:
         """Report an error that may recur with every tuple, and so must be throttled."""
 
+    def masked(self, text: str) -> str:
+        """The text without the secrets in it."""
+
 
 @dataclass
 class Task:
@@ -162,6 +165,11 @@ class Task:
     @property
     def longest_queue_secs(self) -> float:
         return self.settings.message_timeout / 2 / self.exchange.queues_in_a_row
+
+    def balance_shuffles(self) -> None:
+        """Call once a second."""
+        if not self.settings.even_shuffle:
+            self.router.shares.pulse(self.router.shuffles, self.exchange.queues)
 
     def time_blocking(self, now: float) -> None:
         """Call at the end of each turn."""

@@ -125,6 +125,10 @@ class BatchQueue:
         return self.count >= self.limit or self.size >= FULL_BYTES
 
     @property
+    def is_half_full(self) -> bool:
+        return 2 * self.count >= self.limit or 2 * self.size >= FULL_BYTES
+
+    @property
     def overflowing(self) -> bool:
         return self.size >= OVERFLOW_BYTES
 

@@ -2,11 +2,12 @@
 
 import random
 import struct
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import cycle
 from typing import Any
 
+from squall.stream.batch import BatchQueue
 from squall.stream.errors import BadMessageError
 from squall.stream.topology import Grouping, Input
 from squall.stream.values import stable_hash
@@ -17,6 +18,42 @@ _Hash = Callable[[list[Any]], int]
 # A user's custom grouping. It takes a tuple's values and the bolt's tasks, and picks among those.
 Choice = Callable[[Sequence[Any], Sequence[int]], int | Iterable[int]]
 _MASK, _SIGN = (1 << 32) - 1, 1 << 31
+SHUFFLES = Grouping.SHUFFLE, Grouping.NONE, Grouping.LOCAL_OR_SHUFFLE
+_LAGGING_SECS = 3  # in a row, before a task's share is cut; a shorter lag may be chance
+# A queue's limit shows its task's speed, unless it is only a few tuples.
+_SLOWER, _FEW_TUPLES = 0.7, 4
+_SHARE_CUT, _SHARE_GROWTH, _LEAST_SHARE = 0.5, 1.25, 0.01  # the first two are by the second
+
+
+class Shares:
+    """The share of its turns in a shuffle that each task gets.
+
+    A sender waits for its fullest queue, so one slow task would hold all the others to its own
+    rate. A task *lags* while its queue is at least half full, and that of a quicker task with a
+    whole share is empty. Its share then falls, and grows back once it has caught up.
+    """
+
+    def __init__(self) -> None:
+        self.reduced: dict[int, float] = {}  # by task; any other gets every turn
+        self._lagging_secs: dict[int, int] = {}
+
+    def pulse(self, shuffles: Iterable[Targets], queues: Mapping[int, BatchQueue]) -> None:
+        """Call once a second, with the tasks of each of the sender's shuffles."""
+        before, lagging = self.reduced, set[int]()
+        for tasks in shuffles:
+            running = {task: queues[task] for task in tasks if queues[task].limit}
+            if idle := [e.limit for task, e in running.items() if not (e.count or task in before)]:
+                most = max(_FEW_TUPLES, _SLOWER * max(idle))
+                lagging.update(t for t, e in running.items() if e.is_half_full and e.limit <= most)
+        self._lagging_secs = {task: self._lagging_secs.get(task, 0) + 1 for task in lagging}
+        shares = {
+            task: share if queues[task].is_half_full else share * _SHARE_GROWTH
+            for task, share in before.items()
+        }
+        for task, seconds in self._lagging_secs.items():
+            if task in before or seconds >= _LAGGING_SECS:
+                shares[task] = max(_LEAST_SHARE, before.get(task, 1.0) * _SHARE_CUT)
+        self.reduced = {task: share for task, share in shares.items() if share < 1}
 
 
 def candidates(grouping: Grouping, tasks: Sequence[int], local: Collection[int]) -> Targets:
@@ -33,7 +70,11 @@ def ignores_values(grouping: Grouping, tasks: Targets) -> bool:
 
 
 def chooser(
-    subscription: Input, stream_fields: Sequence[str], tasks: Targets, is_to_java: bool = False
+    subscription: Input,
+    stream_fields: Sequence[str],
+    tasks: Targets,
+    is_to_java: bool = False,
+    shares: Shares | None = None,
 ) -> Chooser:
     """Pick among the candidate `tasks`. Direct grouping has no chooser: the sender picks."""
     if subscription.grouping is Grouping.ALL or len(tasks) <= 1:
@@ -44,10 +85,21 @@ def chooser(
         return _by_hash(positions, singles, java_hash if is_to_java else stable_hash)
     if subscription.grouping is Grouping.PARTIAL_KEY:
         return _less_used_of_two(positions or [0], singles)
+    return _in_turn(singles, shares or Shares())
+
+
+def _in_turn(singles: list[Targets], shares: Shares) -> Chooser:
     # Each sender deals in its own order, so that they do not all start on the same task.
     random.shuffle(singles)
     turns = cycle(singles)
-    return lambda values: next(turns)
+
+    def choose(values: list[Any]) -> Targets:
+        chosen = next(turns)
+        while shares.reduced and random.random() >= shares.reduced.get(chosen[0], 1.0):
+            chosen = next(turns)
+        return chosen
+
+    return choose
 
 
 def _hash_of(values: list[Any], positions: list[int], hash_key: _Hash = stable_hash) -> int:

@@ -11,7 +11,15 @@ from msgspec.structs import replace
 from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.counters import Counters
 from squall.stream.errors import BadMessageError
-from squall.stream.groupings import Chooser, Targets, candidates, chooser, ignores_values
+from squall.stream.groupings import (
+    SHUFFLES,
+    Chooser,
+    Shares,
+    Targets,
+    candidates,
+    chooser,
+    ignores_values,
+)
 from squall.stream.ledger import SUSPECT
 from squall.stream.topology import DEFAULT_STREAM, Component, Grouping, Topology
 from squall.stream.values import decode_lines, encode
@@ -64,6 +72,8 @@ class Router:
         # The tasks that this one waits for. Waiting on an edge that closes a cycle would deadlock.
         self.forward: set[int] = set()
         self.local: Collection[int] = ()
+        self.shuffles: list[Targets] = []  # the tasks of each
+        self.shares = Shares()
 
     def connect(self, topology: Topology, tasks: Mapping[int, str], local: Collection[int]) -> None:
         """Set the routes for a worker that runs the `local` ones of the topology's `tasks`."""
@@ -73,7 +83,7 @@ class Router:
         if not source.streams:
             # Storm 1 lets a last bolt emit without declaring anything, and many do.
             self._outputs[DEFAULT_STREAM] = _Output(0)
-        self.forward, self._looped = set(), set()
+        self.forward, self._looped, self.shuffles = set(), set(), []
         loops = topology.loops()
         for bolt, subscription in topology.subscribers(source.id):
             own = [task for task, component in tasks.items() if component == bolt.id]
@@ -85,7 +95,8 @@ class Router:
                 output.direct.update(targets)
             else:
                 fields = source.streams[subscription.stream].fields
-                output.add(chooser(subscription, fields, targets, bolt.in_jvm))
+                output.add(chooser(subscription, fields, targets, bolt.in_jvm, self.shares))
+                self.shuffles += [targets] if subscription.grouping in SHUFFLES else []
                 output.ignores_values &= ignores_values(subscription.grouping, targets)
                 output.is_fixed &= len(targets) <= 1 or subscription.grouping is Grouping.ALL
                 output.fixed = output.fixed + targets if output.is_fixed else ()

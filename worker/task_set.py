@@ -194,6 +194,7 @@ class TaskSet:
         self._exchange.pulse(now)
         for runner in self.runners.values():
             runner.pulse(now)
+            runner.task.balance_shuffles()
         if self._jvm:
             self._jvm.pulse(now)
         self._limit_memory()

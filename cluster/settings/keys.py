@@ -259,6 +259,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     max_pending: Annotated[
         Count | None, "A spout task gets no `next` while this many of its tuples are open."
     ] = field(name="topology.max.spout.pending", default=None)
+    even_shuffle: Annotated[
+        bool, "Give each task of a shuffle the same share, even if one holds the others up."
+    ] = field(name="topology.disable.loadaware.messaging", default=False)
     max_tuple_bytes: Annotated[Positive, "Largest tuple, as JSON."] = field(
         name="topology.max.tuple.bytes", default=20 << 20
     )

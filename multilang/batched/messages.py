@@ -42,6 +42,7 @@ class Routing(Message, frozen=True):
 
     local: frozenset[int]  # the tasks in this worker
     watched: bool  # by a tap or by the log, so that the worker wants to see the emits
+    shares: dict[int, float] = {}  # of the tasks that get fewer turns in a shuffle
 
 
 class BoltRequest(Message, frozen=True):

@@ -44,6 +44,7 @@ class BatchedSession(Session):
         self._frames: Frames[Results] = Frames(Results, most_bytes)
         self._watched = self._has_closed = False
         self._local: object = None
+        self._shares: dict[int, float] = {}
         self._tell_of_changes()
 
     def receive(self, data: bytes, now: float) -> None:
@@ -108,9 +109,10 @@ class BatchedSession(Session):
 
     def _tell_of_changes(self) -> None:
         local, watched = self.task.router.local, bool(self.task.tap or self.task.logged)
-        if local is not self._local or watched != self._watched:
-            self._local, self._watched = local, watched
-            self.outgoing.append(frame(Routing(frozenset(local), watched)))
+        shares = self.task.router.shares.reduced
+        if local is not self._local or watched != self._watched or shares != self._shares:
+            self._local, self._watched, self._shares = local, watched, shares
+            self.outgoing.append(frame(Routing(frozenset(local), watched, shares)))
 
     def _request(self, request: BoltRequest | SpoutRequest | ChildRequest, now: float) -> None:
         if not self._unanswered:

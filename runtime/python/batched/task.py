@@ -118,6 +118,7 @@ class BatchedTask(PythonTask[Op]):
             self._close_all()
             setup = self._setup
             self._router.connect(setup.topology, setup.components, routing.local)
+            self._router.shares.reduced = routing.shares
             self._shown = [] if routing.watched else None
 
     def emit(

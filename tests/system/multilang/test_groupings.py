@@ -1,12 +1,14 @@
 """Where tuples go, within a worker and across two."""
 
 import random
+import time
 from collections import Counter
 
 import pytest
 
 from probes import Bolt, Spout
 from topologies import bolt, spout
+from waiting import until
 
 TWO_WORKERS = {"topology.workers": 2}
 
@@ -37,6 +39,22 @@ def test_word_counts_are_exact_on_two_workers(submit):
     assert sorted(topology.acked(3000)) == sorted(sentences)
     assert Counter(topology.notes("count", "got")) == Counter(" ".join(sentences).split())
     assert len({each.port for each in topology.info().executors}) == 2
+    assert topology.failed() == []
+
+
+def test_a_slow_task_does_not_hold_the_others_of_a_shuffle_to_its_rate(submit):
+    class Uneven(Bolt):
+        def process(self, tup):
+            time.sleep(0.1 if self.task_id == 1 else 0)
+            super().process(tup)
+
+    topology = submit(TWO_WORKERS | {"test.count": 10**9}, spout=spout(), sink=bolt(Uneven, par=3))
+
+    def is_uneven():
+        got = Counter({task: len(each) for task, each in topology.by_task("sink", "got").items()})
+        return got[1] > 20 and min(got[2], got[3]) > 3 * got[1]
+
+    until(is_uneven, 60)
     assert topology.failed() == []
 
 
