@@ -132,11 +132,13 @@ class HeldInputs:
             for root, edges in run.partial.items():
                 acks[root] ^= edges
 
-    def fail(self, tuple_id: TupleId, cause: Cause = Cause.FAILED) -> Receipt | None:
+    def fail(
+        self, tuple_id: TupleId, cause: Cause = Cause.FAILED, exception: str = ""
+    ) -> Receipt | None:
         run = self._held.pop(tuple_id, None)
         if run is None:
             return None
-        self._updates.fail([run.roots], Failure(cause, self._task))
+        self._updates.fail([run.roots], Failure(cause, self._task, exception))
         # The rest of the run has nothing to add to its trees, but keeps its tags.
         run.roots = tuple([root for root in run.roots if root & TAG])
         return run.receipt

@@ -9,7 +9,7 @@ update leaves it non-zero, so loss can delay a verdict but never make a false ac
 from collections import deque
 from collections.abc import Hashable, Iterable
 from enum import IntEnum
-from itertools import repeat, starmap, takewhile
+from itertools import dropwhile, repeat, starmap, takewhile
 from operator import and_
 from random import getrandbits
 from sys import maxsize
@@ -27,6 +27,7 @@ REPLAY = 1 << 61  # any other replay; `process_all` gets such a tuple by itself
 TAG = 1 << 60  # not a root at all, but the tag of a checkpointed record
 _MAX_MARKED = 100_000  # a spout that replays only some would otherwise add more for ever
 _MAX_UNHEEDED = 1000  # timeouts and drops that are remembered if the spout never replays
+_EXCEPTION_CHARACTERS = 500
 
 T = TypeVar("T")
 
@@ -43,6 +44,19 @@ class Cause(IntEnum):
 class Failure(NamedTuple):
     cause: Cause
     task: int = 0  # where it happened, if that is known
+    exception: str = ""  # as `exception_in` gives it, if that was the cause
+
+
+def exception_in(report: str) -> str:
+    """The exception's type and message in an error report, short enough to travel with a fail."""
+    _, is_python, traceback = report.rpartition("Traceback (most recent call last):\n")
+    lines = traceback.splitlines()
+    own = list(dropwhile(lambda line: line.startswith(" "), lines)) if is_python else lines[:1]
+    text = "\n".join(own).strip().encode(errors="backslashreplace").decode()
+    if len(text) <= _EXCEPTION_CHARACTERS:
+        return text
+    # Drop the word that the cut splits, because half of a secret would not be masked.
+    return f"{text[:_EXCEPTION_CHARACTERS].rpartition(' ')[0]} ..."
 
 
 class Verdict(Struct, gc=False):

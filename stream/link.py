@@ -27,7 +27,7 @@ from squall.stream.ledger import Cause, Failure, Updates
 
 # Small enough that acks never wait long behind data. One tuple may go beyond it.
 _DATA_BYTES = 1 << 20
-_MAX_UPDATES = 20_000
+_MAX_ACKS, _MAX_FAILS = 20_000, 1000  # a fail may carry an exception's text
 _MAX_HELD_UPDATES = 200_000  # for a silent peer. Past that, their trees are left to time out.
 # What an envelope can hold besides that one tuple, generously.
 ENVELOPE_SLACK_BYTES = 4 << 20
@@ -211,7 +211,7 @@ class Link:
         self._due = False
         self._numbered += 1
         self.sent += len(batches)
-        acks, fails = _take_some(updates.acks), _take_some(updates.fails)
+        acks, fails = _take_some(updates.acks, _MAX_ACKS), _take_some(updates.fails, _MAX_FAILS)
         losses, self.losses = tuple(self.losses), []
         heading = self._conversation, self._peer, self._numbered - 1
         envelope = Envelope(
@@ -253,5 +253,5 @@ def _weight(batch: Batch) -> int:
     return batch.size + 4 * len(batch.stream)
 
 
-def _take_some(updates: dict[int, T]) -> dict[int, T]:
-    return {root: updates.pop(root) for root in list(islice(updates, _MAX_UPDATES))}
+def _take_some(updates: dict[int, T], most: int) -> dict[int, T]:
+    return {root: updates.pop(root) for root in list(islice(updates, most))}

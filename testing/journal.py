@@ -16,3 +16,6 @@ class Journal:
         self.errors.append(text)
 
     warn = error
+
+    def masked(self, text: str) -> str:
+        return text

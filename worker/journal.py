@@ -122,8 +122,12 @@ class TaskJournal:
         text = self._shown(text, _ERROR_CHARACTERS)
         self.errors.append(ComponentError(time.time(), self._component, text))
 
+    def masked(self, text: str) -> str:
+        scrubbed = self.file.scrubber.scrub(text.encode(errors="backslashreplace"))
+        return str(redact(scrubbed.decode()))
+
     def _shown(self, text: str, most: int) -> str:
         """Mask it before cutting, which could split a secret. Keep both ends of a traceback."""
-        text = redact(self.file.scrubber.scrub(text.encode(errors="backslashreplace")).decode())
+        text = self.masked(text)
         half = (most - len(_GAP)) // 2
         return text if len(text) <= most else f"{text[:half]}{_GAP}{text[-half:]}"

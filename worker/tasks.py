@@ -86,6 +86,8 @@ def new_task(
     log = LogFile(Path(spec.log_dir, f"{file_name(component.id)}-{task_id}.log"))
     journal = TaskJournal(log, component.id, settings, Path(spec.resources_dir))
     journal.file.scrubber.learn([conf, component.argv])
+    if component.stock == DRPC_SPOUT:  # it passes any bolt's exceptions on to callers
+        journal.file.scrubber.learn([[layered(e.json_conf), e.argv] for e in topology.components])
     counters = new_counters()
     router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
     part = part_of(component.id, topology, coordinated(topology, gathering(topology)), components)

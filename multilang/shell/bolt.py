@@ -22,7 +22,7 @@ from squall.multilang.task import Task
 from squall.stream.anchors import HeldInputs, Receipt, as_id, as_ids
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import Cause
+from squall.stream.ledger import Cause, exception_in
 from squall.stream.timing import NEVER, SYSTEM, SYSTEM_TASK, TICK_STREAM, tick_values
 from squall.stream.topology import DEFAULT_STREAM
 from squall.stream.values import describe, encode, excerpt
@@ -59,6 +59,7 @@ class ShellBoltSession(ShellSession):
         self._finished: list[str] = []  # the ids, in the output that is being read
         self._last_finished = "0"
         self._trial: tuple[int, bytes] | None = None  # the first tuple with NaN, and its position
+        self._exception = ""  # that the child has just reported, and its next fail is about
         self._sync_is_surplus = False
         self._may_be_dying = False  # so it gets nothing more until a sync proves it alive
         self._last_tick = 0  # its position
@@ -120,6 +121,7 @@ class ShellBoltSession(ShellSession):
     def _on_ack(self, message: Message) -> None:
         tuple_id = message.get("id")
         self._acked[tuple_id if type(tuple_id) is str else as_id(tuple_id)] = self._last_emit = None
+        self._exception = ""
 
     def _apply_acks(self) -> None:
         self._last_emit = None
@@ -154,7 +156,8 @@ class ShellBoltSession(ShellSession):
 
     def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:
         self._apply_acks()
-        if receipt := self._held.fail(tuple_id, cause):
+        exception, self._exception = self._exception, ""  # a further fail may be another caller's
+        if receipt := self._held.fail(tuple_id, cause, exception):
             self.task.counters["failed", receipt.component, receipt.stream] += 1
             if self._attempts and cause is Cause.FAILED:
                 self._attempts.on_failed(tuple_id)
@@ -171,10 +174,11 @@ class ShellBoltSession(ShellSession):
         if "json" not in text.lower():  # it has read the tuple, and its own code has raised
             self._trial = None
         # pystorm follows each exception with a sync of its own, often just before it exits.
-        self._sync_is_surplus = self.is_pystorm and bool(_RAISED.match(text))
+        self._sync_is_surplus = bool(_RAISED.match(text))
         self._may_be_dying |= self._sync_is_surplus
 
     def _note_error(self, text: str | None) -> None:
+        self._exception = exception_in(text) if text else ""
         if self._attempts:
             self._attempts.on_error(text, self._now)
 

@@ -138,9 +138,7 @@ class InputCaller(HookCaller[InputRules]):
         is_retried = context.retries_inputs and bool(inputs)
         # A restart would have failed the inputs, so fail them here if it is left out.
         if bolt.auto_fail or (is_retried and bolt.exit_on_exception):
-            context.fail(
-                ids_of(inputs), Verdict.RAISED, describe(error) if context.is_checkpointed else ""
-            )
+            context.fail(ids_of(inputs), Verdict.RAISED, describe(error))
         if is_retried:
             bolt.raise_exception(error, inputs)
         else:

@@ -264,7 +264,7 @@ def test_a_drpc_function_is_one_class():
         other = Shout.spec("shout")
 
     with LocalCluster(Job) as cluster:
-        with pytest.raises(DRPCError, match=r"bolt \[halve\] failed it"):
+        with pytest.raises(DRPCError, match=r"bolt \[halve\]: ValueError: "):
             cluster.call("halve", "three")
         assert (cluster.call("halve", "3"), cluster.call("shout", "hi")) == ('{"half":1.5}', "HI")
 

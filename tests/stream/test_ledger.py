@@ -6,7 +6,18 @@ import pytest
 
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch
-from squall.stream.ledger import REPLAY, SUSPECT, Cause, Failure, Ledger, RootIds, Updates
+from squall.stream.ledger import (
+    REPLAY,
+    SUSPECT,
+    Cause,
+    Failure,
+    Ledger,
+    RootIds,
+    Updates,
+    exception_in,
+)
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "bolt.py", line 3, in process\n    f()\n'
 
 
 class Forest:
@@ -152,3 +163,18 @@ def test_a_renewed_tree_times_out_later_and_can_still_fail():
     outcomes = [(int(each.message_id), each.failure.cause) for each in ledger.take()]
     assert outcomes == [(failed, Cause.FAILED), (other, Cause.TIMEOUT)]
     assert ledger.fail_older_than(11.0, Cause.TIMEOUT) == 1
+
+
+@pytest.mark.parametrize(
+    ("report", "exception"),
+    [
+        ("Error: no row\n    at lookup (/app/bolt.js:3:9)", "Error: no row"),
+        (f"Python KeyError raised\n{TRACEBACK}KeyError: 'x'\n", "KeyError: 'x'"),
+        (f"{TRACEBACK}OSError: first\n\nThen:\n\n{TRACEBACK}E: two\n lines\n", "E: two\n lines"),
+        (f"{TRACEBACK}E: \ud800", "E: \\ud800"),
+        (f"{TRACEBACK}E: {'word ' * 98}secret-to-be-split", f"E: {'word ' * 98}..."),
+        ("", ""),
+    ],
+)
+def test_the_exception_is_found_in_a_report_of_any_language(report, exception):
+    assert exception_in(report) == exception

@@ -24,7 +24,7 @@ from squall.runtime.tuples import Tuples, ids_of, tick_tuple
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
 from squall.stream.counters import count_acks
-from squall.stream.ledger import REPLAY, Cause
+from squall.stream.ledger import REPLAY, Cause, exception_in
 from squall.stream.values import as_array
 
 _HAND_ON_SECS = 0.0005  # flush between batches after this much work, to keep the next task busy
@@ -195,13 +195,14 @@ class BoltTask(BatchedTask[Processor]):
             self._apply_acks()  # a fail after an ack has no effect
             if held := self._held.among(dict.fromkeys(ids)):
                 self._on_failed(held, verdict, reason)
+            exception = exception_in(reason)
             for tuple_id in held:
-                self._fail(tuple_id, Cause.FAILED)
+                self._fail(tuple_id, Cause.FAILED, exception)
         self.has_output.set()
 
-    def _fail(self, tuple_id: int, cause: Cause) -> None:
+    def _fail(self, tuple_id: int, cause: Cause, exception: str = "") -> None:
         self._group = _NO_GROUP
-        if receipt := self._held.fail(tuple_id, cause):
+        if receipt := self._held.fail(tuple_id, cause, exception):
             self._counters["failed", receipt.component, receipt.stream] += (
                 cause is not Cause.TIMEOUT
             )

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -11,7 +12,7 @@ import pytest
 from streamparse.thrift import storm_thrift as thrift
 
 from functions import RESULT, curl, execute, function, poller
-from probes import Spout
+from probes import Bolt, Spout
 from squall.cluster.host.processes import allow_many_files
 from squall.drpc import AsyncDRPCClient, DRPCClient, DRPCError, ErrorType
 from tools import require
@@ -80,11 +81,33 @@ def test_a_failure_names_the_component_or_the_deadline(cluster, submit):
     with pytest.raises(thrift.DRPCExecutionException) as caught:
         execute(cluster, "f", "fail")
     assert caught.value.msg == "Request failed: bolt [work] failed it"
-    assert "bolt [work]" in failure(cluster, "f", "crash")[1]
+    assert failure(cluster, "f", "crash")[1] == "Request failed: bolt [work]: ValueError: crash"
     assert failure(cluster, "f", "wait") == (
         ErrorType.FAILED_REQUEST,
         "Request failed: it was not done within topology.message.timeout.secs, 1 s",
     )
+
+
+@pytest.mark.parametrize("is_native", [True, False], ids=["native", "wire"])
+def test_each_caller_gets_its_own_exception_without_secrets(cluster, submit, is_native):
+    class Raising(Bolt):
+        exit_on_exception = False
+
+        def process(self, tup):
+            if tup.values.args == "quietly":
+                return self.fail(tup)
+            raise LookupError(f"no {tup.values.args}\nfor {self.storm_conf['db.password']}")
+
+    parts = function()
+    parts["work"] = bolt(Raising, streams=RESULT, conf={"db.password": "s3cr3t-of-the-bolt"})
+    submit({"topology.workers": 2, "topology.multilang.native": is_native}, **parts)
+    names = [each for number in range(20) for each in (f"row{number}", "quietly")]
+    with ThreadPoolExecutor(8) as pool:
+        texts = [text for _, text in pool.map(partial(failure, cluster, "f"), names)]
+    assert set(texts[1::2]) == {"Request failed: bolt [work] failed it"}
+    for name, text in zip(names[::2], texts[::2], strict=True):
+        assert text.startswith(f"Request failed: bolt [work]: LookupError: no {name}\nfor ")
+        assert "s3cr3t" not in text
 
 
 def test_at_the_deadline_the_error_says_what_happened(own_cluster, tmp_path):
