@@ -42,7 +42,7 @@ class TaskSetup(Struct, frozen=True):
     id: int
     is_spout: bool
     json_conf: str  # the component's own
-    streams: list[str]
+    widths: dict[str, int]  # the number of fields in each of its streams
     routes: list[Route]
     is_tracking: bool
     max_tuple_bytes: int

@@ -29,7 +29,7 @@ def task_setup(task: Task, topology: Topology, local: Collection[int]) -> TaskSe
         task.id,
         component.role == "spout",
         json.dumps(conf),
-        list(component.streams or [DEFAULT_STREAM]),
+        {name: len(each.fields) for name, each in component.streams.items()} or {DEFAULT_STREAM: 0},
         routes,
         task.settings.tracking,
         task.settings.max_tuple_bytes,

@@ -29,7 +29,7 @@ class JavaSession(BatchedSession):
         forward = self.task.router.forward
         for batch in results.batches:
             self._tuples += batch.count
-            self._size += len(batch.packed)
+            self._size += len(batch.packed) or sum(map(len, batch.payloads)) + batch.count
             batch.measure()
             batch.suspect = max(chain.from_iterable(batch.roots), default=0) >= SUSPECT
             batch.looped = batch.target not in forward

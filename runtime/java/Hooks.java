@@ -39,7 +39,7 @@ final class Hooks {
     }
 
     void start(int port) throws ReflectiveOperationException {
-        if (!entries("topology.metrics.reporters").isEmpty() || !entries("storm.metrics.reporters").isEmpty()) {
+        if (hasReporters()) {
             Method start = Contexts.method(StormMetricRegistry.class, "start");
             Class<?> second = start.getParameterTypes()[1];
             start.invoke(host.contexts.stormRegistry, host.conf, second.isEnum() ? second.getField("WORKER").get(null) : port);
@@ -58,6 +58,10 @@ final class Hooks {
         }
     }
 
+    private boolean hasReporters() {
+        return !entries("topology.metrics.reporters").isEmpty() || !entries("storm.metrics.reporters").isEmpty();
+    }
+
     private List<Map<String, Object>> entries(String key) {
         return host.conf.get(key) == null ? Collections.emptyList() : Message.cast(host.conf.get(key));
     }
@@ -73,7 +77,9 @@ final class Hooks {
     void stop() {
         workerHooks.forEach(hook -> reportingErrors(hook::shutdown));
         consumers.forEach(consumer -> reportingErrors(consumer::cleanup));
-        reportingErrors(host.contexts.stormRegistry::stop);
+        if (hasReporters()) {
+            reportingErrors(host.contexts.stormRegistry::stop);
+        }
     }
 
     private void reportingErrors(Runnable code) {

@@ -1,6 +1,6 @@
 package squall.host;
 
-import java.io.ByteArrayOutputStream;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
@@ -35,11 +35,12 @@ final class Results {
     static final class Batch {
         final int target;
         final String stream;
-        private final ByteArrayOutputStream lines = new ByteArrayOutputStream();
+        /** Receivers assume that the tuples of a packed batch all have as many values as their stream. */
+        boolean mayBePacked = true;
+        private final List<byte[]> payloads = new ArrayList<>();
         private final List<long[]> roots = new ArrayList<>();
         private final List<Long> edges = new ArrayList<>();
         private final List<Integer> runs = new ArrayList<>();
-        private int count;
 
         Batch(int target, String stream) {
             this.target = target;
@@ -48,9 +49,7 @@ final class Results {
 
         /** Returns the new edge, or 0 if the tuple shares that of the tuple before it. */
         long add(byte[] payload, long[] trees) {
-            lines.write(payload, 0, payload.length);
-            lines.write('\n');
-            count++;
+            payloads.add(payload);
             int last = runs.size() - 1;
             if (last >= 0 && roots.get(last) == trees) {
                 runs.set(last, runs.get(last) + 1);
@@ -65,8 +64,13 @@ final class Results {
 
         /** The worker fills in the size and the two flags. */
         List<Object> toStruct(int source) {
+            if (!mayBePacked) {
+                return Arrays.asList(source, target, stream, payloads, roots, edges, 0, false, false, runs);
+            }
+            ByteBuffer lines = ByteBuffer.allocate(payloads.stream().mapToInt(each -> each.length + 1).sum());
+            payloads.forEach(each -> lines.put(each).put((byte) '\n'));
             return Arrays.asList(
-                source, target, stream, Collections.emptyList(), roots, edges, 0, false, false, runs, lines.toByteArray(), count);
+                source, target, stream, Collections.emptyList(), roots, edges, 0, false, false, runs, lines.array(), payloads.size());
         }
     }
 

@@ -37,6 +37,7 @@ final class Router {
 
     private static final class Stream {
         String name;
+        int width;
         final List<Function<List<Object>, List<Integer>>> choosers = new ArrayList<>();
         final Set<Integer> direct = new HashSet<>();
         final Set<Integer> grouped = new HashSet<>();
@@ -59,6 +60,7 @@ final class Router {
         List<Integer> tasks;
         private Stream stream;
         private List<Object> values;
+        private boolean fitsStream;
         private byte[] json;
         private byte[] kryo;
 
@@ -70,9 +72,11 @@ final class Router {
     Router(Task task, Message setup) {
         this.task = task;
         mostBytes = setup.number("max_tuple_bytes").longValue();
-        for (String name : setup.<List<String>>get("streams")) {
-            streams.computeIfAbsent(name, key -> new Stream()).name = name;
-        }
+        setup.<Map<String, Long>>get("widths").forEach((name, width) -> {
+            Stream stream = streams.computeIfAbsent(name, key -> new Stream());
+            stream.name = name;
+            stream.width = width.intValue();
+        });
         for (Message route : setup.messages("routes")) {
             Stream stream = streams.get(route.text("stream"));
             List<Integer> tasks = Message.integers(route.get("targets"));
@@ -105,6 +109,7 @@ final class Router {
         if (emit.stream == null) {
             throw new IllegalArgumentException("Unknown stream ID: " + name);
         }
+        emit.fitsStream = values.size() == emit.stream.width;
         emit.tasks = direct == null ? choose(emit.stream, values) : directly(emit.stream, direct);
         for (int i = 0; i < emit.tasks.size(); i++) {
             Target target = targets.get(emit.tasks.get(i));
@@ -189,6 +194,7 @@ final class Router {
             task.results.batches.add(target.batch);
         }
         byte[] payload = target.isJava ? emit.kryo : emit.json;
+        target.batch.mayBePacked &= emit.fitsStream;
         unflushedTuples++;
         unflushedBytes += payload.length + 1;
         buffered += payload.length >> 10; // so that large tuples are flushed sooner

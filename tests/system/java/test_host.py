@@ -33,6 +33,12 @@ class Slow(Bolt):
         super().process(tup)
 
 
+class Columns(Bolt):
+    def process_all(self, tups):
+        for value in tups.column("value"):
+            self.note("got", value)
+
+
 @pytest.fixture(scope="module")
 def storm():
     jars.storm_home()
@@ -130,6 +136,7 @@ def test_a_java_topology_is_run_watched_and_drained(java, cluster):
     assert topology.notes("spout", "end", 2) == ["deactivate", "close"]
     assert topology.notes("sink", "end", 2) == ["cleanup"] * 2
     until(lambda: not jvm.is_running())
+    assert "ERROR" not in topology.log("jvm")
 
 
 def test_languages_mix_across_workers_and_equal_keys_meet(java):
@@ -286,3 +293,15 @@ def test_a_tuple_that_is_too_large_fails_and_the_jvm_goes_on(java):
     topology.error("relay", "topology.max.tuple.bytes is 1,000")
     assert (topology.acked(1), topology.failed(1)[0]) == (["small"], "x" * 2000)
     assert len(topology.notes("relay", "start")) == 1
+
+
+@pytest.mark.heavy
+def test_a_python_bolt_reads_the_right_column_of_tuples_that_are_too_short(java, submit):
+    submit.library = "squall"
+    topology = java(
+        {"test.count": 500},
+        spout=spout(SPOUT, streams={"default": ["value", "missing"]}),
+        sink=bolt(Columns),
+    )
+    topology.acked(500)
+    assert topology.notes("sink", "got") == list(range(500))
