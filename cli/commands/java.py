@@ -1,7 +1,5 @@
 """`squall java`: what this host has for running Java components."""
 
-from importlib.resources import files
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,16 +18,16 @@ def fetch(version: Annotated[str, typer.Argument(help="Storm's version, such as 
     from squall.cluster.host.java.jvm import find_jvm
     from squall.cluster.host.java.maven import fetch_storm
     from squall.cluster.host.java.storm_jars import Storm, inventory, is_hosted
+    from squall.runtime.java import SOURCES
 
     jvm = find_jvm()
     storm = Storm(jvm, version, fetch_storm(version))
     say(f"Storm {version} is in {storm.home}.")
-    sources = Path(str(files("squall.runtime") / "java"))
     if not is_hosted(version):
         note("It can submit topologies, but Java components do not run on that version.")
-    elif sources.is_dir():
+    else:
         fetch_compiler(jvm)
-        compiled(sources, storm)  # now, so that no topology waits for it
+        compiled(SOURCES, storm)  # now, so that no topology waits for it
     if home := inventory().storm_home:
         note(f"It is not used while STORM_HOME is set, as it is now ({home}).")
 

@@ -5,8 +5,10 @@ Only keys in Storm's own namespaces are judged. Any other belongs to the topolog
 
 from collections.abc import Mapping
 
+from squall.checkpoints.plan import ROLE_KEY
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings
 from squall.cluster.settings.unused_keys import WITHOUT_MEANING, near_misses
+from squall.stream.topology import GROUPINGS_KEY
 
 # Each entry is the start of a key.
 _ONLY_WITH_JAVA = (
@@ -16,7 +18,8 @@ _ONLY_WITH_JAVA = (
     *("topology.metrics.consumer.register", "topology.metrics.reporters", "topology.builtin."),
     *("topology.auto.task.hooks", "topology.worker.shared.thread.", "topology.classpath"),
     *("topology.worker.childopts", "topology.worker.gc.", "worker.childopts", "worker.gc."),
-    *("worker.heap.", "storm.zookeeper."),
+    *("topology.tuple.serializer", "topology.multilang.log.", "worker.heap."),
+    *("storm.metrics.reporters", "storm.zookeeper."),
 )
 _BY_PREFIX = {
     "Squall gives each slot an even share, and does not schedule by resources.": (
@@ -61,7 +64,8 @@ _REASONS = {key: reason for reason, keys in WITHOUT_MEANING.items() for key in k
 _READ = {
     *TopologySettings.__struct_encode_fields__,
     *(key for key in ClusterSettings.__struct_encode_fields__ if key.startswith("drpc.")),
-    "topology.python.groupings",
+    GROUPINGS_KEY,
+    ROLE_KEY,
 }
 
 

@@ -11,6 +11,8 @@ from squall.cluster.host.java.compiler import compiled, fetch_compiler
 from squall.cluster.host.java.jvm import QUICK_START, JavaError, find_jvm
 from squall.cluster.host.java.maven import resolve
 from squall.cluster.host.java.storm_jars import USUAL_VERSION, Storm
+from squall.projects.java import client
+from squall.runtime import java
 
 HELLO = """class Hello {
     public static void main(String[] words) {
@@ -54,6 +56,8 @@ def test_a_jre_compiles_once_a_compiler_is_fetched(storm, tmp_path, monkeypatch)
         compiled(tmp_path, storm)
     fetch_compiler(storm.jvm)
     assert output(storm, compiled(tmp_path, storm)) == "[a, 1]"
+    assert (compiled(java.SOURCES, storm) / "squall/host/Host.class").is_file()
+    assert (compiled(client.SOURCES, storm) / "squall/Redirected.class").is_file()
 
 
 @pytest.mark.heavy
