@@ -4,7 +4,9 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import jars
 from tools import require
@@ -27,7 +29,7 @@ def _listens(port):
 
 
 @contextmanager
-def _serving(command, folder, port):
+def serving(command, folder, port):
     log = folder / f"log-{port}"
     with log.open("a") as output:
         process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
@@ -44,7 +46,7 @@ def _serving(command, folder, port):
 def s3(folder, port):
     """moto's mock. Yields fsspec's options, with which nothing looks elsewhere for keys."""
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with _serving(command, folder, port):
+    with serving(command, folder, port):
         yield {
             "endpoint_url": f"http://127.0.0.1:{port}",
             "key": "dummy",
@@ -53,13 +55,18 @@ def s3(folder, port):
         }
 
 
-@contextmanager
-def hdfs(folder, ports):
-    """Hadoop's name node and a data node. Yields the URL of its WebHDFS."""
+def hadoop_lib():
     require("java", "mvn")
-    (folder / "pom.xml").write_text(_HADOOP)
-    lib = jars.peers.maven("hadoop", jars.peers.COPY_DEPENDENCIES, pom=folder / "pom.xml")
-    rpc, web, data_web = ports.reserve(), ports.reserve(), ports.reserve()
+    with tempfile.NamedTemporaryFile("w") as pom:
+        print(_HADOOP, end="", file=pom, flush=True)
+        return jars.peers.maven("hadoop", jars.peers.COPY_DEPENDENCIES, pom=Path(pom.name))
+
+
+@contextmanager
+def hdfs(folder, ports, rpc=None):
+    """Hadoop's name node, on the port `rpc`, and a data node. Yields the URL of its WebHDFS."""
+    lib = hadoop_lib()
+    rpc, web, data_web = rpc or ports.reserve(), ports.reserve(), ports.reserve()
     conf = {
         "fs.defaultFS": f"hdfs://127.0.0.1:{rpc}",
         "hadoop.tmp.dir": folder,
@@ -78,7 +85,7 @@ def hdfs(folder, ports):
     name_node = [*java, "org.apache.hadoop.hdfs.server.namenode.NameNode"]
     data_node = [*java, "org.apache.hadoop.hdfs.server.datanode.DataNode"]
     subprocess.run([*name_node, "-format"], cwd=folder, check=True, capture_output=True)
-    with _serving(name_node, folder, rpc), _serving(data_node, folder, data_web):
+    with serving(name_node, folder, rpc), serving(data_node, folder, data_web):
         yield f"webhdfs://127.0.0.1:{web}"
 
 
@@ -95,4 +102,4 @@ def mariadb(folder, port):
         subprocess.run(install, check=True, capture_output=True)
     options += ["--bind-address=127.0.0.1", f"--port={port}", "--socket=socket"]
     options += ["--skip-name-resolve", "--character-set-server=utf8mb4"]
-    return _serving(["/usr/sbin/mariadbd", *options], folder, port)
+    return serving(["/usr/sbin/mariadbd", *options], folder, port)

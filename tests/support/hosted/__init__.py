@@ -1,0 +1,1 @@
+"""Builds topologies with Java components, and runs them on Squall and on Apache Storm."""
