@@ -7,7 +7,8 @@ retry them, put them in a checkpoint, or give them to the next child after a cra
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby
+from operator import sub
 
 from msgspec.structs import replace
 
@@ -19,10 +20,10 @@ Span = tuple[int, int]  # the first position, and the one after the last
 
 def spans_of(positions: Iterable[int]) -> list[Span]:
     """Consecutive positions, joined."""
-    spans = []
-    for _, group in groupby(enumerate(positions), lambda each: each[1] - each[0]):
-        run = list(group)
-        spans.append((run[0][1], run[-1][1] + 1))
+    spans, end = [], 0
+    for shift, group in groupby(map(sub, positions, count())):  # no Python call for each
+        first, end = end, end + len(list(group))
+        spans.append((shift + first, shift + end))
     return spans
 
 
