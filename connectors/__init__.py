@@ -13,9 +13,9 @@ __all__ = [
     "SqlSpout",
 ]
 _MODULES = {
-    "FileBolt": "files.bolt",
+    "FileBolt": "files.sink.bolt",
     "FileSpout": "files.spout",
-    "JsonLinesBolt": "files.bolt",
+    "JsonLinesBolt": "files.sink.bolt",
     "KafkaBolt": "kafka.bolt",
     "KafkaSpout": "kafka.spout",
     "SqlBolt": "sql.bolt",
@@ -23,7 +23,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
-    from squall.connectors.files.bolt import FileBolt, JsonLinesBolt
+    from squall.connectors.files.sink.bolt import FileBolt, JsonLinesBolt
     from squall.connectors.files.spout import FileSpout
     from squall.connectors.kafka.bolt import KafkaBolt
     from squall.connectors.kafka.spout import KafkaSpout

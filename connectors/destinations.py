@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.masking import redact
 from squall.connectors import FileBolt, JsonLinesBolt, KafkaBolt, KafkaSpout, SqlBolt, catalog
-from squall.connectors.files.bolt_options import JsonLinesOptions
+from squall.connectors.files.sink.options import JsonLinesOptions
 from squall.connectors.kafka.options import KafkaBoltOptions, KafkaOptions, KafkaSpoutOptions
 from squall.connectors.sql.bolt import SqlOptions
 from squall.sdk.options import Configurable, OptionError, Options

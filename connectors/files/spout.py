@@ -42,10 +42,18 @@ class FileSpout(RecordSpout[FileOptions]):
         options, conf = self.options, self.storm_conf
         if options.format is None or options.record_start:
             return True
-        if "ranges" in positions or not _are_logs(options):
+        is_local = all(map(local_path, options.globs))
+        if "ranges" in positions or not (is_local and options.formats in ({"text"}, {"json"})):
             return False
         is_last_run = conf.get("topology.until.done") and not conf.get("topology.keep.open")
-        return "job" in positions or not is_last_run
+        return "job" in positions or not (is_last_run or any(map(self._is_vague, options.globs)))
+
+    def _is_vague(self, pattern: str) -> bool:
+        """Whether it is a folder, may become one, or may match files of several formats."""
+        path = local_path(pattern)
+        assert path
+        is_told = format_of(pattern) or (self.options.format != "auto" and glob.has_magic(pattern))
+        return path.is_dir() or not (is_told or path.is_file())
 
     def restore(self, positions: dict[str, Any]) -> None:
         kind: type[Input]
@@ -67,18 +75,6 @@ class FileSpout(RecordSpout[FileOptions]):
 
     def next_tuple(self) -> None:
         self._input.next_tuple()
-
-
-def _are_logs(options: FileOptions) -> bool:
-    """Whether the globs can match only local files of text, or only ones of JSON Lines."""
-    for each in options.globs:
-        path = local_path(each)
-        if path is None or path.is_dir():
-            return False
-        is_open = options.format == "auto" or not glob.has_magic(each)  # it may become a folder
-        if is_open and not format_of(each) and not path.is_file():
-            return False
-    return options.formats in ({"text"}, {"json"})
 
 
 class _Operator(SpoutOperator):

@@ -5,8 +5,8 @@ transaction may commit after one that took a later value. So there is a *floor*,
 settled, and each poll reads everything above it again. A hash of each row that has been read above
 the floor tells the new rows from the others. The floor rises to the end of a page only when:
 
-- Every transaction has ended that was open when a greater value was first seen, and had ended
-  before this poll began. So the page is complete, ties included.
+- A greater value has been seen, and the transactions that were open at that moment all ended before
+  this poll began. So the page is complete, ties included.
 - At least `overlap_rows` stay above it, for values that were chosen before a transaction began.
 
 A row that appears below the floor in spite of that changes the count of the rows there, and is
@@ -122,10 +122,8 @@ class Poller:
 
     def _raise_floor(self) -> None:
         above = sum(len(each.hashes) for each in self._read)
-        while (first := self._read[0]).is_complete and above - len(
-            first.hashes
-        ) >= self._overlap_rows:
-            self._read.popleft()
+        while self._read[0].is_complete and above - len(self._read[0].hashes) >= self._overlap_rows:
+            first = self._read.popleft()
             self.floor, above = first.end, above - len(first.hashes)
             self._settled_rows += len(first.hashes)
             self._seen -= Counter(first.hashes)
@@ -140,12 +138,12 @@ class Poller:
         nulls = pages.count(connection, None, None)
         settled = pages.count(connection, None, floor) if floor else 0
         if nulls > self._null_rows:
-            report(f"{nulls:,} rows are not read, because their {pages.first} is NULL.")
+            report(f"Rows whose {pages.first} is NULL are not read. There are {nulls:,}.")
         if floor and settled > self._settled_rows:
             report(
-                f"{settled - self._settled_rows:,} rows are not read: they came with {pages.first} "
-                f"at {floor[0]} or below, long after greater values. Let the database set that "
-                "column, or raise overlap_rows."
+                f"Rows have come with {pages.first} at {floor[0]} or below, long after greater "
+                f"values, and are not read. There are {settled - self._settled_rows:,}. Let the "
+                "database set that column, or raise overlap_rows."
             )
         elif floor and settled < self._settled_rows and not self._seen:
             report(

@@ -102,7 +102,7 @@ class SqlSpout(RecordSpout[SqlSpoutOptions]):
         self._top: list[Any] | None = stored.get("top") if is_resumed else None
         self._is_finished = bool(is_resumed and stored.get("is_finished"))
         self._at: Sequence[Any] | None = stored.get("at")  # of a table that is read once
-        self._is_polling, self._was_idle = False, False
+        self._is_polling = self._is_waiting = self._was_idle = False
         self._outage = ""
         self._poll_at = self._audit_at = self._began_at = 0.0
 
@@ -170,11 +170,15 @@ class SqlSpout(RecordSpout[SqlSpoutOptions]):
     def _poll(self, connection: "Connection", poller: "Poller") -> Sequence[Sequence[Any]]:
         """Go on with a poll until a page has new rows, or the poll has ended."""
         if not self._is_polling:
+            if not self._is_waiting and (self._top is None or self._job is None):
+                before, self._top = self._top, [self._pages.greatest(connection)]
+                if self._top != before and self._may_repeat(self._top[0]):
+                    self._is_waiting, self._poll_at = True, self._clock() + 1
+                    return []
+            assert self._top
             self._began_at = self._clock()
-            if self._top is None or self._job is None:
-                self._top = [self._pages.greatest(connection)]
             poller.begin(connection, self._top[0])
-            self._is_polling = True
+            self._is_polling, self._is_waiting = True, False
         assert self._top
         while self._top[0] is not None and poller.at is not self._top and not poller.is_held:
             end = self._pages.bound_after(connection, poller.at, self._top[0], _PAGE_ROWS)
@@ -183,6 +187,12 @@ class SqlSpout(RecordSpout[SqlSpoutOptions]):
                 return rows
         self._end_poll(connection, poller)
         return []
+
+    def _may_repeat(self, value: Any) -> bool:
+        """Whether it may be a time in whole seconds. A row that changes again within that second
+        keeps its value, so the second must be over before the row is read."""
+        is_exact = value is None or getattr(value, "microsecond", 0) > 0
+        return not is_exact and self._pages.first not in self._pages.key
 
     def _end_poll(self, connection: "Connection", poller: "Poller") -> None:
         now = self._clock()

@@ -11,8 +11,8 @@ import pytest
 
 from sinks import crash, crashes, job, run
 from squall.connectors import JsonLinesBolt
-from squall.connectors.files import pending
-from squall.connectors.files.outputs import RemoteFiles
+from squall.connectors.files.sink import pending
+from squall.connectors.files.sink.outputs import RemoteFiles
 
 VALUES = list(range(100))
 

@@ -55,6 +55,17 @@ def test_polling_reads_ties_and_changed_rows_once(db, reading):
     assert len(reading.cluster.instances("read")[0].snapshot()["table"]["hashes"]) <= 8 * 8
 
 
+def test_a_row_that_changes_twice_within_a_second_is_read_as_it_ends_up(db, reading):
+    db("CREATE TABLE t (id int PRIMARY KEY, changed int, n int)")
+    insert(db, (1, 1_700_000_000, 1))
+    reading.start(url=db.url, table="t", columns=["n"], poll_by="changed").cluster.next_tuple(
+        "read"
+    )
+    db("UPDATE t SET n = 2")
+    reading.read()
+    assert reading.records == [2]
+
+
 def test_a_transaction_that_commits_long_after_later_ones_is_read(db, reading, monkeypatch):
     if "sqlite" in db.url:
         pytest.skip("SQLite has one writer at a time")
@@ -78,7 +89,7 @@ def test_a_row_with_an_old_value_is_read_or_else_reported(db, reading):
     insert(db, (355, 0), (390, 0), (5, 0), (None, 0))
     assert reading.read(12) == [{"at_time": 355, "n": 0}, {"at_time": 390, "n": 0}]
     nulls, late = reading.reasons()
-    assert "at_time is NULL" in nulls and "1 rows are not read" in late
+    assert "at_time is NULL" in nulls and "There are 1." in late
     db("DELETE FROM t")
     reading.read(12)
     assert "started over" in reading.reasons()[2]

@@ -36,9 +36,9 @@ from squall.checkpoints.retries import Verdict
 from squall.cluster.host.files import file_name
 from squall.cluster.settings.keys import TopologySettings, parse
 from squall.cluster.settings.masking import redact
-from squall.connectors.files.bolt_options import FileBoltOptions, JsonLinesOptions
-from squall.connectors.files.outputs import Files, LocalFiles, RemoteFiles
-from squall.connectors.files.pending import (
+from squall.connectors.files.sink.options import FileBoltOptions, JsonLinesOptions
+from squall.connectors.files.sink.outputs import Files, LocalFiles, RemoteFiles
+from squall.connectors.files.sink.pending import (
     CarriedFiles,
     HiddenFile,
     HiddenFiles,

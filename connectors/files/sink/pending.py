@@ -26,7 +26,7 @@ from msgspec.structs import replace
 
 from squall.checkpoints.messages import Restore
 from squall.cluster.host.files import sync_to_disk
-from squall.connectors.files.outputs import prepare_folder, replace_file
+from squall.connectors.files.sink.outputs import prepare_folder, replace_file
 from squall.connectors.formats import writing
 from squall.connectors.sink import Outage
 from squall.stream.errors import SquallError
