@@ -109,7 +109,8 @@ class TopologyStats:
         self._reports: dict[Slot, tuple[Report, float]] = {}
         self._task_counters: dict[int, _TaskCounters] = defaultdict(_TaskCounters)
         self._errors: dict[str, dict[ComponentError, Slot]] = defaultdict(dict)
-        self._numbering: dict[str, tuple[str, list[int]]] = {}  # each component's role and tasks
+        # Each component's role and tasks.
+        self._numbering: Mapping[str, tuple[str, list[int]]] = {}
         self._first_epoch = 0  # the first epoch with the current task ids
         self._crash: tuple[int, str] | None = None  # an epoch, and its first crash
         # For each dead worker: since when, and whether it was running before.
