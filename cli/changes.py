@@ -29,13 +29,6 @@ class StartError(SquallError):
     """A component has failed before it ever started."""
 
 
-def describe_guarantee(summary: Any) -> list[str]:
-    """The lines to print. Apache Storm's Nimbus gives nothing for them."""
-    if not summary.guarantee:
-        return []
-    return [f"Guarantee: {summary.guarantee}.", *(f"  {each}" for each in summary.weakened_by)]
-
-
 def print_slot_shortage(summary: Any) -> None:
     if summary.sched_status:
         say(f"{summary.sched_status}.")

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from squall.cli.app import nimbus_for
-from squall.cli.changes import describe_guarantee
 from squall.cli.config import Options
+from squall.cli.progress import describe_guarantee
 from squall.cli.run.java_main import run_main
 from squall.cli.run.runner import run_packaged
 from squall.cli.submit import checked, submit

@@ -16,7 +16,6 @@ from squall.cli.changes import (
     Wait,
     await_change,
     await_start,
-    describe_guarantee,
     print_slot_shortage,
 )
 from squall.cli.terminal import say
@@ -173,6 +172,7 @@ def submit(
     jar: JarOption = None,
 ) -> None:
     """Send a topology and its code to the cluster."""
+    from squall.cli.progress import describe_guarantee
     from squall.cli.submit import submit
     from squall.projects.project import Choices
 
@@ -207,6 +207,7 @@ def update(
     jar: JarOption = None,
 ) -> None:
     """Replace a running topology's code and conf. Roll back if the new version does not start."""
+    from squall.cli.progress import describe_guarantee
     from squall.cli.submit import arguments
     from squall.projects.project import Choices
 

@@ -9,8 +9,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from squall.cli.jobs import progress_bar, progress_text
 from squall.cli.log_lines import plain_console, print_logs
+from squall.cli.progress import progress_bar, progress_text
 from squall.cli.terminal import printable
 from squall.cluster.host.log_files import logs_for, read_logs
 from squall.cluster.host.log_query import LogQuery, Positions

@@ -16,9 +16,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import quote
 
-from squall.cli.changes import describe_guarantee
 from squall.cli.daemons import open_cluster, stop_requests
-from squall.cli.jobs import report_outcome
+from squall.cli.progress import describe_guarantee, report_outcome
 from squall.cli.run.dead_letters import save_dead_letters
 from squall.cli.run.debug_console import NO_TIMEOUTS_CONF, DebugConsole
 from squall.cli.run.display import Display
