@@ -33,7 +33,8 @@ def test_no_extra_names_squall_and_all_agree_on_their_libraries():
         "optional-dependencies"
     ]
     assert "squall" not in {Requirement(e).name.lower() for each in extras.values() for e in each}
-    for extra in "files", "kafka", "postgres", "s3", "sql":
+    for extra in "avro", "files", "parquet", "postgres", "s3", "sql":
         assert set(extras[extra]) <= set(extras["test"])
+    assert [each.replace("[avro]", "") for each in extras["avro"]] == extras["kafka"]
     assert set(extras["files"]) <= set(extras["s3"])
     assert set(extras["postgres"]) <= set(extras["sql"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import squall.flow
 import squall.state
 import squall.testing
 from squall.projects.flux.reader import read_flux
@@ -23,7 +24,8 @@ def test_a_generated_page_is_current(page):
 def test_the_api_page_has_every_name():
     headings = re.findall(r"^### (\w+)$", (DOCS / "api.md").read_text(), re.M)
     state = set(squall.state.__all__) - {"AggregateBolt", "WindowBolt"}  # on the options page
-    assert sorted(headings) == sorted([*squall.__all__, *state, *squall.testing.__all__])
+    flow = set(squall.flow.__all__) - state  # the shapes of windows are in both
+    assert sorted(headings) == sorted([*squall.__all__, *state, *flow, *squall.testing.__all__])
 
 
 def test_the_flux_sample_is_valid(tmp_path):

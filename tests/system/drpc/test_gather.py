@@ -79,8 +79,8 @@ def test_a_request_that_fails_in_part_never_gives_a_partial_answer(cluster, summ
     for trouble, culprit in (
         ("fail", "[part] failed"),
         ("crash", "[part] crashed"),
-        ("stray", "[spread] failed"),
-        ("loose", "[spread] failed"),
+        ("stray", "[spread]: Bad message, because its first value must be the id of a request"),
+        ("loose", "[spread]: Bad message"),
     ):
         for _ in range(3):
             with pytest.raises(thrift.DRPCExecutionException) as caught:

@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from broker import kafka_lib
 from confluent_kafka import KafkaException, Producer
 
+from harness.broker import kafka_lib
 from squall.projects.flux.kafka_properties import consumer_options, producer_options
 from squall.stream.errors import InvalidTopologyError
 from tools import require

@@ -5,11 +5,11 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from broker import SMALL_JVM, Broker
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AclBinding
 
 from chains import Source
+from harness.broker import SMALL_JVM, Broker
 from squall import Grouping, Topology
 from squall.connectors import KafkaBolt
 from squall.connectors.kafka import markers
