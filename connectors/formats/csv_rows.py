@@ -80,9 +80,10 @@ class CsvDecoder(Decoder):
             rows: list[Any] = list(reader)
         except csv.Error as error:
             raise ValueError(f"its quotes or line ends are not those of CSV: {error}") from None
-        if not all(map(str.strip, map("".join, rows))) or layout.header in rows:
-            # Files that have been joined have their header again.
-            rows = [each for each in rows if "".join(each).strip() and each != layout.header]
+        # Files that have been joined have their header again. A single cell may equal it by chance.
+        header = layout.header if len(layout.names) > 1 else None
+        if not all(map(str.strip, map("".join, rows))) or header in rows:
+            rows = [each for each in rows if "".join(each).strip() and each != header]
         if self._totals != "keep" and (b"otal" in data or b"OTAL" in data):
             count, rows = len(rows), list(filterfalse(_is_total, rows))
             if len(rows) < count and not self._totals:

@@ -41,6 +41,7 @@ def test_it_reads_like_a_clean_file(read, reading, data):
     ("data", "options", "records"),
     [
         ("name\nAnn\nBo;b\nCy\n", {}, [{"name": "Ann"}, {"name": "Bo;b"}, {"name": "Cy"}]),
+        ("word\na\nword\n", {}, [{"word": "a"}, {"word": "word"}]),
         (",n\n0,5\n", {}, [{"column_1": "0", "n": "5"}]),
         ("a;b\n1,5;2,5\n", {}, [{"a": "1,5", "b": "2,5"}]),
         ("a,b\n", {}, []),
