@@ -39,6 +39,15 @@ class DeadLetter(Struct, kw_only=True):
         """Whether a step inside its component has failed. `stream` then names that step."""
         return not self.source and self.stream != DEFAULT_STREAM
 
+    @property
+    def step(self) -> str:
+        """The flow's step that has failed, or else the component."""
+        return (
+            self.stream.removeprefix("to-").removesuffix("-right")
+            if self.is_of_step
+            else self.component
+        )
+
 
 class Part(Struct, frozen=True):
     """One task's share of a checkpoint."""

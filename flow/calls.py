@@ -7,12 +7,7 @@ given to it twice. The exception is a network error, which is tried again for a 
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, wraps
-from inspect import (
-    isasyncgenfunction,
-    isawaitable,
-    iscoroutinefunction,
-    isgeneratorfunction,
-)
+from inspect import isawaitable, iscoroutinefunction
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -48,26 +43,6 @@ def blocking(function: Function) -> Function:
     return wraps(function)(lambda *arguments: finished(function(*arguments)))
 
 
-def listing(function: Function) -> Function:
-    """The function itself, or one that returns a list if it is a generator."""
-
-    async def gather(*arguments: Any) -> list[Any]:
-        return [each async for each in function(*arguments)]
-
-    if isasyncgenfunction(function):
-        return gather
-    if isgeneratorfunction(function):
-        return lambda *arguments: list(function(*arguments))
-    return function
-
-
-def as_list(result: Any) -> list[Any]:
-    """The records that a function has returned."""
-    if isinstance(result, str | bytes | dict) or not hasattr(result, "__iter__"):
-        raise TypeError(f"It must return a list of records or yield them, not {result!r:.100}")
-    return list(result)
-
-
 def apply(function: Function, records: Sequence[Any]) -> tuple[list[Any], Errors]:
     """The result for each record, which is None where the function has raised."""
     results: list[Any] = []
@@ -94,22 +69,22 @@ def evaluate(
     function: Function | None,
     records: list[Any],
     concurrency: int = 64,
-    originals: Callable[[], list[Any]] | None = None,
+    copy: Callable[[list[Any]], list[Any]] | None = None,
 ) -> Outcome:
     """Like `apply`, but it also awaits the results, and tries again after a network error.
 
-    With no function, each record is its own result. `originals` returns the records as they were
-    before the function could change them.
+    With no function, each record is its own result. With `copy`, each attempt is made on
+    copies of the records.
     """
     if function is None:
         return Outcome(records, {}, set(map(type, records)))
-    results, errors, kinds = _attempt(function, records, concurrency)
+    results, errors, kinds = _attempt(function, copy(records) if copy else records, concurrency)
     for pause in _RETRY_PAUSES if errors else ():
-        if not (again := [at for at, error in errors.items() if _is_of_network(error)]):
+        if not (again := [at for at, error in errors.items() if is_of_network(error)]):
             break
         time.sleep(pause)
-        records = originals() if originals else records
-        more, still, more_kinds = _attempt(function, [records[at] for at in again], concurrency)
+        failed = [records[at] for at in again]
+        more, still, more_kinds = _attempt(function, copy(failed) if copy else failed, concurrency)
         kinds |= more_kinds
         for index, at in enumerate(again):
             results[at] = more[index]
@@ -145,7 +120,7 @@ async def _await_all(results: list[Any], errors: Errors, concurrency: int) -> No
     await asyncio.gather(*(work() for _ in range(min(concurrency, len(results)))))
 
 
-def _is_of_network(error: BaseException | None) -> bool:
+def is_of_network(error: BaseException | None) -> bool:
     """Client libraries wrap the socket's own error in one of theirs."""
     for _ in range(10):
         if error is None or isinstance(error, ConnectionError | TimeoutError):

@@ -31,6 +31,8 @@ def _label(path: Path) -> str:
 class Files(Source[T], Sink):
     """Files to read, or a folder to write to. `options` are those of `FileSpout` or `FileBolt`."""
 
+    keeps_order = False
+
     @overload
     def __init__(
         self: "Files[str]", path: Paths, format: Literal["text"], **options: Any
@@ -124,7 +126,7 @@ class Kafka(Source[T], Sink):
         }
         options |= {"value_schema": "latest"} if self._format == "avro" else {}
         fields = {"value": self._value} | ({"key": self._key} if self._key else {})
-        return Writer("KafkaBolt", options | self._options, fields)
+        return Writer("KafkaBolt", options | self._options, fields, is_keyed=bool(self._key))
 
 
 class Sql(Source[Record], Sink):
@@ -140,7 +142,8 @@ class Sql(Source[Record], Sink):
         return Reader("SqlSpout", self._options, is_parallel=False, ends=ends)
 
     def writer(self) -> Writer:
-        return Writer("SqlBolt", {"record_field": "record"} | self._options, {"record": None})
+        options = {"record_field": "record"} | self._options
+        return Writer("SqlBolt", options, {"record": None}, is_keyed=bool(options.get("key")))
 
 
 class Iterated(Source[T]):

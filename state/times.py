@@ -1,6 +1,6 @@
 """Times as tuples carry them, and in the microseconds that Squall counts in."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -9,6 +9,7 @@ from squall.checkpoints.records import MICROS
 UNITS = {"s": MICROS, "ms": 1000}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
+AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not move event time on
 LATEST = 10**11 * MICROS  # the year 5138, or 1973 in milliseconds
 
 
@@ -22,8 +23,10 @@ def micros(value: Any, unit: int) -> int:
     if isinstance(value, str):
         text = value.strip().upper()
         if text.isdigit() and len(text) > len("YYYYMMDD"):  # some would pass for a date and time
-            raise ValueError(f"{value!r} is text, and not ISO 8601: send it as a number")
+            raise ValueError(f"{value!r} is text, and not ISO 8601: make it a number")
         value = datetime.fromisoformat(text)
+    elif type(value) is date:
+        value = datetime(value.year, value.month, value.day)
     if not isinstance(value, datetime):
         raise ValueError(f"A time is a number, a datetime or ISO 8601 text, not {value!r}")
     return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // _MICROSECOND

@@ -170,7 +170,7 @@ class FlowTester:
         """The records that have been set aside."""
         return [
             FailedRecord(
-                each.stream.removeprefix("to-") if each.is_of_step else each.component,
+                each.step,
                 decode(each.payload)[0],
                 each.reason,
             )

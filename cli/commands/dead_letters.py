@@ -27,7 +27,8 @@ def dead_letters(
     context: typer.Context,
     namespace: Namespace,
     component: Annotated[
-        str | None, typer.Option("--component", "-m", help="Only those that it set aside.")
+        str | None,
+        typer.Option("--component", "-m", help="Only those that it, or a flow's step, set aside."),
     ] = None,
     ids: Annotated[
         list[int] | None, typer.Option("--id", help="Only this one. Repeatable.")
@@ -67,7 +68,7 @@ def dead_letters(
 
 
 def _choose(stored: "DeadLetters", component: str | None, ids: set[int]) -> Iterator["DeadLetter"]:
-    chosen = (each for each in stored.read() if component in (None, each.component))
+    chosen = (each for each in stored.read() if component in (None, each.component, each.step))
     if not ids:
         return chosen
     found = [each for each in chosen if each.id in ids]

@@ -1,18 +1,16 @@
-"""Reads Parquet files, and turns Arrow tables into records. It needs pyarrow."""
+"""Reads Parquet files as Arrow tables. It needs pyarrow."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from squall.connectors.formats.lines import BadRecord, Decoded, UnreadableError
+from squall.connectors.formats.arrow import Table, pa
+from squall.connectors.formats.lines import UnreadableError
 from squall.sdk.options import import_extra
 
-pa: Any = import_extra("pyarrow", "parquet")
 pq: Any = import_extra("pyarrow.parquet", "parquet")
 
-Table = Any  # pyarrow.Table
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 4 << 20
-_UNCONVERTIBLE = ValueError, OverflowError, KeyError, pa.ArrowException
 
 
 class ParquetReader:
@@ -48,36 +46,3 @@ class ParquetReader:
             raise UnreadableError(str(error).strip()) from None
         if rows > 0:
             raise UnreadableError(f"a row group lacks {rows:,} of the rows that it declares")
-
-
-def _in_microseconds(kind: Any) -> Any:
-    """Python's times have no nanoseconds."""
-    if getattr(kind, "unit", None) == "ns":
-        if pa.types.is_timestamp(kind):
-            return pa.timestamp("us", kind.tz)
-        return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
-    if "[ns" not in str(kind):
-        return kind
-    if pa.types.is_struct(kind):
-        return pa.struct([each.with_type(_in_microseconds(each.type)) for each in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_in_microseconds(kind.key_type), _in_microseconds(kind.item_type))
-    if pa.types.is_dictionary(kind):
-        return _in_microseconds(kind.value_type)
-    return pa.large_list(_in_microseconds(kind.value_type)) if kind.num_fields == 1 else kind
-
-
-def records_of(table: Table, row: int) -> Decoded:
-    """A dict for each row, of which the first has that number."""
-    schema = pa.schema([each.with_type(_in_microseconds(each.type)) for each in table.schema])
-    if schema != table.schema:
-        table = table.cast(schema, safe=False)
-    try:
-        return Decoded(table.to_pylist(), [])
-    except _UNCONVERTIBLE as error:
-        if len(table) == 1:
-            text = table.to_string(preview_cols=table.num_columns).partition("----\n")[2]
-            return Decoded([], [BadRecord(row, text, f"Python cannot hold a value of it: {error}")])
-    half = len(table) // 2
-    first, second = records_of(table[:half], row), records_of(table[half:], row + half)
-    return Decoded(first.records + second.records, first.bad + second.bad)

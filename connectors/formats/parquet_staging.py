@@ -15,7 +15,8 @@ from itertools import repeat
 from types import NoneType
 from typing import Any
 
-from squall.connectors.formats.parquet import Table, pa, pq
+from squall.connectors.formats.arrow import Table, pa
+from squall.connectors.formats.parquet import pq
 from squall.connectors.formats.staging import Staged, names_of, sort_out
 
 Schema = Any  # pyarrow.Schema

@@ -7,7 +7,7 @@ fit to be tried again one by one.
 """
 
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from decimal import Decimal, localcontext
 from functools import partial, reduce
 from heapq import nlargest
 from itertools import chain
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from squall.state.store.codec import pack, unpack
 
 Function = Callable[..., Any]
+_DECIMAL_DIGITS = 1000  # the default of 28 would round, and differently for each grouping
 
 
 def _same(value: Any) -> Any:
@@ -52,6 +53,9 @@ def check_number(value: Any) -> None:
 def _terms(values: Sequence[Any]) -> list[Any]:
     """A few numbers whose sum is exactly that of the values."""
     total = sum(values)
+    if isinstance(total, Decimal):
+        with localcontext(prec=_DECIMAL_DIGITS):
+            return [sum(values)]
     if not (isinstance(total, float) and isfinite(total)):
         return [total]
     rest, terms = list(values), []
@@ -81,7 +85,7 @@ MEAN = Aggregate(
     lambda part: part[0][0] / part[1],
     takes_numbers=True,
 )
-RUNNING_SUM = RunningAggregate(add=add, takes_numbers=True)
+RUNNING_SUM = RunningAggregate(partial(add, 0), add, takes_numbers=True)
 COLLECT = Aggregate(list)
 minimum, maximum = partial(_extreme, min), partial(_extreme, max)
 

@@ -13,16 +13,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from squall.flow.plan.names import names_of
+from squall.flow.plan.names import Identity, identity_of, names_of
 from squall.flow.plan.steps import (
     Foreign,
+    Join,
     Keyed,
     Lookup,
     Read,
+    Running,
+    Shuffle,
     Sink,
     Source,
     Step,
     Transform,
+    Windows,
     Write,
 )
 
@@ -57,6 +61,9 @@ class Graph:
     def sink_of(self, step: Write) -> Sink:
         found = self._replaced.get(step)
         return found if isinstance(found, Sink) else step.sink
+
+    def identity_of(self, step: Step) -> Identity:
+        return identity_of(step, self.steps)
 
     def component_of(self, head: Step) -> str:
         """The id of the stage that a step begins."""
@@ -101,6 +108,24 @@ class Graph:
     def _needs_times(self, step: Step) -> bool:
         """Whether a later step uses the event times of this one's results."""
         return any(map(self.sends_times, self.edges[step]))
+
+    def needs_order(self, head: Step) -> bool:
+        """Whether a result depends on the order in which that stage sends one key's records."""
+        return any(map(self._depends_on_order, self.exits(head)))
+
+    def _depends_on_order(self, edge: Edge) -> bool:
+        match step := edge.step:
+            case Write():
+                return step.sink.writer().is_keyed
+            case Windows():
+                return step.shape.counted or not step.aggregate.merge or step.kind == "reduce"
+            case Running():
+                return step.kind != "count"
+            case Lookup():
+                return self.needs_order(step) if edge.side == 0 else not self.sends_times(edge)
+            case Join() | Shuffle():
+                return False
+        return True
 
     def time_feeders(self, step: Step) -> list[str]:
         """The components whose progress decides the step's watermark. A lookup's table does not."""

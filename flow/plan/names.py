@@ -5,6 +5,9 @@ It therefore comes only from the step itself: its kind, its own functions, its w
 source that its first input comes from. A function counts by its name, and a lambda by the names
 and constants that it uses. If two such steps come out alike, the user must name one. Numbering
 them would give one the other's state when they change places.
+
+Steps without state are numbered, as `map` and `map-2`, so an edit elsewhere can change their names.
+A dead letter therefore also holds its step's `Identity`, by which a replay finds the step again.
 """
 
 import dis
@@ -15,7 +18,7 @@ from inspect import unwrap
 from itertools import count
 from operator import attrgetter, itemgetter, methodcaller
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from squall.flow.plan.steps import (
@@ -55,8 +58,9 @@ def _words_of_code(code: CodeType) -> Iterator[str]:
         if each.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"):
             if isinstance(each.argval, CodeType):
                 yield from _words_of_code(each.argval)
-            elif isinstance(each.argval, _SIMPLE):
-                yield repr(each.argval)
+            value = each.argval  # Python 3.14 makes one constant of a slice's bounds
+            parts = [value.start, value.stop, value.step] if isinstance(value, slice) else [value]
+            yield from (repr(part) for part in parts if isinstance(part, _SIMPLE))
 
 
 def _words(function: Any) -> list[str]:
@@ -91,7 +95,11 @@ def _keyed_name(step: Keyed, source: str) -> str:
     if len(step.parents) > 1:
         words.append(_usual_name(_root(step.parents[1])))
     words += [word for each in functions for word in _words(each)]
-    return f"{step.kind}-{crc32(' '.join(words).encode(errors='replace')) % 16**5:05x}"
+    return f"{step.kind}-{_digest(words)}"
+
+
+def _digest(words: Sequence[str]) -> str:
+    return f"{crc32(' '.join(words).encode(errors='replace')) % 16**5:05x}"
 
 
 def _root(step: Step) -> Step:
@@ -114,7 +122,30 @@ def _usual_name(step: Step) -> str:
 
 
 def _must_keep_name(step: Step) -> bool:
-    return isinstance(step, Keyed) or (isinstance(step, Read) and step.source.reader().is_parallel)
+    """Whether it stores a position in files, topics or a table."""
+    return isinstance(step, Read) and bool(step.source.reader().spout)
+
+
+class Identity(NamedTuple):
+    """What tells a step from the others that would have the same name but for their numbers."""
+
+    usual_name: str
+    namesakes: int  # how many steps have that usual name
+    digest: str  # of its function, or of where it writes; empty if a namesake has the same
+
+
+def _digest_of_work(step: Step) -> str:
+    code = getattr(step.function, "__code__", None)
+    words = [*_words(step.function), code.co_code.hex() if code else ""]
+    if isinstance(step, Write):
+        words += [each for each in step.sink.writer().options.values() if isinstance(each, str)]
+    return _digest(words)
+
+
+def identity_of(step: Step, steps: Sequence[Step]) -> Identity:
+    usual, digest = _usual_name(step), _digest_of_work(step)
+    digests = [_digest_of_work(each) for each in steps if _usual_name(each) == usual]
+    return Identity(usual, len(digests), digest if digests.count(digest) == 1 else "")
 
 
 def names_of(steps: Sequence[Step]) -> dict[Step, str]:
@@ -137,7 +168,7 @@ def names_of(steps: Sequence[Step]) -> dict[Step, str]:
         if step.name:
             give(step, step.name)
     for step in steps:
-        if isinstance(step, Read) and step not in names and _must_keep_name(step):
+        if step not in names and _must_keep_name(step):
             give(step, _usual_name(step))
     for step in (each for each in steps if each not in names):
         usual = _usual_name(step)

@@ -29,10 +29,12 @@ class Writer(NamedTuple):
     bolt: str | type[Bolt]  # a name stands for a class of `squall.connectors`
     options: dict[str, Any]
     fields: dict[str, Function | None]  # None stands for the record itself
+    is_keyed: bool = False  # a key's last record is the one that counts
 
 
 class Source(ABC, Generic[T]):
     label: str  # what it reads, in a word or two; it becomes part of its step's name
+    keeps_order = True  # of one key's records, also when several tasks read it
 
     @abstractmethod
     def reader(self) -> Reader: ...

@@ -27,7 +27,7 @@ _STAGES: dict[type[steps.Step], tuple[str, Role]] = {
     steps.Running: ("running:RunningTask", Role.STATE),
     steps.Serve: ("running:ServingTask", Role.STATE),
     steps.Windows: ("windows:WindowTask", Role.WINDOWS),
-    steps.Process: ("keyed:KeyedTask", Role.STATE),
+    steps.Process: ("process:ProcessTask", Role.STATE),
     steps.Join: ("keyed:KeyedTask", Role.STATE),
     steps.Lookup: ("keyed:KeyedTask", Role.STATE),
 }
@@ -73,7 +73,7 @@ class _Compiler:
         if isinstance(step, steps.Write):
             return [self._sink(step)]
         if source := self._graph.source_of(step):
-            return [self._source(step, source.reader())]
+            return [self._source(step, source)]
         if isinstance(step, steps.Foreign):
             own = copy(step.spec)
             own.name, own.inputs = name, inputs
@@ -88,9 +88,11 @@ class _Compiler:
             return [requests, stage, ReturnResults.spec(answers, f"{name}-results")]
         return [self._bolt(step, inputs)] if step in self._heads else []
 
-    def _source(self, step: steps.Step, reader: steps.Reader) -> Spec:
+    def _source(self, step: steps.Step, source: steps.Source[Any]) -> Spec:
+        reader = source.reader()
         conf = self._options(step, reader.spout, reader.options, []) if reader.spout else {}
-        tasks = (step.tasks or self._tasks) if reader.is_parallel else 1
+        would_reorder = not source.keeps_order and self._graph.needs_order(step)
+        tasks = (step.tasks or (1 if would_reorder else self._tasks)) if reader.is_parallel else 1
         return self._stage(step, f"sources:{reader.spout or 'Items'}", Role.SOURCE, {}, tasks, conf)
 
     def _bolt(self, step: steps.Step, inputs: dict[Source, Grouping], tasks: int = 0) -> Spec:
@@ -131,7 +133,7 @@ class _Compiler:
         return "record", _key_field(step), "data"
 
     def _sink(self, step: steps.Write) -> Spec:
-        kind, options, _ = self._graph.sink_of(step).writer()
+        kind, options, *_ = self._graph.sink_of(step).writer()
         conf: dict[str, Any] = {}
         if isinstance(kind, str):
             feed = Feed("the flow", "", self._fields(Edge(step, 0)), None)

@@ -2,15 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import compress, repeat
 from operator import mul
 from typing import Any
 
 from squall.flow.calls import Errors, apply, without
-from squall.sdk.options import import_extra
+from squall.flow.tasks.copies import as_list
 from squall.state.store.objects import field_names
 from squall.state.times import LATEST, UNITS, micros
-from squall.stream.python_values import is_model
+from squall.stream.python_values import is_a, is_model
 
 
 class Batch:
@@ -37,11 +38,15 @@ class Batch:
     @property
     def records(self) -> list[Any]:
         if self._records is None:
-            self._records, self.table = self.table.to_pylist(), None
+            self._records, self.table = _arrow().rows_of(self.table), None
         return self._records
 
-    def first(self, count: int) -> list[Any]:
-        return self.part(0, count).records
+    def sample(self, count: int) -> list[Any]:
+        """The first few records. A row of a table that Python cannot hold comes as text."""
+        if self._records is not None:
+            return self._records[:count]
+        records, bad = _arrow().records_of(self.table[:count], 1)
+        return [*records, *(each.text for each in bad)]
 
     def with_records(self, records: list[Any]) -> "Batch":
         """One record in place of each of its own."""
@@ -65,12 +70,23 @@ class Batch:
         return Batch(self._records[start:stop], times, progress)
 
     def as_table(self) -> Any:
-        pyarrow = import_extra("pyarrow", "parquet")
-
         if self._records is None:
             return self.table
-        # Unlike `from_pylist`, this also finds the columns that the first record lacks.
-        return pyarrow.Table.from_struct_array(pyarrow.array(plain_records(self._records)))
+        return _arrow().table_of(plain_records(self._records))
+
+
+def _arrow() -> Any:
+    return import_module("squall.connectors.formats.arrow")  # only some flows have pyarrow
+
+
+def batch_of(result: Any, as_table: bool) -> Batch:
+    """What `map_batch` has returned. With `as_table`, a table stays in columns."""
+    if hasattr(result, "columns") and hasattr(result, "__arrow_c_stream__"):
+        table = _arrow().from_frame(result)
+        return Batch(None, table=table) if as_table else Batch(_arrow().rows_of(table))
+    if hasattr(result, "to_pylist"):  # one column of Arrow's
+        return Batch(result.to_pylist())
+    return Batch(result.tolist() if is_a(result, "numpy", "ndarray") else as_list(result))
 
 
 def plain_records(records: list[Any]) -> list[Any]:

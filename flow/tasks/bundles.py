@@ -8,7 +8,6 @@ is therefore packed as a column for each field.
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 from squall.state.store import objects
@@ -80,27 +79,6 @@ def pack_all(values: Sequence[Any]) -> bytes:
 
 def unpack_all(data: bytes) -> list[Any]:
     return _rows(*unpack(data))
-
-
-def is_constant(value: Any) -> bool:
-    """Whether no step can change it in place."""
-    return type(value) in SCALARS or (type(value) is tuple and all(map(is_constant, value)))
-
-
-def copies(values: list[Any]) -> list[Any]:
-    """Values that share nothing with these, if a step could change them in place."""
-    if SCALARS.issuperset(map(type, values)):
-        return values
-    with suppress(*UNPACKABLE):
-        return unpack_all(pack_all(values))
-    return list(map(_copy, values))
-
-
-def _copy(value: Any) -> Any:
-    try:
-        return deepcopy(value)
-    except Exception:  # it holds something like a lock or a socket, which can only be shared
-        return value
 
 
 def shown(record: Any) -> bytes:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from squall.flow.calls import Errors
+from squall.flow.plan.names import Identity
 from squall.flow.tasks.bundles import UNPACKABLE, Bundle, shown
 from squall.flow.tasks.keys import as_json
 from squall.runtime.context import TaskContext
@@ -22,16 +23,23 @@ class Failures:
     """Reports the failures of one step."""
 
     def __init__(
-        self, context: TaskContext, name: str, where: str, observe: Callable[[Exception], None]
+        self,
+        context: TaskContext,
+        name: str,
+        identity: Identity,
+        where: str,
+        observe: Callable[[Exception], None],
     ) -> None:
         """`observe` lets a test see each exception."""
         self._context, self._observe = context, observe
+        self._identity = encode_value(list(identity))
         self._step = f"The step [{name}] at {where}"
         self._has_reported = False
 
     def reason(self, error: Exception, what: str) -> str:
         """Report the error, and return the text for its dead letter. `what` has failed."""
-        error.add_note(f"{self._step} has failed for {what}.")
+        if not any(each.startswith(self._step) for each in getattr(error, "__notes__", ())):
+            error.add_note(f"{self._step} has failed for {what}.")  # a whole batch may share it
         self._observe(error)
         text = f"{self._step} has failed for {what}: {describe(error)}"
         if not self._has_reported:  # the worker reports only the first line of each dead letter
@@ -46,7 +54,7 @@ class Failures:
         """A replay gives each record to the step that has that stream, in this component."""
         for at, error in sorted(errors.items()):
             data = _encoded(Bundle(values=[records[at]], times=[times[at]] if times else None))
-            line = b'[%b,"%b"]' % (shown(records[at]), data)
+            line = b'[%b,"%b",%b]' % (shown(records[at]), data, self._identity)
             reason = self.reason(error, f"the record {records[at]!r:.{_SHOWN_CHARACTERS}}")
             self._context.dead_letter(line, reason, stream=stream)
 
@@ -60,7 +68,7 @@ class Failures:
         self._context.dead_letter(line, self.reason(error, what), source, stream)
 
     def of_state(self, error: Exception, what: str, state: Any) -> None:
-        """For a window or a timer, which cannot be replayed."""
+        """For what cannot be replayed, such as a window or a timer."""
         self._context.dead_letter(b"[%b]" % shown(state), self.reason(error, what))
 
 

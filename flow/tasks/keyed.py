@@ -7,7 +7,7 @@ fused steps as a batch.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,7 +18,8 @@ from squall.checkpoints.messages import Cut
 from squall.checkpoints.records import EARLIEST, END_OF_TIME
 from squall.flow.plan import steps
 from squall.flow.tasks.batch import Batch
-from squall.flow.tasks.bundles import Bundle, copies
+from squall.flow.tasks.bundles import Bundle
+from squall.flow.tasks.copies import copies
 from squall.flow.tasks.keys import Memo, key_from, stored_key
 from squall.flow.tasks.logic import Logic, logic_for
 from squall.flow.tasks.stage import DurableStage, FlowTask
@@ -45,6 +46,7 @@ class _Arrival:
 
     def __init__(self, data: str, side: int, times: list[int]) -> None:
         self._data, self.side, self.times = data, side, times
+        self.waiting: set[int] = set()  # the positions of the records that the step has not taken
 
     @cached_property
     def _unchanged(self) -> Bundle:
@@ -56,7 +58,7 @@ class _Arrival:
         return one._replace(values=copies(one.values or []))
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     """The values of one input: some records of one key."""
 
     key: Any
@@ -64,9 +66,9 @@ class _Group(NamedTuple):
     records: Sequence[Any] | dict[int, Any]  # by position
     arrival: _Arrival
 
-    def afresh(self, positions: list[int]) -> "_Group":
+    def afresh(self, positions: list[int]) -> "Group":
         records = {at: (self.arrival.original(at).values or [None])[0] for at in positions}
-        return _Group(self.key, positions, records, self.arrival)
+        return Group(self.key, positions, records, self.arrival)
 
 
 class _Originals(Originals):
@@ -97,7 +99,7 @@ class KeyedTask(FlowTask, StatefulBolt):
         self._operator.call_for_timer(state, timer.name)
 
     def create_operator(self) -> Processor:
-        self._operator = _Operator(self)
+        self._operator = KeyedStage(self)
         return self._operator
 
 
@@ -106,7 +108,7 @@ class _KeyInProgress:
 
     __slots__ = "_operator", "key", "micros", "results", "state"
 
-    def __init__(self, operator: "_Operator", key: Any, state: State, micros: int) -> None:
+    def __init__(self, operator: "KeyedStage", key: Any, state: State, micros: int) -> None:
         self._operator, self.key, self.state, self.micros = operator, key, state, micros
         self.results: list[tuple[Any, int]] = []  # each with its event time
 
@@ -146,7 +148,7 @@ class _KeyInProgress:
         self._operator.change_timer(0, Queue.CLOCK, micros)
 
 
-class _Operator(DurableStage, TimedOperator):
+class KeyedStage(DurableStage, TimedOperator):
     def open(self, context: TaskContext) -> None:
         super().open(context)
         task, self._originals = self.task, _Originals()
@@ -177,17 +179,27 @@ class _Operator(DurableStage, TimedOperator):
         for time in bundle.progress if self.component.time_field else ():
             self.note_time(tup, time)
         if bundle.keys and bundle.values:
-            times = bundle.times or [self._now()] * len(bundle.keys)
-            arrival = _Arrival(tup.values[2], self.side_of(tup), times)
-            positions = defaultdict[Any, list[int]](list)
-            for at, key in enumerate(bundle.keys):
-                positions[key].append(at)
-            self._inputs += len(times) - len(positions)
-            self._to_give = [_Group(*each, bundle.values, arrival) for each in positions.items()]
-            while self._to_give:
-                self._give(tup)
+            self._take_records(bundle, tup)
             self.context.current = (tup,)
         self._pass_on_results(bundle.progress)
+
+    def _take_records(self, bundle: Bundle, tup: Tuple) -> list[int]:
+        """Returns the positions of those that `_to_take` has held back."""
+        assert bundle.keys and bundle.values
+        times = bundle.times or [self._now()] * len(bundle.keys)
+        arrival = _Arrival(tup.values[2], self.side_of(tup), times)
+        positions = defaultdict[Any, list[int]](list)
+        for at, key in enumerate(bundle.keys):
+            positions[key].append(at)
+        self._inputs += len(times) - len(positions)
+        self._to_give = [Group(*each, bundle.values, arrival) for each in positions.items()]
+        while self._to_give:
+            self._give(tup)
+        return sorted(arrival.waiting)
+
+    def _to_take(self, group: Group) -> Iterable[int]:
+        """The positions of the records that the step is to get now."""
+        return group.positions
 
     def _give(self, tup: Tuple) -> None:
         groups, self._to_give = self._to_give, []
@@ -198,15 +210,17 @@ class _Operator(DurableStage, TimedOperator):
         self._apply(Admitted(tups, _NO_FEED, keys, [None] * len(ids), set()))
 
     def call_for_records(self, state: State, tup: Tuple) -> None:
-        key, positions, records, arrival = tup.values
+        key, _, records, arrival = group = tup.values
         own, times, side = _KeyInProgress(self, key, state, 0), arrival.times, arrival.side
         take = self.logic.redo if self._is_redoing else self.logic.on_record
-        call = self._call or Call(0, self._queue)
-        for at in positions:
-            own.micros = call.time = times[at]
+        call, latest = self._call or Call(0, self._queue), EARLIEST
+        for at in self._to_take(group):
+            own.micros = call.time = time = times[at]
             take(own, records[at], side)
+            if time > latest:
+                latest = time
         if not self._is_redoing:
-            call.time = max(map(times.__getitem__, positions))  # the key expires from then
+            call.time = latest  # the key expires from then
             self._results += own.results
 
     def _pass_on_results(self, progress: Any = ()) -> None:
@@ -221,8 +235,10 @@ class _Operator(DurableStage, TimedOperator):
             self._set_aside_acked(tup, error)
 
     def _set_aside_acked(self, tup: Tuple, error: Exception) -> None:
-        for one in map(tup.values.arrival.original, tup.values.positions):
-            self.task.failures.of_input(error, one, tup.component, tup.stream)
+        arrival = tup.values.arrival
+        for at in tup.values.positions:
+            if at not in arrival.waiting:
+                self.task.failures.of_input(error, arrival.original(at), tup.component, tup.stream)
 
     # Timers
 
@@ -248,6 +264,9 @@ class _Operator(DurableStage, TimedOperator):
             event_time = next((e for e in known if e is not None and EARLIEST < e < END_OF_TIME), 0)
         self._firing = key_from(key), event_time, len(self._results)
         super()._fire(queue, key, time, name)
+        self._pass_on_many_results()
+
+    def _pass_on_many_results(self) -> None:
         if len(self._results) >= _RESULTS_IN_A_BATCH:
             with self.context.own_call():
                 self._pass_on_results()

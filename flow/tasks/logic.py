@@ -8,9 +8,9 @@ from bisect import bisect_left, bisect_right
 from typing import Any, Protocol
 
 from squall.checkpoints.records import END_OF_TIME, MICROS
-from squall.flow.calls import as_list, finished, listing
+from squall.flow.calls import finished
 from squall.flow.plan import steps
-from squall.flow.tasks.bundles import copies, is_constant
+from squall.flow.tasks.copies import as_list, copy_of, deep_copy, listing
 from squall.flow.tasks.failures import LateRecordError
 from squall.state.store.codec import packer, unpack
 from squall.state.times import seconds
@@ -65,9 +65,8 @@ def _add_results(key: OneKey, returned: Any) -> None:
     """A result may be part of the state, which the next record will change."""
     if type(returned) is not list:
         returned = [] if (awaited := finished(returned)) is None else as_list(awaited)
-    if returned:
-        results = returned if all(map(is_constant, returned)) else copies(returned)
-        key.results += [(each, key.micros) for each in results]
+    for each in returned:
+        key.results.append((copy_of(each, deep_copy), key.micros))
 
 
 class _Join(Logic):

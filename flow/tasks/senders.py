@@ -22,6 +22,7 @@ from squall.flow.plan.aggregates import check_number
 from squall.flow.plan.graph import Edge, Graph
 from squall.flow.tasks.batch import Batch, plain_records
 from squall.flow.tasks.bundles import UNPACKABLE, Bundle
+from squall.flow.tasks.copies import can_change
 from squall.flow.tasks.failures import Failures
 from squall.flow.tasks.keys import Memo, as_json, as_text, hash_of
 from squall.runtime.context import Anchors, TaskContext
@@ -42,11 +43,12 @@ class Surroundings(NamedTuple):
     is_asked_to_save: bool  # so it may hold records until the next cut
 
     def failures(self, step: steps.Step, where: str = "") -> Failures:
-        return Failures(self.context, self.graph.names[step], where or step.where, self.observe)
+        name, identity = self.graph.names[step], self.graph.identity_of(step)
+        return Failures(self.context, name, identity, where or step.where, self.observe)
 
 
 class Sender:
-    keeps_records = False  # whether it holds or changes them
+    needs_own_records = False  # it holds them, or has a function that can change them
 
     def __init__(self, edge: Edge, around: Surroundings) -> None:
         self._around, self._context = around, around.context
@@ -76,6 +78,7 @@ class RowSender(Sender):
         """Each function gives one field. None stands for the whole record."""
         super().__init__(edge, around)
         self._fields = fields
+        self.needs_own_records = isinstance(edge.step, steps.Write) and any(map(can_change, fields))
 
     def __call__(self, batch: Batch) -> None:
         columns: list[list[Any]] = []
@@ -163,6 +166,7 @@ class KeyedSender(BundleSender):
         step = edge.step
         assert isinstance(step, steps.Keyed)
         self._key, self._value = step.keys[edge.side].function, step.function
+        self.needs_own_records = can_change(self._key) or can_change(self._value)
         self._key_failures = around.failures(step, step.keys[edge.side].where)
         self._task_of = Memo(lambda key: hash_of(key) % self._tasks).__getitem__
         self._is_served = isinstance(step, steps.Serve)
@@ -226,7 +230,9 @@ class WindowSender(KeyedSender):
         assert isinstance(step, steps.Windows)
         self._of, shape = step.aggregate.of, step.shape
         self._folds = bool(step.aggregate.merge and shape.slide and around.is_asked_to_save)
-        self.keeps_records = self._folds and self._takes_values and not self._takes_numbers
+        holds_records = self._folds and self._takes_values and not self._takes_numbers
+        self._most_held = _MOST_HELD_RECORDS if holds_records else _MOST_HELD_NUMBERS
+        self.needs_own_records |= holds_records
         self._pane = gcd(shape.size, shape.slide)  # times that agree in this unit share all windows
         self.clear()
 
@@ -261,7 +267,7 @@ class WindowSender(KeyedSender):
                 held[time // size][key].append(value)
         self._held_values += len(keys)
         self._context.request_checkpoint()
-        if self._held_values >= (_MOST_HELD_RECORDS if self.keeps_records else _MOST_HELD_NUMBERS):
+        if self._held_values >= self._most_held:
             self.flush()
 
     def flush(self) -> None:

@@ -14,7 +14,7 @@ from squall.flow.calls import finished
 from squall.flow.connectors import Iterated
 from squall.flow.plan.checks import takes_start
 from squall.flow.tasks.batch import Batch
-from squall.flow.tasks.bundles import copies
+from squall.flow.tasks.copies import copies, copy_of, deep_copy
 from squall.flow.tasks.stage import FlowTask
 from squall.sdk.component import any_parameter_names
 from squall.sdk.spout import Spout
@@ -31,7 +31,7 @@ class _FlowSource(FlowTask, Spout):
     @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
-        self.takes_tables = self.chain.takes_tables and not self.head.timestamps
+        self.takes_tables = self.chain.takes_tables
 
     def emit_records(self, records: list[Any]) -> None:
         self.runtime_context.note_read(len(records))
@@ -98,6 +98,7 @@ def iterate(items: Any, start: int = 0) -> Iterator[Any]:
     """Over an iterable, which may be `async`, or over the one that a function returns.
 
     A function that takes an argument is told where to start. Otherwise the first items are skipped.
+    Each item is copied, because a generator may go on to change it.
     """
 
     def awaited(iterator: Any) -> Iterator[Any]:
@@ -106,7 +107,8 @@ def iterate(items: Any, start: int = 0) -> Iterator[Any]:
 
     if not isinstance(items, Iterable | AsyncIterable):
         items, start = (items(start), 0) if takes_start(items) else (items(), start)
-    return islice(awaited(aiter(items)) if isinstance(items, AsyncIterable) else items, start, None)
+    items = awaited(aiter(items)) if isinstance(items, AsyncIterable) else items
+    return map(copy_of, islice(items, start, None))
 
 
 class _ItemSpout(Spout):
@@ -139,7 +141,8 @@ class _ItemSpout(Spout):
         if self._puller:
             return self._puller.take()
         # A step may change a record, which a rollback would then read again.
-        return copies(list(self.source.items[self._position : self._position + _BATCH_ITEMS]))
+        items = self.source.items[self._position : self._position + _BATCH_ITEMS]
+        return copies(list(items), deep_copy)
 
     def splits(self) -> list[Split]:
         puller, position, total = self._puller, self._position, 0

@@ -278,12 +278,16 @@ class TimedOperator(KeyedOperator):
         """All fire before the next cut, since the next stage then ends too. True if any did."""
         has_fired = False
         while due := self._timers.first_due(queue, END_OF_TIME, self._prefetch):
-            if due[2] is None and not self._takes_expired:
+            if due[2] is None and not self._expires_at_end(due[0]):
                 self._timers.skip(queue)
             else:
                 self._fire(queue, *due)
                 has_fired = True
         return has_fired
+
+    def _expires_at_end(self, key: Key) -> bool:
+        """Whether the key's expiry has work to do once the input has ended."""
+        return self._takes_expired
 
     def _prefetch(self, keys: list[Key]) -> None:
         self.context.flush()

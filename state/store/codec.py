@@ -17,6 +17,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgpack
 
@@ -78,6 +79,22 @@ def _time_text(value: time) -> str:
     return value.isoformat()
 
 
+def _datetime_parts(value: datetime) -> str | list[str]:
+    """A zone is kept by its name, since its offset changes with daylight saving time."""
+    zone = value.tzinfo
+    return (
+        [value.isoformat(), zone.key] if type(zone) is ZoneInfo and zone.key else value.isoformat()
+    )
+
+
+def _datetime_of(parts: str | list[str]) -> datetime:
+    if isinstance(parts, str):
+        return datetime.fromisoformat(parts)
+    fixed = datetime.fromisoformat(parts[0])
+    zoned = fixed.replace(tzinfo=ZoneInfo(parts[1]))
+    return zoned if zoned.utcoffset() == fixed.utcoffset() else zoned.replace(fold=1)
+
+
 # By MessagePack's extension code, which is part of the stored format: the type, or a name that
 # `_kind_of` gives to a family of types; a function to plain data; and a function back.
 _EXTENSIONS: dict[int, tuple[type | str, Callable[[Any], Any], Callable[[Any], Any]]] = {
@@ -86,7 +103,7 @@ _EXTENSIONS: dict[int, tuple[type | str, Callable[[Any], Any], Callable[[Any], A
     3: (frozenset, list, frozenset),
     4: (int, hex, lambda text: int(text, 16)),  # beyond 64 bits
     5: (Decimal, str, Decimal),
-    6: (datetime, datetime.isoformat, datetime.fromisoformat),
+    6: (datetime, _datetime_parts, _datetime_of),
     7: (date, date.isoformat, date.fromisoformat),
     8: (timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda parts: timedelta(*parts)),
     9: (Counter, dict, Counter),

@@ -14,11 +14,12 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import repeat
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from squall.stream.python_values import RefusedValueError, type_name
 
@@ -187,7 +188,8 @@ def records_parts(records: Sequence[Any]) -> tuple[str, dict[str, list[Any]]]:
     names = field_names(kind := type(records[0])) or ()
     if dataclasses.is_dataclass(kind):  # `__post_init__` may have set more attributes
         others = set().union(*map(getattr, records, repeat("__dict__"), repeat(()))) - {*names}
-        names = (*names, *sorted(each for each in others if not hasattr(kind, each)))
+        cached = {each for each in others if type(getattr(kind, each, None)) is cached_property}
+        names = (*names, *sorted(others - cached))
     try:
         columns = {name: list(map(getattr, records, repeat(name))) for name in names}
     except AttributeError as error:
@@ -206,9 +208,12 @@ def records_of(name: str, columns: dict[str, list[Any]], count: int) -> list[Any
         return list(map(tuple.__new__, repeat(kind), zip(*columns.values(), strict=True)))
     known = [each for each in columns if each in names]
     try:
-        return [kind(**{each: columns[each][i] for each in known}) for i in range(count)]
+        records = [kind(**{each: columns[each][i] for each in known}) for i in range(count)]
     except TypeError:
         raise MissingClassError(f"{name} with the fields {list(columns)}") from None
+    for each in known if hasattr(kind, "__post_init__") else ():  # which may have changed them
+        deque(map(force_setattr, records, repeat(each), columns[each]), 0)
+    return records
 
 
 def _dataclasses_of(kind: Any, columns: dict[str, list[Any]], count: int) -> list[Any]:

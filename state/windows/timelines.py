@@ -12,14 +12,13 @@ from squall.runtime.context import TaskContext
 from squall.runtime.tuples import Tuple, Tuples
 from squall.state.store.codec import Key, hash_of
 from squall.state.store.scope import TaskShare
-from squall.state.times import UNITS, micros
+from squall.state.times import AHEAD_SECS, UNITS, micros
 from squall.state.windows.arrival import ArrivalClock
 from squall.state.windows.rows import WindowRows
 from squall.state.windows.spans import Span
 from squall.state.windows.window import WindowHooks
 from squall.stream.timing import NEVER
 
-_AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not close any window
 _COMPLAINT_SECS = 60
 
 
@@ -82,7 +81,7 @@ class EventTime:
     ) -> Sequence[int | None]:
         """The times, with None for each that is too far ahead to move the watermark."""
         # A test's clock starts at 0, and its records may have any time up to the real present.
-        limit = (max(time.time(), self._context.wall_clock()) + _AHEAD_SECS) * MICROS
+        limit = (max(time.time(), self._context.wall_clock()) + AHEAD_SECS) * MICROS
         if (newest := max(filter(None, times), default=0)) < limit:
             return times
         self._complain(sender, as_given(times.index(newest)))

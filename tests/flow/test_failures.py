@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from squall.flow import Files, Flow, Kafka, Session, Tumbling
+from squall.flow import Files, Flow, Kafka, Session, Sql, Tumbling
 from squall.flow.tasks.bundles import Bundle
 from squall.stream.errors import InvalidTopologyError
 from squall.testing import FlowTester, collect
@@ -42,6 +42,7 @@ def keyed(flow):
             "the read at .* have none",
         ),
         (lambda f: [(k := keyed(f)).count(), k.count()], "Give the newer one a name"),
+        (lambda f: [f.read(Sql(f"sqlite:///{e}", "t")) for e in "ab"], "Give the newer one a name"),
         (lambda f: [f.read([], name="a"), f.read([], name="a")], "is called a too"),
     ],
 )
@@ -182,15 +183,19 @@ def test_a_generator_goes_on_from_its_last_checkpoint(takes_start):
         assert (tester.results(), starts) == (list(range(6)), [0, 3 * takes_start])
 
 
-def test_a_network_error_is_tried_again():
-    failures = [ConnectionResetError()]
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_a_network_error_is_tried_again(is_batch):
+    failures, given = [ConnectionResetError()], []
 
     def fetch(n):
-        if n == 2 and failures:
+        given.append(n)
+        if (is_batch or n == 2) and failures:
             raise RuntimeError("the client's own error") from failures.pop()
         return n
 
-    assert collect(Flow().read([1, 2, 3]).map(fetch)) == [1, 2, 3]
+    stream = Flow().read([1, 2, 3])
+    assert collect(stream.map_batch(fetch) if is_batch else stream.map(fetch)) == [1, 2, 3]
+    assert given == ([[1, 2, 3]] * 2 if is_batch else [1, 2, 3, 2])
 
 
 def test_fused_steps_have_their_own_taps():
@@ -217,3 +222,34 @@ def test_an_edit_elsewhere_changes_no_name_of_state():
 
     # Stored state is found by these names, so no release or version of Python may change them.
     assert names(False) == names(True) == ["count-20fc3", "sum-4dd8c", "sum-ff831"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "results"),
+    [("add mended", [1]), ("double add broken", []), ("double add mended", None)],
+)
+def test_a_letter_finds_its_step_after_an_update_has_renumbered_it(steps, results, tmp_path):
+    functions = {
+        "add": lambda n: n + 1,
+        "double": lambda n: n * 2,
+        "broken": lambda n: n // (n - 1),
+        "mended": lambda n: abs(n),
+    }
+
+    def run(names):
+        flow = Flow()
+        stream = flow.read([], name="numbers")
+        for name in names.split():
+            stream = stream.map(functions[name])
+        conf = {"topology.state.url": f"sqlite:///{tmp_path}/state"}
+        return FlowTester(flow, stream, conf=conf, raise_errors=False)
+
+    with run("add broken") as tester:
+        tester.feed("numbers", [0])
+        assert [each.step for each in tester.dead_letters()] == ["map-2"]
+    with run(steps) as tester:
+        tester.replay_dead_letters()
+        assert tester.results() == (results or [])
+        reasons = [each.reason for each in tester.dead_letters()]
+    said = 'Give name="map-2"' if results is None else "The step [map-3] at"
+    assert [said in each for each in reasons] == ([] if results else [True])

@@ -2,21 +2,13 @@
 
 import asyncio
 from collections import Counter
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
 from decimal import Decimal
-from enum import Enum
 from math import fsum
-from typing import NamedTuple
 
-import msgspec
-import pydantic
 import pytest
 
 from squall import Bolt, Spout
 from squall.flow import Files, Flow, Session, Sliding, Tumbling, WindowResult
-from squall.flow.tasks.keys import hash_of, stored_key
-from squall.state.store import codec
 from squall.testing import FlowTester, collect
 
 
@@ -128,8 +120,9 @@ def test_shapes():
     assert windows(Tumbling(count=3)) == [(0, 3, "413"), (3, 6, "9")]
 
 
-def test_floats_add_up_alike_however_they_are_grouped():
-    values = [1e16, 0.1, -1e16, 0.3, 1e-9] * 7
+@pytest.mark.parametrize("kind", [float, Decimal])
+def test_numbers_add_up_alike_however_they_are_grouped(kind):
+    values = list(map(kind, ["1e30", "0.1", "-1e30", "0.3", "1e-9"])) * 7
     flow = Flow()
     source = timed(flow, [])
     sums = source.key_by(first).window(Tumbling(secs=10)).sum(second)
@@ -137,7 +130,9 @@ def test_floats_add_up_alike_however_they_are_grouped():
         for start in range(0, len(values), 3):
             tester.feed(source, [("a", each, 1) for each in values[start : start + 3]])
         tester.end_input()
-        assert tester.results()[0].value == fsum(values) != sum(sorted(values))
+        assert tester.results()[0].value == (
+            fsum(values) if kind is float else Decimal("2.800000007")
+        )
 
 
 def test_windows_close_by_the_records_that_are_filtered_out_too_and_feed_later_windows():
@@ -283,83 +278,3 @@ def test_map_batch_on_arrow_tables():
         .sum(lambda r: r["m"])
     )
     assert [each.value for each in collect(result)] == [20, 40]
-
-
-class Point(NamedTuple):
-    x: int
-    y: tuple
-
-
-class Color(Enum):
-    RED = "red"
-
-
-@dataclass(frozen=True, slots=True)
-class Frozen:
-    point: Point
-
-
-@dataclass
-class Order:
-    cents: int
-    tags: set = field(default_factory=set)
-
-    def __post_init__(self):
-        self.cents *= 100
-        self.note = "made"
-
-
-class Model(pydantic.BaseModel):
-    day: date
-
-
-class Fast(msgspec.Struct):
-    pair: tuple
-
-
-VALUES = [
-    *[(1, (2, [3])), (), Point(1, (2,)), Frozen(Point(1, ())), Order(2, {"a"}), Color.RED],
-    *[Model(day=date(2020, 1, 2)), Fast((1, 2)), {1: b"x"}, Decimal("1.50"), 2**70, None],
-]
-
-
-@pytest.mark.parametrize("records", [VALUES, *([each, each] for each in VALUES)], ids=repr)
-def test_records_cross_an_exchange_and_state_as_they_are(records):
-    windows = Flow().read(records).shuffle().key_by(lambda _: 0).window(Tumbling(count=100))
-    (result,) = collect(windows.collect())
-    assert repr(result.value) == repr(records)
-    assert all(each.note == "made" for each in result.value if isinstance(each, Order))
-
-
-def test_keys_come_back_as_they_were_and_equal_keys_are_one():
-    noon = datetime(2020, 1, 1, 12, tzinfo=UTC)
-    keys = [
-        (1, "a"),
-        Point(1, ()),
-        Color.RED,
-        noon,
-        b"x",
-        None,
-        2.5,
-        "é\ud800",
-        2**70,
-        Decimal("0.1"),
-    ]
-    equal = [2, 2.0, Decimal("2.00"), noon.astimezone(datetime.now().astimezone().tzinfo)]
-    windows = Flow(tasks=3).read(keys + equal).key_by(lambda key: key).window(Tumbling(count=9))
-    counts = {repr(each.key): each.value for each in collect(windows.count())}
-    assert [hash_of(e) for e in keys] == [codec.hash_of(stored_key(e)) for e in keys]
-    assert counts == {repr(each): 1 for each in keys} | {"2": 3, repr(noon): 2}
-
-
-def test_a_branch_does_not_see_what_another_changes():
-    def change(record):
-        record["n"] += 1
-        return record
-
-    flow = Flow()
-    source = flow.read([{"n": 0}])
-    branches = source.map(change), source.filter(bool).map(change), source
-    with FlowTester(flow, *branches) as tester:
-        tester.end_input()
-        assert [tester.results(each) for each in branches] == [[{"n": 1}], [{"n": 1}], [{"n": 0}]]

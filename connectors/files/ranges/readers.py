@@ -221,13 +221,13 @@ class TextReader:
 
 class TableReader:
     def __init__(self, file: Any, position: Position, options: FileOptions, takes_tables: bool):
-        from squall.connectors.formats import parquet
+        from squall.connectors.formats import arrow, parquet
 
         file.seek(0)
         if decompressor(file.read(16)):
             raise UnreadableError("it is compressed as a whole, which a Parquet file cannot be")
         self._position, self._takes_tables = position, takes_tables
-        self._reader, self._records_of = parquet.ParquetReader(file), parquet.records_of
+        self._reader, self._records_of = parquet.ParquetReader(file), arrow.records_of
         _check_fields(options, self._reader.columns)
         self._tables = self._read(options.fields)
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from daemons import as_options
+from daemons import Daemon, as_options
 from projects import write
 from squall.drpc import DRPCClient, DRPCError
 from waiting import until
@@ -75,8 +75,10 @@ def test_a_flow_is_exact_through_crashes_an_update_and_a_replay(cluster, name, t
     sales = [{"shop": f"s{n % 5}", "cents": n, "ts": n / 10, "kill": ""} for n in range(6000)]
     sales[100]["cents"], sales[2500]["kill"], sales[3500]["kill"] = "100", "source", "worker"
 
+    options = as_options(cluster.conf)
+
     def squall(*arguments):
-        result = cluster.squall(*arguments, *as_options(cluster.conf))
+        result = cluster.squall(*arguments, *options)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
@@ -101,7 +103,7 @@ def test_a_flow_is_exact_through_crashes_an_update_and_a_replay(cluster, name, t
     add(sales[2000:4000])
     wait_for_total(sales[:100] + sales[101:4000])
     assert (tmp_path / "source").exists() and (tmp_path / "worker").exists()
-    (letter,) = map(json.loads, squall("dead-letters", name, "--json").splitlines())
+    (letter,) = map(json.loads, squall("dead-letters", name, "-m", "parse", "--json").splitlines())
     assert (letter["stream"], letter["values"][0]) == ("parse", sales[100])
     line = (tmp_path / "job/sales.py").read_text().partition(".map(parse)")[0].count("\n") + 1
     assert f"[parse] at sales.py, line {line} " in letter["reason"]
@@ -111,6 +113,14 @@ def test_a_flow_is_exact_through_crashes_an_update_and_a_replay(cluster, name, t
     squall("dead-letters", name, "--replay")
     wait_for_total(sales[:4000])
     add([*sales[4000:], *({"shop": "end", "cents": 0, "ts": t, "kill": ""} for t in (1700, 1701))])
+
+    tap = Daemon(["tap", name, "read-sales", "-s", "parse", "-n", 1, *options], tmp_path / "tap")
+    idle = {"shop": "end", "cents": 0, "ts": 1701, "kill": ""}
+    try:
+        until(lambda: add([idle]) or tap.process.poll() is not None)
+    finally:
+        tap.stop()
+    assert tap.output.endswith('\tparse\t[{"shop":"end","cents":0,"kill":""}]\n')
 
     def written():
         lines = (e for path in tmp_path.glob("out/*.jsonl") for e in path.read_text().splitlines())
