@@ -42,15 +42,15 @@ class Workload(NamedTuple):
 
 def works(cases: list[str]) -> dict[str, Workload]:
     return {
-        "pystorm": Workload(WordCount(latency=True), "storm squall"),
-        "two-workers": Workload(WordCount(workers=2, kill=True), "storm squall"),
-        "storm.py": Workload(WordCount(), "storm-storm.py squall-storm.py"),
+        "pystorm": Workload(WordCount(latency=True), "storm squall squall-wire"),
+        "two-workers": Workload(WordCount(workers=2, kill=True), "storm squall squall-wire"),
+        "storm.py": Workload(WordCount(), "storm-storm.py squall-storm.py squall-storm.py-wire"),
         "python": Workload(WordCount(), f"storm-java bytewax {_PYTHON_API}"),
         "java": Workload(WordCount(), "storm-java squall-java"),
         "java-spout": Workload(WordCount(), "storm-java-spout squall-java-spout"),
-        "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
-        "wide": Workload(wide.Wide(cases), "storm squall squall-tuples"),
-        "pauses": Workload(pauses.run_round, "squall squall-tuples"),
+        "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall squall-wire"),
+        "wide": Workload(wide.Wide(cases), "storm squall squall-wire squall-tuples"),
+        "pauses": Workload(pauses.run_round, "squall squall-wire squall-tuples"),
         "control": Workload(control.run_round, "storm squall"),
     }
 
@@ -69,6 +69,11 @@ def _same(what: str, label: str, work: str, ratio: float | None, peer: str = "st
     return Target(what, label, (work, "squall"), (work, peer), ratio)
 
 
+def _rate(what: str, work: str, library: str, path: str, ratio: float) -> Target:
+    """`library` and `path` are suffixes of the systems' names."""
+    return Target(what, RATE, (work, f"squall{library}{path}"), (work, f"storm{library}"), ratio)
+
+
 def _of_java(what: str, label: str, work: str, ratio: float | None) -> Target:
     return Target(what, label, (work, f"squall-{work}"), (work, f"storm-{work}"), ratio)
 
@@ -76,9 +81,12 @@ def _of_java(what: str, label: str, work: str, ratio: float | None) -> Target:
 _TUPLES, _BATCHES = ("python", "squall-tuples"), ("python", "squall-batches")
 _DRPC = "storm-drpc storm-drpc-spinning"
 TARGETS = [
-    _same("pystorm, 1 worker", RATE, "pystorm", 2.2),
-    _same("pystorm, 2 workers", RATE, "two-workers", 2.2),
-    Target("storm.py", RATE, ("storm.py", "squall-storm.py"), ("storm.py", "storm-storm.py"), 1.3),
+    _rate("pystorm on the native path, 1 worker", "pystorm", "", "", 15),
+    _rate("pystorm on the native path, 2 workers", "two-workers", "", "", 15),
+    _rate("storm.py on the native path", "storm.py", "-storm.py", "", 15),
+    _rate("pystorm on the wire, 1 worker", "pystorm", "", "-wire", 1.8),
+    _rate("pystorm on the wire, 2 workers", "two-workers", "", "-wire", 1.8),
+    _rate("storm.py on the wire", "storm.py", "-storm.py", "-wire", 1),
     Target("Python API, against pystorm on Storm", RATE, _TUPLES, ("pystorm", "storm"), 20),
     Target("Python API, against Bytewax", RATE, _TUPLES, ("python", "bytewax"), 1),
     Target("batch bolts, against Bytewax", RATE, _BATCHES, ("python", "bytewax"), 2),
@@ -90,7 +98,7 @@ TARGETS = [
     _same("pystorm, 2 workers", "kill -9 to acks, s", "two-workers", None),
     _same("pystorm, 1 worker", "daemons and workers, MB", "pystorm", 0.25),
     _of_java("Java", RATE, "java", 1),
-    _of_java("a Java spout into pystorm", RATE, "java-spout", 1),
+    _of_java("a Java spout into pystorm", RATE, "java-spout", 10),
     _of_java("Java", "submit to first ack, s", "java", None),
     _of_java("Java", "daemons and workers, MB", "java", 0.5),
 ]
@@ -195,6 +203,8 @@ def main() -> None:
     print(
         f"\nMedians (min-max) of {arguments.rounds} rounds. Storm: {peers.STORM_VERSION}. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
+        "\nOn Squall, pystorm and storm.py take the native path, which does not use multilang. "
+        "Only the systems whose names end in -wire speak that."
     )
     tables = [summary.table(name, each) for name, each in results.items() if each]
     Console(width=260).print(*tables, against_targets(results))

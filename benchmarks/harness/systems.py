@@ -138,10 +138,14 @@ _JAVA_BATCHES: dict[str, object] = {
     "topology.executor.receive.buffer.size": 131_072,
 }
 _JAVA_ON_STORM = _JAVA_SPOUT | _MANY_PENDING | _JAVA_BATCHES | _NO_SPINNING
+# By default pystorm and storm.py take the native path. This shows what other languages get.
+_WIRE: dict[str, object] = {"topology.multilang.native": False}
 _with_drpc = partial(start_storm, drpc=True)
 SYSTEMS = {
     "squall": System(start_squall, 3, {}),
     "squall-storm.py": System(start_squall, 3, {}, "storm.py"),
+    "squall-wire": System(start_squall, 3, _WIRE),
+    "squall-storm.py-wire": System(start_squall, 3, _WIRE, "storm.py"),
     "squall-tuples": System(start_squall, 3, _MANY_PENDING, "squall"),
     "squall-batches": System(start_squall, 3, _MANY_PENDING, "batch"),
     "squall-all-batches": System(start_squall, 3, _MANY_PENDING, "all-batch"),
