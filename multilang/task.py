@@ -28,6 +28,7 @@ from squall.stream.values import encode, excerpt
 
 Emit = Callable[[str, list[Any], int | None, Roots], tuple[Targets, int]]
 _OUTCOME, _MESSAGE_ID = attrgetter("failure", "stream", "emitted_at"), attrgetter("message_id")
+_IS_FULL = attrgetter("full")
 
 
 class Journal(Protocol):
@@ -193,7 +194,7 @@ class Task:
     def blocked(self) -> bool:
         """Whether a task downstream has all that it can take for now."""
         queues = self.exchange.queues
-        return any(queues[target].full for target in self.router.forward)
+        return any(map(_IS_FULL, map(queues.__getitem__, self.router.forward)))
 
     @property
     def overflowing(self) -> bool:

@@ -31,7 +31,7 @@ from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
 from squall.stream.router import Router
 from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
-from squall.stream.topology import PYTHON_COMMAND, Component
+from squall.stream.topology import PYTHON_COMMAND, Component, Topology
 from squall.worker.child.driver import Launch
 from squall.worker.child.runner import Runner
 from squall.worker.journal import LogFile, TaskJournal
@@ -122,8 +122,8 @@ def new_runner(
         STATE_VARIABLE: msgspec.json.encode(_state_location(spec)).decode(),
     }
     built = _python_environment(spec)
-    wire_reason = None if settings.native else "topology.multilang.native is false"
-    wire_reason = "it takes part in gathering DRPC requests" if part else wire_reason
+    wire_reason = "it takes part in gathering DRPC requests" if part else None
+    wire_reason = wire_reason or _reason_for_wire(component, topology, settings)
     offers_native = not (wire_reason or component.argv[0] == PYTHON_COMMAND)
     if component.argv[0] == PYTHON_COMMAND and not built:
         # This very Squall, whatever other may be on the PATH.
@@ -133,7 +133,6 @@ def new_runner(
         component=component,
         cwd=spec.resources_dir,
         environment=_environment(settings, built, offer),
-        conf=conf,
         handshake=handshake(topology, components, task_id, conf, str(pid_dir)),
         pid_dir=pid_dir,
         setup=setup_for(task, topology),
@@ -141,6 +140,19 @@ def new_runner(
         wire_reason=wire_reason,
     )
     return Runner(task, launch, journal, loop)
+
+
+def _reason_for_wire(
+    component: Component, topology: Topology, settings: TopologySettings
+) -> str | None:
+    """The native path costs more for each batch, and a DRPC function's batches are tiny."""
+    if settings.native is not None:
+        return None if settings.native else "topology.multilang.native is false"
+    senders = {topology.component(each.component).stock for each in component.inputs}
+    receivers = {bolt.stock for bolt, _ in topology.subscribers(component.id)}
+    if senders == {DRPC_SPOUT} and RETURN_RESULTS in receivers:
+        return "it answers single DRPC requests, which is quicker on the wire"
+    return None
 
 
 def topology_settings(spec: WorkerSpec) -> TopologySettings:

@@ -352,8 +352,10 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         float, "The submit fails if they take longer. Negative: no limit."
     ] = field(name="topology.max.replication.wait.time.sec", default=60)
     native: Annotated[
-        bool, "Let pystorm and storm.py take the [native path](components.md#the-native-path)."
-    ] = field(name="topology.multilang.native", default=True)
+        bool | None,
+        "Let pystorm and storm.py take the [native path](components.md#the-native-path). "
+        "Unset: yes, unless the bolt is the only one of a DRPC function.",
+    ] = field(name="topology.multilang.native", default=None)
     max_backlog: Annotated[
         Positive | None, "Most tuples written to a bolt and not yet read. Unset: by its speed."
     ] = field(name="topology.shellbolt.max.pending", default=None)

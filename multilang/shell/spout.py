@@ -29,6 +29,7 @@ _ACK, _FAIL = (b'{"command":"%b","id":%%b}' % name + END for name in (b"ack", b"
 _MAX_COMMANDS = 512
 _MAX_VERDICTS = 1_000_000  # about 200 MB
 _AHEAD_SECS, _MAX_AHEAD = 0.01, 256  # `next` commands outstanding
+_TURNS, _LONGEST_TURNS_SECS = 4, 0.5  # they also last for several of a busy worker's turns
 # A spout that runs dry often sleeps in each `next`. Those that it has not read can be taken back,
 # so it gets them in small writes.
 _NEXTS_PER_WRITE = 4
@@ -248,7 +249,7 @@ class ShellSpoutSession(ShellSession):
         if self.task.blocked:
             self._ahead = max(1, self._ahead // 2)
             return 0
-        turns = min(4 * self.task.exchange.turn_secs, 0.5)
+        turns = min(_TURNS * self.task.exchange.turn_secs, _LONGEST_TURNS_SECS)
         wanted = self._next_pace.worth(max(_AHEAD_SECS, turns), self._ahead)
         if limit := self.task.settings.max_pending:
             # A fail may turn into a replay.

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from squall.cluster.settings.keys import JSON_SERIALIZER
 from squall.multilang.shell.framing import END, Stray
 from squall.multilang.shell.messagepack import Decoder, pack
-from squall.multilang.shell.serializers import speaks_msgpack
+from squall.multilang.shell.serializers import runs_streamparse, speaks_msgpack
 from squall.stream.errors import BadMessageError
 from squall.stream.values import encode
 
@@ -113,3 +113,15 @@ def test_nothing_counts_after_a_broken_message(value):
 )
 def test_the_command_or_else_the_setting_names_the_serializer(argv, serializer, expected):
     assert speaks_msgpack(argv, serializer) == expected
+
+
+@pytest.mark.parametrize(
+    ("argv", "expected"),
+    [
+        (["/venvs/job/bin/streamparse_run", "-s json a.B"], True),
+        (["python", "-m streamparse.run a.B"], True),
+        (["node", "not_streamparse_run.js"], False),
+    ],
+)
+def test_streamparse_is_known_by_its_command(argv, expected):
+    assert runs_streamparse(argv) == expected

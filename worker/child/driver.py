@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES
-from squall.cluster.settings.keys import Conf
 from squall.multilang.batched.bolt import BatchedBoltSession
 from squall.multilang.batched.messages import DIALECT, Setup
 from squall.multilang.batched.session import BatchedSession
@@ -17,7 +16,7 @@ from squall.multilang.batched.spout import BatchedSpoutSession
 from squall.multilang.session import Session
 from squall.multilang.shell.bolt import ShellBoltSession
 from squall.multilang.shell.coordinated import CoordinatedSession
-from squall.multilang.shell.serializers import speaks_msgpack
+from squall.multilang.shell.serializers import runs_streamparse, speaks_msgpack
 from squall.multilang.shell.session import ShellSession
 from squall.multilang.shell.spout import ShellSpoutSession
 from squall.multilang.shell.spout_quirks import SpoutQuirks
@@ -26,7 +25,6 @@ from squall.stream.errors import BadMessageError
 from squall.stream.topology import Component
 from squall.worker.child.memory import ProcessTable
 from squall.worker.child.process import Child
-from squall.worker.child.pystorm import has_pystorm_log_open
 from squall.worker.loop import WRITE, Loop
 
 log = logging.getLogger(__name__)
@@ -43,7 +41,6 @@ class Launch:
     component: Component
     cwd: str
     environment: Mapping[str, str]
-    conf: Conf
     handshake: bytes
     pid_dir: Path
     setup: Setup
@@ -69,6 +66,7 @@ class ChildDriver:
         )
         if speaks_msgpack(launch.component.argv, task.settings.serializer):
             session.use_msgpack()
+        session.is_pystorm = runs_streamparse(launch.component.argv)
         self.session: Session = session
         self._pack = session.pack
         self.died_of_activate = False
@@ -207,8 +205,6 @@ class ChildDriver:
             self._on_handshake(session, now)
         if session.ready and session.pid and not self._identified:
             self._identified = True
-            launch = self._launch
-            session.is_pystorm |= has_pystorm_log_open(session.pid, launch.conf, launch.cwd)
             if session.is_pystorm and isinstance(session, ShellSpoutSession) and not self._hung_up:
                 self.child.use_packets()
 

@@ -41,6 +41,7 @@ def test_a_pystorm_function_answers(cluster, submit, package, conf):
     for text in "héllo \U0001f600", "", "x" * 900_000:
         assert execute(cluster, "f", text) == f"{text}!"
     assert execute(cluster, "f", "object") == '{"a":[1]}'
+    until(lambda: "Takes the wire path, because it answers single" in topology.log("work"))
     until(lambda: topology.total("spout", "acked") == topology.total("return", "acked") == 4)
     topology.drain()
 

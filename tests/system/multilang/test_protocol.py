@@ -182,7 +182,6 @@ def test_debug_logs_every_emit(submit, debug):
     ("conf", "disguised", "pipelined"),
     [
         ({}, False, True),
-        ({"pystorm.log.path": "."}, False, True),
         ({}, True, False),
         ({"topology.spout.pipelined": True}, True, True),
         ({"topology.spout.pipelined": False}, False, False),
