@@ -8,10 +8,14 @@ import pytest
 
 from chains import Source, chain, rows
 from squall import Bolt
+from squall.multilang.batched.messages import BoltRequest, Setup
 from squall.runtime.operator import Processor
+from squall.runtime.python.batched.bolt import BoltTask
 from squall.runtime.python.plain import PlainBolt, messages
 from squall.runtime.python.task import PipeClosed
 from squall.runtime.python.timers import Timers
+from squall.stream.batch import Batch
+from squall.stream.topology import Component, Input, Stream, Topology
 
 
 class Sum(Processor):
@@ -48,6 +52,29 @@ def test_on_the_batched_protocol():
         assert cluster.logs("c1") == ["timer full"]
         assert cluster.emitted("c1") == [(106,)]
         assert sorted(cluster.acked("c0")) == [0, 1, 2]
+
+
+def test_a_flush_from_another_thread_does_not_decode_the_batch_that_a_hook_is_reading():
+    class Columns(Processor):
+        takes_batches = True
+
+        def open(self, context):
+            self.context = context
+
+        def process(self, batch):
+            self.context.current = batch
+            self.context.flush()
+            self.seen = "values" in vars(batch), batch.column("value")
+
+    spout = Component("spout", "spout", ("x",), {"default": Stream(("value",))})
+    topology = Topology((spout, Component("bolt", "bolt", ("x",), {}, (Input("spout"),))))
+    setup = Setup(2, topology, {1: "spout", 2: "bolt"}, 1000, True, 0.0)
+    task = BoltTask(operator := Columns(), setup, lambda results: None)
+    context = {"source->stream->fields": {"spout": {"default": ["value"]}}}
+    task.start({"conf": {}, "context": context}, pytest.fail, pytest.fail)
+    runs = {"roots": [()], "edges": [0], "runs": [2]}
+    task.step(BoltRequest([Batch(1, 2, "default", packed=b"[1]\n[2]\n", packed_count=2, **runs)]))
+    assert operator.seen == (False, [1, 2])
 
 
 def test_on_plain_multilang():

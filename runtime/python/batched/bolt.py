@@ -272,8 +272,8 @@ class BoltTask(BatchedTask[Processor]):
         self._apply_acks()
         fields: dict[str, Any] = {"unfinished": self._unfinished, "expired": self._expired}
         self._unfinished, self._expired = {}, 0
-        current = self.current
-        consumed = max(self._consumed, current[0].id if current else 0)
+        current = self.current  # a hook may be reading these in another thread, so decode nothing
+        consumed = max(self._consumed, ids_of(current)[0] if current else 0)
         if consumed > self._reported:
             fields["consumed"] = self._reported = consumed
         return fields
