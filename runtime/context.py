@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -104,6 +104,10 @@ class TaskContext(ABC):
 
     def note_read(self, count: int) -> None:  # noqa: B027
         """A source has read that many records, so it is not idle even if it has emitted none."""
+
+    def one_by_one(self, items: Sequence[Any]) -> Iterator[Any]:
+        """Iterate over a source's acks or fails. Each step shows the worker that it is not hung."""
+        return iter(items)
 
     def add_count(self, key: counters.Key, count: int) -> None:  # noqa: B027
         """Add to one of the task's counters, for records that are not tuples of their own."""

@@ -161,7 +161,7 @@ class SpoutOperator(ComponentOperator[Spout, HookCaller[Spout]], Source):
         self.hooks.call_each(lambda _: spout.next_tuple(), turns)
 
     def on_acked(self, ids: Sequence[Any]) -> None:
-        self.hooks.call_each(self.component.ack, ids)
+        self.hooks.call_each(self.component.ack, self.context.one_by_one(ids))
 
     def on_failed(self, ids: Sequence[Any]) -> None:
-        self.hooks.call_each(self.component.fail, ids)
+        self.hooks.call_each(self.component.fail, self.context.one_by_one(ids))

@@ -6,6 +6,7 @@ ledger reports that root as acked or failed. The worker says how many tuples it 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from operator import length_hint
 from typing import Any
 
 from squall.multilang.batched.messages import POLL_SECS, Results, Setup, SpoutRequest
@@ -47,6 +48,8 @@ class SpoutTask(BatchedTask[Source]):
         self._active = False
         self._is_slow = False  # during the last request
         self._poll_secs = POLL_SECS
+        self._unheard: Iterator[Any] = iter(())  # the acks or fails that the source is getting
+        self._unheard_at_flush = 0
 
     def _handle(self, request: SpoutRequest) -> None:
         marks = self._root_ids.marks
@@ -54,6 +57,7 @@ class SpoutTask(BatchedTask[Source]):
         if request.active != self._active:
             self._active = request.active
             self.operator.set_active(request.active)
+        self.is_busy = True
         acked = each_id(list(map(self._tuple_ids.pop, request.acked)))
         for tuple_id in acked if marks else ():
             marks.pop(repr(tuple_id), None)
@@ -64,6 +68,7 @@ class SpoutTask(BatchedTask[Source]):
                 self._root_ids.note(repr(tuple_id), failure)
             self.operator.on_failed(failed)
         dry = self.ask(request.wanted)
+        self.is_busy = False
         self.flush(
             answered=1,
             dry=dry,
@@ -71,6 +76,12 @@ class SpoutTask(BatchedTask[Source]):
             has_replays=self.operator.has_replays,
             is_behind=self.operator.is_behind,
         )
+
+    def one_by_one(self, items: Sequence[Any]) -> Iterator[Any]:
+        self._unheard = iter(items)
+        if len(items) > 1 and not self.has_output.is_set():
+            self.has_output.set()
+        return self._unheard
 
     def ask(self, wanted: int) -> bool:
         """Poll the source for that many tuples. Returns True if it had no more to emit."""
@@ -153,4 +164,5 @@ class SpoutTask(BatchedTask[Source]):
 
     def _take_results(self) -> dict[str, Any]:
         opened, self._opened = self._opened, defaultdict(dict)
-        return {"opened": dict(opened)}
+        before, self._unheard_at_flush = self._unheard_at_flush, length_hint(self._unheard)
+        return {"opened": dict(opened), "is_alive": self._unheard_at_flush != before}

@@ -37,10 +37,10 @@ class LibrarySpout(Source):
 
     def on_acked(self, ids: Sequence[Any]) -> None:
         if ids:
-            self._hand_over(iter([{"command": "ack", "id": each} for each in ids]))
+            self._hand_over(self._task.one_by_one([{"command": "ack", "id": each} for each in ids]))
 
     def on_failed(self, ids: Sequence[Any]) -> None:
-        self._hand_over(iter([{"command": "fail", "id": each} for each in ids]))
+        self._hand_over(self._task.one_by_one([{"command": "fail", "id": each} for each in ids]))
 
     def _hand_over(self, commands: Iterator[Message]) -> None:
         self._bridge.hand_over(commands)

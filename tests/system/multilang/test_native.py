@@ -173,6 +173,17 @@ def test_a_python_other_than_the_workers_is_native_too(submit, version):
     check_what_a_component_sees(submit, *other_python(version))
 
 
+@pytest.mark.heavy
+def test_an_older_python_stays_on_the_wire(submit):
+    python, libraries = other_python("3.9")
+    part = bolt(conf={"topology.environment": {"PYTHONPATH": str(libraries)}})
+    topology = submit(files=script(part, "old", python=python), spout=spout(), old=part)
+    assert topology.acked(1) == [0]
+    [(path, reason)] = paths(topology, "old")
+    assert path == "wire" and "Python 3.11 or later" in reason
+    assert "stderr" not in topology.log("old")
+
+
 def test_a_bolt_that_acks_and_then_crashes_is_not_given_that_tuple_for_ever(submit):
     class LastWords(Holder):
         def process(self, tup):
@@ -219,6 +230,29 @@ def test_signals_whose_handlers_raise_cost_no_other_tuple(submit):
     assert sorted(topology.acked(200)) == list(range(200))
     assert set(topology.notes("sink", "got")) == set(range(40_000))
     assert topology.notes("alarmed", "interrupted") and paths(topology, "alarmed")[0][0] == "native"
+
+
+@pytest.mark.parametrize("library", ["pystorm", "squall"])
+def test_a_spout_whose_acks_are_slow_is_not_taken_for_hung(submit, library):
+    class Commits(Spout):
+        def ack(self, tup_id):
+            time.sleep(0.02)
+            super().ack(tup_id)
+
+    class AllAtOnce(Holder):
+        held = []
+
+        def process(self, tup):
+            self.held.append(tup)
+            for each in self.held if len(self.held) == 250 else ():
+                self.ack(each)
+
+    submit.library = library
+    conf = {"test.count": 250, "topology.max.spout.pending": 250}
+    impatient = spout(Commits, conf={"topology.subprocess.timeout.secs": 2})
+    topology = submit(conf, spout=impatient, sink=bolt(AllAtOnce))
+    until(lambda: len(topology.acked()) == 250 or len(topology.notes("spout", "start")) > 1, 60)
+    assert topology.errors("spout") == [] and len(topology.notes("spout", "start")) == 1
 
 
 def test_nan_arrives_and_on_the_wire_fails_alone(submit):
