@@ -76,7 +76,7 @@ def flux(name: str, scenario: Scenario, library: str) -> dict[str, object]:
     sources = ["spout", "bolt"] if scenario.loops else ["spout"]
     return {
         "name": name,
-        "config": {"topology.workers": 2},
+        "config": {"topology.workers": 2, "topology.multilang.native": False},
         "spouts": [component("spout", scenario.spout)],
         "bolts": [component("bolt", scenario.bolt) | {"parallelism": scenario.tasks}],
         "streams": [{"from": each, "to": "bolt", "grouping": grouping} for each in sources],

@@ -50,7 +50,7 @@ def decode(text: bytes) -> Any:
 
 def as_array(lines: bytes) -> bytes:
     """Join lines of JSON, each of which ends in a newline, into one array."""
-    return b"[%b]" % lines[:-1].replace(b"\n", b",")
+    return b"".join([b"[", memoryview(lines.replace(b"\n", b","))[:-1], b"]"])
 
 
 def decode_lines(lines: bytes) -> list[Any]:

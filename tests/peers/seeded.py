@@ -5,19 +5,23 @@ so it is always on the wire.
 """
 
 import collections
+import contextlib
 import datetime
 import decimal
 import enum
 import json
 import os
 import random
+import signal
 import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 
 LIBRARY = os.environ["LIBRARY"]
-IS_PYSTORM = LIBRARY.startswith("pystorm")
+IS_PYSTORM = not LIBRARY.startswith("storm.py")
+BATCHED, IN_A_BATCH = 96, 4  # tuples for the batching bolts
 STREAMS = [None, None, None, "default", "keyed", "dealt", "everyone", "both", "unread"]
 Pair = collections.namedtuple("Pair", "label value")
 
@@ -59,15 +63,22 @@ def value(rng, depth=0):
 
 
 class Actor:
+    count = 0  # a tickless bolt's thread may read it before `initialize`
+
     def initialize(self, conf, context):
         self.conf, self.task = conf, context["taskid"]
         self.name = context["task->component"][str(self.task)]
         self.notes = Path(conf["test.folder"], f"{self.task}.notes").open("a", buffering=1)  # noqa: SIM115
-        self.count = 0
+        self.owners = context["task->component"]
         self.note("start", [each.__name__ for each in type(self).__mro__])
 
     def note(self, event, value):
         self.notes.write(json.dumps([self.name, self.task, event, value]) + "\n")
+
+    def note_input(self, event, tup):
+        assert type(tup.id) is str and len(tup.id) == 15 and tup.id.isdigit()
+        seen = [type(tup).__module__, type(tup).__name__, tup.component, tup.stream, tup.task]
+        self.note(event, [*seen, ascii(tup.values)])
 
     def rng(self, number):
         return random.Random(f"{self.conf['test.seed']} {self.name} {number}")
@@ -116,10 +127,6 @@ def is_serializable(component, values):
 
 
 class Source(Actor):
-    def initialize(self, conf, context):
-        super().initialize(conf, context)
-        self.owners = context["task->component"]
-
     def next_tuple(self):
         number = self.count = self.count + 1
         if number > self.conf["test.count"]:
@@ -131,6 +138,8 @@ class Source(Actor):
         self.report_at_random(rng, number)
         if rng.random() < 0.2:
             self.emit_at_random(rng, f"s{number}", id=rng.choice(ids))
+        if number <= BATCHED:
+            self.send([number, rng.choice(PLAIN)], "batched", False, id=f"batched {number}")
         try:
             self.send([number, value(rng)], "work", False, id=rng.choice(ids))
         except Exception as error:
@@ -146,21 +155,19 @@ class Source(Actor):
 
 
 class Worker(Actor):
-    def initialize(self, conf, context):
-        super().initialize(conf, context)
-        self.owners, self.held = context["task->component"], None
+    held = None
 
     def process(self, tup):
         number = tup.values[0]
-        assert type(tup.id) is str and len(tup.id) == 15 and tup.id.isdigit()
-        seen = [type(tup).__module__, type(tup).__name__, tup.component, tup.stream, tup.task]
-        self.note("got", [*seen, ascii(tup.values)])
+        self.note_input("got", tup)
         rng = self.rng(number)
         self.report_at_random(rng, number)
-        if rng.random() < 0.05:
+        if (kind := rng.random()) < 0.05:
             thread = threading.Thread(target=self.act, args=[rng, number, tup])
             thread.start()
             thread.join()
+        elif kind < 0.1:
+            in_signal_handler(self.act, rng, number, tup)
         else:
             self.act(rng, number, tup)
         if self.is_automatic and rng.random() < 0.03:
@@ -185,8 +192,49 @@ class Worker(Actor):
             self.send([f"{self.name}{number} late!", 0], None, False, anchors=inputs[:1])
 
 
+def in_signal_handler(function, *arguments):
+    """Call it from a handler, which then ends a long sleep by raising."""
+
+    def handle(*_):
+        function(*arguments)
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, handle)
+    with contextlib.suppress(TimeoutError):
+        signal.setitimer(signal.ITIMER_REAL, 0.0005)
+        time.sleep(600)
+
+
+class Batcher(Actor):
+    """It starts on its batches once it has every tuple, so that timing cannot change them."""
+
+    has_ticked = False
+
+    def group_key(self, tup):
+        self.note_input("got", tup)
+        self.count += 1
+        return (tup.values[0] - 1) // IN_A_BATCH
+
+    def note_tick(self, tick):
+        if not self.has_ticked:
+            self.has_ticked = True
+            self.note_input("tick", tick)
+
+    def process_batch(self, key, tups):
+        if not tups:  # pystorm keeps the key of a batch that has raised
+            return
+        rng = self.rng(key)
+        self.say(f"seeded log {key}", 2)
+        self.measure(f"metric{key}", len(tups))
+        for tup in tups:
+            anchors = rng.choice([self.whole_batch(tups), [tup], [tup], []])
+            self.emit_at_random(rng, f"{self.name}{tup.values[0]}", anchors=anchors)
+        if key % 7 == 3 and self.name != "tickless":  # whose only batching thread would end
+            raise ValueError(f"seeded error {key}")
+
+
 def on_pystorm():
-    import pystorm
+    pystorm = __import__(LIBRARY.split()[0])
 
     class Common:
         exit_on_exception = False
@@ -214,7 +262,27 @@ def on_pystorm():
     class Manual(Automatic):
         is_automatic = auto_ack = auto_anchor = False
 
-    return Spout, Automatic, Manual
+    class Batches(Common, Batcher):
+        secs_between_batches, whole_batch = 0.05, staticmethod(lambda tups: None)
+
+        def send(self, values, stream, ask, anchors=None, task=None):
+            return self.emit(values, stream=stream, anchors=anchors, direct_task=task)
+
+        def process_tick(self, tick):
+            self.note_tick(tick)
+            super().process_tick(tick)
+
+        def process_batches(self):
+            if self.count == BATCHED and self.has_ticked:
+                super().process_batches()
+
+    class Batching(Batches, pystorm.BatchingBolt):
+        pass
+
+    class Tickless(Batches, pystorm.TicklessBatchingBolt):
+        pass
+
+    return Spout, Automatic, Manual, Batching, Tickless
 
 
 def on_storm_py():
@@ -241,7 +309,23 @@ def on_storm_py():
         is_automatic = False
         ack, fail = staticmethod(storm.ack), staticmethod(storm.fail)
 
-    return Spout, Automatic, Manual
+    class Batching(Common, Batcher, storm.Bolt):
+        batches, whole_batch = collections.defaultdict(list), list
+
+        def process(self, tup):
+            if tup.stream != "__tick":
+                return self.batches[self.group_key(tup)].append(tup)
+            self.note_tick(tup)
+            while self.count == BATCHED and self.batches:
+                key, tups = self.batches.popitem()
+                try:
+                    self.process_batch(key, tups)
+                    list(map(storm.ack, tups))
+                except ValueError as error:
+                    storm.reportError(repr(error))
+                    list(map(storm.fail, tups))
+
+    return Spout, Automatic, Manual, Batching
 
 
 def sink():
@@ -266,4 +350,4 @@ def main(role):
     if role == "sink":
         return sink()
     kinds = on_pystorm() if IS_PYSTORM else on_storm_py()
-    dict(zip(["spout", "automatic", "manual"], kinds, strict=True))[role]().run()
+    {each.__name__.lower(): each for each in kinds}[role]().run()

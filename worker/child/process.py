@@ -128,5 +128,6 @@ def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[FileIO, FileIO]:
 
 
 def _widen(pipe: int) -> None:
-    with suppress(OSError):  # the user's allowance is spent, or the child has made it wider still
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE_PIPE_BYTES)
+    with suppress(OSError):  # the user's allowance is spent
+        if fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) < WIDE_PIPE_BYTES:  # setting it is far slower
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE_PIPE_BYTES)

@@ -18,13 +18,14 @@ from squall.runtime.fields import Fields
 from squall.runtime.operator import Processor
 from squall.runtime.python.batched.bolt import BoltTask
 from squall.runtime.python.batched.checkpointed_bolt import CheckpointedBoltTask
+from squall.runtime.python.native.inputs import payloads_of, texts_of
 from squall.runtime.python.native.library import Library, Message
 from squall.runtime.python.native.outbox import NO_ANCHOR
 from squall.runtime.python.native.task import NativeTask
 from squall.runtime.tuples import Tuple, Tuples
 from squall.stream.anchors import as_id, as_ids
 from squall.stream.batch import Batch
-from squall.stream.values import as_array, describe, encode
+from squall.stream.values import describe, encode
 
 _ID = re.compile(r"[1-9][0-9]{14}")
 
@@ -38,6 +39,8 @@ class LibraryBolt(Processor):
         self.ids: list[str] = []  # likewise
         self._library = library
         self._unread: Iterator[str] = iter(())
+        self._values: Iterator[Any] | None = None
+        self._payloads: list[bytes] = []
         self._tick_ids = count(self.first_id - 1, -1)
 
     def open(self, context: TaskContext) -> None:
@@ -52,16 +55,19 @@ class LibraryBolt(Processor):
         read = len(numbers) - length_hint(self._unread)
         return numbers[read - 1] if 0 < read <= len(numbers) else None
 
+    def read(self, batch: Batch, source: str, width: int) -> None:
+        """Call this before `process`. If need be, the library gets each tuple as a message."""
+        self._values = self._library.values_of(batch, source, width)
+        self._payloads = [] if self._values else payloads_of(batch)
+
     def process(self, batch: Tuples) -> None:
-        self.ids = list(
-            map(str, range(self.first_id + batch.ids[0], self.first_id + batch.ids[-1] + 1))
-        )
+        self.ids = texts_of(self.first_id + batch.ids[0], self.first_id + batch.ids[-1] + 1)
         self._unread, self.numbers = iter(self.ids), batch.ids
         origin = repeat(batch.component), repeat(batch.stream), repeat(batch.task)
-        if type(batch.values[0]) is bytes:
-            self._hand_over(map(self._message, self._unread, *origin, batch.values))
+        if self._values:
+            self._hand_over(self._library.tuples(self._unread, *origin, self._values))
         else:
-            self._hand_over(self._library.tuples(self._unread, *origin, batch.values))
+            self._hand_over(map(self._message, self._unread, *origin, self._payloads))
         self.numbers, self.ids, self._task.current = (), [], ()
 
     def on_tick(self, tick: Tuple) -> None:
@@ -86,14 +92,13 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
         super().__init__(*arguments)
         self._error: tuple[int | None, str] | None = None  # the last one, and the input it came at
         self._failing: list[int] = []  # the inputs that have been failed since that error
-        self._finished: list[int] = []  # since the last results
+        self._finished: tuple[int, int] | None = None  # as in `Results`
         self._last_expired = 0
 
-    def _read(self, ids: range, batch: Batch, fields: Fields) -> tuple[Sequence[int], list[Any]]:
-        """If the values cannot be read in bulk, the library gets each tuple as a message."""
-        text = as_array(batch.packed) if batch.packed else b"[%b]" % b",".join(batch.payloads)
-        rows = self._library.read_rows(self._setup.components[batch.source], batch.stream, text)
-        return ids, rows or batch.packed.splitlines() or batch.payloads
+    def _read(self, ids: range, batch: Batch, fields: Fields) -> tuple[Sequence[int], Any]:
+        source = self._setup.topology.component(self._setup.components[batch.source])
+        self.operator.read(batch, source.id, len(source.streams[batch.stream].fields))
+        return ids, ids
 
     def _handle(self, request: Any) -> None:
         # A bolt that acks a tuple and then crashes would otherwise be given it again for ever.
@@ -118,13 +123,18 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
         if position is not None:
             self.current = (Tuple(position, "", "", 0, None),)
 
-    def _numbers(self, ids: Sequence[str]) -> list[int]:
-        first = self.operator.first_id
-        if ids and set(map(len, ids)) == {15} and "".join(ids).isdecimal():
-            return list(map(sub, map(int, ids), repeat(first)))
-        return [int(each) - first if _ID.fullmatch(each) else -1 for each in ids]
+    def _numbers(self, ids: list[str]) -> Sequence[int]:
+        """The number of the input that has each id, or a negative one."""
+        operator = self.operator
+        if ids and _ID.fullmatch(ids[0]) and (first := int(ids[0]) - operator.first_id) >= 0:
+            start = first - operator.numbers[0] if operator.numbers else -1
+            if start >= 0 and ids == operator.ids[start : start + len(ids)]:
+                return range(first, first + len(ids))
+        if set(map(len, ids)) == {15} and (digits := "".join(ids)).isascii() and digits.isdigit():
+            return list(map(sub, map(int, ids), repeat(operator.first_id)))
+        return [int(each) - operator.first_id if _ID.fullmatch(each) else -1 for each in ids]
 
-    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], list[Any]]:
+    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], Sequence[Any]]:
         self._report_failures()
         is_new = list(map(is_not, keys, [None, *keys]))
         return list(compress(count(), is_new)), self._numbers(list(compress(keys, is_new)))
@@ -136,17 +146,27 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
         if not ids:
             return
         self._report_failures()
-        numbers = self.operator.numbers if ids == self.operator.ids else self._numbers(ids)
-        self._finished += numbers
-        self.ack(numbers)
+        numbers = self._numbers(ids)
+        self._note_finished(numbers)
         self._anchor_pending()
-        self._apply_acks()
+        if type(numbers) is range and self._batch and self._batch.ids.start == numbers.start:
+            self._ack_in_order(self._batch, len(numbers))
+        else:
+            self._acks += numbers
+            self._apply_acks()
+
+    def _note_finished(self, numbers: Sequence[int]) -> None:
+        if type(numbers) is not range:
+            numbers = sorted([each for each in numbers if each >= 0])
+        if numbers:
+            total, lowest = self._finished or (0, numbers[0])
+            self._finished = total + len(numbers), min(lowest, numbers[0])
 
     def _on_message(self, message: Message, note: Any) -> None:
         command = message["command"]
         if command == "fail":
             numbers = self._numbers([as_id(message.get("id"))])
-            self._finished += numbers
+            self._note_finished(numbers)
             if self._error and self._error[0] == note:
                 self._failing += numbers
             else:
@@ -171,7 +191,7 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
     def _fail_tuple_of(self, message: Message, reason: str) -> None:
         """Fail the inputs that a bad message names, or else all that it may be about."""
         if (anchors := message.get("anchors")) is None:
-            numbers = list(self.operator.numbers)
+            numbers = self.operator.numbers
         else:
             numbers = self._numbers(re.findall(r"\d+", describe(anchors, 1 << 24)))
         self.fail(numbers, Verdict.RAISED, reason)
@@ -182,12 +202,8 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
 
     def _take_results(self) -> dict[str, Any]:
         fields = super()._take_results()
-        finished, self._finished = self._finished, []
-        if finished and min(finished) < 0:
-            finished = [each for each in finished if each >= 0]
-        if finished:
-            fields["finished"] = len(finished), min(finished)
-        fields["last_expired"], self._last_expired = self._last_expired, 0
+        fields |= {"finished": self._finished, "last_expired": self._last_expired}
+        self._finished, self._last_expired = None, 0
         return fields
 
 

@@ -39,12 +39,13 @@ class Bridge:
         self.is_attended = False  # the runtime is sure to take the records soon
         self.gate = RLock()
         self.is_over = False  # the runtime's thread has ended, so a writer must do its work
-        self.is_careful = False  # a writer does that too, because a crash is to be expected
+        self.is_careful = False  # a crash is likely, so a writer waits until its record is sent
         self.is_forked = False
         self._first_items = self.items
         self._used_up: SimpleQueue[Iterator[Any] | None] = SimpleQueue()  # None asks for a flush
         self._refilled: SimpleQueue[None] = SimpleQueue()
         self._is_idle = False
+        self._takes = 0  # how often the runtime has begun to take the records
         self._large_bytes = 0  # among the records
         self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
 
@@ -67,21 +68,31 @@ class Bridge:
         """Call this after adding records, unless `is_attended`."""
         if self.is_forked:
             self.give_up("a process that it forked emits, acks or fails")
+        if self.is_careful:
+            self._wait_until_taken()
+        self._wake_runtime()
+
+    def make_room(self, size: int) -> None:
+        """Call this before adding a record that may be large."""
+        if self._large_bytes > _FLUSH_BYTES and not self.is_forked:
+            self._wait_until_taken()
+        self._large_bytes += size
+
+    def _wake_runtime(self) -> None:
+        """If the runtime is sending, this waits until it has finished."""
         with self.gate:
-            if self.is_over or self.is_careful:
+            if self.is_over:
                 self.send_output()
             elif self._is_idle:
                 os.eventfd_write(self._alarm, 1)
                 self._is_idle = False
 
-    def make_room(self, size: int) -> None:
-        """Call this before adding a record that may be large."""
-        if self._large_bytes > _FLUSH_BYTES and not self.is_forked:
-            self._used_up.put(None)
-            while self._large_bytes > _FLUSH_BYTES and self.records:
-                time.sleep(_PAUSE_SECS)
-                self.notify()
-        self._large_bytes += size
+    def _wait_until_taken(self) -> None:
+        takes = self._takes
+        self._used_up.put(None)
+        while self.records and self._takes == takes:
+            time.sleep(_PAUSE_SECS)
+            self._wake_runtime()
 
     def disown(self) -> None:
         """Call this in a forked process, which has no runtime."""
@@ -90,6 +101,7 @@ class Bridge:
     # The runtime's side, which holds the gate
 
     def take_records(self) -> list[Any]:
+        self._takes += 1
         records, self._large_bytes = self.records[:], 0
         del self.records[: len(records)]
         return records

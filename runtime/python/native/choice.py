@@ -17,9 +17,6 @@ from typing import Any
 from squall.runtime.python.native.isolation import PrivateImports
 from squall.runtime.python.native.releases import pystorm_release, storm_py_release
 
-# They switch threads only where they choose, so the runtime's thread would not run.
-_GREEN_THREADS = "gevent.monkey", "eventlet.patcher"
-
 
 def choose(
     module: ModuleType, caller: FrameType, pipes: str, results: int, imports: PrivateImports
@@ -48,8 +45,6 @@ def choose(
 def _doubt_about_process(pipes: str) -> str | None:
     if sys.implementation.name != "cpython" or "t" in sys.abiflags:
         return "its Python is not CPython with the global interpreter lock"
-    if green := next((each for each in _GREEN_THREADS if each in sys.modules), None):
-        return f"it uses {green.partition('.')[0]}"
     if pipes.split() != [str(os.fstat(each).st_ino) for each in (0, 1)]:
         return "it has redirected its stdin or stdout"
     return None

@@ -6,19 +6,19 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import cache, update_wrapper
-from types import FrameType, GenericAlias, ModuleType
+from functools import update_wrapper
+from types import FrameType, ModuleType
 from typing import Any, NoReturn, Protocol
-
-import msgspec
 
 from squall.multilang.native.stdout import GIVE_UP_COMMAND
 from squall.runtime.python.native.bridge import Bridge
 from squall.runtime.python.native.outbox import Outbox
+from squall.stream.batch import Batch
 from squall.stream.groupings import Targets
 
 Message = dict[str, Any]
+# They switch threads only where they choose, so the runtime's thread would not run.
+_GREEN_THREADS = "gevent.monkey", "eventlet.patcher"
 _PACKAGE = __name__.rpartition(".")[0]
 
 
@@ -52,6 +52,8 @@ class Library(ABC):
         """The reason to stay on the wire, if there is one."""
         if self._has_own_loop:
             return "it does not use the library's own `run`"
+        if green := next((each for each in _GREEN_THREADS if each in sys.modules), None):
+            return f"it uses {green.partition('.')[0]}"
         changed = next((name for name, each in self._protocol() if not self._is_known(each)), None)
         return f"it replaces the library's `{changed}`" if changed else self._doubt_about_streams()
 
@@ -92,7 +94,7 @@ class Library(ABC):
         """What the library makes of this JSON when the worker sends it."""
 
     @abstractmethod
-    def read_rows(self, source: str, stream: str, array: bytes) -> list[Any] | None:
+    def values_of(self, batch: Batch, source: str, width: int) -> Iterator[Any] | None:
         """Each tuple's `values`, or None unless the library is sure to read them the same."""
 
     @abstractmethod
@@ -150,16 +152,3 @@ def is_stock_json(module: Any) -> bool:
     return any(module is sys.modules.get(name) for name in ("json", "simplejson")) and all(
         getattr(each, "__globals__", None) is vars(module) for each in functions
     )
-
-
-def read_rows_as(kind: type, array: bytes) -> list[Any] | None:
-    """msgspec raises if it cannot read a value exactly, or if a row has the wrong length."""
-    with suppress(ValueError, RecursionError, msgspec.DecodeError):
-        rows: list[Any] = _decoder(kind).decode(array)
-        return rows
-    return None
-
-
-@cache
-def _decoder(kind: type) -> Any:
-    return msgspec.json.Decoder(GenericAlias(list, kind))

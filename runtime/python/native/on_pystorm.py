@@ -1,7 +1,7 @@
 """pystorm on the native path. streamparse's classes are pystorm's too.
 
-The serializer's two methods are replaced, which is enough by itself. `read_tuple`, `emit` and `ack`
-get shortcuts, each of which calls the library's own method for whatever is unusual.
+The serializer's two methods are replaced, which is enough by itself. `read_tuple`, `emit`, `ack`
+and a plain bolt's `_run` get shortcuts, which call the library's own for whatever is unusual.
 """
 
 import json
@@ -13,6 +13,7 @@ from typing import Any
 
 from squall.multilang.shell.framing import END
 from squall.runtime.python.native.bridge import Bridge
+from squall.runtime.python.native.inputs import rows_of
 from squall.runtime.python.native.library import (
     Library,
     Message,
@@ -20,10 +21,10 @@ from squall.runtime.python.native.library import (
     Task,
     is_pipe,
     is_stock_json,
-    read_rows_as,
     replace,
 )
 from squall.runtime.python.native.outbox import ACK, NO_ANCHOR, Outbox
+from squall.stream.batch import Batch
 from squall.stream.errors import BadMessageError
 from squall.stream.python_values import has_marks
 from squall.stream.values import decode, may_hold_huge_integer
@@ -58,6 +59,7 @@ class Pystorm(Library):
         yield "emit", getattr(super(kind, component), "emit", None)
         if kind is pystorm.Bolt:
             yield "ack", kind.ack
+            yield "is_tick", kind.is_tick
             yield "read_tuple", component.read_tuple
 
     def _doubt_about_streams(self) -> str | None:
@@ -119,6 +121,7 @@ class Pystorm(Library):
         self._reroute(task)
         bolt, kind, tuple_type = self._component, self._module.Bolt, self._module.Tuple
         own_read, own_emit, own_ack = kind.read_tuple, kind.emit, kind.ack
+        own_run, is_tick = kind._run, kind.is_tick
         bridge, emit_quickly = self.outbox.bridge, self.outbox.emit
         parked, extend = bolt._pending_commands, bridge.records.extend
 
@@ -158,7 +161,23 @@ class Pystorm(Library):
             else:
                 own_ack(self, tup)
 
-        for function in read_tuple, emit, ack:
+        def _run(self: Any) -> None:
+            """The library's own step, for all the tuples at hand. None of those is a tick."""
+            if self is bolt and not parked and self.is_tick is is_tick:
+                for item in bridge.items:
+                    if type(item) is not tuple_type:
+                        parked.append(item)
+                        break
+                    self._current_tups = [item]
+                    self.process(item)
+                    if self.auto_ack:
+                        self.ack(item)
+                    self._current_tups = []
+                    if parked:
+                        break
+            own_run(self)
+
+        for function in read_tuple, emit, ack, _run:
             replace(kind, function.__name__, function)
 
     def flush_output(self) -> None:
@@ -169,15 +188,18 @@ class Pystorm(Library):
             return self._msgpack.unpackb(self._messagepack.pack(text + END))
         return self._json.loads(text.decode(), parse_constant=float)  # or it may refuse NaN
 
-    def read_rows(self, source: str, stream: str, array: bytes) -> list[Any] | None:
-        if self._msgpack and (has_marks(array) or may_hold_huge_integer(array)):
-            return None
-        kind = self._component._source_tuple_types[source].get(stream) or tuple
-        if not (kind is tuple or self._is_ours({"__name__": kind.__module__})):
+    def values_of(self, batch: Batch, source: str, width: int) -> Iterator[Any] | None:
+        if self._msgpack:
+            text = batch.packed or b"".join(batch.payloads)
+            if has_marks(text) or may_hold_huge_integer(text):
+                return None
+        kind = self._component._source_tuple_types[source].get(batch.stream)
+        if not (kind and self._is_ours({"__name__": kind.__module__})):
             return None
         if self._release not in _NAMED_TUPLES_AS_OBJECTS:
             self.outbox.row_types.add(kind)
-        return read_rows_as(kind, array)
+        rows = rows_of(batch, width)
+        return None if rows is None else map(tuple.__new__, repeat(kind), rows)
 
     def tuples(self, *columns: Iterable[Any]) -> Iterator[Any]:
         return map(tuple.__new__, repeat(self._module.Tuple), zip(*columns, strict=False))

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from squall.multilang.shell.framing import END
+from squall.runtime.python.native.inputs import rows_of
 from squall.runtime.python.native.library import (
     Library,
     Message,
@@ -19,11 +20,11 @@ from squall.runtime.python.native.library import (
     Task,
     is_pipe,
     is_stock_json,
-    read_rows_as,
     replace,
 )
 from squall.runtime.python.native.outbox import ACK, NO_ANCHOR
 from squall.runtime.python.native.releases import STORM_PY_WITH_LAZY_ANCHORS
+from squall.stream.batch import Batch
 from squall.stream.values import decode
 
 _FUNCTIONS = (
@@ -127,8 +128,9 @@ class StormPy(Library):
     def read_value(self, text: bytes) -> Any:
         return self._module.json.loads(text.decode(), parse_constant=float)  # or it may refuse NaN
 
-    def read_rows(self, source: str, stream: str, array: bytes) -> list[Any] | None:
-        return read_rows_as(list, array)
+    def values_of(self, batch: Batch, source: str, width: int) -> Iterator[Any] | None:
+        rows = rows_of(batch, width)
+        return None if rows is None else map(list, rows)
 
     def tuples(self, *columns: Iterable[Any]) -> Iterator[Any]:
         return map(self._module.Tuple, *columns)

@@ -27,6 +27,7 @@ from squall.stream.values import decode
 ACK, MESSAGE = object(), object()
 NO_ANCHOR = "0"  # no input has this id
 _SCALARS = frozenset([int, float, bool, type(None)])
+_QUICK_TYPES = frozenset([str, int, bool, type(None)])
 _LONGEST_TEXT = 1024  # a longer one is encoded at once, so that its size is counted
 Row = tuple[Any, ...] | bytes
 
@@ -108,6 +109,8 @@ class Outbox:
 def _plain_line(row: tuple[Any, ...]) -> bytes | None:
     """The row's line, if it holds only JSON's own types. No other type passes both encoders."""
     try:
+        if _QUICK_TYPES.issuperset(map(type, row)):  # the two checks below cost more than `dumps`
+            return dumps(row) + b"\n"
         marshal.dumps(row)
         line = dumps(row)
     except (TypeError, ValueError):

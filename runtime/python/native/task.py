@@ -5,8 +5,10 @@ component. It is reported as a bad message, and fails its inputs or its spout's 
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import compress
+from operator import not_
 from typing import Any
 
 from squall.multilang.batched.messages import Results, Routing, Setup
@@ -39,7 +41,7 @@ class NativeTask(BatchedTask[Op]):
         self._library, self._bridge = library, library.outbox.bridge
 
     @abstractmethod
-    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], list[Any]]:
+    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], Sequence[Any]]:
         """Where each run of these emits starts, and its one input or spout id."""
 
     @abstractmethod
@@ -85,13 +87,34 @@ class NativeTask(BatchedTask[Op]):
     def take_records(self) -> None:
         """Emits are taken in bulk, as far as that changes no order that anyone could see."""
         records = self._bridge.take_records()
-        kinds = records[::3]
-        if kinds.count(ACK) == len(kinds):
-            return self._on_acks(records[1::3])
+        kinds, keys, rows = records[::3], records[1::3], records[2::3]
+        if not self._take_at_once(kinds, keys, rows):
+            self._take_in_turn(zip(kinds, keys, rows, strict=True))
+
+    def _take_at_once(self, kinds: list[Any], keys: list[Any], rows: list[Any]) -> bool:
+        """The usual case: emits on one route at most, and none after the ack of its anchor."""
+        routes, acks = set(kinds) - {ACK}, kinds.count(ACK)
+        if not routes:
+            self._on_acks(keys)
+            return True
+        route = routes.pop()
+        if routes or route is MESSAGE or not route.width:
+            return False
+        acked: list[str] = []
+        if acks:
+            last_rows = dict(zip(keys, rows, strict=True))
+            acked = list(compress(last_rows, map(not_, last_rows.values())))  # an ack has no row
+            if len(acked) != acks:
+                return False
+            keys, rows = list(compress(keys, rows)), list(filter(None, rows))
+        self._apply({route: (keys, rows)}, dict.fromkeys(acked))
+        return True
+
+    def _take_in_turn(self, records: Iterable[tuple[Any, Any, Any]]) -> None:
         emits: _Emits = {}
         acked: dict[str, None] = {}
         route = None
-        for kind, key, row in zip(kinds, records[1::3], records[2::3], strict=True):
+        for kind, key, row in records:
             if kind is ACK:
                 acked[key] = None
                 continue

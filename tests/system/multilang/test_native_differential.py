@@ -16,21 +16,32 @@ from waiting import until
 
 SEEDED = Path(__file__).parents[2] / "peers/seeded.py"
 PYLEUS = "com.yelp.pyleus.serializer.MessagePackSerializer"
-SUBJECTS = "spout", "automatic", "manual"
 STREAMS = "default", "keyed", "dealt", "everyone", "both", "unread", "aimed"
 
 
+def subjects(library):
+    common = "spout", "automatic", "manual", "batching"
+    return common if library.startswith("storm.py") else (*common, "tickless")
+
+
 def run(submit, library, seed, is_native, files=(), python=sys.executable, path=""):
+    names = subjects(library)
     streams = {name: ["label", "value"] for name in STREAMS}
     own = {"topology.multilang.serializer": PYLEUS} if library.endswith("msgpack") else {}
 
     def sink(groupings, par):
-        inputs = {(each, stream): how for each in SUBJECTS for stream, how in groupings.items()}
+        inputs = {(each, stream): how for each in names for stream, how in groupings.items()}
         return bolt((sys.executable, "sink.py"), inputs, par=par)
 
-    work = {("spout", "work"): "shuffle"}
+    def subject(name):
+        is_batching = name in ("batching", "tickless")
+        inputs = {("spout", "batched" if is_batching else "work"): "shuffle"}
+        ticks = {"topology.tick.tuple.freq.secs": 0.1} if is_batching else {}
+        return bolt((python, f"{name}.py"), inputs, streams=streams, conf=own | ticks)
+
+    inputs = {key: ["n", "value"] for key in ["work", "batched"]}
     shared = {"default": "all", "both": ["value"], "keyed": ["value"], "dealt": "shuffle"}
-    roles = {f"{r}.py": f"import seeded; seeded.main({r!r})" for r in (*SUBJECTS, "sink")}
+    roles = {f"{r}.py": f"import seeded; seeded.main({r!r})" for r in (*names, "sink")}
     topology = submit(
         {
             "test.seed": seed,
@@ -40,9 +51,8 @@ def run(submit, library, seed, is_native, files=(), python=sys.executable, path=
             "topology.max.tuple.bytes": 8000,
         },
         files={"seeded.py": SEEDED.read_text(), **roles, **dict(files)},
-        spout=spout((python, "spout.py"), streams=streams | {"work": ["n", "value"]}, conf=own),
-        automatic=bolt((python, "automatic.py"), work, streams=streams, conf=own),
-        manual=bolt((python, "manual.py"), work, streams=streams, conf=own),
+        spout=spout((python, "spout.py"), streams=streams | inputs, conf=own),
+        **{name: subject(name) for name in names[1:]},
         sink=sink(shared | {"everyone": "all"}, 2),
         aimed=sink({"aimed": "direct", "both": "shuffle", "everyone": "all"}, 1),
     )
@@ -50,13 +60,13 @@ def run(submit, library, seed, is_native, files=(), python=sys.executable, path=
     worker = psutil.Process(int(re.findall(r"as pid (\d+)", topology.log("spout"))[0])).parent()
     topology.drain()
     until(lambda: not worker.is_running())  # it logs the last metrics as it stops
-    for name in SUBJECTS:
+    for name in names:
         paths = re.findall(r"Takes the (\w+) path", topology.log(name))
         assert paths == ["native" if is_native else "wire"], topology.log(name)[:2000]
-    return observe(topology)
+    return observe(topology, names)
 
 
-def observe(topology):
+def observe(topology, names):
     """All that does not depend on timing, or on where a shuffle starts."""
     seen, reached = defaultdict(list), defaultdict(set)
     for name in "sink", "aimed":
@@ -64,9 +74,9 @@ def observe(topology):
             for source, stream, label, values in tuples:
                 reached[label].add(task)
                 seen[source, "any" if stream == "dealt" else task].append([stream, values])
-    for name in SUBJECTS:
+    for name in names:
         seen[name, "any"].sort()
-        for event in "start", "got", "raised":
+        for event in "start", "got", "tick", "raised":
             seen[name, event] = topology.notes(name, event)
         for label, stream, reply in topology.notes(name, "replied"):
             if stream == "dealt" and isinstance(reply, list):
@@ -92,7 +102,8 @@ def compare(submit, library, seed, **options):
         assert native[key] == wire[key], key
     verdicts = [verdict for verdict, _ in wire["heard"]]
     assert min(map(verdicts.count, ["ack", "fail"])) > 50
-    assert all(wire[name, kind] for name in SUBJECTS for kind in ("logs", "errors", "metrics"))
+    assert all(wire[name, kind] for name in subjects(library) for kind in ("logs", "metrics"))
+    assert all(wire[name, "errors"] for name in subjects(library)[:4]) and wire["batching", "tick"]
 
 
 def storm_py(library, version=jars.peers.STORM_VERSION):
@@ -109,18 +120,22 @@ def test_a_library_does_the_same_on_both_paths(submit, library):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(1, 4))
-@pytest.mark.parametrize("library", ["pystorm", "pystorm msgpack", "storm.py json", "storm.py"])
+@pytest.mark.parametrize(
+    "library", ["pystorm", "pystorm msgpack", "streamparse", "storm.py json", "storm.py"]
+)
 def test_other_seeds(submit, library, seed):
     compare(submit, library, seed, files=storm_py(library))
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("version", ["3.0.1", "3.0.2", "3.0.3", "3.1.0", "3.1.1", "3.1.2", "3.1.3"])
+@pytest.mark.parametrize(
+    "version", ["3.0.0", "3.0.1", "3.0.2", "3.0.3", "3.1.0", "3.1.1", "3.1.2", "3.1.3"]
+)
 def test_older_releases_of_pystorm(submit, version):
     compare(submit, "pystorm", version, path=jars.peers.packages(f"pystorm=={version}"))
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("version", ["1.2.4", "2.4.0", "2.5.0"])
+@pytest.mark.parametrize("version", ["1.1.1", "1.2.2", "1.2.4", "2.5.0"])
 def test_older_releases_of_storm_py(submit, version):
     compare(submit, "storm.py", version, files=storm_py("storm.py", version))
