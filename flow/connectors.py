@@ -1,4 +1,7 @@
-"""What a flow reads and writes. Each class names the spout or bolt that does it."""
+"""What a flow reads and writes. Each class names the spout or bolt that does it.
+
+A path, server or URL that is left out comes from the topology's conf, so that `-c` can set it.
+"""
 
 import os
 import re
@@ -12,6 +15,7 @@ from squall.flow.plan.steps import Reader, Sink, Source, Writer
 T = TypeVar("T", covariant=True)
 Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
+Names = str | Sequence[str]
 Record = dict[str, Any]
 
 
@@ -35,23 +39,31 @@ class Files(Source[T], Sink):
 
     @overload
     def __init__(
-        self: "Files[str]", path: Paths, format: Literal["text"], **options: Any
+        self: "Files[str]", path: Paths | None, format: Literal["text"], **options: Any
     ) -> None: ...
+
+    @overload
+    def __init__(self: "Files[str]", *, format: Literal["text"], **options: Any) -> None: ...
 
     @overload
     def __init__(
         self: "Files[Record]",
-        path: Paths,
+        path: Paths | None,
         format: Literal["json", "csv", "parquet"],
         **options: Any,
     ) -> None: ...
 
     @overload
-    def __init__(self: "Files[Any]", path: Paths, format: None = None, **options: Any) -> None: ...
+    def __init__(
+        self: "Files[Any]", path: Paths | None = None, format: str | None = None, **options: Any
+    ) -> None: ...
 
-    def __init__(self, path: Paths, format: str | None = None, **options: Any) -> None:
-        """By default a file is read by the ending of its name, and a folder gets JSON Lines."""
-        paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    def __init__(
+        self, path: Paths | None = None, format: str | None = None, **options: Any
+    ) -> None:
+        """By default a file is read by the ending of its name, and a folder gets JSON Lines.
+        With no `path`, it is the conf's `file.path`, or to write `file.out.folder`."""
+        paths = [path] if isinstance(path, str | os.PathLike) else list(path or ())
         self.label = _label(paths[0]) if paths else ""
         self._paths, self._format, self._options = list(map(_absolute, paths)), format, options
         if isinstance(types := options.get("types"), dict):
@@ -61,11 +73,11 @@ class Files(Source[T], Sink):
             }
 
     def reader(self) -> Reader:
-        options = {"path": self._paths, "format": self._format or "auto", **self._options}
+        options = {"path": self._paths or None, "format": self._format or "auto", **self._options}
         return Reader("FileSpout", options, is_parallel=True, ends=True)
 
     def writer(self) -> Writer:
-        folder = self._paths[0] if len(self._paths) == 1 else self._paths
+        folder = self._paths[0] if len(self._paths) == 1 else self._paths or None
         options = {"folder": folder, "format": self._format or "json", "record_field": "record"}
         return Writer("FileBolt", options | self._options, {"record": None})
 
@@ -76,8 +88,8 @@ class Kafka(Source[T], Sink):
     @overload
     def __init__(
         self: "Kafka[str]",
-        servers: str | Sequence[str],
-        topic: str | Sequence[str],
+        servers: Names | None,
+        topic: Names,
         format: Literal["text"],
         *,
         key: Callable[[Any], Any] | None = None,
@@ -87,9 +99,9 @@ class Kafka(Source[T], Sink):
     @overload
     def __init__(
         self: "Kafka[Any]",
-        servers: str | Sequence[str],
-        topic: str | Sequence[str],
-        format: Literal["json", "bytes", "avro"] = "json",
+        servers: Names | None = None,
+        topic: Names | None = None,
+        format: Literal["json", "text", "bytes", "avro"] = "json",
         *,
         key: Callable[[Any], Any] | None = None,
         value: Callable[[Any], Any] | None = None,
@@ -98,8 +110,8 @@ class Kafka(Source[T], Sink):
 
     def __init__(
         self,
-        servers: str | Sequence[str],
-        topic: str | Sequence[str],
+        servers: Names | None = None,
+        topic: Names | None = None,
         format: str = "json",
         *,
         key: Callable[[Any], Any] | None = None,
@@ -107,8 +119,9 @@ class Kafka(Source[T], Sink):
         **options: Any,
     ) -> None:
         """A record that is read is a message's value, or a dict if `fields` names several parts.
-        To write, `key` and `value` may pick the message's key and value from each record."""
-        self.label = topic if isinstance(topic, str) else "".join(topic[:1])
+        To write, `key` and `value` may pick the message's key and value from each record.
+        With no `servers`, they are the conf's `kafka.bootstrap.servers`."""
+        self.label = topic if isinstance(topic, str) else "".join((topic or ())[:1])
         self._topic, self._format = topic, format
         self._key = key and function_of(key, "key", "a record")
         self._value = value and function_of(value, "value", "a record")
@@ -132,10 +145,11 @@ class Kafka(Source[T], Sink):
 class Sql(Source[Record], Sink):
     """A table. `options` are those of `SqlSpout` or `SqlBolt`."""
 
-    def __init__(self, url: str, table: str, **options: Any) -> None:
+    def __init__(self, url: str | None = None, table: str | None = None, **options: Any) -> None:
         """It is read once, or polled if `poll_by` names a rising column. With `key`, the columns
-        of a unique key, a write is an upsert."""
-        self.label, self._options = str(table), {"url": url, "table": table, **options}
+        of a unique key, a write is an upsert. With no `url`, it is the conf's `sql.url`, or to read
+        `sql.read.url`."""
+        self.label, self._options = str(table or ""), {"url": url, "table": table, **options}
 
     def reader(self) -> Reader:
         ends = not self._options.get("poll_by")

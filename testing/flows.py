@@ -1,6 +1,6 @@
 """A flow under test: lists in place of its sources and sinks, and no process."""
 
-from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 from squall.flow import Flow, Stream
@@ -75,7 +75,7 @@ class FlowTester:
         raise_errors: bool = True,
     ) -> None:
         """It keeps the records of each sink, and of the `watched` streams. Each source is empty
-        until it is fed, but for iterables and the sources or sinks in `real`.
+        until it is fed, but for lists and the sources or sinks in `real`.
 
         If `raise_errors`, a step's exception is raised in the test. `replace` is as for
         `LocalCluster`.
@@ -116,11 +116,11 @@ class FlowTester:
 
     def feed(self, source: Stream[T] | str, records: Iterable[T]) -> None:
         """Add records to a source, given as its stream or its name, and run until at rest."""
-        self._items_of(source).extend(records)
+        self._items_of(self._step(source)).extend(records)
         self._read()
 
-    def _items_of(self, source: Stream[Any] | str) -> list[Any]:
-        if (step := self._step(source)) not in self._fed:
+    def _items_of(self, step: steps.Step) -> list[Any]:
+        if step not in self._fed:
             raise KeyError(f"[{self._names[step]}] is not a source that can be fed")
         return self._fed[step].items  # type: ignore[no-any-return]
 
@@ -195,9 +195,15 @@ class FlowTester:
 
 
 def _fed_source(step: steps.Step) -> Iterated[Any]:
+    """It starts with the items of a list, but not with those of a generator, which may not end."""
+    items = _own_items(step)
+    return Iterated(list(items) if isinstance(items, Collection) else [], may_grow=True)
+
+
+def _own_items(step: steps.Step) -> Any:
     if isinstance(step, steps.Read) and isinstance(step.source, Iterated):
-        return Iterated(list(iterate(step.source.items)), may_grow=True)
-    return Iterated([], may_grow=True)
+        return step.source.items
+    return ()
 
 
 def collect(
@@ -209,7 +215,9 @@ def collect(
     """
     assert isinstance(stream.flow, Flow)
     with FlowTester(stream.flow, stream) as tester:
-        for source, records in (inputs or {}).items():
-            tester._items_of(source)[:] = iterate(records)
+        given = {step: _own_items(step) for step in tester._fed}
+        given |= {tester._step(source): records for source, records in (inputs or {}).items()}
+        for step, records in given.items():
+            tester._items_of(step)[:] = iterate(records)
         tester.end_input()
         return tester.results(stream)

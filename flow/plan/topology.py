@@ -146,10 +146,14 @@ class _Compiler:
     def _options(
         self, step: steps.Step, kind: str, options: Mapping[str, Any], feeds: list[Feed]
     ) -> dict[str, Any]:
-        """A connector's options as a conf, checked now so that an error can name the line."""
+        """A connector's options as a conf, checked now so that an error can name the line.
+
+        An option that is None is left to the topology's conf.
+        """
         options_type = getattr(connectors, kind).options_type
         try:
             given = {options_type.conf_key(name): each for name, each in options.items()}
+            given = {key: each for key, each in given.items() if each is not None}
             conf = {**self._config, **checked_config(given, step.where)}
             options_type.of(conf).check(feeds, conf)
         except OptionError as error:
