@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all coverage faults bench bench-state bench-checkpoints bench-kafka bench-connectors bench-cluster overload fuzz
+.PHONY: demo test test-all coverage faults bench bench-state bench-checkpoints bench-flows bench-kafka bench-connectors bench-cluster overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -44,6 +44,10 @@ bench-state: .venv/bench.installed .venv/peers.installed .venv/sql.installed
 bench-checkpoints: .venv/bench.installed .venv/peers.installed .venv/sql.installed
 	sh tests/prerequisites.sh
 	"$(BIN)/python" benchmarks/checkpoints.py $(ARGS)
+
+bench-flows: .venv/peers.installed
+	sh tests/prerequisites.sh
+	"$(BIN)/python" benchmarks/flows.py $(ARGS)
 
 bench-kafka: .venv/kafka.installed .venv/peers.installed
 	"$(BIN)/python" benchmarks/kafka.py $(ARGS)

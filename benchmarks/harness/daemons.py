@@ -88,6 +88,17 @@ class Daemons:
             time.sleep(POLL_SECONDS)
         return value
 
+    def wait_for_exit(self, seconds: float) -> None:
+        """Wait until every process that was started has ended well."""
+        deadline = time.monotonic() + seconds
+        for name, daemon in self._started.items():
+            while daemon.poll() is None:
+                if time.monotonic() > deadline:
+                    raise RoundError(f"waited {seconds:g} s for {name} to end")
+                time.sleep(0.005)
+            if daemon.returncode:
+                raise RoundError(f"{name} exited with status {daemon.returncode}")
+
     def reap_orphans(self) -> None:
         """Reap adopted zombies, as init would. Storm restarts a worker only when they are gone."""
         ours = {daemon.pid for daemon in self._started.values()}

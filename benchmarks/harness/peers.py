@@ -17,6 +17,8 @@ from squall.stream.errors import SquallError
 
 STORM_VERSION = USUAL_VERSION
 BYTEWAX = "bytewax[kafka]==0.21.1"
+# With later versions of OpenTelemetry, Pathway fails at import.
+PATHWAY = "pathway==0.33.0 opentelemetry-sdk<1.40 opentelemetry-exporter-otlp-proto-grpc<1.40"
 POM = Path(__file__).parents[1] / "storm" / "pom.xml"
 COPY_DEPENDENCIES = f"{DEPENDENCY_PLUGIN}:copy-dependencies"
 # Unlike later ones, this version takes a jar without resolving its POM.
@@ -53,9 +55,12 @@ def multilang(suffix: str, version: str = STORM_VERSION) -> bytes:
 
 
 def packages(requirement: str) -> Path:
-    """Return a folder with that Python package and its dependencies, separate from Squall's."""
+    """Return a folder with that Python package and its dependencies, separate from Squall's.
+
+    Limits on its dependencies may follow the package, after spaces.
+    """
     install = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--compile-bytecode"]
-    command = [*install, "--target", ".", requirement]
+    command = [*install, "--target", ".", *requirement.split()]
     name = requirement.partition("=")[0].partition("[")[0]
     return installed(name, f"{requirement} {sys.version}", lambda _: command)
 
