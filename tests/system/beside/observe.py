@@ -264,8 +264,9 @@ def refusals(system, taken):
 
 
 def submit_python_project(system, folder):
-    """The one that `squall init` writes, by Squall's own command."""
-    subprocess.run(["squall", "init", folder], check=True)
+    """Spouts and bolts on Squall's Python API, by Squall's own command."""
+    folder.mkdir()
+    (folder / "topology.py").write_text(Path(__file__).with_name("word_count.py").read_text())
     conf = EXACT | CALM | {"nimbus.thrift.port": system.port}
     options = [word for key, value in conf.items() for word in ("-c", f"{key}={value}")]
     subprocess.run(["squall", "submit", *options], cwd=folder, check=True)

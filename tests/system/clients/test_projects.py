@@ -8,14 +8,16 @@ import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from daemons import Daemon, as_options, squall
 from projects import wheel, write
+from waiting import until
 
-TUTORIAL = Path(__file__).parents[3] / "docs/tutorial.md"
+ROOT = Path(__file__).parents[3]
 VERSION = """
     import importlib.util
 
@@ -88,10 +90,15 @@ def run_pytest(folder):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def test_the_tutorial(tmp_path, cli):
+def answered(cli, words, answer):
+    return result if answer in (result := cli(*words)).stdout else None
+
+
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/tutorial-bolts.md"])
+def test_the_tutorial(tmp_path, cli, page):
     folder, blocks = (
         tmp_path / "errors",
-        re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.S),
+        re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.S),
     )
     commands = 0
     for kind, text in blocks:
@@ -103,6 +110,8 @@ def test_the_tutorial(tmp_path, cli):
             program, *words = shlex.split(command)
             run = squall if words[:1] == ["run"] else cli
             result = run_pytest(folder) if program == "pytest" else run(*words, cwd=folder)
+            if words[:1] == ["drpc-client"]:  # a count is served before the log has been read
+                result = until(partial(answered, cli, words, expected[0]))
             assert result.returncode == 0, result.stdout + result.stderr
             assert all(each in result.stdout for each in expected), result.stdout
             commands += 1
@@ -112,9 +121,9 @@ def test_the_tutorial(tmp_path, cli):
 def test_init_writes_a_project_that_passes_its_test_and_runs(tmp_path):
     assert squall("init", tmp_path / "words").returncode == 0
     assert "2 passed" in run_pytest(tmp_path / "words").stdout
-    result = squall("run", "--for", 1, "-c", "topology.debug=true", cwd=tmp_path / "words")
+    result = squall("run", "--for", 4, cwd=tmp_path / "words")
     assert result.returncode == 0 and "Running words" in result.stdout
-    assert 'Emitting on [default]: ["squall"]' in result.stdout
+    assert re.search(r"squall: \d", result.stdout), result.stdout
     again = squall("init", tmp_path / "words")
     assert again.returncode == 1 and "already has" in again.stderr
 

@@ -20,6 +20,7 @@ from topologies import Running
 from waiting import until
 
 EXAMPLE = Path(__file__).parents[3] / "examples/access-log"
+BOLTS = Path(__file__).with_name("access_log_bolts.py")
 make_log = runpy.run_path(str(EXAMPLE / "make_log.py"))["lines"]
 TOPOLOGY = """
     from example import Parse, PerMinute, table
@@ -42,24 +43,39 @@ def per_minute(lines):
 
 def test_the_example_runs_as_it_is(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    expected = per_minute((EXAMPLE / "sample.log").read_text().splitlines())
+    expected = {}
+    for line in (EXAMPLE / "sample.log").read_text().splitlines():
+        *_, page, _, status, size = line.split()
+        totals = expected.setdefault((line.split(":")[2], page), [0, 0, 0])
+        totals[:] = totals[0] + 1, totals[1] + (status == "503"), totals[2] + int(size)
     result = squall("run", EXAMPLE / "topology.py", "--until-done")
     assert result.returncode == 0, result.stdout + result.stderr
     assert (result.stdout + result.stderr).count("ALERT 12:02 /checkout") == 1
     with closing(sqlite3.connect(tmp_path / "access-log.sqlite")) as database:
 
         def rows(table):
-            query = f"SELECT strftime('%M', minute), page, requests FROM {table}"
-            return {(minute, page): n for minute, page, n in database.execute(query)}
+            query = f"SELECT strftime('%M', minute), page, requests, errors, bytes FROM {table}"
+            return {(minute, page): own for minute, page, *own in database.execute(query)}
 
         assert rows("minutes") == expected and list(rows("alerts")) == [("02", "/checkout")]
+
+
+def test_the_example_takes_its_log_and_its_database_from_the_conf(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "own.log").write_text("".join(make_log(30)))
+    conf = {"file.path": str(tmp_path / "*.log"), "sql.url": f"sqlite:///{tmp_path}/own.sqlite"}
+    result = squall("run", EXAMPLE / "topology.py", "--until-done", *as_options(conf))
+    assert result.returncode == 0, result.stdout + result.stderr
+    with closing(sqlite3.connect(tmp_path / "own.sqlite")) as database:
+        assert database.execute("SELECT sum(requests) FROM minutes").fetchall() == [(30,)]
+    assert not (tmp_path / "access-log.sqlite").exists()
 
 
 @pytest.mark.timeout(360)
 def test_counts_are_exact_through_kills_rotations_and_an_outage(own_cluster, database, tmp_path):
     cluster, log, archive = own_cluster, tmp_path / "access.log", tmp_path / "archive"
     write(tmp_path / "job", {"topology.py": TOPOLOGY})
-    (tmp_path / "job/example.py").write_text((EXAMPLE / "topology.py").read_text())
+    (tmp_path / "job/example.py").write_text(BOLTS.read_text())
     database.execute(
         "CREATE TABLE requests (time timestamptz, page text, status smallint, bytes integer)"
     )

@@ -21,12 +21,15 @@ RUN_ELSEWHERE = {
     ("docs/sql.md", "CREATE TABLE squall_sink_markers"): (
         "test_without_the_right_to_its_markers_it_does_not_start"
     ),
-    ("docs/tutorial.md", "class Errors("): "test_the_tutorial",
-    ("docs/tutorial.md", "def test_only_errors_pass("): "test_the_tutorial",
-    ("docs/tutorial.md", "class Phrases("): "test_the_tutorial",
+    ("docs/tutorial.md", "flow = Flow()"): "test_the_tutorial",
+    ("docs/tutorial.md", "def test_only_errors_count("): "test_the_tutorial",
+    ("docs/tutorial-bolts.md", "class Errors("): "test_the_tutorial",
+    ("docs/tutorial-bolts.md", "def test_only_errors_pass("): "test_the_tutorial",
+    ("docs/tutorial-bolts.md", "class Phrases("): "test_the_tutorial",
 }
 EXAMPLES = {
     "access-log": "test_the_example_runs_as_it_is",
+    "click-stream": "test_the_click_stream_example_runs_as_it_is",
     "kafka-count": "test_the_kafka_example_counts_each_key",
     "node-drpc": "test_the_node_example_and_drpc_client",
     "node-wordcount": "test_run_ends_on_ctrl_c_with_every_tuple_acked_and_no_process_left",

@@ -100,11 +100,14 @@ def programs(blocks, tmp_path_factory):
     for path in list(folder.glob("*.py")):
         text = path.read_text().replace("from topology ", "from starter_topology ")
         path.rename(folder / f"starter_{path.name}").write_text(text)
-    tutorial = [e.text for e in blocks if (e.page, e.language) == ("docs/tutorial.md", "python")]
-    write(folder, {text.split()[1]: text for text in tutorial})  # each starts with "# NAME"
+    for page, prefix in ("docs/tutorial.md", "flow_"), ("docs/tutorial-bolts.md", "bolts_"):
+        for each in blocks:
+            if (each.page, each.language) == (page, "python"):  # each starts with "# NAME"
+                text = each.text.replace("from topology ", f"from {prefix}topology ")
+                write(folder, {prefix + text.split()[1]: text})
     write(folder, {f"{e.parent.name.replace('-', '_')}.py": e.read_text() for e in EXAMPLES})
     write(folder, {"own_classes.py": OWN_CLASSES, "own_flow.py": FLOW})
-    assert len(list(folder.glob("*.py"))) == 2 + 3 + len(EXAMPLES) + 2 and EXAMPLES
+    assert len(list(folder.glob("*.py"))) == 2 + 5 + len(EXAMPLES) + 2 and EXAMPLES
     return folder
 
 

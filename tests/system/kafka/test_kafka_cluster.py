@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from daemons import Daemon, as_options
-from jars import ROOT
 from kafka_pipelines import results, running_counts
 from projects import write
 from topologies import Running
@@ -16,7 +15,7 @@ from waiting import until
 from web import Web
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
-EXAMPLE = ROOT / "examples/kafka-count/topology.py"
+COUNT_BOLTS = Path(__file__).with_name("count_bolts") / "topology.py"
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def start(own_cluster, broker, name, tmp_path):
     own_cluster.start("dev")
     broker.create(name, 4), broker.create(f"{name}-out", 2)
 
-    def start(file=EXAMPLE, conf=(), flags=()):
+    def start(file=COUNT_BOLTS, conf=(), flags=()):
         own = {"bootstrap.servers": broker.address, "topics": name, "topic": f"{name}-out"}
         conf = {f"kafka.{k}": v for k, v in own.items()} | {"kafka.group.id": name, **dict(conf)}
         result = own_cluster.squall("submit", file, "--name", name, *flags, *as_options(conf))
@@ -100,7 +99,7 @@ def test_each_count_is_written_once_when_workers_are_killed(
     clicks.are_counted_exactly()
 
 
-def test_the_example_outlasts_its_broker_and_a_change_of_tasks(start, own_cluster, broker, name):
+def test_the_count_outlasts_its_broker_and_a_change_of_tasks(start, own_cluster, broker, name):
     topology, clicks = start(), Clicks(broker, name)
     clicks.midway(4000)
     broker.kill()
@@ -147,7 +146,7 @@ def test_a_job_ends_with_each_count_written_and_the_group_told(broker, name, tmp
     own = {"bootstrap.servers": broker.address, "topics": name, "topic": f"{name}-out"}
     conf = {f"kafka.{key}": value for key, value in (own | {"group.id": name}).items()}
     conf |= {"topology.state.url": f"sqlite:///{tmp_path}/state.db", **OWN_PACKAGES}
-    job = Daemon(["run", EXAMPLE, "--until-done", *as_options(conf)], tmp_path / "log")
+    job = Daemon(["run", COUNT_BOLTS, "--until-done", *as_options(conf)], tmp_path / "log")
     try:
         assert job.process.wait(120) == 0, (tmp_path / "log").read_text()
     finally:
@@ -174,7 +173,7 @@ def test_a_trial_run_leaves_the_live_group_alone(broker, name, tmp_path):
     own = {"bootstrap.servers": broker.address, "topics": name, "topic": f"{name}-out"}
     options = as_options({f"kafka.{key}": value for key, value in own.items()})
     for runs in 1, 2:  # so the first has committed nothing that the second goes by
-        trial = Daemon(["run", EXAMPLE, *options], tmp_path / "log")
+        trial = Daemon(["run", COUNT_BOLTS, *options], tmp_path / "log")
         try:
             until(lambda runs=runs: clicks.written() == 10 * runs, 120)
         finally:
