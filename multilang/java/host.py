@@ -20,6 +20,7 @@ from squall.multilang.batched.session import setup_for
 from squall.multilang.java.messages import Controls, Crash, Output, Start, Status
 from squall.multilang.java.tasks import JavaBoltSession, JavaSession, JavaSpoutSession
 from squall.multilang.task import Journal, Task
+from squall.stream.ledger import exception_in
 from squall.stream.topology import Topology
 
 _ID_BYTES = 4
@@ -77,7 +78,13 @@ class HostSession:
         for output in self._frames.feed(data):
             for task, results in output.results:
                 self.sessions[task].receive(results, now)
-            self._exchange.updates.merge(output.acks, output.fails)
+            fails = {
+                root: each._replace(exception=exception_in(each.exception))
+                if each.exception
+                else each
+                for root, each in output.fails.items()
+            }
+            self._exchange.updates.merge(output.acks, fails)
             for task, kind, text in output.notes:
                 _note(self.sessions[task].task.journal if task else self._journal, kind, text)
             self.is_idle, self.crash = output.is_idle, self.crash or output.crash

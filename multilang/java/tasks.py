@@ -45,6 +45,7 @@ class JavaSession(BatchedSession):
     def grant(self) -> None:
         """Call at the end of each turn, when the queues downstream have been served."""
         task = self.task
+        self._tell_of_changes()  # a bolt that is fed within the JVM gets no requests
         limits = [task.exchange.queues[target].limit for target in task.router.forward]
         credit = Credit(
             self._tuples + (0 if task.blocked else min(limits, default=_UNLIMITED)),

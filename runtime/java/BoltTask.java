@@ -208,6 +208,7 @@ final class BoltTask extends Task implements IOutputCollector {
         boolean isHooked = !context.getHooks().isEmpty();
         long began = isHooked ? System.nanoTime() : 0;
         current = tuple;
+        reported = "";
         steps++;
         try {
             bolt.execute(tuple);
@@ -225,17 +226,16 @@ final class BoltTask extends Task implements IOutputCollector {
 
     /** With checkpoints the worker retries the tuple, and then sets it aside. Otherwise the JVM exits, as on Storm. */
     private void onException(Input input, Exception error) {
-        if (host.isStopping) {
-            return;
-        } else if (input != null) {
-            finish(input, host.isCheckpointed ? Results.FAILED : Results.CRASHED, RAISED, error + "\n" + Logs.stackTrace(error));
-        }
-        if (host.isCheckpointed && input != null) {
+        String reason = Logs.stackTrace(error);
+        if (host.isCheckpointed && input != null && !host.isStopping) {
             reportError(error);
-        } else {
+            finish(input, Results.FAILED, RAISED, reason);
+            return;
+        } else if (input != null && !host.isStopping) {
+            finish(input, Results.CRASHED, RAISED, reason);
             flush();
-            host.crash(this, error);
         }
+        host.crash(this, error);
     }
 
     /** A bolt need never ack an untracked input, so the worker must not keep it. */
@@ -344,6 +344,9 @@ final class BoltTask extends Task implements IOutputCollector {
     private synchronized void finish(Input input, int cause, int verdict, String reason) {
         input.isFinished = true;
         results.fail(input.roots, cause);
+        for (long root : reported.isEmpty() ? Input.NO_ROOTS : input.roots) {
+            results.exceptions.put(root, reported);
+        }
         count("failed", input.chunk.component, input.chunk.stream, 1);
         if (input.held != null) {
             heldEmits.onFinished(input, false);

@@ -22,7 +22,7 @@ final class Channel {
     private List<Object> results = new ArrayList<>();
     private List<Object> notes = new ArrayList<>();
     private Map<Long, Long> acks = new HashMap<>();
-    private Map<Long, List<Integer>> fails = new HashMap<>();
+    private Map<Long, List<Object>> fails = new HashMap<>();
     private Map<String, Object> message = new HashMap<>();
     private int size;
     /** The chunks that tasks have handed to each other and have not yet executed. */
@@ -43,7 +43,7 @@ final class Channel {
         flushed.forEachAck((root, edges) -> acks.merge(root, edges, (a, b) -> a ^ b));
         flushed.fails.forEach((root, cause) -> {
             if (cause != Results.RENEWED || !fails.containsKey(root)) {
-                fails.put(root, Arrays.asList(cause, task));
+                fails.put(root, Arrays.asList(cause, task, flushed.exceptions.getOrDefault(root, "")));
             }
         });
         chunks += flushed.chunks.size() - flushed.executedChunks;

@@ -3,6 +3,7 @@ package squall.host;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.function.Function;
 import org.apache.storm.daemon.GrouperFactory;
 import org.apache.storm.generated.GlobalStreamId;
@@ -29,9 +30,7 @@ final class Groupings {
             case "all":
                 return values -> tasks;
             case "shuffle":
-                Collections.shuffle(singles);
-                int[] turn = {0};
-                return values -> singles.get(turn[0] = (turn[0] + 1) % count);
+                return inTurn(task, singles);
             case "java_hash":
                 return values -> singles.get(TupleUtils.chooseTaskIndex(all.select(key, values), count));
             case "java_hash_as_json":
@@ -52,6 +51,22 @@ final class Groupings {
                 custom.refreshLoad(new LoadMapping());
                 return values -> custom.chooseTasks(task.id, values);
         }
+    }
+
+    /** The same as in stream/groupings.py. */
+    private static Function<List<Object>, List<Integer>> inTurn(Task task, List<List<Integer>> singles) {
+        Collections.shuffle(singles);
+        int[] turn = {0};
+        return values -> {
+            Map<Long, Double> shares = task.shares;
+            while (true) {
+                turn[0] = (turn[0] + 1) % singles.size();
+                List<Integer> chosen = singles.get(turn[0]);
+                if (shares.isEmpty() || Math.random() < shares.getOrDefault(chosen.get(0).longValue(), 1.0)) {
+                    return chosen;
+                }
+            }
+        };
     }
 
     /** Gives numbers the types that stream/groupings.py assumes, which matters to their hash codes. */

@@ -113,6 +113,8 @@ public final class Host {
                     task.offer(message);
                 } else if (message.is("Credit")) {
                     task.grant(message);
+                } else if (message.is("Routing")) {
+                    task.shares = message.get("shares");
                 } else if (message.is("Controls")) {
                     follow(message);
                 } else if (message.is("DumpHeap")) {

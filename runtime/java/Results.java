@@ -26,6 +26,7 @@ final class Results {
     final List<Batch> batches = new ArrayList<>();
     final Map<Long, Integer> fails = new HashMap<>();
     final Map<String, Object> fields = new HashMap<>();
+    final Map<Long, String> exceptions = new HashMap<>();
     int executedChunks;
     /** Roots and edges in turn. Consecutive updates of one root are merged. */
     private long[] acks = new long[32];

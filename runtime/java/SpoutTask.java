@@ -21,6 +21,8 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
     private static final long SUSPECT = 1L << 62;
     private static final long REPLAY = 1L << 61;
     private static final int MOST_MARKED = 100_000;
+    /** A spout that takes this share of a poll's time for one tuple is waiting for its source. */
+    private static final double SLOW_SHARE = 0.2;
 
     private final boolean isTracking;
     /** The message ids by root. The lock guards this and `marks`. */
@@ -32,6 +34,9 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
     private long lastRoot;
     private volatile long emitted;
     private boolean isActive;
+    // Of the present request, as in `Results` of multilang/batched/messages.py.
+    private boolean isDry;
+    private boolean isSlow;
     private ISpout spout;
 
     SpoutTask(Host host, Message setup) {
@@ -56,12 +61,14 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
             (root, failure) -> fail(finish(root, failure.get(0) == Results.CRASHED ? SUSPECT : REPLAY)));
         setActive(request.flag("active") && !host.isStopping);
         long pollNanos = (long) (request.number("poll_secs").doubleValue() * 1e9);
-        String outcome = isActive ? poll(request.number("wanted").longValue(), pollNanos) : null;
+        isDry = isSlow = false;
+        if (isActive) {
+            poll(request.number("wanted").longValue(), pollNanos);
+        }
         tellDecided();
         synchronized (this) {
-            if (outcome != null) {
-                results.fields.put(outcome, true);
-            }
+            results.fields.put("dry", isDry);
+            results.fields.put("slow", isSlow);
             addCounters();
             answer();
         }
@@ -78,30 +85,32 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
         }
     }
 
-    /** Returns the field of the answer that says why it has emitted fewer than `wanted`, if one does. */
-    private String poll(long wanted, long nanos) {
-        long began = System.nanoTime();
-        long end = emitted + wanted;
+    /** Polls for at most that long, so that acks and a deactivation do not wait behind it. */
+    private void poll(long wanted, long nanos) {
+        long now = System.nanoTime();
+        long deadline = now + nanos;
+        long enough = emitted + wanted;
         int room = 0;
-        while (emitted < end) {
+        while (emitted < enough && now - deadline < 0 && !isDry && !isSlow) {
             if (router.buffered >= room) {
                 if (router.buffered > 0) {
                     flush();
                 }
-                if ((room = awaitRoom(false, nanos)) == 0) {
-                    return "slow";
+                room = awaitRoom(false, nanos);
+                isSlow = room == 0;
+                if (isSlow) {
+                    return;
                 }
+                now = System.nanoTime();
             }
             long before = emitted;
+            long began = now;
             spout.nextTuple();
             tellDecided();
-            if (emitted == before) {
-                return "dry";
-            } else if (System.nanoTime() - began > nanos) {
-                return "slow";
-            }
+            now = System.nanoTime();
+            isDry = emitted == before;
+            isSlow = now - began > SLOW_SHARE * nanos * Math.max(1, emitted - before);
         }
-        return null;
     }
 
     private void tellDecided() {

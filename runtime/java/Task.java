@@ -1,6 +1,7 @@
 package squall.host;
 
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -52,6 +53,10 @@ abstract class Task implements IErrorReporter {
     volatile boolean isOpen;
     /** How many emits of each stream the worker wants to see in a second. */
     volatile int mostShown;
+    /** The tasks that get fewer turns in a shuffle, because they lag. */
+    volatile Map<Long, Double> shares = Collections.emptyMap();
+    /** The last error that it has reported for its present input. A DRPC caller is told of it. */
+    String reported = "";
 
     private final AtomicBoolean isClosing = new AtomicBoolean();
     private volatile boolean mayBeOverflowing;
@@ -286,6 +291,7 @@ abstract class Task implements IErrorReporter {
 
     @Override
     public void reportError(Throwable error) {
+        reported = error.toString();
         note("error", Logs.stackTrace(error));
     }
 
