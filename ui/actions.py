@@ -43,7 +43,7 @@ class _Debug(Struct):
 
 class _Profile(Struct):
     id: str
-    action: Literal["dumpjstack", "restartworker"]
+    action: Literal["dumpjstack", "dumpheap", "restartworker"]
     host: str
     port: Annotated[int, Meta(ge=1, le=65535)]
 
@@ -110,7 +110,8 @@ def debug(call: Call) -> Json:
 @routes.add("POST", f"{TOPOLOGY}/profiling/{{action}}/{{host}}:{{port}}")
 def profile(call: Call) -> Json:
     asked, actions = parameters(call.request, _Profile), storm.ProfileAction
-    action = actions.JSTACK_DUMP if asked.action == "dumpjstack" else actions.JVM_RESTART
+    dumps = {"dumpjstack": actions.JSTACK_DUMP, "dumpheap": actions.JMAP_DUMP}
+    action = dumps.get(asked.action, actions.JVM_RESTART)
     request = storm.ProfileRequest(storm.NodeInfo(asked.host, [asked.port]), action)
     call.thrift.setWorkerProfiler(asked.id, request)
     return {"status": "ok", "id": f"{asked.host}:{asked.port}"}

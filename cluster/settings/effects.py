@@ -19,7 +19,7 @@ _ONLY_WITH_JAVA = (
     *("topology.auto.task.hooks", "topology.worker.shared.thread.", "topology.classpath"),
     *("topology.worker.childopts", "topology.worker.gc.", "worker.childopts", "worker.gc."),
     *("topology.tuple.serializer", "topology.multilang.log.", "worker.heap."),
-    *("storm.metrics.reporters", "storm.zookeeper."),
+    *("storm.metrics.reporters", "storm.zookeeper.", "topology.component.resources.onheap."),
 )
 _BY_PREFIX = {
     "Squall gives each slot an even share, and does not schedule by resources.": (
@@ -33,10 +33,7 @@ _BY_PREFIX = {
         *("topology.backpressure.", "topology.disruptor.", "topology.receiver."),
         *("topology.bolt.wait.", "topology.spout.wait.", "topology.spout.recvq."),
     ),
-    "A shuffle takes each task in turn.": (
-        "topology.localityaware.",
-        "topology.disable.loadaware.",
-    ),
+    "A shuffle prefers no worker or host.": ("topology.localityaware.",),
     "Workers talk over nng.": ("storm.messaging.",),
     "Squall has no users.": (
         *("topology.users", "topology.groups", "topology.readonly."),

@@ -318,9 +318,12 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
         bool,
         "Run only the command of a Java `ShellBolt` or `ShellSpout` that has logic of its own.",
     ] = field(name="topology.shell.ignore.java.logic", default=False)
-    heap_mb: Annotated[Positive, "The heap of a worker's [JVM](java.md#the-jvm)."] = field(
-        name="worker.heap.memory.mb", default=768
-    )
+    heap_mb: Annotated[
+        Positive | None, "The heap of a worker's [JVM](java.md#the-jvm). Unset: by its executors."
+    ] = field(name="worker.heap.memory.mb", default=None)
+    executor_heap_mb: Annotated[
+        float, Meta(ge=0, le=_MOST), "What each executor of a Java component adds to that heap."
+    ] = field(name="topology.component.resources.onheap.memory.mb", default=128)
     worker_jvm_options: Annotated[Words, "The cluster's options for that JVM."] = field(
         name="worker.childopts", default=None
     )

@@ -47,6 +47,7 @@ class TaskSetup(Struct, frozen=True):
     is_tracking: bool
     max_tuple_bytes: int
     message_timeout: float
+    tick_secs: float
 
 
 class Controls(Message, frozen=True):

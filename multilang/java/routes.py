@@ -34,6 +34,7 @@ def task_setup(task: Task, topology: Topology, local: Collection[int]) -> TaskSe
         task.settings.tracking,
         task.settings.max_tuple_bytes,
         task.settings.message_timeout,
+        task.settings.tick_secs or 0.0,
     )
 
 

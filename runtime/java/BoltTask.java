@@ -8,7 +8,6 @@ import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
-import org.apache.storm.Config;
 import org.apache.storm.Constants;
 import org.apache.storm.hooks.info.BoltAckInfo;
 import org.apache.storm.hooks.info.BoltExecuteInfo;
@@ -32,10 +31,6 @@ final class BoltTask extends Task implements IOutputCollector {
     // The values of `Verdict` in checkpoints/retries.py.
     private static final int RAISED = 0;
     private static final int FAILED = 1;
-    // The queue of chunks holds about this much work, as the worker's queues do (stream/pace.py).
-    private static final double QUEUE_SECS = 0.1;
-    private static final double MEMORY_SECS = 0.5;
-    private static final int MOST_QUEUED = 8192;
 
     final List<Task> senders = new CopyOnWriteArrayList<>();
     /** The tuples in its chunks, and how many make it full. */
@@ -43,21 +38,19 @@ final class BoltTask extends Task implements IOutputCollector {
     volatile int limit;
 
     private final HeldEmits heldEmits = new HeldEmits();
+    private final QueueLimit queueLimit = new QueueLimit();
     private final long timeoutNanos;
     private IBolt bolt;
+    /** How many tuples it may emit before it must look for room downstream again. */
     private int room;
     private volatile boolean hasFlushed;
-    private double recentTuples;
-    private double recentSecs;
-    private long totalTuples;
-    private long finishedAt = System.nanoTime();
     /** Consecutive acks of one chunk are counted together. */
     private Chunk ackedChunk;
     private int acks;
     // The timer reads these without the lock, where a late value does no harm.
-    private long consumed;
+    private long consumed; // tuples from the worker
     private Tuple current;
-    private long steps;
+    private long steps; // signs of life
     private long stepsAtPulse;
     private int stuckSecs;
 
@@ -96,7 +89,7 @@ final class BoltTask extends Task implements IOutputCollector {
         Message request = (Message) work;
         for (List<Object> batch : request.<List<List<Object>>>get("batches")) {
             long first = consumed;
-            executeAll(unpack(batch), false);
+            executeAll(Chunk.ofBatch(this, batch, first), false);
             synchronized (this) {
                 results.map("unfinished").put(first, 0);
             }
@@ -108,7 +101,7 @@ final class BoltTask extends Task implements IOutputCollector {
     }
 
     private void tick() {
-        Number secs = (Number) conf.get(Config.TOPOLOGY_TICK_TUPLE_FREQ_SECS); // Unlike Storm's, it may be a fraction.
+        Number secs = setup.number("tick_secs"); // Unlike Storm's, it may be a fraction.
         Values period = new Values(secs.doubleValue() == secs.intValue() ? Integer.valueOf(secs.intValue()) : secs);
         long began = System.nanoTime();
         execute(new TupleImpl(context, period, Constants.SYSTEM_COMPONENT_ID, -1, Constants.SYSTEM_TICK_STREAM_ID));
@@ -117,52 +110,10 @@ final class BoltTask extends Task implements IOutputCollector {
         }
     }
 
-    /** Reads a `Batch` of stream/batch.py. The tuples of a run get edges whose XOR is the run's edge. */
-    private Chunk unpack(List<Object> batch) {
-        int source = ((Long) batch.get(0)).intValue();
-        Chunk chunk = new Chunk(this, source, host.contexts.components.get(source), (String) batch.get(2));
-        List<byte[]> lines = Message.cast(batch.get(3));
-        List<List<Long>> trees = Message.cast(batch.get(4));
-        List<Long> edges = Message.cast(batch.get(5));
-        List<Long> runs = Message.cast(batch.get(9));
-        byte[] packed = (byte[]) batch.get(10);
-        for (int run = 0, start = 0; run < trees.size(); run++) {
-            long[] roots = new long[trees.get(run).size()];
-            Arrays.setAll(roots, trees.get(run)::get);
-            long rest = edges.get(run);
-            for (long left = runs.isEmpty() ? 1 : runs.get(run); left > 0; left--) {
-                int index = chunk.tuples.size();
-                List<Object> values;
-                if (packed.length == 0) {
-                    values = payloads.decode(lines.get(index), 0, lines.get(index).length);
-                } else {
-                    int end = start;
-                    while (packed[end] != '\n') {
-                        end++;
-                    }
-                    values = payloads.decode(packed, start, end);
-                    start = end + 1;
-                }
-                long edge = left == 1 ? rest : Input.newEdge();
-                rest ^= edge;
-                chunk.add(values, roots, edge).id = consumed + index;
-            }
-        }
-        return chunk;
-    }
-
     private void executeChunk(Chunk chunk) {
         int count = chunk.tuples.size();
         long working = executeAll(chunk, true);
-        long now = System.nanoTime();
-        // The pace includes the time for which it was held back, so that back pressure reaches the spout.
-        double seconds = (now - Math.max(finishedAt, chunk.offeredAt)) / 1e9;
-        double kept = MEMORY_SECS / (MEMORY_SECS + seconds);
-        finishedAt = now;
-        recentTuples = recentTuples * kept + count;
-        recentSecs = recentSecs * kept + seconds;
-        totalTuples += count;
-        limit = (int) Math.max(1, Math.min(QUEUE_SECS * recentTuples / recentSecs, Math.min(MOST_QUEUED, totalTuples + 1)));
+        limit = queueLimit.afterChunk(count, chunk.offeredAt, System.nanoTime());
         synchronized (this) {
             count("executed", chunk.component, chunk.stream, count);
             count("execute_secs", chunk.component, chunk.stream, working / 1e9);
@@ -227,6 +178,7 @@ final class BoltTask extends Task implements IOutputCollector {
     /** With checkpoints the worker retries the tuple, and then sets it aside. Otherwise the JVM exits, as on Storm. */
     private void onException(Input input, Exception error) {
         String reason = Logs.stackTrace(error);
+        reported = error.toString();
         if (host.isCheckpointed && input != null && !host.isStopping) {
             reportError(error);
             finish(input, Results.FAILED, RAISED, reason);
@@ -265,21 +217,27 @@ final class BoltTask extends Task implements IOutputCollector {
         afterEmit(stream, values, send(stream, anchors, values, task));
     }
 
-    private synchronized List<Integer> send(String stream, Collection<Tuple> anchors, List<Object> values, Integer direct) {
+    private synchronized List<Integer> send(
+        String stream, Collection<Tuple> anchors, List<Object> values, Integer direct) {
         Collection<Input> inputs = unfinished(anchors);
         long[] roots = rootsOf(inputs);
         Router.Emit emit = router.route(stream, values, direct);
         steps++;
         touch();
         if (router.refuses(emit, roots)) {
-            inputs.forEach(input -> finish(input, Results.FAILED, RAISED, "It led to a tuple over topology.max.tuple.bytes."));
+            String reason = "It led to a tuple over topology.max.tuple.bytes.";
+            inputs.forEach(input -> finish(input, Results.FAILED, RAISED, reason));
             return Collections.emptyList();
-        } else if (host.isCheckpointed && roots.length > 0 && Arrays.stream(roots).allMatch(root -> (root & TAG) != 0)) {
+        } else if (host.isCheckpointed && areRecords(roots)) {
             heldEmits.hold(inputs, () -> router.send(emit, roots), emit.size());
         } else {
             results.ack(roots, router.send(emit, roots));
         }
         return emit.tasks;
+    }
+
+    private static boolean areRecords(long[] roots) {
+        return roots.length > 0 && Arrays.stream(roots).allMatch(root -> (root & TAG) != 0);
     }
 
     private static Collection<Input> unfinished(Collection<Tuple> anchors) {
@@ -352,7 +310,8 @@ final class BoltTask extends Task implements IOutputCollector {
             heldEmits.onFinished(input, false);
         }
         if (host.isCheckpointed) {
-            results.list("failed").add(Arrays.asList(Collections.singletonList(new long[] {input.id, input.id + 1}), verdict, reason));
+            long[] span = {input.id, input.id + 1};
+            results.list("failed").add(Arrays.asList(Collections.singletonList(span), verdict, reason));
         }
         steps++;
         touch();
@@ -369,7 +328,8 @@ final class BoltTask extends Task implements IOutputCollector {
     private void countAcks() {
         if (acks > 0) {
             count("acked", ackedChunk.component, ackedChunk.stream, acks);
-            count("ack_secs", ackedChunk.component, ackedChunk.stream, acks * (System.nanoTime() - ackedChunk.begunAt) / 1e9);
+            double seconds = (System.nanoTime() - ackedChunk.begunAt) / 1e9;
+            count("ack_secs", ackedChunk.component, ackedChunk.stream, acks * seconds);
             acks = 0;
         }
     }

@@ -28,7 +28,9 @@ final class Channel {
     /** The chunks that tasks have handed to each other and have not yet executed. */
     private int chunks;
     private boolean isDue;
-    private boolean isWriting;
+    /** How many messages the writer has taken, and how many of them it has written. */
+    private long taken;
+    private long written;
 
     Channel(OutputStream out) {
         this.out = out;
@@ -83,9 +85,10 @@ final class Channel {
         size += bytes;
     }
 
-    /** Returns once the worker has been sent all that there is. */
+    /** Returns once the worker has been sent all that there is now, though other tasks may go on adding. */
     synchronized void drain() {
-        while (isDue || isWriting) {
+        long last = isDue ? taken + 1 : taken;
+        while (written < last) {
             pause();
         }
     }
@@ -99,17 +102,17 @@ final class Channel {
     }
 
     private synchronized Map<String, Object> take() {
-        isWriting = false;
+        written = taken;
         notifyAll();
         while (!isDue) {
             pause();
         }
-        Map<String, Object> taken = message;
-        taken.put("results", results);
-        taken.put("notes", notes);
-        taken.put("acks", acks);
-        taken.put("fails", fails);
-        taken.put("is_idle", chunks == 0);
+        Map<String, Object> next = message;
+        next.put("results", results);
+        next.put("notes", notes);
+        next.put("acks", acks);
+        next.put("fails", fails);
+        next.put("is_idle", chunks == 0);
         message = new HashMap<>();
         results = new ArrayList<>();
         notes = new ArrayList<>();
@@ -117,9 +120,9 @@ final class Channel {
         fails = new HashMap<>();
         size = 0;
         isDue = false;
-        isWriting = true;
+        taken++;
         notifyAll();
-        return taken;
+        return next;
     }
 
     void keepWriting() {

@@ -51,8 +51,9 @@ final class Contexts {
     Contexts(Message start, Map<String, Object> conf) throws IOException, ReflectiveOperationException {
         this.start = start;
         this.conf = conf;
-        topology = Utils.thriftDeserialize(StormTopology.class, Files.readAllBytes(Paths.get(start.text("topology_file"))));
-        start.<Map<Long, String>>get("components").forEach((task, component) -> components.put(task.intValue(), component));
+        byte[] serialized = Files.readAllBytes(Paths.get(start.text("topology_file")));
+        topology = Utils.thriftDeserialize(StormTopology.class, serialized);
+        start.<Map<Long, String>>get("components").forEach((task, name) -> components.put(task.intValue(), name));
         start.<Map<String, Map<String, List<String>>>>get("fields").forEach((component, streams) -> {
             tasks.put(component, new ArrayList<>());
             fields.put(component, new HashMap<>());
@@ -61,29 +62,36 @@ final class Contexts {
         components.forEach((task, component) -> tasks.get(component).add(task));
         int threads = ObjectReader.getInt(conf.get(Config.TOPOLOGY_WORKER_SHARED_THREAD_POOL_SIZE));
         resources.put(WorkerTopologyContext.SHARED_EXECUTOR, Executors.newFixedThreadPool(threads));
-        metricRegistry = (MetricRegistry) method(StormMetricRegistry.class, "getRegistry", "registry").invoke(stormRegistry);
+        Method getter = method(StormMetricRegistry.class, "getRegistry", "registry");
+        metricRegistry = (MetricRegistry) getter.invoke(stormRegistry);
     }
 
-    /** A public method with one of those names. Some differ between versions of Storm. */
+    /**
+     * A public method with one of those names, for the few that differ between versions of Storm.
+     * Of a worker hook's two `start` methods, this picks the newer, whose parameters sort last.
+     */
     static Method method(Class<?> type, String... names) throws NoSuchMethodException {
         return Arrays.stream(type.getMethods())
             .filter(each -> Arrays.asList(names).contains(each.getName()))
-            .max(Comparator.comparing(each -> Arrays.toString(each.getParameterTypes()))) // a worker hook's newer `start` sorts last
+            .max(Comparator.comparing(each -> Arrays.toString(each.getParameterTypes())))
             .orElseThrow(() -> new NoSuchMethodException(type.getName() + "." + names[0]));
     }
 
-    TopologyContext forTask(int task, Map<Integer, Map<Integer, Map<String, IMetric>>> metrics, AtomicBoolean isOpen) {
+    TopologyContext forTask(
+        int task, Map<Integer, Map<Integer, Map<String, IMetric>>> metrics, AtomicBoolean isClosedToNew) {
         return new TopologyContext(
-            topology, conf, components, tasks, fields, new HashMap<>(), start.text("topology_id"), start.text("code_dir"),
-            start.text("pid_dir"), task, start.number("port").intValue(), Message.integers(start.get("local")), resources,
-            userResources, new HashMap<>(), metrics, isOpen, stormRegistry);
+            topology, conf, components, tasks, fields, new HashMap<>(), start.text("topology_id"),
+            start.text("code_dir"), start.text("pid_dir"), task, start.number("port").intValue(),
+            Message.integers(start.get("local")), resources, userResources, new HashMap<>(), metrics, isClosedToNew,
+            stormRegistry);
     }
 
     /** A WorkerTopologyContext, or the subclass that later versions of Storm give to worker hooks. */
     Object forWorker(Class<?> type) throws ReflectiveOperationException {
         Object[] arguments = {
-            topology, conf, components, tasks, fields, start.text("topology_id"), start.text("code_dir"), start.text("pid_dir"),
-            start.number("port").intValue(), Message.integers(start.get("local")), resources, userResources,
+            topology, conf, components, tasks, fields, start.text("topology_id"), start.text("code_dir"),
+            start.text("pid_dir"), start.number("port").intValue(), Message.integers(start.get("local")), resources,
+            userResources,
         };
         Constructor<?> any = type.getConstructors()[0];
         return any.newInstance(Arrays.copyOf(arguments, any.getParameterCount()));

@@ -7,7 +7,6 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.ExecutorService;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
@@ -18,7 +17,6 @@ import org.apache.storm.metric.api.IMetricsConsumer;
 import org.apache.storm.metrics2.StormMetricRegistry;
 import org.apache.storm.task.IErrorReporter;
 import org.apache.storm.task.TopologyContext;
-import org.apache.storm.utils.ReflectionUtils;
 import org.apache.storm.utils.Utils;
 
 /** The user's code that belongs to the whole JVM: worker hooks, metrics consumers and metrics reporters. */
@@ -27,11 +25,12 @@ final class Hooks {
 
     private final Host host;
     private final List<IWorkerHook> workerHooks = new ArrayList<>();
-    private final List<IMetricsConsumer> consumers = new ArrayList<>();
+    private final List<MetricsConsumer> consumers = new ArrayList<>();
     private final IErrorReporter errors;
     /** A slow consumer holds up no task. As on Storm, its oldest reports are dropped. */
-    private final ExecutorService consuming = new ThreadPoolExecutor(
-        1, 1, 0, TimeUnit.SECONDS, new LinkedBlockingQueue<>(MOST_WAITING_REPORTS), new ThreadPoolExecutor.DiscardOldestPolicy());
+    private final ThreadPoolExecutor consuming = new ThreadPoolExecutor(
+        1, 1, 0, TimeUnit.SECONDS, new LinkedBlockingQueue<>(MOST_WAITING_REPORTS),
+        new ThreadPoolExecutor.DiscardOldestPolicy());
 
     Hooks(Host host) {
         this.host = host;
@@ -41,8 +40,9 @@ final class Hooks {
     void start(int port) throws ReflectiveOperationException {
         if (hasReporters()) {
             Method start = Contexts.method(StormMetricRegistry.class, "start");
-            Class<?> second = start.getParameterTypes()[1];
-            start.invoke(host.contexts.stormRegistry, host.conf, second.isEnum() ? second.getField("WORKER").get(null) : port);
+            Class<?> type = start.getParameterTypes()[1]; // a DaemonType in older versions, and later the port
+            Object second = type.isEnum() ? type.getField("WORKER").get(null) : port;
+            start.invoke(host.contexts.stormRegistry, host.conf, second);
         }
         for (ByteBuffer serialized : host.contexts.workerHooks()) {
             IWorkerHook hook = Utils.javaDeserialize(Utils.toByteArray(serialized), IWorkerHook.class);
@@ -51,10 +51,11 @@ final class Hooks {
             workerHooks.add(hook);
         }
         for (Map<String, Object> entry : entries(Config.TOPOLOGY_METRICS_CONSUMER_REGISTER)) {
-            IMetricsConsumer consumer = ReflectionUtils.newInstance((String) entry.get("class"));
+            MetricsConsumer consumer = new MetricsConsumer(entry);
             TopologyContext context = host.contexts.forTask(-1, new HashMap<>(), new AtomicBoolean());
-            consumer.prepare(host.conf, entry.get("argument"), context, errors);
+            consumer.instance.prepare(host.conf, entry.get("argument"), context, errors);
             consumers.add(consumer);
+            consuming.prestartCoreThread(); // If a task started it, its output would go to that task's log.
         }
     }
 
@@ -67,16 +68,15 @@ final class Hooks {
     }
 
     void consume(Task task, int period, List<IMetricsConsumer.DataPoint> points) {
-        for (IMetricsConsumer consumer : points.isEmpty() ? Collections.<IMetricsConsumer>emptyList() : consumers) {
-            IMetricsConsumer.TaskInfo source = new IMetricsConsumer.TaskInfo(
-                host.hostname, task.context.getThisWorkerPort(), task.component, task.id, System.currentTimeMillis() / 1000, period);
-            consuming.execute(() -> reportingErrors(() -> consumer.handleDataPoints(source, points)));
-        }
+        IMetricsConsumer.TaskInfo source = new IMetricsConsumer.TaskInfo(
+            host.hostname, task.context.getThisWorkerPort(), task.component, task.id,
+            System.currentTimeMillis() / 1000, period);
+        consumers.forEach(each -> consuming.execute(() -> reportingErrors(() -> each.handle(source, points))));
     }
 
     void stop() {
         workerHooks.forEach(hook -> reportingErrors(hook::shutdown));
-        consumers.forEach(consumer -> reportingErrors(consumer::cleanup));
+        consumers.forEach(consumer -> reportingErrors(consumer.instance::cleanup));
         if (hasReporters()) {
             reportingErrors(host.contexts.stormRegistry::stop);
         }

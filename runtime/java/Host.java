@@ -34,7 +34,8 @@ public final class Host {
     private static final long FLUSH_NANOS = 2_000_000;
     private static final long COUNTERS_NANOS = 200_000_000;
     private static final long PULSE_NANOS = 1_000_000_000;
-    private static final long PATIENCE_MILLIS = 1000;
+    /** How long a task has to return from its present call when the JVM stops. */
+    private static final long RETURN_MILLIS = 1000;
     private static volatile Map<String, ?> componentNames = Collections.emptyMap();
 
     final Channel channel;
@@ -69,9 +70,12 @@ public final class Host {
     public static void main(String[] arguments) throws IOException {
         Channel channel = new Channel(new FileOutputStream("/dev/fd/4"));
         new Thread(channel::keepWriting, "squall-writer").start();
+        // Some components, such as ShellBolt, report an error and then call System.exit.
+        Runtime.getRuntime().addShutdownHook(new Thread(channel::drain));
         Logs.sendTo(channel);
-        try (DataInputStream in = new DataInputStream(new BufferedInputStream(new FileInputStream("/dev/fd/3"), 1 << 16))) {
-            in.readInt();
+        BufferedInputStream pipe = new BufferedInputStream(new FileInputStream("/dev/fd/3"), 1 << 16);
+        try (DataInputStream in = new DataInputStream(pipe)) {
+            in.readInt(); // the first message is for no task
             Message start = read(in);
             Host host = new Host(channel, start);
             Thread.setDefaultUncaughtExceptionHandler((thread, error) -> host.crash(Task.CURRENT.get(), error));
@@ -83,7 +87,6 @@ public final class Host {
         } catch (Throwable error) {
             crash(channel, 0, error);
         }
-        channel.drain();
         System.exit(0);
     }
 
@@ -217,7 +220,7 @@ public final class Host {
     }
 
     private void awaitTasks() throws InterruptedException {
-        long end = System.currentTimeMillis() + PATIENCE_MILLIS;
+        long end = System.currentTimeMillis() + RETURN_MILLIS;
         for (Task task : tasks.values()) {
             task.thread.join(Math.max(1, end - System.currentTimeMillis()));
         }

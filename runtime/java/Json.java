@@ -29,7 +29,8 @@ final class Json {
 
     private static Method beanWriter() {
         try {
-            return Class.forName("org.apache.storm.shade.net.minidev.json.JSONValue").getMethod("toJSONString", Object.class);
+            Class<?> writer = Class.forName("org.apache.storm.shade.net.minidev.json.JSONValue");
+            return writer.getMethod("toJSONString", Object.class);
         } catch (ReflectiveOperationException absent) {
             return null;
         }

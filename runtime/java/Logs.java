@@ -23,7 +23,7 @@ import org.apache.logging.log4j.util.PropertiesUtil;
 /**
  * Sends what is logged or printed to the log of the task whose thread it came from.
  *
- * <p>Storm's jars lead SLF4J and Log4j 1 to the Log4j 2 API, and this class stands behind that API.
+ * <p>Storm's jars lead SLF4J and Log4j 1 to the Log4j 2 API, and this class implements that API.
  * Log4j's own implementation would add most of a second to each start.
  */
 public final class Logs implements LoggerContextFactory {
@@ -106,7 +106,8 @@ public final class Logs implements LoggerContextFactory {
             while (!chosen.isEmpty() && !name.isEmpty() && !chosen.containsKey(name)) {
                 name = name.substring(0, Math.max(0, name.lastIndexOf('.')));
             }
-            return Level.toLevel(chosen.getOrDefault(name, chosen.getOrDefault(component, chosen.get(ROOT))), Level.INFO);
+            String otherwise = chosen.getOrDefault(component, chosen.get(ROOT));
+            return Level.toLevel(chosen.getOrDefault(name, otherwise), Level.INFO);
         }
 
         /** Enables whatever any component may want. `logMessage` then decides for the one that logs. */
@@ -120,7 +121,8 @@ public final class Logs implements LoggerContextFactory {
         }
 
         @Override
-        public void logMessage(String caller, Level level, Marker marker, org.apache.logging.log4j.message.Message message, Throwable error) {
+        public void logMessage(
+            String caller, Level level, Marker marker, org.apache.logging.log4j.message.Message message, Throwable error) {
             Task task = Task.CURRENT.get();
             if (level.intLevel() <= levelFor(task == null ? ROOT : task.component).intLevel()) {
                 Throwable cause = error == null ? message.getThrowable() : error;
@@ -136,7 +138,8 @@ public final class Logs implements LoggerContextFactory {
     }
 
     @Override
-    public LoggerContext getContext(String caller, ClassLoader loader, Object external, boolean isCurrent, URI conf, String name) {
+    public LoggerContext getContext(
+        String caller, ClassLoader loader, Object external, boolean isCurrent, URI conf, String name) {
         return context;
     }
 

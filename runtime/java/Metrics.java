@@ -62,7 +62,9 @@ final class Metrics implements Runnable {
                 report(name, value);
             }
         });
-        task.host.hooks.consume(task, period, points);
+        if (!points.isEmpty()) {
+            task.host.hooks.consume(task, period, points);
+        }
     }
 
     /** Storm ends each name with the task, the worker's port, a hyphen and the component's own name for it. */
@@ -85,7 +87,8 @@ final class Metrics implements Runnable {
         }
         try {
             return metric instanceof Gauge ? ((Gauge<?>) metric).getValue() : ((Counting) metric).getCount();
-        } catch (RuntimeException error) { // Storm reads a gauge only if it has a reporter, so this is no reason to crash
+        } catch (RuntimeException error) {
+            // Storm reads a gauge only if it has a reporter, so this is no reason to crash.
             return error.toString();
         }
     }

@@ -71,7 +71,8 @@ final class Results {
             ByteBuffer lines = ByteBuffer.allocate(payloads.stream().mapToInt(each -> each.length + 1).sum());
             payloads.forEach(each -> lines.put(each).put((byte) '\n'));
             return Arrays.asList(
-                source, target, stream, Collections.emptyList(), roots, edges, 0, false, false, runs, lines.array(), payloads.size());
+                source, target, stream, Collections.emptyList(), roots, edges, 0, false, false, runs,
+                lines.array(), payloads.size());
         }
     }
 

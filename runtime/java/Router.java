@@ -6,6 +6,7 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.Function;
@@ -114,7 +115,8 @@ final class Router {
         for (int i = 0; i < emit.tasks.size(); i++) {
             Target target = targets.get(emit.tasks.get(i));
             if (target == null) {
-                throw new IllegalArgumentException("A grouping chose task " + emit.tasks.get(i) + ", which is not one of its own");
+                throw new IllegalArgumentException(
+                    "A grouping chose task " + emit.tasks.get(i) + ", which is not one of its own");
             } else if (target.bolt == null && target.isJava && emit.kryo == null) {
                 emit.kryo = task.payloads.forJava(values);
             } else if (!target.isJava && emit.json == null) {
@@ -153,7 +155,8 @@ final class Router {
         if (emit.size() == 0 || emit.size() + 10L * roots.length <= mostBytes) {
             return false;
         }
-        task.note("warn", String.format("A tuple takes %,d bytes, and topology.max.tuple.bytes is %,d", emit.size(), mostBytes));
+        String warning = "A tuple takes %,d bytes, and topology.max.tuple.bytes is %,d";
+        task.note("warn", String.format(Locale.ROOT, warning, emit.size(), mostBytes));
         return true;
     }
 
@@ -176,7 +179,8 @@ final class Router {
         long edge = Input.newEdge();
         if (target.isLooped && target.bolt.queued.get() >= MOST_IN_CYCLE) {
             task.results.fail(roots, Results.DROPPED);
-            task.note("warn", "The cycle back to [" + target.bolt.component + "] is full: dropped tuples, and failed the tracked ones");
+            String cycle = "The cycle back to [" + target.bolt.component + "]";
+            task.note("warn", cycle + " is full: dropped tuples, and failed the tracked ones");
             return edge;
         }
         // Tuples between two tasks keep their order, even across streams.

@@ -176,7 +176,8 @@ final class SpoutTask extends Task implements ISpoutOutputCollector {
             pending.put(root, messageId);
             long edges = router.send(emit, new long[] {root});
             // The worker's ledger expects roots in the order of their emits.
-            results.<String, Map<Long, Long>>map("opened").computeIfAbsent(stream, name -> new LinkedHashMap<>()).put(root, edges);
+            Map<String, Map<Long, Long>> opened = results.map("opened");
+            opened.computeIfAbsent(stream, name -> new LinkedHashMap<>()).put(root, edges);
         }
         return emit.tasks;
     }

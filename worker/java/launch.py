@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Collection, Iterable
+from math import ceil
 from pathlib import Path
 from time import time
 
@@ -11,7 +13,7 @@ from squall.cluster.host.files import private_dir
 from squall.cluster.host.java.launch import DEPENDENCIES, JAR, TOPOLOGY, JavaRuntime
 from squall.cluster.protocol.messages import WorkerSpec
 from squall.cluster.settings.conf import drpc_part, layered
-from squall.cluster.settings.keys import ClusterSettings, Conf, parse
+from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings, parse
 from squall.multilang.java.messages import Controls, Start
 from squall.multilang.java.routes import task_setup
 from squall.multilang.task import Task
@@ -20,10 +22,14 @@ from squall.worker.tasks import DAEMONS_OWN, topology_settings
 
 # The protocol moves to descriptors 3 and 4, and whatever the JVM prints goes to stderr.
 _REDIRECT = "/bin/sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh"
-# The serial collector takes far less memory. With a heap of the user's choice, the JVM decides.
+# The serial collector takes far less memory. It is not chosen for a large or tuned heap.
 _SMALL_HEAP = "-XX:+UseSerialGC", "-Xms64m", "-Xmn32m"
 _TUNES_HEAP = re.compile(r"-Xm[xsn]|-XX:\+Use\w+GC$|-XX:\w*(RAM|Heap|New)\w*=")
 _OWN_LOGGING = re.compile(r"-Dlog4j2?\.configurationFile=")
+_LEAST_HEAP_MB = 768
+_ALWAYS = "-XX:+ExitOnOutOfMemoryError", "-XX:-UsePerfData", "-XX:ErrorFile=artifacts/jvm-crash.txt"
+_FOLDER = Path("jvm")  # in the slot's folder, where the worker runs
+_TEMPORARY, _PIDS = _FOLDER / "tmp", _FOLDER / "pids"
 
 
 def _words(option: str | tuple[str, ...] | None) -> list[str]:
@@ -40,18 +46,19 @@ def command(spec: WorkerSpec) -> list[str]:
     runtime, java = JavaRuntime.load(code), spec.deployment.program.java
     assert java
     collector = settings.gc_options or settings.worker_gc_options
+    heap_mb = settings.heap_mb or default_heap_mb(spec)
     options = [
-        _filled_in(each, spec, settings.heap_mb)
+        _filled_in(each, spec, heap_mb)
         for given in (settings.worker_jvm_options, settings.jvm_options, collector)
         for each in _words(given)
     ]
-    ours = [f"-Xmx{settings.heap_mb}m", "-XX:+ExitOnOutOfMemoryError", "-XX:-UsePerfData"]
-    if settings.heap_mb in range(128, 1025) and not any(map(_TUNES_HEAP.match, options)):
+    ours = [f"-Xmx{heap_mb}m", *_ALWAYS]
+    if heap_mb in range(128, 1025) and not any(map(_TUNES_HEAP.match, options)):
         ours += _SMALL_HEAP
     if not any(map(_OWN_LOGGING.match, options)):
         ours.append("-Dlog4j2.loggerContextFactory=squall.host.Logs")
     properties = {
-        "java.io.tmpdir": private_dir(Path("tmp").absolute()),
+        "java.io.tmpdir": _TEMPORARY.absolute(),
         "storm.id": spec.deployment.id,
         "worker.port": spec.slot.port,
         "workers.artifacts": Path(spec.log_dir).parents[1],
@@ -72,6 +79,18 @@ def command(spec: WorkerSpec) -> list[str]:
     ]
 
 
+def default_heap_mb(spec: WorkerSpec) -> int:
+    """Storm gives a worker the sum of what its executors ask for, under any scheduler."""
+    program, slots = spec.deployment.program, spec.deployment.slots
+    placement = spec.deployment.assignment.workers[slots.index(spec.slot)]
+    components = [program.topology.component(each.component) for each in placement.executors]
+    confs = [
+        layered(spec.cluster_conf, program.json_conf, e.json_conf) for e in components if e.java
+    ]
+    asked = sum(parse(TopologySettings, each).executor_heap_mb for each in confs)
+    return max(_LEAST_HEAP_MB, ceil(asked))
+
+
 def redirected(argv: list[str]) -> list[str]:
     return [*_REDIRECT, *argv]
 
@@ -84,13 +103,18 @@ def _filled_in(option: str, spec: WorkerSpec, heap_mb: int) -> str:
 
 
 def make_folder(spec: WorkerSpec) -> Path:
-    """As on Storm, the JVM runs beside links to its blobs, its `resources` and its logs."""
-    folder, resources = private_dir(Path("jvm").absolute()), Path(spec.resources_dir)
+    """As on Storm, each JVM starts in a new folder, with links to its blobs, code and logs.
+
+    A JVM that dies leaves its temporary files behind, so a crash loop would fill the disk.
+    """
+    shutil.rmtree(_FOLDER, ignore_errors=True)
+    folder, resources = _FOLDER.absolute() / "work", Path(spec.resources_dir)
+    for each in folder, _TEMPORARY, _PIDS:
+        private_dir(each)
     blobs = [use.localname or key for key, use in (topology_settings(spec).blobs or {}).items()]
     links = {"resources": resources, "artifacts": Path(spec.log_dir)}
     for name, target in (links | {each: resources / each for each in blobs}).items():
-        if not (folder / name).is_symlink():
-            (folder / name).symlink_to(target)
+        (folder / name).symlink_to(target)
     return folder
 
 
@@ -117,7 +141,7 @@ def start(spec: WorkerSpec, tasks: Iterable[Task], local: Collection[int]) -> St
         hostname=spec.slot.host,
         port=spec.slot.port,
         code_dir=spec.resources_dir,
-        pid_dir=str(private_dir(Path("pids").absolute())),
+        pid_dir=str(_PIDS.absolute()),
         is_checkpointed=tasks[0].checkpoints is not None,
         controls=controls(spec),
     )

@@ -74,7 +74,7 @@ class DRPCSpout(Stock):
 
     def _describe(self, failure: Failure) -> str:
         bolt = f"bolt [{self.task.components.get(failure.task)}]"
-        if failure.cause is Cause.FAILED and failure.exception:
+        if failure.exception:
             return f"{bolt}: {self.task.journal.masked(failure.exception)}"
         timeout = self.task.settings.message_timeout
         return {

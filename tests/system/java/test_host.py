@@ -18,18 +18,26 @@ from probes import Bolt
 from squall.cluster.host.java.compiler import compiled
 from squall.cluster.host.java.jvm import QUICK_START
 from squall.cluster.host.java.storm_jars import find_storm
+from squall.projects.java.client import SOURCES as CLIENT_SOURCES
 from squall.runtime.java import SOURCES
 from topologies import Running, Stock, bolt, spout, zipped
 from waiting import until
 
 PROBES = Path(__file__).with_name("host_probes")
 SPOUT, BOLT = Stock("Probes$Spout"), Stock("Probes$Bolt")
+HEAP = "topology.component.resources.onheap.memory.mb"
 KEYS = [-5, 7, 2**40, -(2**40), "a/b", 'é"\n🌀', "", True, 0.1, 1e16, 1e-7, 0.00001, 25.0, ["x", 1]]
 
 
 class Slow(Bolt):
     def process(self, tup):
         time.sleep(0.01)
+        super().process(tup)
+
+
+class FirstIsSlow(Bolt):
+    def process(self, tup):
+        time.sleep(0.02 if self.task_id == 2 else 0)
         super().process(tup)
 
 
@@ -93,11 +101,11 @@ def profile(topology, action):
     topology.cluster.call("setWorkerProfiler", topology.id, request)
 
 
-def test_the_source_has_no_warnings(storm, tmp_path):
+def test_the_java_that_squall_ships_has_no_warnings(storm, tmp_path):
     # The three that are left out are about Storm's jars, and about compiling for Java 8.
     options = "--release", "8", "-proc:none", "-Xlint:all,-classfile,-path,-options", "-Werror"
     javac = [storm.jvm.home / "bin/javac", *(f"-J{each}" for each in QUICK_START), *options]
-    sources = SOURCES.glob("*.java")
+    sources = [*SOURCES.glob("*.java"), CLIENT_SOURCES / "Redirected.java"]
     subprocess.run([*javac, "-cp", storm.class_path[0], "-d", tmp_path, *sources], check=True)
 
 
@@ -106,7 +114,7 @@ def test_a_java_topology_is_run_watched_and_drained(java, cluster):
         {"test.count": 300},
         spout=spout(SPOUT),
         Relay=bolt(BOLT, par=2, conf={"topology.tick.tuple.freq.secs": 1}),
-        sink=bolt(BOLT, {"Relay": ["value"]}, par=2),
+        sink=bolt(BOLT, {"Relay": ["value"]}, par=2, conf={HEAP: 300.5}),
     )
     topology.open("fail")
     assert sorted(topology.acked(300)) == list(range(300))
@@ -131,7 +139,11 @@ def test_a_java_topology_is_run_watched_and_drained(java, cluster):
     profile(topology, thrift.ProfileAction.JMAP_DUMP)
     until(lambda: "Wrote the heap to" in topology.log("jvm"))
     until(lambda: '"answer":42' in topology.log("sink"))
+    credentials = thrift.Credentials({"token": "hunter2hunter2"})
+    cluster.call("uploadNewCredentials", topology.name, credentials)
+    until(lambda: "a token of 14: *****" in topology.log("sink"))
     jvm = jvm_of(topology, "spout")
+    assert f"-Xmx{3 * 128 + 601}m" in jvm.cmdline()
     topology.drain()
     assert topology.notes("spout", "end", 2) == ["deactivate", "close"]
     assert topology.notes("sink", "end", 2) == ["cleanup"] * 2
@@ -179,7 +191,7 @@ def test_a_jvm_that_dies_or_hangs_is_restarted_alone(java):
     topology.error("relay", "The JVM gave no sign of life")
     topology.keeps_flowing()
     topology.lost_nothing()  # long before any timeout
-    assert len(topology.notes("relay", "start")) == 3
+    assert topology.notes("relay", "temporary") == [1, 1, 1]
     assert len(topology.notes("spout", "start")) == len(topology.notes("sink", "start")) == 1
     jvm = jvm_of(topology, "relay")
     jvm.parent().kill()
@@ -200,6 +212,73 @@ def test_a_checkpointed_topology_sets_aside_what_a_java_bolt_throws_at(java, clu
     assert len(topology.notes("relay", "start")) == 1
     assert "cannot bear 7" in cluster.squall("dead-letters", topology.name).stdout
     topology.drain()
+
+
+@pytest.mark.heavy
+def test_a_jvm_that_exits_or_runs_out_of_memory_says_why(java):
+    topology = java(
+        {"worker.heap.memory.mb": 64, "topology.message.timeout.secs": 600},
+        spout=spout(probes.Numbers),
+        sink=bolt(BOLT),
+    )
+    topology.keeps_flowing()
+    topology.open("exit")
+    assert "last words" in topology.error("sink", "The JVM exited with status 11")
+    topology.keeps_flowing()
+    topology.open("fill")
+    topology.error("sink", "OutOfMemoryError")
+    topology.keeps_flowing()
+    topology.lost_nothing()
+
+
+@pytest.mark.heavy
+def test_reporters_get_metrics_and_a_consumer_gets_those_that_it_asks_for(java, tmp_path):
+    consumer = {"class": "Probes$Consumer", "expandMapType": True, "blacklist": ["large"]}
+    reporter = {
+        "class": "org.apache.storm.metrics2.reporters.CsvStormReporter",
+        "csv.log.dir": str(tmp_path),
+        "report.period": 1,
+    }
+    topology = java(
+        {
+            "topology.metrics.consumer.register": [consumer],
+            "topology.metrics.reporters": [reporter],
+        },
+        spout=spout(SPOUT),
+        sink=bolt(BOLT),
+    )
+    until(lambda: topology.log("jvm").count("consumed sizes.small=1") > 1)
+    assert "large" not in topology.log("jvm")
+    until(lambda: any(",42" in each.read_text() for each in tmp_path.glob("*answer*.csv")))
+
+
+@pytest.mark.heavy
+def test_a_drpc_caller_is_told_the_exception_of_a_java_bolt(java, cluster):
+    function = uuid.uuid4().hex
+    topology = java(
+        spout=spout(Stock("org.apache.storm.drpc.DRPCSpout", function), streams={}),
+        sink=bolt(BOLT, conf={"test.poison": "it"}),
+    )
+    topology.notes("sink", "start", 1)
+    port = f"drpc.port={cluster.conf['drpc.port']}"
+    said = cluster.squall("drpc-client", "-f", function, "it", "-c", port)
+    assert "bolt [sink]: java.lang.IllegalStateException: cannot bear it" in said.stderr
+
+
+@pytest.mark.heavy
+def test_a_shuffle_from_java_gives_fewer_turns_to_a_task_that_lags(java):
+    topology = java(
+        {"test.count": 10**9, "topology.max.spout.pending": 200},
+        spout=spout(SPOUT),
+        sink=bolt(FirstIsSlow, par=2),
+    )
+
+    def is_uneven():
+        slow, quick = sorted(map(len, topology.by_task("sink", "got").values()))
+        return quick > 2 * slow + 500
+
+    topology.notes("sink", "got", 50)
+    until(is_uneven)
 
 
 @pytest.mark.heavy

@@ -4,6 +4,8 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 import java.util.*;
+import org.apache.storm.ICredentialsListener;
+import org.apache.storm.metric.api.IMetricsConsumer;
 import org.apache.storm.shade.net.minidev.json.JSONValue;
 import org.apache.storm.spout.SpoutOutputCollector;
 import org.apache.storm.task.*;
@@ -99,18 +101,43 @@ public class Probes {
         public void declareOutputFields(OutputFieldsDeclarer declarer) {}
     }
 
+    public static class Consumer implements IMetricsConsumer {
+        public void prepare(Map<String, Object> conf, Object argument, TopologyContext context, IErrorReporter errors) {}
+
+        public void handleDataPoints(TaskInfo source, Collection<DataPoint> points) {
+            points.forEach(each -> System.out.println("consumed " + each.name + "=" + each.value));
+        }
+
+        public void cleanup() {}
+    }
+
     /** Passes each tuple on and acks it, unless its conf or a gate says otherwise. */
-    public static class Bolt extends BaseRichBolt {
+    public static class Bolt extends BaseRichBolt implements ICredentialsListener {
         OutputCollector collector;
         Notes notes;
+
+        public void setCredentials(Map<String, String> credentials) {
+            credentials.values().forEach(each -> System.out.println("a token of " + each.length() + ": " + each));
+        }
 
         public void prepare(Map<String, Object> conf, TopologyContext context, OutputCollector out) {
             collector = out;
             notes = new Notes(conf, context);
             context.registerGauge("answer", () -> 42);
+            context.registerMetric("sizes", () -> Map.of("small", 1, "large", 2), 1);
+            notes.note("temporary", temporaryFiles());
             notes.note("property", System.getProperty("test.property"));
             System.out.println("printed by " + context.getThisComponentId());
             LoggerFactory.getLogger("com.example.Probe").warn("logged by {}", context.getThisComponentId());
+        }
+
+        /** Leaves one behind, as libraries with native code do, and returns how many there are then. */
+        static int temporaryFiles() {
+            try {
+                return Files.createTempFile("probe", "").toFile().getParentFile().list().length;
+            } catch (IOException error) {
+                throw new UncheckedIOException(error);
+            }
         }
 
         public void execute(Tuple input) {
@@ -125,6 +152,13 @@ public class Probes {
             collector.emit(input, new Values(value));
             if (notes.takes("throw") || value.toString().equals(notes.conf.get("test.poison"))) {
                 throw new IllegalStateException("cannot bear " + value);
+            }
+            if (notes.takes("exit")) {
+                collector.reportError(new IllegalStateException("last words"));
+                System.exit(11);
+            }
+            for (List<byte[]> kept = notes.takes("fill") ? new ArrayList<>() : null; kept != null; ) {
+                kept.add(new byte[1 << 20]);
             }
             Utils.sleep(notes.takes("hang") ? 3_600_000 : notes.number("test.millis", 0));
             for (int i = 0; i < notes.number("test.renewals", 0); i++) {
