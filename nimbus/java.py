@@ -1,10 +1,12 @@
 """What Storm's Nimbus does for a topology with Java components. No class is loaded for it."""
 
 import asyncio
+import re
 from collections import Counter
 from itertools import count
 from typing import Any
 
+from squall.cluster.host.java.storm_jars import version_problem
 from squall.cluster.protocol.messages import JavaReply, JavaRequest
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError, TopologySettings, parse
@@ -15,6 +17,22 @@ from squall.stream.topology import Topology
 _REGISTER, _DECORATORS = "topology.kryo.register", "topology.kryo.decorators"
 _CONSUMERS = "topology.metrics.consumer.register"
 _ANSWER_SECS = 10.0
+_UUID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
+
+
+def check_version(topology: Topology, storm_version: str | None) -> None:
+    if problem := version_problem(storm_version):
+        raise _refusal(topology, problem)
+
+
+def _refusal(topology: Topology, problem: str) -> InvalidTopologyError:
+    concerned = ", ".join(f"{each} ({each.java})" for each in topology.components if each.java)
+    return InvalidTopologyError(f"These components need a JVM: {concerned}. {problem}")
+
+
+def single_use_blobs(thrift_topology: Any) -> set[str]:
+    """Storm's client uploads `--jars` anew for each submit, under a key with a UUID in it."""
+    return set(filter(_UUID.search, thrift_topology.dependency_jars or ()))
 
 
 def with_kryo_merged(topology: Topology, conf: Conf) -> Conf:
@@ -81,9 +99,7 @@ class JavaChecks:
             if problem:
                 hosts.setdefault(problem, []).append(each.hello.host)
         if hosts:
-            concerned = ", ".join(f"{e} ({e.java})" for e in topology.components if e.in_jvm)
-            problems = " ".join(f"On {', '.join(hosts[each])}: {each}" for each in hosts)
-            raise InvalidTopologyError(f"These components need a JVM: {concerned}. {problems}")
+            raise _refusal(topology, " ".join(f"On {', '.join(hosts[e])}: {e}" for e in hosts))
 
     async def _ask(self, supervisor: Registration, storm_version: str | None) -> str | None:
         """A supervisor that does not answer is no reason to refuse."""

@@ -11,7 +11,6 @@ ends the term, and the next leader loads the records again.
 
 import asyncio
 import logging
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -42,7 +41,6 @@ log = logging.getLogger(__name__)
 _RECONCILE_SECS = 1.0
 _PAUSED_SECS = 3.0  # if a wait overruns by this much, Nimbus itself was paused
 _HISTORY_KEPT = 1000
-_OWN_JAR = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
 
 
 class NotAliveError(SquallError):
@@ -225,15 +223,8 @@ class Master:
         del self.deployments[deployment.id], self.stats[deployment.id]
         log.info("%s is removed: %s", past.id, "drained" if drained else "its wait is over")
         self.history.append(past)
-        await self._remove_own_jars(deployment)
         while len(self.history) > _HISTORY_KEPT:
             await self._call_store(store.remove, PastTopology, self.history.pop(0).id)
-
-    async def _remove_own_jars(self, deployment: Deployment) -> None:
-        """Storm's client uploads `--jars` anew for each submit, under a key with a random part."""
-        keys = {key for each in deployment.programs if each.java for key in each.java.dependencies}
-        for key in filter(_OWN_JAR.search, keys & self.blobs.keys()):
-            await self.remove_blob(key)
 
     def _want_files(self) -> None:
         digests = {*self._pinned, *(blob.digest for blob in self.blobs.values())}

@@ -72,6 +72,7 @@ def examine(thrift_topology: Any, conf: Conf, jar: Path | None) -> Program:
     program = program_of(topology, conf, code="")
     if not _has_java(topology):
         return program
+    java.check_version(topology, thrift_topology.storm_version)
     jars = [*(thrift_topology.dependency_jars or ()), *(thrift_topology.dependency_artifacts or ())]
     own = JavaProgram(thrift_topology.storm_version, dependencies=dict.fromkeys(jars, ""))
     return replace(program, java=own)

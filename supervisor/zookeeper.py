@@ -16,7 +16,7 @@ from pathlib import Path
 
 from squall.cluster.host.background import wait_for_event
 from squall.cluster.host.files import private_dir
-from squall.cluster.host.java.jvm import QUICK_START
+from squall.cluster.host.java.jvm import ONLY_ERRORS, QUICK_START
 from squall.cluster.host.java.launch import JavaRuntime
 from squall.cluster.host.processes import describe_exit, start_tethered
 from squall.cluster.settings.conf import layered
@@ -30,7 +30,6 @@ log = logging.getLogger(__name__)
 _SERVERS = "transactional.zookeeper.servers"
 _COORDINATOR = "$mastercoord-"  # every Trident topology has a spout whose id starts like this
 _CHECK_SECS = 1.0
-_PLAIN_LOGS = "org.apache.logging.log4j.simple.SimpleLoggerContextFactory"  # errors, to stderr
 
 
 def needs_zookeeper(deployment: Deployment, cluster_conf: str) -> bool:
@@ -80,9 +79,9 @@ class TridentZooKeeper:
                     log.warning("Cannot start Trident's ZooKeeper: %s", error)
 
     async def _run_server(self, runtime: JavaRuntime) -> None:
-        command = [runtime.command, *QUICK_START, "-Xms8m", "-Xmx256m"]
-        command += ["-Dzookeeper.preAllocSize=1024", "-cp", os.pathsep.join(runtime.class_path)]
-        command += ["-Dlog4j2.loggerContextFactory=" + _PLAIN_LOGS, "squall.host.ZooKeeper"]
+        options = *QUICK_START, ONLY_ERRORS, "-Xms8m", "-Xmx256m", "-Dzookeeper.preAllocSize=1024"
+        class_path = os.pathsep.join(runtime.class_path)
+        command = [runtime.command, *options, "-cp", class_path, "squall.host.ZooKeeper"]
         with self._log_file.open("ab") as output:
             process, lifeline = start_tethered(
                 [*command, str(self._folder), str(self._port)],

@@ -12,7 +12,7 @@ from squall.cli.check.sources import Candidate
 from squall.cli.terminal import say
 from squall.cluster.host import archive
 from squall.cluster.host.java.jvm import JavaError
-from squall.cluster.host.java.storm_jars import inventory, is_hosted, numbers
+from squall.cluster.host.java.storm_jars import inventory, numbers
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.effects import without_effect
 from squall.cluster.settings.keys import ClusterSettings
@@ -60,7 +60,8 @@ def judge(candidate: Candidate) -> Verdict:
     components = program.topology.components
     tasks = Counter(components_by_task(program.executors).values())
     confs = {None: conf} | {each.id: parse_json_conf(each.json_conf) for each in components}
-    verdict = Verdict(
+    blobs = [f"The blob {key}." for key in program.settings.blobs or ()]
+    return Verdict(
         name=candidate.name,
         workers=program.workers_usable,
         guarantee=program.guarantee.level.value,
@@ -68,15 +69,13 @@ def judge(candidate: Candidate) -> Verdict:
             ComponentVerdict(each.id, each.role, tasks[each.id], *_how_it_runs(each))
             for each in components
         ],
-        needs=[f"The blob {key}." for key in program.settings.blobs or ()],
+        needs=[*blobs, *_java_needed(program)],
         without_effect=[
             Unused(key, component, reason)
             for component, each in confs.items()
             for key, reason in without_effect(each, program.java is not None).items()
         ],
     )
-    _add_java(verdict, program)
-    return verdict
 
 
 def _how_it_runs(component: Component) -> tuple[str, str]:
@@ -89,20 +88,17 @@ def _how_it_runs(component: Component) -> tuple[str, str]:
     return "shell", shlex.join(component.argv)
 
 
-def _add_java(verdict: Verdict, program: Program) -> None:
+def _java_needed(program: Program) -> list[str]:
     """Nimbus asks its supervisors for Java. This can only say what they need, and try this host."""
     if not program.java:
-        return
+        return []
     version = program.java.storm_version or ""
     try:
-        here = f"This host has Storm {inventory().choose(version)}."
+        here = f"This host has Storm {inventory().for_topology(version).version}."
     except JavaError as error:
-        if numbers(version) and not is_hosted(version):
-            verdict.refusal = str(error)
-            return
         here = f"On this host: {error}"
     wanted = "Storm {}.{}".format(*numbers(version)) if numbers(version) else "Storm"
-    verdict.needs.append(f"Java and the jars of {wanted}, on each supervisor. {here}")
+    return [f"Java and the jars of {wanted}, on each supervisor. {here}"]
 
 
 def show(verdicts: list[Verdict], as_json: bool) -> None:

@@ -18,7 +18,7 @@ from squall.cluster.host.state_location import state_location_in
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError
 from squall.cluster.store.records import Controls, Deployment, JavaProgram, Program, Status
-from squall.nimbus import lifecycle, programs, state_guard, submission
+from squall.nimbus import java, lifecycle, programs, state_guard, submission
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.uploads import Uploads
 from squall.nimbus.master import Master, NotAliveError
@@ -132,6 +132,9 @@ class TopologyCalls:
             state_guard.check_alone(name, program, master.deployments.values())  # one may have come
             submission.check_blobs(program, master.blobs)
             yield replace(program, code=code)
+            # The program refers to these files by their digests, so it does not need their keys.
+            for key in java.single_use_blobs(topology) & master.blobs.keys():
+                await master.remove_blob(key)
 
     async def _keep_java(
         self, master: Master, program: Program, topology: Any, stack: AsyncExitStack

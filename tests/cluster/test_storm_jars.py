@@ -2,12 +2,11 @@
 
 import zipfile
 
-import msgspec
 import pytest
 
 from squall.cluster.host.cache import filled_once
 from squall.cluster.host.java.jvm import JavaError
-from squall.cluster.host.java.storm_jars import Inventory, find_client, find_storm, inventory
+from squall.cluster.host.java.storm_jars import find_client, find_storm, inventory
 
 
 def release(home, version, java=11):
@@ -39,9 +38,9 @@ def fetched(tmp_path, monkeypatch):
 def test_the_exact_version_comes_first_and_then_the_newest_of_its_minor_version(fetched):
     for version in "1.2.4", "2.6.1", "2.6.2", "2.6.10", "2.7.0", "3.0.0":
         fetched(version)
-    sent = msgspec.json.decode(msgspec.json.encode(inventory()), type=Inventory)
     named = "2.6.2", "2.6.0", "2.7.1-SNAPSHOT", None, "Unknown"
-    assert list(map(sent.choose, named)) == ["2.6.2", "2.6.10", "2.7.0", "2.7.0", "2.7.0"]
+    chosen = [inventory().for_topology(each).version for each in named]
+    assert chosen == ["2.6.2", "2.6.10", "2.7.0", "2.7.0", "2.7.0"]
     assert find_client("1.2.2").class_path[0].endswith("storm-1.2.4/lib/*")
 
 

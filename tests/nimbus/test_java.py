@@ -78,3 +78,10 @@ def test_a_java_grouping_cannot_take_the_emits_of_the_python_api():
     inputs[next(iter(inputs))] = thrift.Grouping(custom_object=JAVA.code.java_object)
     with pytest.raises(InvalidTopologyError, match=r"spout \[spout\] is on Squall's Python API"):
         examine(topology, {}, None)
+
+
+def test_a_version_that_no_host_could_run_is_refused_without_asking_any():
+    topology = to_thrift({"spout": spout(JAVA)})
+    topology.storm_version = "1.2.4"
+    with pytest.raises(InvalidTopologyError, match=r"\[spout\] \(com.example.Mine\).*Storm 1.2.4"):
+        examine(topology, {}, None)

@@ -12,6 +12,10 @@ from squall.stream.errors import SquallError
 
 # For a JVM that runs for a second or two, and gains nothing from the optimising compiler.
 QUICK_START = "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto"
+# Log4j's simplest implementation, which prints only errors, to stderr.
+ONLY_ERRORS = (
+    "-Dlog4j2.loggerContextFactory=org.apache.logging.log4j.simple.SimpleLoggerContextFactory"
+)
 _ANSWER_SECS = 60
 _PROPERTY = re.compile(r"^ +(\S+) = (.*)$", re.MULTILINE)
 

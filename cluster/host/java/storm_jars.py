@@ -40,6 +40,17 @@ def is_hosted(version: str) -> bool:
     return numbers(version)[:1] == (2,) and numbers(version)[1] in _HOSTED
 
 
+def version_problem(version: str | None) -> str | None:
+    """Why no host could run the Java components of a topology which names that version."""
+    if version is None or not numbers(version) or is_hosted(version):
+        return None
+    return (
+        f"The topology was submitted with Storm {version}, and Java components run on "
+        f"{_HOSTED_TEXT}. Submit it with one of those: run "
+        f"`squall java fetch {USUAL_VERSION}`, and then `squall jar`."
+    )
+
+
 def fetched_home(version: str) -> Path:
     return cache_home() / "java" / f"storm-{version}"
 
@@ -79,27 +90,19 @@ class Release(Struct, frozen=True):
 
 
 class Inventory(Struct, frozen=True):
-    """What one host has. It is plain data, so that another host can judge it."""
+    """What this host has for running Java."""
 
     java: int | None
     java_problem: str | None  # why there is no JVM
     storm_home: str | None
     releases: tuple[Release, ...]  # the oldest first
 
-    def choose(self, version: str | None) -> str:
-        """The version that would run a topology which names `version`."""
-        return self.for_topology(version).version
-
     def for_topology(self, version: str | None) -> Release:
         """A topology that names no version gets the newest release."""
         if version is None or not numbers(version):
             return self._newest([each for each in self.releases if is_hosted(each.version)], None)
-        if not is_hosted(version):
-            raise JavaError(
-                f"The topology was submitted with Storm {version}, and Java components run on "
-                f"{_HOSTED_TEXT}. Submit it with one of those: run "
-                f"`squall java fetch {USUAL_VERSION}`, and then `squall jar`."
-            )
+        if problem := version_problem(version):
+            raise JavaError(problem)
         return self.for_client(version)
 
     def for_client(self, version: str | None) -> Release:

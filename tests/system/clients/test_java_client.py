@@ -116,8 +116,8 @@ def test_java_code_runs_in_the_jvm_unless_storm_1_sent_it(
     jars.storm_home()
     topology = attempt(method, "topology.worker.childopts", " ".join(QUICK_START))
     if request.node.callspec.params["java"] is jars.old_storm:
-        assert f"[{component}] ({class_name}). On 127.0.0.1: " in topology
-        assert "submitted with Storm 1.2.4" in topology
+        assert f"[{component}] ({class_name}). The topology was submitted" in topology
+        assert "with Storm 1.2.4" in topology
     else:
         assert sorted(topology.acked(40)) == list(range(40))
         assert "Started in the JVM" in topology.log(component)
