@@ -19,7 +19,7 @@ from squall.stream.stock import (
 )
 from squall.stream.topology import Role
 
-if TYPE_CHECKING:  # javaobj imports numpy if it can, which delays every `squall run`
+if TYPE_CHECKING:  # javaobj is slow to import, and most topologies hold no Java object
     from squall.thrift.serialized import JavaObject
 
 COORDINATED_BOLT = "coordination.CoordinatedBolt"

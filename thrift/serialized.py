@@ -6,13 +6,22 @@ nesting of collections are all limited, and `deserialize` turns any parser error
 """
 
 import io
+import sys
 from typing import Any
 
-from javaobj.v2 import beans
-from javaobj.v2.api import ObjectTransformer
-from javaobj.v2.core import JavaStreamParser
-
 from squall.stream.errors import InvalidTopologyError
+
+# javaobj imports numpy if it can. That would cost a daemon 14 MB, for a feature that we do not use.
+_hides_numpy = "numpy" not in sys.modules
+if _hides_numpy:
+    sys.modules["numpy"] = None  # type: ignore[assignment]
+try:
+    from javaobj.v2 import beans
+    from javaobj.v2.api import ObjectTransformer
+    from javaobj.v2.core import JavaStreamParser
+finally:
+    if _hides_numpy:
+        del sys.modules["numpy"]
 
 MOST_BYTES = 256 << 10  # a ShellBolt takes 3 KB
 _MAGIC, _NEW_OBJECT = b"\xac\xed\x00\x05", b"sr"

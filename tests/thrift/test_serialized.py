@@ -1,6 +1,8 @@
 """Serialized Java objects and class files that are damaged, or made to do harm."""
 
 import struct
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -106,3 +108,10 @@ def test_the_jar_is_opened_once_for_all_components(tmp_path):
         assert not subclasses.has_logic(component, "A")
         (tmp_path / "code.jar").unlink()
         assert not subclasses.has_logic(component, "B")
+
+
+def test_reading_objects_does_not_load_numpy(tmp_path):
+    (tmp_path / "numpy.py").write_text("print('numpy is loaded')")
+    program = "import squall.thrift.serialized; print('ready'); import numpy"
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert said == "ready\nnumpy is loaded\n"
