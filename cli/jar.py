@@ -1,4 +1,4 @@
-"""`squall jar` and `squall local`.
+"""`squall jar` and `squall local`, and main classes for `squall check` and `squall update`.
 
 A main class runs in a JVM, on Storm's client jars. The exception is Flux, whose work Squall does
 itself for any file that needs no Java.
@@ -7,9 +7,11 @@ itself for any file that needs no Java.
 import argparse
 import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from squall.cli.app import nimbus_for
 from squall.cli.config import Options
@@ -23,7 +25,10 @@ from squall.projects.flux.file import Filters
 from squall.projects.flux.reader import Definition, read_flux_among
 from squall.projects.java.client import Main, client_command
 from squall.projects.java.flux import FLUX, unless_flux_is_needed
+from squall.projects.java.recording import Submission, record
 from squall.stream.errors import SquallError
+from squall.thrift.client import upload_blob
+from squall.thrift.idl import storm
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,6 +75,31 @@ def read_without_java(flux: Main) -> Definition | None:
     """The topology of Flux's command line, or None if that is left to the Flux in the jars."""
     flags = _parse(list(flux.arguments))
     return unless_flux_is_needed(lambda: _read(flux.jar, flags), flux)
+
+
+def submissions_of(options: Options, main: Main) -> list[Submission]:
+    """The topologies that the class would submit."""
+    if main.name == FLUX and (definition := read_without_java(main)):
+        definition = checked(definition, str(main.jar), options.overrides)
+        return [Submission(definition.name, definition.conf, definition.as_thrift)]
+    return record(main, options.for_client(), options.overrides)
+
+
+@contextmanager
+def uploaded_dependencies(nimbus: Any, main: Main, thrift_topology: Any) -> Iterator[None]:
+    """Make blobs of the class's further jars for the block, and name them in its topology.
+
+    Nimbus keeps the files of a topology that it has accepted, even when their blobs are gone.
+    """
+    thrift_topology.dependency_jars, thrift_topology.dependency_artifacts = [], []
+    with ExitStack() as stack:
+        for jar in main.all_jars[1:]:
+            key = f"dep-{os.urandom(8).hex()}.jar"
+            with jar.open("rb") as file:
+                upload_blob(nimbus, nimbus.beginCreateBlob(key, storm.SettableBlobMeta([])), file)
+            stack.callback(nimbus.deleteBlob, key)
+            thrift_topology.dependency_jars.append(key)
+        yield
 
 
 def _run_flux(

@@ -16,7 +16,7 @@ import msgspec
 
 from squall.checkpoints.plan import declaration_of, with_declarations
 from squall.runtime import imports
-from squall.sdk.specs import checked_config
+from squall.sdk.specs import JavaCode, checked_config
 from squall.sdk.topology import Topology, model_of, specs_of
 from squall.stream import topology as model
 from squall.stream.errors import SquallError
@@ -26,6 +26,7 @@ class Description(msgspec.Struct):
     json_conf: str
     topology: model.Topology | None = None
     thrift: bytes = b""  # replaces `topology` if the class is streamparse's
+    java: dict[str, JavaCode] = {}  # by component; `topology` only names these
 
 
 def _topology_class(module: ModuleType, file: Path) -> Any:
@@ -59,7 +60,8 @@ def describe(file: Path, environment: str | None) -> Description:
     kind = _topology_class(imports.load_file(file), file)
     conf = json.dumps(checked_config(kind.config, file.name))
     if issubclass(kind, Topology):
-        return Description(conf, _with_all_roles(model_of(kind, environment)))
+        java = {name: each.java for name, each in specs_of(kind).items() if each.java}
+        return Description(conf, _with_all_roles(model_of(kind, environment)), java=java)
     for each in [*kind.thrift_spouts.values(), *kind.thrift_bolts.values()]:
         if isinstance(hint := each.common.parallelism_hint, dict):
             each.common.parallelism_hint = hint.get(environment, 1)

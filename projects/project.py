@@ -17,6 +17,7 @@ from squall.projects import streamparse as sparse_project
 from squall.projects.flux.reader import Definition, read_flux
 from squall.projects.package import Contents, Selection, folder_contents, write_zip
 from squall.stream.errors import SquallError
+from squall.thrift.topology import from_thrift
 
 _USUAL_FILES = "topology.py", "topology.yaml", "topology.yml"
 _REQUIREMENTS_KEY = "topology.python.requirements"
@@ -31,7 +32,7 @@ class Choices:
     environment: str | None = None
     filter_file: Path | None = None
     env_filter: bool = False
-    jar: Path | None = None  # with the Java classes that a Flux file names
+    jar: Path | None = None  # with the Java classes that the topology names
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,16 @@ class Project:
             except SquallError as error:
                 notes = self._left_out_sources(self.requirements)
                 raise SquallError("\n".join([str(error), *notes])) from None
-        conf, topology = read_python(self.file, self.code, python, self.environment)
-        topology = sparse_project.with_serializer(topology, self.serializer)
-        return Definition(conf.pop("topology.name", self.name), conf, topology, [])
+        conf, original = read_python(self.file, self.code, python, self.environment)
+        if self.serializer:
+            sparse_project.set_serializer(original, self.serializer)
+        topology = from_thrift(original)
+        java = [f"{each} ({each.java})" for each in topology.components if each.java]
+        if java and not self.choices.jar:
+            raise SquallError(
+                f"The classes of {', '.join(java)} must come in a jar: add --jar FILE"
+            )
+        return Definition(conf.pop("topology.name", self.name), conf, topology, [], original)
 
     def _left_out_sources(self, requirements: str) -> list[str]:
         """A sentence for each left-out file or folder that the requirements refer to."""
@@ -108,6 +116,10 @@ class Project:
         # A `resources` folder exists only to be uploaded, so nothing in it is left out.
         everything = self.code == self.file.parent / RESOURCES
         contents, reasons = folder_contents(self.code, everything, self.root)
+        if (
+            jar := self.choices.jar
+        ):  # its files are packed beside these, so leave the jar itself out
+            contents = {name: path for name, path in contents.items() if path != jar.absolute()}
         if self.file.suffix == ".py" and self.file.is_relative_to(self.code):
             contents[self.file.relative_to(self.code)] = self.file  # even if git ignores it
         if self.requirements and (self.root / self.requirements).is_file():
@@ -143,14 +155,12 @@ def _find(choices: Choices) -> Project:
     if file.suffix == ".clj":
         raise SquallError(sparse_project.about_clojure(choices.file or file))
     if file.suffix == ".py":
-        if choices.jar:
-            raise SquallError(f"--jar is for a Flux file, and {file.name} is Python")
         for root in file.parents:
             config = sparse_project.read_config(root)
             if config and (root / config.topology_specs).resolve() == folder.resolve():
                 return _of_streamparse(choices, file, root, config)
-    has_resources = file.suffix != ".py" and (folder / RESOURCES).is_dir()
-    code = folder / RESOURCES if has_resources or choices.jar else folder
+    is_apart = file.suffix != ".py" and (choices.jar or (folder / RESOURCES).is_dir())
+    code = folder / RESOURCES if is_apart else folder
     name = folder.resolve().name if file.name in _USUAL_FILES else file.stem
     return Project(
         *(choices, file, name.replace(".", "-"), code, code, requirements_in(code)),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from thriftpy2.utils import deserialize
@@ -17,12 +18,21 @@ from squall.cluster.host.processes import describe_exit
 from squall.cluster.settings.keys import Conf
 from squall.projects.describe import Description
 from squall.projects.package import Contents
+from squall.sdk.specs import JavaCode
 from squall.stream.errors import InvalidTopologyError
-from squall.stream.topology import Topology
 from squall.thrift.idl import storm
-from squall.thrift.topology import from_thrift
+from squall.thrift.topology import to_thrift
 
 log = logging.getLogger(__name__)
+
+# The field of Thrift's JavaObjectArg for each type. As in streamparse, every int is a Long.
+_ARGUMENT_FIELDS = {
+    bool: "bool_arg",
+    int: "long_arg",
+    float: "double_arg",
+    str: "string_arg",
+    bytes: "binary_arg",
+}
 
 
 def python_for(contents: Contents, requirements: str) -> str:
@@ -46,10 +56,8 @@ def python_for(contents: Contents, requirements: str) -> str:
     return str(environment / "bin" / "python")
 
 
-def read_python(
-    file: Path, code: Path, python: str, environment: str | None
-) -> tuple[Conf, Topology]:
-    """`code` is the folder that its imports are found in."""
+def read_python(file: Path, code: Path, python: str, environment: str | None) -> tuple[Conf, Any]:
+    """Its conf and its StormTopology. `code` is the folder that its imports are found in."""
     with tempfile.NamedTemporaryFile() as output:
         arguments = [file, code, environment or "", output.name]
         status = subprocess.call(
@@ -64,9 +72,14 @@ def read_python(
     if isinstance(result, str):
         lacks = python != sys.executable and "\nModuleNotFoundError" in result
         raise InvalidTopologyError(result + ("\nIs it in the requirements file?" if lacks else ""))
-    topology = result.topology or from_thrift(deserialize(storm.StormTopology(), result.thrift))
-    if java := [str(each) for each in topology.components if each.in_jvm]:
-        raise InvalidTopologyError(
-            f"The Java code of {', '.join(java)} must come in a jar: use `sparse submit`"
-        )
-    return json.loads(result.json_conf), topology
+    conf = json.loads(result.json_conf)
+    if result.topology is None:
+        return conf, deserialize(storm.StormTopology(), result.thrift)
+    return conf, to_thrift(result.topology, {k: _java_code(v) for k, v in result.java.items()})
+
+
+def _java_code(code: JavaCode) -> Any:
+    if code.serialized:
+        return storm.ComponentObject(serialized_java=code.serialized)
+    arguments = [storm.JavaObjectArg(**{_ARGUMENT_FIELDS[type(e)]: e}) for e in code.arguments]
+    return storm.ComponentObject(java_object=storm.JavaObject(code.class_name, arguments))

@@ -5,11 +5,9 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from squall.cluster.settings.keys import Conf
 from squall.stream.errors import SquallError
-from squall.stream.topology import Topology
 
 CONFIG = "config.json"
 CODE = "src"
@@ -71,13 +69,10 @@ def about_clojure(file: Path) -> str:
     )
 
 
-def with_serializer(topology: Topology, serializer: str | None) -> Topology:
+def set_serializer(thrift_topology: Any, serializer: str) -> None:
     """streamparse's launcher expects its options and the class in a single argument."""
-    return Topology(
-        tuple(
-            replace(each, argv=(each.argv[0], f"-s {serializer} {each.argv[1]}"))
-            if serializer and each.argv[:1] == ("streamparse_run",)
-            else each
-            for each in topology.components
-        )
-    )
+    spouts = [each.spout_object.shell for each in thrift_topology.spouts.values()]
+    bolts = [each.bolt_object.shell for each in thrift_topology.bolts.values()]
+    for shell in filter(None, [*spouts, *bolts]):
+        if shell.execution_command == "streamparse_run":
+            shell.script = f"-s {serializer} {shell.script}"

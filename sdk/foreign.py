@@ -1,11 +1,11 @@
 """Specs for components that are not Python classes."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from squall.sdk.specs import Config, Declared, Inputs, Parallelism, Spec, Stream, mistake
+from squall.sdk.specs import Config, Declared, Inputs, JavaCode, Parallelism, Spec, Stream, mistake
 from squall.stream import stock
-from squall.stream.errors import InvalidTopologyError
-from squall.stream.topology import stock_streams
+from squall.stream.topology import Role, stock_streams
 
 Outputs = Sequence[str | Stream]
 
@@ -70,15 +70,35 @@ def _stock(
     )
 
 
-def _stock_class(full_class_name: str | None) -> str:
-    try:
-        return stock.stock_name(full_class_name or "in serialized_java")
-    except InvalidTopologyError as error:
-        raise mistake(f"this component {error}") from None
+def _java(
+    kind: type[Declared],
+    role: Role,
+    code: JavaCode,
+    name: str | None,
+    inputs: Inputs | None,
+    par: Parallelism | None,
+    config: Config | None,
+    outputs: Outputs | None,
+) -> Spec:
+    if not (code.serialized or code.class_name):
+        raise mistake("a Java component needs a full_class_name, or serialized_java")
+    own = None if code.serialized else stock.without_package(code.class_name or "")
+    if own in stock.SIGNATURES:
+        return _stock(kind, own, list(map(str, code.arguments)), name, inputs, par, config, outputs)
+    if wrong := [each for each in code.arguments if not _is_java_argument(each)]:
+        raise mistake(f"args_list takes strings, numbers, booleans and bytes, not {wrong[0]!r}")
+    argv = [code.class_name or "serialized_java"]
+    return Spec(kind, role, name, inputs, par, config, outputs=outputs, argv=argv, java=code)
+
+
+def _is_java_argument(value: object) -> bool:
+    if type(value) is int:
+        return -(2**63) <= value < 2**63
+    return type(value) in (str, bytes, bool, float)
 
 
 class JavaSpout(Declared):
-    """One of the Java spouts that Squall has its own version of."""
+    """A [Java spout](java.md#in-a-python-topology), from the jar that `--jar` names."""
 
     @classmethod
     def spec(
@@ -86,18 +106,18 @@ class JavaSpout(Declared):
         name: str | None = None,
         serialized_java: bytes | None = None,
         full_class_name: str | None = None,
-        args_list: Sequence[str] = (),
+        args_list: Sequence[Any] = (),
         par: Parallelism | None = None,
         config: Config | None = None,
         outputs: Outputs | None = None,
     ) -> Spec:
         """Declare the component, with the same arguments as in streamparse."""
-        found = _stock_class(full_class_name)
-        return _stock(cls, found, list(map(str, args_list)), name, None, par, config, outputs)
+        code = JavaCode(serialized_java, full_class_name, list(args_list))
+        return _java(cls, "spout", code, name, None, par, config, outputs)
 
 
 class JavaBolt(Declared):
-    """One of the Java bolts that Squall has its own version of."""
+    """A Java bolt, likewise."""
 
     @classmethod
     def spec(
@@ -105,15 +125,15 @@ class JavaBolt(Declared):
         name: str | None = None,
         serialized_java: bytes | None = None,
         full_class_name: str | None = None,
-        args_list: Sequence[str] = (),
+        args_list: Sequence[Any] = (),
         inputs: Inputs | None = None,
         par: Parallelism | None = None,
         config: Config | None = None,
         outputs: Outputs | None = None,
     ) -> Spec:
         """Declare the component, with the same arguments as in streamparse."""
-        found = _stock_class(full_class_name)
-        return _stock(cls, found, list(map(str, args_list)), name, inputs, par, config, outputs)
+        code = JavaCode(serialized_java, full_class_name, list(args_list))
+        return _java(cls, "bolt", code, name, inputs, par, config, outputs)
 
 
 class DRPCSpout(Declared):

@@ -117,6 +117,14 @@ class Source(NamedTuple):
     stream: str
 
 
+class JavaCode(NamedTuple):
+    """A Java component: a serialized object, or else a class and its constructor's arguments."""
+
+    serialized: bytes | None
+    class_name: str | None
+    arguments: list[Any]
+
+
 class Spec:
     """A component in a topology. `spec["name"]` is one of its streams."""
 
@@ -132,10 +140,12 @@ class Spec:
         outputs: Sequence[str | Stream] | None = None,
         argv: "Sequence[str | Spec] | None" = None,
         stock: str | None = None,
+        java: JavaCode | None = None,
     ) -> None:
         """Without `argv`, it runs the Python class, which must define its main hook."""
         self.where = users_line()
         self.kind, self.role, self.name, self.argv, self.stock = kind, role, name, argv, stock
+        self.java = java
         if not isinstance(name, str | None):
             raise mistake(f"a component's name must be a string, not {name!r}")
         hooks = required_hooks(kind)

@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from squall.stream.errors import InvalidTopologyError
-
 PACKAGES = "org.apache.storm.", "backtype.storm."
 DRPC_SPOUT = "drpc.DRPCSpout"
 RETURN_RESULTS = "drpc.ReturnResults"
@@ -58,12 +56,3 @@ SIGNATURES = {
 def without_package(class_name: str) -> str | None:
     """Strip Storm's package from a class name. Return None if the class is not Storm's."""
     return next((class_name.removeprefix(p) for p in PACKAGES if class_name.startswith(p)), None)
-
-
-def stock_name(class_name: str) -> str:
-    name = without_package(class_name)
-    if name not in SIGNATURES:
-        raise InvalidTopologyError(
-            f"is the Java class {class_name}, which must come in a jar: use `squall jar`"
-        )
-    return name

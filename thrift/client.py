@@ -96,6 +96,12 @@ def chunks(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(_CHUNK_BYTES), b"")
 
 
+def upload_blob(nimbus: Any, session: str, content: IO[bytes]) -> None:
+    for chunk in chunks(content):
+        nimbus.uploadBlobChunk(session, chunk)
+    nimbus.finishBlobUpload(session)
+
+
 def upload(nimbus: Any, archive: IO[bytes]) -> str:
     """Upload an archive, and return the location to pass to `submitTopology`."""
     location: str = nimbus.beginFileUpload()

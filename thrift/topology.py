@@ -4,7 +4,7 @@ It also decides which components the JVM runs. A topology that needs no JVM gets
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -187,12 +187,13 @@ def _input(source: Any, grouping: Any) -> Input:
     return Input(component, stream, kind, fields or ())
 
 
-def to_thrift(topology: Topology) -> Any:
-    """Java code is only named, since a `Topology` does not hold it."""
+def to_thrift(topology: Topology, java_code: Mapping[str, Any] | None = None) -> Any:
+    """A `Topology` only names Java classes. `java_code` may give their ComponentObjects, by id."""
+    given = java_code or {}
 
     def of_role(role: Role, kind: Any) -> dict[str, Any]:
         components = [each for each in topology.components if each.role == role]
-        return {each.id: kind(_code(each), _common(each)) for each in components}
+        return {e.id: kind(given.get(e.id) or _code(e), _common(e)) for e in components}
 
     return storm.StormTopology(of_role("spout", storm.SpoutSpec), of_role("bolt", storm.Bolt), {})
 

@@ -13,14 +13,12 @@ from thriftpy2.thrift import TException
 
 from squall.cli.app import nimbus_for
 from squall.cli.config import Options
-from squall.cli.jar import read_without_java
-from squall.cli.submit import checked, load_checked
+from squall.cli.jar import submissions_of
+from squall.cli.submit import load_checked
 from squall.cli.terminal import warn
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, TopologySettings
 from squall.projects.java.client import Main
-from squall.projects.java.flux import FLUX
-from squall.projects.java.recording import record
 from squall.projects.project import Choices, find_project
 from squall.stream.errors import SquallError
 from squall.thrift.client import LOST
@@ -42,11 +40,7 @@ def of_project(options: Options, choices: Choices) -> Iterator[Candidate]:
 
 
 def of_main(options: Options, main: Main) -> Iterator[Candidate]:
-    if main.name == FLUX and (definition := read_without_java(main)):
-        definition = checked(definition, str(main.jar), options.overrides)
-        yield Candidate(definition.name, definition.conf, definition.as_thrift, main.jar)
-        return
-    for each in record(main, options.for_client(), options.overrides):
+    for each in submissions_of(options, main):
         yield Candidate(each.name, each.conf, each.topology, main.jar)
 
 

@@ -48,12 +48,10 @@ def _show_acl(entries: list[Any]) -> str:
 
 
 def _upload(client: Any, session: str, file: Path | None) -> None:
-    from squall.thrift.client import chunks
+    from squall.thrift.client import upload_blob
 
     with file.open("rb") if file else nullcontext(sys.stdin.buffer) as source:
-        for chunk in chunks(source):
-            client.uploadBlobChunk(session, chunk)
-    client.finishBlobUpload(session)
+        upload_blob(client, session, source)
 
 
 @blobstore.command("list")

@@ -7,8 +7,7 @@ import typer
 
 from squall.cli.app import AsJson, command, options
 from squall.cli.commands.projects import Environment, JarOption
-from squall.cli.commands.storm import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_of
-from squall.stream.errors import SquallError
+from squall.cli.commands.storm import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_among
 
 
 @command(rich_help_panel="Inspect", context_settings=PASS_UNKNOWN_OPTIONS)
@@ -37,24 +36,15 @@ def check(
 ) -> None:
     """Say how each component would run, and which settings would have no effect."""
     from squall.cli.check import report, sources
-    from squall.projects.java.flux import filter_options
     from squall.projects.project import Choices
 
-    first, *rest = words or [""]
+    file = Path(words[0]) if words else None
+    choices = Choices(file, None, environment, filter_file, env_filter, jar)
     if nimbus:
         found = sources.on_nimbus(options(context), nimbus, words or [])
-    elif first.endswith((".jar", ".zip")):
-        if not rest:
-            raise SquallError(f"Name the main class too, as for `squall jar {first} CLASS ...`")
-        filters = filter_options(filter_file, env_filter)
-        main = main_of(Path(first), rest[0], [*filters, *rest[1:]], jars, artifacts)
+    elif main := main_among(words or [], choices, jars, artifacts):
         found = sources.of_main(options(context), main)
-    elif rest:
-        raise SquallError(f"{first} is not a jar, so it takes no arguments: {' '.join(rest)}")
     else:
-        choices = Choices(
-            Path(first) if first else None, None, environment, filter_file, env_filter, jar
-        )
         found = sources.of_project(options(context), choices)
     verdicts = list(map(report.judge, found))
     report.show(verdicts, as_json)

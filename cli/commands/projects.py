@@ -18,12 +18,14 @@ from squall.cli.changes import (
     await_start,
     print_slot_shortage,
 )
+from squall.cli.commands.storm import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_among
 from squall.cli.terminal import say
 from squall.cluster.settings.keys import Conf
 from squall.stream.errors import SquallError
 
 if TYPE_CHECKING:
     from squall.projects.flux.reader import Definition
+    from squall.projects.java.client import Main
     from squall.projects.project import Choices
 
 command = partial(commands.command, rich_help_panel="Run a project")
@@ -46,7 +48,7 @@ EnvFilter = Annotated[
 ]
 JarOption = Annotated[
     Path | None,
-    typer.Option("--jar", metavar="FILE", help="Flux: the jar with its Java classes, and Flux."),
+    typer.Option("--jar", metavar="FILE", help="The jar with the topology's Java classes."),
 ]
 RenameState = Annotated[
     list[str] | None,
@@ -153,6 +155,27 @@ def _ready_to_send(
         yield client, definition, archive
 
 
+@contextmanager
+def _main_ready_to_send(
+    context: typer.Context, main: "Main", name: str | None, flags: Conf
+) -> Iterator[tuple[Any, "Definition", IO[bytes]]]:
+    """The same for the topology that a main class would submit."""
+    from squall.cli.jar import submissions_of, uploaded_dependencies
+
+    found = submissions_of(options(context), main)
+    named = [each for each in found if each.name == name] or found
+    if len(named) > 1:
+        raise SquallError(f"Choose with --name among {', '.join(each.name for each in found)}")
+    [only] = named
+    definition = only._replace(name=name or only.name, conf=only.conf | flags).as_definition()
+    with (
+        nimbus(context) as client,
+        uploaded_dependencies(client, main, definition.original),
+        main.jar.open("rb") as archive,
+    ):
+        yield client, definition, archive
+
+
 @command()
 def submit(
     context: typer.Context,
@@ -193,10 +216,16 @@ def submit(
         await_start(context, summary.name)
 
 
-@command()
+@command(context_settings=PASS_UNKNOWN_OPTIONS)
 def update(
     context: typer.Context,
-    file: File = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE | JAR CLASS ARGUMENT...]",
+            help="A Python or Flux file, or a jar and its main class.",
+        ),
+    ] = None,
     wait: Wait = None,
     rename_state: RenameState = None,
     drop_state: DropState = None,
@@ -205,15 +234,22 @@ def update(
     filter_file: Filter = None,
     env_filter: EnvFilter = False,
     jar: JarOption = None,
+    jars: Jars = "",
+    artifacts: Artifacts = "",
 ) -> None:
     """Replace a running topology's code and conf. Roll back if the new version does not start."""
     from squall.cli.progress import describe_guarantee
     from squall.cli.submit import arguments
     from squall.projects.project import Choices
 
+    file = Path(words[0]) if words else None
     choices = Choices(file, name, environment, filter_file, env_filter, jar)
     flags = _state_changes(rename_state, drop_state)
-    with _ready_to_send(context, choices, flags) as (client, definition, archive):
+    if main := main_among(words or [], choices, jars, artifacts):
+        ready = _main_ready_to_send(context, main, name, flags)
+    else:
+        ready = _ready_to_send(context, choices, flags)
+    with ready as (client, definition, archive):
         # Check that the topology exists before the upload, which may take long.
         before = client.getTopologySummaryByName(definition.name)
         client.updateTopology(*arguments(client, definition, archive), wait)

@@ -18,6 +18,7 @@ from squall.stream.errors import SquallError
 
 if TYPE_CHECKING:
     from squall.projects.java.client import Main
+    from squall.projects.project import Choices
 
 command = partial(commands.command, rich_help_panel="Compatible with the storm command")
 
@@ -68,6 +69,24 @@ def main_of(
     found = resolve(_listed(artifacts), _listed(repositories), where) if artifacts else {}
     further = list(map(Path, _listed(jars)))
     return Main(jar, name, arguments or [], further, found, client_conf_folder())
+
+
+def main_among(words: list[str], choices: "Choices", jars: str, artifacts: str) -> "Main | None":
+    """For commands that take either a project's file, or a jar with a main class and arguments."""
+    first, *rest = words or [""]
+    if first.endswith((".jar", ".zip")):
+        from squall.projects.java.flux import filter_options
+
+        if not rest:
+            raise SquallError(f"Name the main class too, as for `squall jar {first} CLASS ...`")
+        filters = filter_options(choices.filter_file, choices.env_filter)
+        return main_of(Path(first), rest[0], [*filters, *rest[1:]], jars, artifacts)
+    if unknown := [each for each in words if each.startswith("-")]:
+        raise typer.BadParameter(f"No such option: {unknown[0]}")
+    if rest or jars or artifacts:
+        extra = " ".join(rest) or "--jars and --artifacts"
+        raise typer.BadParameter(f"Only a jar with a main class takes {extra}")
+    return None
 
 
 def _listed(text: str) -> list[str]:

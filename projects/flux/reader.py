@@ -52,7 +52,7 @@ class Definition(NamedTuple):
     conf: Conf
     topology: Topology
     left_out: list[str]  # bolts that no stream leads to, which Flux does not run
-    # The StormTopology, if Java code has built it. `topology` only names its Java classes.
+    # The StormTopology that `topology` was read from, if any. Only that holds Java code.
     original: Any = None
 
     @property

@@ -14,7 +14,6 @@ from squall.projects.flux.reader import Definition, read_flux
 from squall.projects.java.client import Main, wanted_version
 from squall.projects.java.recording import record
 from squall.stream.errors import InvalidTopologyError
-from squall.thrift.topology import from_thrift
 
 FLUX = "org.apache.storm.flux.Flux"
 
@@ -51,4 +50,4 @@ def read_with_jar(file: Path, jar: Path, filter_file: Path | None, env_filter: b
     if definition := unless_flux_is_needed(lambda: read_flux(file, filter_file, env_filter), flux):
         return definition
     [found] = record(flux, {}, {})
-    return Definition(found.name, found.conf, from_thrift(found.topology), [], found.topology)
+    return found.as_definition()

@@ -13,22 +13,21 @@ from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
 
+from squall.cluster.host.java.jvm import ONLY_ERRORS
 from squall.cluster.host.processes import describe_exit
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import LOOPBACK, Conf
+from squall.projects.flux.reader import Definition
 from squall.projects.java.client import ADDRESS_KEYS, Main, redirected_command, running_tethered
 from squall.stream.errors import SquallError
 from squall.thrift.idl import STORM_VERSION, storm
 from squall.thrift.server import ThriftServer
+from squall.thrift.topology import from_thrift
 
 _MOST_FRAME_BYTES = 64 << 20
 _POLL_SECS = 0.05
 # Many main classes go on to watch their topology. One is stopped this long after its last submit.
 _AFTER_SUBMIT_SECS = 5.0
-# Storm's log would tell of an upload and a submit that are not real.
-_ONLY_ERRORS = (
-    "-Dlog4j2.loggerContextFactory=org.apache.logging.log4j.simple.SimpleLoggerContextFactory"
-)
 _CLUSTER_PREFIXES = "squall.tls.", "nimbus.thrift.", "drpc."
 
 log = logging.getLogger(__name__)
@@ -38,6 +37,9 @@ class Submission(NamedTuple):
     name: str
     conf: Conf
     topology: Any  # Thrift's StormTopology
+
+    def as_definition(self) -> Definition:
+        return Definition(self.name, self.conf, from_thrift(self.topology), [], self.topology)
 
 
 class _Recorder:
@@ -98,7 +100,8 @@ async def _record(main: Main, conf: Conf, overrides: Conf) -> list[Submission]:
     thrift = ThriftServer(storm.Squall, [recorder], {}, _MOST_FRAME_BYTES)
     # DRPC calls come here too, and fail, instead of reaching a live topology.
     here = {"nimbus.thrift.port": port, "drpc.servers": [LOOPBACK], "drpc.port": port}
-    main = replace(main, jvm_options=[_ONLY_ERRORS, *main.jvm_options])
+    # Storm's log would tell of an upload and a submit that are not real.
+    main = replace(main, jvm_options=[ONLY_ERRORS, *main.jvm_options])
     conf, options = _without_cluster(conf) | here, _without_cluster(overrides)
     async with await asyncio.get_running_loop().create_server(thrift.new_connection, sock=listener):
         with (

@@ -1,9 +1,11 @@
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.Map;
 import org.apache.storm.Config;
 import org.apache.storm.StormSubmitter;
 import org.apache.storm.task.ShellBolt;
 import org.apache.storm.testing.TestWordSpout;
+import org.apache.storm.topology.BasicBoltExecutor;
 import org.apache.storm.topology.BasicOutputCollector;
 import org.apache.storm.topology.IRichBolt;
 import org.apache.storm.topology.OutputFieldsDeclarer;
@@ -35,12 +37,39 @@ public class Submitting {
             this.ending = ending;
         }
 
+        public Shout(String ending, Long times, Boolean isBracketed) {
+            this((isBracketed ? "(" : "") + String.join("", Collections.nCopies(times.intValue(), ending)));
+        }
+
         public void execute(Tuple input, BasicOutputCollector collector) {
             collector.emit(new Values(input.getString(0).toUpperCase() + ending));
         }
 
         public void declareOutputFields(OutputFieldsDeclarer declarer) {
             declarer.declare(new Fields("word"));
+        }
+    }
+
+    public static class Needy extends Shout {
+        private final String version;
+
+        Needy(String version) {
+            super("!");
+            this.version = version;
+        }
+
+        private void readObject(java.io.ObjectInputStream in) throws Exception {
+            in.defaultReadObject();
+            Class.forName("org.apache.commons.io.IOUtils");
+            Class.forName("org.apache.commons.lang3.StringUtils");
+            System.out.println("has commons-io and commons-lang3, version " + version);
+        }
+    }
+
+    /** Passes on the first value of each tuple, with an ending. A Python topology names it. */
+    public static class Named extends BasicBoltExecutor {
+        public Named(String ending, Long times, Boolean isBracketed) {
+            super(new Shout(ending, times, isBracketed));
         }
     }
 
@@ -62,7 +91,9 @@ public class Submitting {
         TopologyBuilder builder = new TopologyBuilder();
         builder.setSpout("words", new TestWordSpout());
         builder.setBolt("sink", new Sink(), 2).shuffleGrouping("words");
-        if (words[0].equals("needy") || words[0].equals("fixed")) {
+        if (words[0].equals("needy")) {
+            builder.setBolt("shout", new Needy(words[words.length - 1])).shuffleGrouping("words");
+        } else if (words[0].equals("fixed")) {
             builder.setBolt("shout", new Shout("!")).shuffleGrouping("words");
         }
         StormSubmitter.submitTopology(words[0], conf, builder.createTopology());

@@ -21,6 +21,10 @@ def conf_of(topology):
     return json.loads(topology.cluster.call("getTopologyConf", topology.id))
 
 
+def dependency_blobs(cluster):
+    return [key for key in cluster.call("listBlobs", "").keys if key.startswith("dep-")]
+
+
 def test_jar_runs_the_class_with_its_arguments_and_the_options(cluster, code, tmp_path):
     words = ["by-main", "--its-own", "-x", "a b"]
     options = ["-c", "list=[1, 'a,b=c']", "-c", "text=1 + é"]
@@ -42,20 +46,28 @@ def test_jar_runs_the_class_with_its_arguments_and_the_options(cluster, code, tm
 
 
 @pytest.mark.heavy
-def test_jars_and_artifacts_are_on_the_class_path_and_become_blobs(cluster, code, tmp_path):
+def test_jars_and_artifacts_are_on_the_class_path_of_a_submit_and_an_update(
+    cluster, code, tmp_path
+):
     further = next(jars.storm().glob("commons-io-*.jar"))
     artifacts = "org.apache.commons:commons-compress:1.28.0^commons-io^commons-codec:commons-codec"
     result = cluster.squall(
-        "jar", code, "Submitting", "needy", "--jars", further, "--artifacts", artifacts
+        "jar", code, "Submitting", "needy", "1", "--jars", further, "--artifacts", artifacts
     )
     assert result.returncode == 0, result.stderr
-    blobs = [key for key in cluster.call("listBlobs", "").keys if key.startswith("dep-")]
-    assert len(blobs) == 3 and blobs[0].startswith("dep-commons-io-")
-    assert blobs[1:] == [
+    shared = [  # the blob of --jars was only for this submit
         "dep-org.apache.commons-commons-compress-jar-1.28.0.jar",
         "dep-org.apache.commons-commons-lang3-jar-3.18.0.jar",
     ]
-    Running(cluster, "needy", tmp_path).kill(0)
+    assert dependency_blobs(cluster) == shared
+    topology = Running(cluster, "needy", tmp_path)
+    until(lambda: "has commons-io and commons-lang3, version 1" in topology.log("shout"))
+    words = "Submitting", "needy", "--version", "2", "--jars", further, "--artifacts", artifacts
+    result = cluster.squall("update", code, *words)
+    assert result.returncode == 0 and "Updated needy" in result.stdout, result.stderr
+    assert "has commons-io and commons-lang3, version 2" in topology.log("shout")
+    assert dependency_blobs(cluster) == shared
+    topology.kill(0)
 
 
 @pytest.mark.heavy
@@ -82,7 +94,7 @@ def test_local_keeps_the_class_from_the_cluster_that_it_names(cluster, code):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(("version", "package"), [("0.9.4", "backtype"), ("1.0.3", "org.apache")])
-def test_the_clients_of_pyleus_and_petrel_submit(
+def test_the_clients_of_pyleus_and_petrel_submit_through_a_storm_link(
     cluster, code, tmp_path, monkeypatch, version, package
 ):
     jars.storm_home(version)
@@ -95,7 +107,10 @@ def test_the_clients_of_pyleus_and_petrel_submit(
     with zipfile.ZipFile(jar, "a") as archive, zipfile.ZipFile(code) as usual:
         archive.writestr("resources/sink.py", usual.read("resources/sink.py"))
     name = f"old-{version[0]}"
-    result = cluster.squall("jar", jar, "Submitting", name, "-c", "nimbus.host=127.0.0.1")
+    (tmp_path / "storm").symlink_to(shutil.which("squall"))
+    options = "-c", "nimbus.host=127.0.0.1", "-c", f"nimbus.thrift.port={cluster.port}"
+    command = [tmp_path / "storm", "jar", jar, "Submitting", name, *options]
+    result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     topology = Running(cluster, name, tmp_path)
     until(lambda: "got " in topology.log("sink"))
