@@ -7,7 +7,7 @@ import typer
 
 from squall.cli.app import AsJson, command, options
 from squall.cli.commands.projects import Environment, JarOption
-from squall.cli.commands.storm import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_among
+from squall.cli.main_class import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_among
 
 
 @command(rich_help_panel="Inspect", context_settings=PASS_UNKNOWN_OPTIONS)

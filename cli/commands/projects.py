@@ -18,7 +18,7 @@ from squall.cli.changes import (
     await_start,
     print_slot_shortage,
 )
-from squall.cli.commands.storm import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_among
+from squall.cli.main_class import PASS_UNKNOWN_OPTIONS, Artifacts, Jars, main_among
 from squall.cli.terminal import say
 from squall.cluster.settings.keys import Conf
 from squall.stream.errors import SquallError

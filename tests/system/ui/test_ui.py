@@ -163,6 +163,7 @@ def test_rest_steers_a_topology(web, submit):
         ("GET", "supervisor", "", 400, "id or its host"),
         ("GET", "topology/ID/kill/0", "", 405, "Method Not Allowed"),
         ("GET", "topology/ID/profiling/restartworker/127.0.0.1:1", "", 405, "Method Not Allowed"),
+        ("POST", "topology/ID/profiling/dumpheap/127.0.0.1:1", "", 500, "with Java components"),
         ("POST", "topology/ID/kill/-1", "", 400, "wait"),
         ("POST", "topology/ID/kill/99999999999", "", 400, "wait"),
         ("POST", "topology/ID/rebalance/0", "{", 400, "not JSON"),
