@@ -58,6 +58,8 @@ def replay_obstacle(letter: DeadLetter, topology: Topology | None) -> str | None
         return (
             f"[{letter.component}] no longer takes the stream {letter.stream} of [{letter.source}]"
         )
+    if _is_kryo(letter.payload) and not topology.component(letter.component).in_jvm:
+        return f"its values are Java objects, and [{letter.component}] is no longer in Java"
     fields = topology.component(letter.source).streams[letter.stream].fields
     if len(decode(letter.payload)) < len(fields):
         return f"it has fewer values than the fields {list(fields)}"
