@@ -30,6 +30,7 @@ class Destination(NamedTuple):
     component: Component
     text: str  # for people, with secrets masked
     group: str | None = None  # the Kafka consumer group, if it is that group's offsets
+    folder: str | None = None
 
 
 def destinations(name: str, topology: Topology, conf: Mapping[str, Any]) -> list[Destination]:
@@ -58,7 +59,7 @@ def _named_by(options: Options, topology_name: str, component: Component) -> Ite
         case SqlOptions() if options.url and options.table:
             yield Destination(component, f"table {options.table} in {redact(options.url)}")
         case JsonLinesOptions() if options.folder:
-            yield Destination(component, f"folder {redact(options.folder)}")
+            yield Destination(component, f"folder {redact(options.folder)}", folder=options.folder)
         case KafkaBoltOptions() if brokers := _brokers(options):
             if options.topic:
                 yield Destination(component, f"topic {options.topic} on {brokers}")

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf
 from squall.connectors.destinations import Destination, destinations, may_keep_state
+from squall.connectors.files.systems import local_path
 from squall.projects.flux.reader import Definition
 from squall.stream.errors import SquallError
 
@@ -47,10 +48,22 @@ def isolate(definition: Definition, cluster_conf: Conf, overrides: Conf) -> Isol
     for each in real:
         if each.group and loses_state:
             raise SquallError(_refusal(each))
-    writes_to = list(dict.fromkeys(each.text for each in real))
+    writes_to = list(
+        dict.fromkeys(each.text + ("" if keeps_state else _repeats(each)) for each in real)
+    )
     if any(each.java for each in definition.topology.components):
         writes_to.append("whatever its Java components do, including their Kafka groups and state")
     return Isolated(definition._replace(conf=conf), writes_to)
+
+
+def _repeats(destination: Destination) -> str:
+    """What to say if a run that starts afresh would add to the files of an earlier one."""
+    folder = destination.folder and local_path(destination.folder)
+    if not (folder and any(folder.glob(f"{destination.component.id}-*"))):
+        return ""
+    return (
+        ", which has files of an earlier run. This run starts afresh, and writes its results again"
+    )
 
 
 def _refusal(offsets: Destination) -> str:

@@ -48,6 +48,13 @@ def test_every_kind_of_destination_is_listed_with_its_password_masked():
     ]
 
 
+def test_it_says_when_it_will_repeat_the_files_of_an_earlier_run(tmp_path):
+    sink = component("JsonLinesBolt", {"jsonl.folder": str(tmp_path)})
+    (tmp_path / "jsonlinesbolt-20270104T183151Z-0eb2622120aebd52.jsonl").touch()
+    assert "which has files of an earlier run" in run(sink).writes_to[0]
+    assert run(sink, overrides=STATE).writes_to == [f"folder {tmp_path}"]
+
+
 def test_a_subclass_of_a_connector_is_known_by_its_options():
     sql = {"sql.url": "sqlite:////data/db", "sql.table": "t"}
     assert run(component("Mine", sql, "mine"), COUNT).writes_to == ["table t in sqlite:////data/db"]
