@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from squall.checkpoints.retries import Verdict
@@ -45,6 +46,8 @@ class TaskContext(ABC):
         self.clock: Callable[[], float] = time.monotonic
         self.wall_clock: Callable[[], float] = time.time
         self.state_location: StateLocation | None = None  # None: where the worker says
+
+        self.worker_folder: Path | None = None  # it outlasts the task's process, if there is one
 
         # How far event time has come for each of a source's splits that is behind.
         self.split_times: dict[str, int] = {}

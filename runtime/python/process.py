@@ -125,6 +125,7 @@ def _running(task: PythonTask[Any], handshake: Any) -> Iterator[None]:
             traceback.print_exception(cause)
         _exit(cause.code if isinstance(cause, SystemExit) and type(cause.code) is int else 1)
 
+    task.worker_folder = Path(handshake["pidDir"]).parent
     own_pid = os.getpid()
     os.register_at_fork(after_in_child=task.disown)
     conf = handshake["conf"]

@@ -1,9 +1,14 @@
 """One flow on a real cluster: through crashes, an update with other task counts, and a replay."""
 
 import json
+import subprocess
+import sys
 import uuid
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import pytest
 
 from daemons import Daemon, as_options
@@ -138,3 +143,53 @@ def _ask(client, function, key):
         return json.loads(client.execute(function, key))
     except (DRPCError, TimeoutError):  # while a task restarts
         return None
+
+
+SCRIPT = """
+import os, signal, sys, time
+from pathlib import Path
+
+from squall.flow import Files, Flow
+
+def check(row):
+    if row["n"] in ("700", "19000"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    while row["n"] == "40000" and not Path("go").exists():
+        Path("halfway").touch()
+        time.sleep(0.05)
+    return row
+
+flow = Flow()
+rows = flow.read(Files("in.csv")).map(check)
+rows.key_by(lambda row: row["key"]).sum(lambda row: int(row["n"])).write(Files("out"))
+flow.run(conf={"topology.state.url": f"sqlite:///{Path.cwd()}/state.db"})
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(300)
+def test_a_script_gets_past_deadly_records_and_goes_on_after_it_is_killed(tmp_path):
+    rows = "".join(f"{n},k{n % 3},{'x' * 20}\n" for n in range(60_000))
+    write(tmp_path, {"job.py": SCRIPT, "in.csv": f"n,key,filler\n{rows}"})
+    command = [sys.executable, "job.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as first:
+        try:
+            until((tmp_path / "halfway").exists, 200)
+        finally:
+            for each in [(own := psutil.Process(first.pid)), *own.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+    (tmp_path / "go").touch()
+    subprocess.run(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+
+    totals, wanted = Counter(), []
+    for n in (n for n in range(60_000) if n not in (700, 19_000)):
+        totals[key := f"k{n % 3}"] += n
+        wanted.append([key, totals[key]])
+    lines = [e for path in tmp_path.glob("out/*.jsonl") for e in path.read_text().splitlines()]
+    assert sorted(map(json.loads, lines)) == sorted(wanted)
+    url = f"topology.state.url=sqlite:///{tmp_path}/state.db"
+    listing = [Path(sys.executable).with_name("squall"), "dead-letters", "job", "--json", "-c", url]
+    letters = list(map(json.loads, subprocess.check_output(listing).splitlines()))
+    assert [each["values"][0]["n"] for each in letters] == ["700", "19000"]
+    assert all("has killed the task's process" in each["reason"] for each in letters)
