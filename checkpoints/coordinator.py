@@ -35,6 +35,8 @@ from squall.stream.backoff import doubling
 from squall.stream.timing import NEVER
 
 _FIRST_RETRY_SECS, _LONGEST_RETRY_SECS = 0.1, 5.0
+_FORWARDING_SECS = 30.0  # that a job's end waits for one more dead letter to be passed on
+_FORWARDING_INTERVAL_SECS = 0.5
 
 
 def interval_after(seconds: float) -> float:
@@ -58,6 +60,7 @@ class Coordinator:
         self._failures, self._retry_at, self._failure = 0, 0.0, ""
         self._began_at = self._next_at = 0.0  # of the recovery or checkpoint, and of the next one
         self._progress = Progress()
+        self._unforwarded, self._forward_until = 0, 0.0
 
     def on_status(self, worker: int, status: Status) -> None:
         self._statuses[worker] = status
@@ -172,7 +175,10 @@ class Coordinator:
         commit = replace(
             self._commit_record(directive), attempt=directive.attempt, set_aside=set_aside
         )
-        self.requests.append(StoreCommit(directive.attempt, checkpoint, commit, origins))
+        forwarders = [t for t, each in summaries.items() if is_ending and each.forwards_letters]
+        self.requests.append(
+            StoreCommit(directive.attempt, checkpoint, commit, origins, forwarders)
+        )
         self._is_committing = True
         self._next_directive = replace(
             directive,
@@ -259,6 +265,15 @@ class Coordinator:
         self._next_at = now + (interval_after(usual) if given is None else given)
         if self.directive.is_ending:  # a wait then only keeps a job that is stuck from spinning
             self._next_at = now if has_moved else now + seconds
+            self._wait_for_forwarding(reply.unforwarded, now)
+
+    def _wait_for_forwarding(self, unforwarded: int, now: float) -> None:
+        """A job ends once its dead letters are passed on, or once that has stalled."""
+        if unforwarded != self._unforwarded:
+            self._unforwarded, self._forward_until = unforwarded, now + _FORWARDING_SECS
+        if self._progress.is_finished and unforwarded and now < self._forward_until:
+            self._progress = replace(self._progress, is_finished=False)
+            self._has_work, self._next_at = True, now + _FORWARDING_INTERVAL_SECS
 
     def on_dead_letters(self, count: int) -> None:
         """Storage holds that many."""

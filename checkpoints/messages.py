@@ -91,6 +91,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
     greatest_times: dict[SplitKey, list[int]] = {}
     open_windows: int = 0
     letter_tags: list[int] = []  # one for each new dead letter
+    forwards_letters: bool = False
 
 
 class Status(Tagged, frozen=True):
@@ -225,12 +226,14 @@ class StoreCommit(Tagged, frozen=True):
     checkpoint: int
     commit: Commit
     origins: dict[int, tuple[str, str]]  # for the new dead letters, by tag: spout and position
+    forwarders: list[int] = []  # the tasks whose `unforwarded` letters are to be counted
 
 
 class CommitStored(Tagged, frozen=True):
     attempt: int
     checkpoint: int
     dead_letters: int | None  # None if it added none
+    unforwarded: int = 0
 
 
 class Fold(Tagged, frozen=True):

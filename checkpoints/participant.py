@@ -270,6 +270,7 @@ class Participant:
             greatest_times=cut.greatest_times,
             open_windows=cut.open_windows,
             letter_tags=[each.tag for each in self._letters],
+            forwards_letters=self.forwards_letters,
         )
         letters, self._letters = self._letters, []
         self.phase, self.want = Phase.CUT, Want.NOTHING

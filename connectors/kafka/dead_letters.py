@@ -104,6 +104,12 @@ class Forwarder:
         self._unsent |= {each.id: each for each in letters if each.id not in known}
 
     def pump(self, secs: float = 0) -> None:
+        until = time.monotonic() + secs
+        self._send(secs)
+        while self._unsent and self._retry_at <= (now := time.monotonic()) < until:
+            self._send(until - now)
+
+    def _send(self, secs: float) -> None:
         if time.monotonic() >= self._retry_at:
             for stored in list(self._unsent.values())[: _IN_FLIGHT - len(self._sent)]:
                 del self._unsent[stored.id]

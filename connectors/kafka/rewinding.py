@@ -290,6 +290,8 @@ class RewindingInput:
     def take_forwarded(self) -> list[int]:
         if self._forwarder is None:
             return []
+        if all(at.is_finished for at in self._positions.values()):  # so it is no longer polled
+            self._forward(_FORWARD_SECS)
         ids, self._forwarder.delivered = self._forwarder.delivered, []
         return ids
 

@@ -24,9 +24,9 @@ class DeadLetters:
     def __init__(self, checkpoints: CheckpointTables) -> None:
         self._database, self._scope = checkpoints.database, checkpoints.scope
 
-    def count(self) -> int:
-        statement = f"SELECT count(*) FROM squall_dead_letters WHERE {_COMMITTED}"
-        return int(self._database.run(statement, self._scope, self._scope)[0][0])
+    def count(self, condition: str = "1 = 1", *arguments: Any) -> int:
+        statement = f"SELECT count(*) FROM squall_dead_letters WHERE {_COMMITTED} AND ({condition})"
+        return int(self._database.run(statement, self._scope, self._scope, *arguments)[0][0])
 
     def read(self, condition: str = "1 = 1", *arguments: Any) -> Iterator[DeadLetter]:
         """The committed letters that meet an SQL condition, oldest first."""

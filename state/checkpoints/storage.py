@@ -10,9 +10,10 @@ Each attempt takes the leases on the keyed rows, so a worker of an earlier attem
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 from secrets import token_hex
+from typing import Any
 
 import msgspec
 
@@ -235,7 +236,8 @@ class Storage:
         self._renamed = {}
         self._delete(request.commit.dropped)
         count = letters.count() if request.origins else None
-        return m.CommitStored(request.attempt, request.checkpoint, count)
+        waiting = sum(letters.count(*each) for _, each in self._unforwarded(request.forwarders))
+        return m.CommitStored(request.attempt, request.checkpoint, count, waiting)
 
     def _fold(self) -> m.Done:
         while self._unfolded:
@@ -251,20 +253,23 @@ class Storage:
             if task is not None and task in self._tasks and self._is_new("replay", each):
                 replays[task].append(each)
         to_forward = {}
-        for task in request.forwarders:
+        for task, unforwarded in self._unforwarded(request.forwarders):
+            new = (each for each in letters.read(*unforwarded) if self._is_new("forward", each))
+            if found := list(islice(new, _LETTERS_IN_A_POLL)):
+                to_forward[task] = found
+        return m.Polled(request.attempt, replays, to_forward, letters.count())
+
+    def _unforwarded(self, forwarders: list[int]) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Each spout's first task, with an SQL condition and its arguments for its letters."""
+        plan = self._plan
+        for task in forwarders:
             if plan.index_of(task) == 0:
                 spout = plan.components[task]
                 # A letter that a sink adds after a commit, or that a window adds, names no spout.
                 only_its = [e for e in plan.tasks if plan.upstream(e) & plan.sources == {spout}]
                 marks = ", ".join("?" * (len(only_its) + 1))
-                own = letters.read(
-                    f"forwarded = 0 AND (spout = ? OR (spout = '' AND component IN ({marks})))",
-                    *map(tables.text, [spout, spout, *only_its]),
-                )
-                new = (each for each in own if self._is_new("forward", each))
-                if found := list(islice(new, _LETTERS_IN_A_POLL)):
-                    to_forward[task] = found
-        return m.Polled(request.attempt, replays, to_forward, letters.count())
+                where = f"forwarded = 0 AND (spout = ? OR (spout = '' AND component IN ({marks})))"
+                yield task, (where, *map(tables.text, [spout, spout, *only_its]))
 
     def _is_new(self, purpose: str, letter: DeadLetter) -> bool:
         is_new = (purpose, letter.id) not in self._handed

@@ -223,6 +223,19 @@ def test_dead_letters_reach_their_topic_once_it_exists_and_hold_nothing_up(broke
     assert dict(letters[b"2"].headers())["squall.component"] == b"picky"
 
 
+@pytest.mark.parametrize("has_topic", [True, False])
+def test_a_job_ends_after_its_dead_letters_are_sent_or_cannot_be(broker, name, reading, has_topic):
+    broker.write(broker.create(name), numbered(*["{"] * 2500, 7))
+    dead = broker.create(f"{name}-dead") if has_topic else f"{name}-dead"
+    job = {"topology.until.done": True}
+    with reading(job, value_format="json", dead_letter_topic=dead) as cluster:
+        until(lambda: cluster.next_tuple("clicks", 20) or values(cluster) == [7])
+        cluster.end_input()
+        assert len(cluster.dead_letters("clicks")) == 2500
+        if has_topic:
+            assert sum(broker.ends(dead)) == 2500
+
+
 @pytest.mark.parametrize("eager", [False, True])
 def test_what_the_sink_is_refused_reaches_the_dead_letter_topic(broker, name, eager):
     broker.write(broker.create(name), [("a", "1"), (None, '{"no":"key"}'), ("b", "2")])
