@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal, TypeVar, overload
 
+from squall.connectors.formats.names import format_of
 from squall.flow.plan.checks import function_of
 from squall.flow.plan.steps import Reader, Sink, Source, Writer
 
@@ -61,7 +62,7 @@ class Files(Source[T], Sink):
     def __init__(
         self, path: Paths | None = None, format: str | None = None, **options: Any
     ) -> None:
-        """By default a file is read by the ending of its name, and a folder gets JSON Lines.
+        """By default the name's ending tells the format. A folder without one gets JSON Lines.
         With no `path`, it is the conf's `file.path`, or to write `file.out.folder`."""
         paths = [path] if isinstance(path, str | os.PathLike) else list(path or ())
         self.label = _label(paths[0]) if paths else ""
@@ -78,7 +79,12 @@ class Files(Source[T], Sink):
 
     def writer(self) -> Writer:
         folder = self._paths[0] if len(self._paths) == 1 else self._paths or None
-        options = {"folder": folder, "format": self._format or "json", "record_field": "record"}
+        named = format_of(folder) if isinstance(folder, str) else None
+        options = {
+            "folder": folder,
+            "format": self._format or named or "json",
+            "record_field": "record",
+        }
         return Writer("FileBolt", options | self._options, {"record": None})
 
 

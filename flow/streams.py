@@ -6,7 +6,7 @@ flow does. The three classes return each other, so they share this file.
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
 from operator import attrgetter, itemgetter
-from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack, overload
 
 from squall.flow.plan import aggregates, recipes, steps
 from squall.flow.plan.builder import Builder
@@ -104,10 +104,7 @@ class Stream(Generic[T]):
 
     def shuffle(self, **options: Unpack[Stage]) -> "Stream[T]":
         """The same records, spread over several tasks and so in no certain order."""
-        time = self.step.event_time
-        return self._then(
-            steps.Shuffle(kind="shuffle", parents=[self.step], event_time=time, **options)
-        )
+        return self._then(recipes.shuffle(self.step, options))
 
     def through(
         self,
@@ -134,11 +131,13 @@ class Stream(Generic[T]):
 
     def write(self, sink: steps.Sink, **options: Unpack[Stage]) -> None:
         """Write each record once to `Files`, `Kafka` or `Sql`. One task does that by default."""
-        if not isinstance(sink, steps.Sink):
-            raise mistake(
-                f"write takes Files, Kafka or Sql, not {sink!r:.100}. A bolt takes `through`."
-            )
-        self.flow.add(steps.Write(kind="write", parents=[self.step], sink=sink, **options))
+        self.flow.add(recipes.write(self.step, sink, options))
+
+    if not TYPE_CHECKING:  # or a type checker would accept any method
+
+        def __getattr__(self, name: str) -> Any:
+            hint = ". Add .key_by(...) before it" if name in vars(KeyedStream) else ""
+            raise AttributeError(f"A stream has no step {name}{hint}", name=name, obj=self)
 
 
 def _step_of(given: object) -> steps.Step:

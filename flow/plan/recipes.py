@@ -88,6 +88,19 @@ def merge(parents: Sequence[Step], name: str | None) -> Step:
     )
 
 
+def shuffle(parent: Step, options: Mapping[str, Any]) -> Step:
+    own = _known("shuffle", options, "tasks")
+    return steps.Shuffle(parents=[parent], event_time=parent.event_time, **own)
+
+
+def write(parent: Step, sink: Any, options: Mapping[str, Any]) -> Step:
+    if not isinstance(sink, steps.Sink):
+        raise mistake(
+            f"write takes Files, Kafka or Sql, not {sink!r:.100}. A bolt takes `through`."
+        )
+    return steps.Write(parents=[parent], sink=sink, **_known("write", options, "tasks"))
+
+
 def branch(split: Step, answer: bool) -> Step:
     kind = f"{split.name or 'split'}-{str(answer).lower()}"
     return steps.Branch(kind=kind, parents=[split], answer=answer, event_time=split.event_time)

@@ -137,13 +137,17 @@ class _Join(Logic):
 class _Lookup(Logic):
     """The state has the table's latest record, and the records that wait for the table."""
 
-    def __init__(self) -> None:
+    def __init__(self, step: steps.Keyed) -> None:
         self._pack = packer()
+        time = step.parents[1].event_time
+        self._goes_by_arrival = not time or bool(
+            time.problem
+        )  # and not by the clock, which may jump
 
     def on_record(self, key: OneKey, record: Any, side: int) -> None:
         state = key.state
         if side:
-            if key.micros >= state.get("time", key.micros):
+            if self._goes_by_arrival or key.micros >= state.get("time", key.micros):
                 state.update(time=key.micros, latest=self._pack(record))
         elif key.has_tables and "waiting" not in state:
             key.results.append(((record, _latest(key)), key.micros))
@@ -165,4 +169,4 @@ def _latest(key: OneKey) -> Any:
 def logic_for(step: steps.Keyed) -> Logic:
     if isinstance(step, steps.Process):
         return _Process(step)
-    return _Join(step) if isinstance(step, steps.Join) else _Lookup()
+    return _Join(step) if isinstance(step, steps.Join) else _Lookup(step)

@@ -79,6 +79,14 @@ def test_parquet_stays_in_columns_and_results_are_written_as_objects(tmp_path):
     assert json.loads(written.read_text()) == {"key": "int8", "start": 0, "end": 5, "value": 2}
 
 
+def test_a_folders_ending_tells_the_format_to_write(tmp_path):
+    flow = Flow()
+    flow.read([{"n": 1}], name="rows").write(Files(tmp_path / "out.csv"), name="out")
+    with FlowTester(flow, real=["out"], conf=JOB) as tester:
+        tester.end_input()
+    assert [each.read_text() for each in tmp_path.glob("out.csv/*.csv")] == ["n\n1\n"]
+
+
 def test_a_large_file_is_shared_only_if_no_result_depends_on_its_order(tmp_path):
     lines = (json.dumps({"key": n % 2, "n": n, "filler": "x" * 4000}) for n in range(300))
     (tmp_path / "large.jsonl").write_text("\n".join(lines) + "\n")

@@ -31,6 +31,7 @@ def keyed(flow):
         (lambda f: f.read([]).map(str, tasks=2), "map has no option tasks"),
         (lambda f: f.read([]).map(str, name="a b"), "a step's name has"),
         (lambda f: f.read([]).merge(Flow().read([])), "another Flow"),
+        (lambda f: f.read([]).write(Files("/out"), task=2), "write has no option task"),
         (lambda f: f.read([]).write("/out"), "write takes Files"),
         (lambda f: f.read([]).write(Kafka("h:1", "a b")), "cannot be a topic"),
         (lambda f: f.read(Kafka("h:1", "t", strat="latest")), "there is no option strat"),
@@ -52,6 +53,11 @@ def test_a_mistake_names_its_line(make, message):
     with pytest.raises(InvalidTopologyError, match=f"{line}.*{message}"):
         make(flow)
         FlowTester(flow, real=list(flow.graph().names.values()))
+
+
+def test_a_keyed_step_without_a_key_says_what_is_missing():
+    with pytest.raises(AttributeError, match=r"no step count. Add .key_by\(...\) before it"):
+        Flow().read([]).count()
 
 
 def test_an_exception_names_the_step_the_line_and_the_record():

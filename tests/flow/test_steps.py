@@ -9,6 +9,7 @@ import pytest
 
 from squall import Bolt, Spout
 from squall.flow import Files, Flow, Session, Sliding, Tumbling, WindowResult
+from squall.state.keyed.timed import TimedOperator
 from squall.testing import FlowTester, collect
 
 
@@ -220,6 +221,19 @@ def test_lookup_waits_for_its_table_which_then_holds_no_window_back():
         tester.restart(prices)
         tester.feed(orders, [("a", 1, 11), ("a", 1, 12)])
         assert tester.results(sums) == [(True, 0, 10, 14)]
+
+
+def test_a_tables_latest_record_counts_even_if_the_clock_goes_back(monkeypatch):
+    flow = Flow()
+    sales, prices = flow.read([]), flow.read([])
+    with FlowTester(flow, sales.key_by(str).lookup(prices.key_by(first))) as tester:
+        tester.feed(prices, [("a", 1)])
+        monkeypatch.setattr(
+            TimedOperator, "_now", lambda self, now=TimedOperator._now: now(self) - 9
+        )
+        tester.feed(prices, [("a", 2)])
+        tester.feed(sales, ["a"])
+        assert tester.results() == [("a", ("a", 2))]
 
 
 def test_serve_answers_from_stored_state():

@@ -11,6 +11,8 @@ def test_unpaid_emits_the_orders_that_are_not_paid_in_time(block):
         assert unpaid.emitted() == []
         unpaid.send([4, "placed", 920], [4, "paid", 930])
         assert unpaid.emitted() == [(2,)]
+        unpaid.send([3, "paid", 5000], [4, "sent", 5001])
+        assert unpaid.emitted()[-1] == (3,)
 
 
 def test_revenue_sums_the_last_hour_each_minute(block):

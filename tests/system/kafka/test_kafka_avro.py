@@ -9,7 +9,9 @@ from kafka_pipelines import run_until, spout_conf
 from schema_registry import MockRegistry
 from squall import Topology
 from squall.connectors import KafkaBolt, KafkaSpout
-from squall.testing import LocalCluster
+from squall.flow import Flow, Kafka
+from squall.testing import FlowTester, LocalCluster
+from waiting import until
 
 pytestmark = pytest.mark.heavy
 
@@ -51,3 +53,24 @@ def test_records_of_two_schemas_are_copied_and_bad_ones_set_aside(broker, name, 
     assert [e.value() for e in broker.read(topic)] == [
         framed(number, out, {"n": n}) for n in (1, 3)
     ]
+
+
+def test_a_flow_copies_each_record_once_through_crashes(broker, name):
+    schema = record_of(n="long")
+    with MockRegistry() as registry:
+        topics = [broker.create(each) for each in (name, f"{name}-out")]
+        numbers = [registry.add(f"{each}-value", schema) for each in topics]
+        servers = spout_conf(broker, name)["kafka.bootstrap.servers"]
+        source, sink = (Kafka(servers, e, "avro", schema_registry=registry.url) for e in topics)
+        flow = Flow()
+        clicks = flow.read(source, name="clicks")
+        clicks.map(lambda click: {"n": -click["n"]}).write(sink, name="copies")
+        with FlowTester(flow, real=["clicks", "copies"]) as tester:
+            for end, victim in (10, "clicks"), (20, "copies"), (30, "clicks"):
+                values = [framed(numbers[0], schema, {"n": n}) for n in range(end - 10, end)]
+                broker.write(topics[0], [(None, each) for each in values])
+                tester.cluster.next_tuple("clicks")
+                tester.restart(victim)
+                until(lambda end=end: tester.advance(1) or len(broker.read(topics[1])) >= end)
+    wanted = [framed(numbers[1], schema, {"n": -n}) for n in range(30)]
+    assert [each.value() for each in broker.read(topics[1])] == wanted
