@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -23,7 +25,7 @@ from squall.cluster.store.records import JavaProgram, Program
 from squall.nimbus import java
 from squall.nimbus.subclasses import Subclasses
 from squall.stream.coordination import coordinated
-from squall.stream.errors import InvalidTopologyError
+from squall.stream.errors import InvalidTopologyError, SquallError
 from squall.stream.layout import Executor, lay_out
 from squall.stream.topology import PYTHON_COMMAND, Component, Topology
 from squall.stream.validation import validate
@@ -68,7 +70,9 @@ def labels(topology_id: str, name: str, owner: str) -> Conf:
 def examine(thrift_topology: Any, conf: Conf, jar: Path | None) -> Program:
     """The program for a submission, without the digests of its files. It changes nothing."""
     with Subclasses(jar, conf) as subclasses:
-        topology = from_thrift(thrift_topology, subclasses.has_logic)
+        topology = from_thrift(
+            thrift_topology, subclasses.has_logic, partial(_has_java_serializer, conf)
+        )
     program = program_of(topology, conf, code="")
     if not _has_java(topology):
         return program
@@ -76,6 +80,14 @@ def examine(thrift_topology: Any, conf: Conf, jar: Path | None) -> Program:
     jars = [*(thrift_topology.dependency_jars or ()), *(thrift_topology.dependency_artifacts or ())]
     own = JavaProgram(thrift_topology.storm_version, dependencies=dict.fromkeys(jars, ""))
     return replace(program, java=own)
+
+
+def _has_java_serializer(conf: Conf, component: Component) -> bool:
+    """Whether it speaks a form of multilang that only the user's own Java class can read."""
+    with suppress(SquallError):  # `_task_count` says what is wrong with its conf
+        settings = parse(TopologySettings, conf | parse_json_conf(component.json_conf))
+        return component.is_shell and not settings.serializer.endswith(SERIALIZERS)
+    return False
 
 
 def _has_java(topology: Topology) -> bool:
@@ -134,10 +146,10 @@ def _task_count(component: Component, conf: Conf) -> int:
         settings = parse(TopologySettings, conf | own)
     except SettingError as error:
         raise InvalidTopologyError(f"In the conf of {component}, {error}") from None
-    if not (component.in_jvm or settings.serializer.endswith(SERIALIZERS)):
+    if _has_java_serializer(conf, component):  # only a submit or update can move it to the JVM
         raise InvalidTopologyError(
             f"{component} needs the serializer {settings.serializer}, "
-            "and Squall speaks JSON and MessagePack"
+            "and without a JVM Squall speaks only JSON and MessagePack"
         )
     tasks = component.parallelism if settings.tasks is None else settings.tasks
     if component.parallelism < 0 or (tasks and not component.parallelism):

@@ -60,6 +60,11 @@ class Component(Struct, frozen=True):
         """The name of its class, if the JVM runs it."""
         return self.argv[0] if self.in_jvm else None
 
+    @property
+    def is_shell(self) -> bool:
+        """Whether it is a command of the user's that the worker starts."""
+        return not (self.stock or self.in_jvm or self.argv[:1] in ((), (PYTHON_COMMAND,)))
+
     def __str__(self) -> str:
         return f"{self.role} [{self.id}]"
 

@@ -49,7 +49,11 @@ _ALWAYS_STOCK = DRPC_SPOUT, PREPARE_REQUEST, RETURN_RESULTS
 SubclassCheck = Callable[[Component, str], bool | None]
 
 
-def from_thrift(topology: Any, has_logic: SubclassCheck = lambda *_: True) -> Topology:
+def from_thrift(
+    topology: Any,
+    has_logic: SubclassCheck = lambda *_: True,
+    has_java_serializer: Callable[[Component], bool] = lambda _: False,
+) -> Topology:
     if topology is None:
         raise InvalidTopologyError("No topology was given")
     if topology.state_spouts:
@@ -70,9 +74,9 @@ def from_thrift(topology: Any, has_logic: SubclassCheck = lambda *_: True) -> To
                 needing.add(name)
         except SquallError as error:
             raise InvalidTopologyError(f"{role} [{name}] {error}") from None
-    needing |= _custom_senders(plain)
+    needing |= _custom_senders(plain) | {each.id for each in plain if has_java_serializer(each)}
     if topology.worker_hooks and not needing:  # hooks run in a JVM, so there has to be one
-        needing = {e.id for e in plain if e.argv[:1] != (PYTHON_COMMAND,) and not e.stock}
+        needing = {e.id for e in plain if e.is_shell}
     components = []
     for (name, role, thrift_code, common), component in zip(specs, plain, strict=True):
         code = codes[role, name]

@@ -34,7 +34,7 @@ from squall.cluster.store.records import Deployment, Outcome
 from squall.drpc.daemon import Ports
 from squall.nimbus import lifecycle
 from squall.nimbus.master import Master, NotAliveError
-from squall.nimbus.submission import check_blobs, check_files, check_name, program_of, topology_conf
+from squall.nimbus.submission import check_blobs, check_files, check_name, examine, topology_conf
 from squall.projects.flux.reader import Definition
 from squall.projects.project import Choices, Project, find_project
 from squall.stream.errors import SquallError
@@ -72,7 +72,7 @@ def run_packaged(
     logging.basicConfig(level=logging.WARNING, format=LOG_FORMAT)
     allow_many_files()
     own_conf = topology_conf(conf, None) | definition.conf
-    program = program_of(definition.topology, own_conf, code="")
+    program = examine(definition.as_thrift, own_conf, None)
     workers, is_job = program.workers_usable, program.settings.until_done
     if is_job and watched:
         raise SquallError("--reload cannot be used with --until-done")
@@ -192,9 +192,8 @@ class _Runner:
                 project = find_project(choices, self._overrides)
                 definition = await asyncio.to_thread(load_checked, project, self._overrides)
                 check_name(definition.name)
-                program = program_of(
-                    definition.topology, topology_conf({}, json.dumps(definition.conf)), ""
-                )
+                own_conf = topology_conf({}, json.dumps(definition.conf))
+                program = examine(definition.as_thrift, own_conf, None)
                 isolated = isolate(definition, self._conf, self._overrides)
                 check_blobs(program, self._master.blobs)
                 check_files(program, set(map(PurePosixPath, project.contents())))

@@ -20,6 +20,7 @@ _ONLY_WITH_JAVA = (
     *("topology.worker.childopts", "topology.worker.gc.", "worker.childopts", "worker.gc."),
     *("topology.tuple.serializer", "topology.multilang.log.", "worker.heap."),
     *("storm.metrics.reporters", "storm.zookeeper.", "topology.component.resources.onheap."),
+    "topology.component.resources.map",  # setMemoryLoad repeats itself there
 )
 _BY_PREFIX = {
     "Squall gives each slot an even share, and does not schedule by resources.": (

@@ -392,9 +392,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     error_interval: Annotated[Seconds, "That interval. Further errors are only logged."] = field(
         name="topology.error.throttle.interval.secs", default=10
     )
-    serializer: Annotated[str, "Or a class named `MessagePackSerializer`, in any package."] = field(
-        name="topology.multilang.serializer", default=JSON_SERIALIZER
-    )
+    serializer: Annotated[
+        str, "Or a class named `MessagePackSerializer`, in any package. Any other needs the JVM."
+    ] = field(name="topology.multilang.serializer", default=JSON_SERIALIZER)
 
     @property
     def tracking(self) -> bool:

@@ -72,6 +72,15 @@ def test_worker_hooks_bring_shell_components_into_the_jvm():
     assert component.java == "org.apache.storm.spout.ShellSpout"
 
 
+def test_a_java_serializer_brings_only_shell_components_into_the_jvm():
+    conf = {"topology.multilang.serializer": "com.example.Protobuf"}
+    parts = {"spout": spout(("squall-component", "mine:Spout")), "sink": bolt()}
+    python, shell = program(conf, **parts).topology.components
+    assert (python.java, shell.java) == (None, "org.apache.storm.task.ShellBolt")
+    with pytest.raises(InvalidTopologyError, match=r"bolt \[sink\] needs the serializer com"):
+        rebalanced(program(**parts), None, {}, {}, conf)
+
+
 def test_a_java_grouping_cannot_take_the_emits_of_the_python_api():
     topology = to_thrift({"spout": spout(("squall-component", "mine:Spout")), "sink": bolt()})
     inputs = topology.bolts["sink"].common.inputs

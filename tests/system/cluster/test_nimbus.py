@@ -41,7 +41,6 @@ def refusal(cluster, topology=None, name="refused", conf="{}", jar=EMPTY_JAR):
             {"s": spout(conf={"topology.tasks": "many"})},
             'spout [s], topology.tasks cannot be "many"',
         ),
-        ({"s": spout(conf={"topology.multilang.serializer": "Pack"})}, "needs the serializer Pack"),
         ({"s": spout(conf={"mine": {"a": float("nan")}})}, "spout [s], mine holds a number that"),
         ({"s": spout(), "b": bolt()}, "bolt [b] subscribes from non-existent component [spout]"),
         (

@@ -222,7 +222,6 @@ def test_secrets_shown(own_cluster, tmp_path):
     [
         {"topology.blobstore.map": {"absent": {}}},
         {"topology.workers": 0},
-        {"topology.multilang.serializer": "com.example.Mine"},
         {"topology.tasks": 1_000_000},
         {"topology.drpc.gather": True},
         {"drpc.servers": 5},

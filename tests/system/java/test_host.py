@@ -253,6 +253,17 @@ def test_reporters_get_metrics_and_a_consumer_gets_those_that_it_asks_for(java, 
 
 
 @pytest.mark.heavy
+def test_a_shell_bolt_speaks_through_the_users_own_serializer(java):
+    topology = java(
+        {"test.count": 2},
+        spout=spout(SPOUT),
+        sink=bolt(conf={"topology.multilang.serializer": "Probes$AsText"}),
+    )
+    assert topology.acked(2) == [0, 1]
+    assert topology.notes("sink", "got") == ["text of [0]", "text of [1]"]
+
+
+@pytest.mark.heavy
 def test_a_drpc_caller_is_told_the_exception_of_a_java_bolt(java, cluster):
     function = uuid.uuid4().hex
     topology = java(

@@ -6,6 +6,7 @@ import java.nio.file.StandardOpenOption;
 import java.util.*;
 import org.apache.storm.ICredentialsListener;
 import org.apache.storm.metric.api.IMetricsConsumer;
+import org.apache.storm.multilang.*;
 import org.apache.storm.shade.net.minidev.json.JSONValue;
 import org.apache.storm.spout.SpoutOutputCollector;
 import org.apache.storm.task.*;
@@ -99,6 +100,14 @@ public class Probes {
         }
 
         public void declareOutputFields(OutputFieldsDeclarer declarer) {}
+    }
+
+    /** Storm's multilang, but a bolt gets each tuple's values as one text. */
+    public static class AsText extends JsonSerializer {
+        public void writeBoltMsg(BoltMsg message) throws IOException {
+            message.setTuple(List.of("text of " + message.getTuple()));
+            super.writeBoltMsg(message);
+        }
     }
 
     public static class Consumer implements IMetricsConsumer {
