@@ -1,5 +1,6 @@
 """Times as tuples carry them, and in the microseconds that Squall counts in."""
 
+import time
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -9,7 +10,7 @@ from squall.checkpoints.records import MICROS
 UNITS = {"s": MICROS, "ms": 1000}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
-AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not move event time on
+_AHEAD_SECS = 3600  # a time further in the future is a mistake, which must not move event time on
 LATEST = 10**11 * MICROS  # the year 5138, or 1973 in milliseconds
 
 
@@ -30,6 +31,11 @@ def micros(value: Any, unit: int) -> int:
     if not isinstance(value, datetime):
         raise ValueError(f"A time is a number, a datetime or ISO 8601 text, not {value!r}")
     return (value.replace(tzinfo=value.tzinfo or UTC) - _EPOCH) // _MICROSECOND
+
+
+def latest_credible(wall_clock: float) -> int:
+    """No real event is stamped later. A test's clock may be far behind the real one."""
+    return round((max(time.time(), wall_clock) + _AHEAD_SECS) * MICROS)
 
 
 def seconds(time: int) -> float:

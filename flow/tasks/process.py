@@ -29,7 +29,7 @@ from squall.state.keyed.timers import KeyTimers, Queue, StoredTimer
 from squall.state.store import codec
 from squall.state.store.codec import Key
 from squall.state.store.tables import TIMER_MARK
-from squall.state.times import AHEAD_SECS
+from squall.state.times import latest_credible
 
 Timed = tuple[int, Any]  # a record's time, and the record
 
@@ -61,10 +61,8 @@ class _Operator(KeyedStage):
 
     def _those_in_time(self, group: Group) -> Iterator[int]:
         """It is lazy, because each record may change the timers that the next one waits for."""
-        own, changes = (
-            self._timers.cache[self._stored_keys[group.key]],
-            self._current_call("").changes,
-        )
+        own = self._timers.cache[self._stored_keys[group.key]]
+        changes = self._current_call("").changes  # which the records so far have made to its timers
         times, waiting, last = group.arrival.times, group.arrival.waiting, own.last_input
         lifetime = round(secs * MICROS) if (secs := self.component.expire_secs) else inf
         for at in group.positions:
@@ -73,7 +71,8 @@ class _Operator(KeyedStage):
             for timer in (own.timers | changes if changes else own.timers).values():
                 if timer and timer.time < time and timer.queue is Queue.EVENT:
                     must_wait = True
-            if must_wait and time < self._now() + AHEAD_SECS * MICROS:
+            # The watermark never follows a time that is far in the future.
+            if must_wait and time <= latest_credible(self.context.wall_clock()):
                 waiting.add(at)
             else:
                 waiting.discard(at)

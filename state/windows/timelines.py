@@ -3,7 +3,6 @@
 Windows that end by `watermark` are due. An input that belongs to one that ends by `final` is late.
 """
 
-import time
 from collections.abc import Callable, Sequence
 
 from squall.checkpoints.messages import Timing
@@ -12,7 +11,7 @@ from squall.runtime.context import TaskContext
 from squall.runtime.tuples import Tuple, Tuples
 from squall.state.store.codec import Key, hash_of
 from squall.state.store.scope import TaskShare
-from squall.state.times import AHEAD_SECS, UNITS, micros
+from squall.state.times import UNITS, latest_credible, micros
 from squall.state.windows.arrival import ArrivalClock
 from squall.state.windows.rows import WindowRows
 from squall.state.windows.spans import Span
@@ -81,7 +80,7 @@ class EventTime:
     ) -> Sequence[int | None]:
         """The times, with None for each that is too far ahead to move the watermark."""
         # A test's clock starts at 0, and its records may have any time up to the real present.
-        limit = (max(time.time(), self._context.wall_clock()) + AHEAD_SECS) * MICROS
+        limit = latest_credible(self._context.wall_clock())
         if (newest := max(filter(None, times), default=0)) < limit:
             return times
         self._complain(sender, as_given(times.index(newest)))

@@ -66,8 +66,8 @@ def test_results_do_not_depend_on_how_many_records_come_at_once(seed):
 
 
 def test_distinct_forgets_a_key_in_a_backlog_too():
-    source = Flow().read([0, 5, 100, 101, 200], time=float)
-    assert collect(source.key_by(lambda _: "a").distinct(expire_secs=60)) == [0, 100, 200]
+    source = Flow().read([0, 5, 100, 101, 10**9], time=float)
+    assert collect(source.key_by(lambda _: "a").distinct(expire_secs=60)) == [0, 100, 10**9]
 
 
 def test_a_record_is_released_if_the_timer_that_it_waits_for_is_cancelled():
