@@ -102,6 +102,7 @@ class Processor(Operator):
     # True if it anchors to whole batches. Each replayed tuple then comes in a batch by itself, so
     # that one bad tuple cannot fail the others again.
     takes_batches = False
+    acks_after_batch = False  # it acks no input of a batch until it has processed them all
 
     @property
     def acks_untracked(self) -> bool:

@@ -132,6 +132,7 @@ class DurableOperator(BoltOperator[D]):
     def __init__(self, bolt: D) -> None:
         super().__init__(bolt)
         self.takes_batches = False  # it anchors to single inputs
+        self.acks_after_batch = True
         self.is_restored = False
         self._stored: Rows | None = None
         self._has_early_timer = False  # it came due before the first restore

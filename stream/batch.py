@@ -21,6 +21,7 @@ FULL_BYTES = 2 << 20
 OVERFLOW_BYTES = 8 << 20
 # A cycle cannot wait for itself, so past this it drops. It leaves room for several huge tuples.
 CYCLE_BYTES = 64 << 20
+_JOINED_BYTES = 16 << 10  # each join copies the lines so far
 
 
 class Batch(Struct, array_like=True, gc=False):
@@ -107,6 +108,30 @@ class Batch(Struct, array_like=True, gc=False):
 
 
 _kind = attrgetter("source", "stream", "attempt", "suspect", "is_retry")
+
+
+def joined(batches: list[Batch]) -> list[Batch]:
+    """One task's batches, with the small packed ones that follow each other to a task made one.
+
+    Emits that have waited for their inputs' acks are released as a batch each.
+    """
+    found: list[Batch] = []
+    latest: dict[int, Batch] = {}  # by target
+    for each in batches:
+        last = latest.get(each.target)
+        can_join = last and last.packed_count and each.packed_count and _kind(last) == _kind(each)
+        if last and can_join and len(last.packed) + len(each.packed) <= _JOINED_BYTES:
+            last.runs = last.runs or [1] * last.count
+            last.runs += each.runs or [1] * each.count
+            last.roots += each.roots
+            last.edges += each.edges
+            last.packed += each.packed
+            last.packed_count += each.packed_count
+            last.size += each.size
+        else:
+            found.append(each)
+            latest[each.target] = each
+    return found
 
 
 class BatchQueue:

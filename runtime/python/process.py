@@ -111,7 +111,8 @@ def _keep_flushing(task: BatchedTask[Any]) -> None:
             task.has_output.clear()
             if task.is_busy:  # it has become busy since the check above
                 task.has_output.set()
-        task.flush()
+        if task.is_flush_useful:
+            task.flush()
 
 
 @contextmanager

@@ -117,3 +117,29 @@ def test_an_untracked_input_holds_its_emits_if_the_bolt_is_sure_to_ack(is_routed
         cluster.next_tuple("c0", times=3)
         cluster.advance(10)
         assert sorted(seen) == [1, 2, 3]
+
+
+def test_emits_that_are_released_together_travel_together():
+    sizes, seen = [], []
+
+    class Holding(Bolt):
+        outputs, auto_ack = ["value"], False
+
+        def initialize(self, conf, context):
+            self.held = []
+
+        def process(self, tup):
+            self.emit(tup.values)
+            self.held.append(tup)
+            if len(self.held) == 50:
+                self.runtime_context.flush()
+                self.ack_all(self.held)
+
+    class Sink(Bolt):
+        def process_all(self, tups):
+            sizes.append(len(tups))
+            seen.extend(tups.column("value"))
+
+    with chain(Source, Holding, Sink, conf=CHECKPOINTS) as cluster:
+        cluster.feed("c0", *rows(range(50)))
+    assert seen == list(range(50)) and len(sizes) < 10

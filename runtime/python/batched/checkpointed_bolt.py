@@ -42,6 +42,7 @@ from squall.stream.batch import ROOT_SIZE, Batch, Roots
 from squall.stream.groupings import Targets
 
 _LONGEST_REASON = 20_000  # characters
+_LONGEST_SILENCE_SECS = 0.1  # twice the time for which the worker sizes a batch
 
 
 class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
@@ -112,6 +113,14 @@ class CheckpointedBoltTask(CheckpointedTask[Processor], BoltTask):
         self._held_emits.ack(ids)  # a later ack of a forgotten input would release nothing
 
     # Output
+
+    @property
+    def is_flush_useful(self) -> bool:
+        """Until the batch is acked, a flush would only cut its emits out and hold each."""
+        batch = self._batch
+        if batch is None or not self.operator.acks_after_batch:
+            return True
+        return self.clock() - batch.receipt.time >= _LONGEST_SILENCE_SECS
 
     @contextmanager
     def own_call(self) -> Iterator[None]:

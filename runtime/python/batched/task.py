@@ -28,7 +28,7 @@ from squall.runtime.operator import Source
 from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.task import Op, Origin, PythonTask
 from squall.stream import values
-from squall.stream.batch import ROOT_SIZE, Batch, Roots
+from squall.stream.batch import ROOT_SIZE, Batch, Roots, joined
 from squall.stream.counters import Key, new_counters
 from squall.stream.errors import BadMessageError
 from squall.stream.groupings import Targets
@@ -354,6 +354,11 @@ class BatchedTask(PythonTask[Op]):
         if not self.has_output.is_set():
             self.has_output.set()
 
+    @property
+    def is_flush_useful(self) -> bool:
+        """Whether the flusher thread should send now, while a hook may be running."""
+        return True
+
     def flush(self, **fields: Any) -> None:
         """Send everything that is waiting. `fields` are added to the `Results`."""
         with self.lock:
@@ -361,7 +366,7 @@ class BatchedTask(PythonTask[Op]):
             own, updates = self._take_results(), self._updates  # which may release held emits
             batches, self._large_bytes = self._router.flush(), 0
             results = Results(
-                batches=batches,
+                batches=joined(batches),
                 acks=_drain(updates.acks),
                 fails=_drain(updates.fails),
                 counters=_drain(self._counters),
