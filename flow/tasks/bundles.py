@@ -2,12 +2,13 @@
 
 So a record arrives with its type, and the worker handles one tuple for thousands of records.
 MessagePack is slow at tuples and objects, which each take a call of Python code. A list of those
-is therefore packed as a column for each field.
+is therefore packed as a column for each field. A list of strings is packed as one.
 """
 
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any, NamedTuple
 
 from squall.state.store import objects
@@ -16,7 +17,7 @@ from squall.stream.python_values import encode_value, strict_json
 
 UNPACKABLE = TypeError, ValueError, OverflowError, RecursionError
 SCALARS = frozenset([int, float, str, bytes, bool, type(None)])  # values that need no copy
-_AS_THEY_ARE, _TUPLES, _RECORDS = range(3)
+_AS_THEY_ARE, _TUPLES, _RECORDS, _TEXTS = range(4)
 _SHOWN_CHARACTERS = 10_000
 
 
@@ -40,20 +41,37 @@ class Bundle(NamedTuple):
         keys, values, times, records = (each and each[start:stop] for each in self[:4])
         return Bundle(keys, values, times, records, (), self.is_folded)
 
+    def select(self, flags: Sequence[int]) -> "Bundle":
+        """It has no progress."""
+        keys, times, records = (
+            each and list(compress(each, flags)) for each in (self.keys, self.times, self.records)
+        )
+        is_same = self.values is self.keys
+        values = keys if is_same else self.values and list(compress(self.values, flags))
+        return Bundle(keys, values, times, records, (), self.is_folded)
+
     def encode(self) -> str:
-        keys, values, records = (e and _columns(e) for e in (self.keys, self.values, self.records))
+        """Strings that are their own keys are sent once."""
+        keys, records = (each and _columns(each) for each in (self.keys, self.records))
+        are_keys = self.values is self.keys and keys and keys[0] == _TEXTS
+        values = True if are_keys else self.values and _columns(self.values)
         parts = [keys, values, self.times, records, list(self.progress), self.is_folded, self.tasks]
         return b2a_base64(pack(parts), newline=False).decode()
 
     @classmethod
     def decode(cls, data: str) -> "Bundle":
         keys, values, times, records, *rest = unpack(a2b_base64(data))
-        keys, values, records = (each and _rows(*each) for each in (keys, values, records))
+        keys, records = (each and _rows(*each) for each in (keys, records))
+        values = keys if values is True else values and _rows(*values)
         return cls(keys, values, times, records, *rest)
 
 
 def _columns(values: Sequence[Any]) -> list[Any]:
     kind = type(values[0])
+    if kind is str and set(map(type, values)) == {str}:
+        text = "\0".join(values)
+        if text.count("\0") < len(values):
+            return [_TEXTS, text]
     has_fields = kind is tuple or objects.field_names(kind)
     if has_fields and len(values) > 1 and set(map(type, values)) == {kind}:
         if kind is not tuple:
@@ -67,6 +85,8 @@ def _columns(values: Sequence[Any]) -> list[Any]:
 def _rows(form: int, data: Any, name: str = "", count: int = 0) -> list[Any]:
     if form == _RECORDS:
         return objects.records_of(name, {k: _rows(*each) for k, each in data.items()}, count)
+    if form == _TEXTS:
+        return str.split(data, "\0")
     if form == _TUPLES:
         return list(zip(*(_rows(*each) for each in data), strict=True))
     return data  # type: ignore[no-any-return]

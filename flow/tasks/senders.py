@@ -11,8 +11,9 @@ next cut, which costs no time, because windows close only after a commit.
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import compress, repeat
+from itertools import repeat
 from math import gcd
+from operator import is_
 from typing import Any, NamedTuple
 
 from squall.checkpoints.records import EARLIEST
@@ -196,6 +197,8 @@ class KeyedSender(BundleSender):
         if errors:
             batch = self._refuse(errors, batch)
             keys, values = without(errors, keys), without(errors, values)
+        if self._takes_values and all(map(is_, keys, values)):
+            keys = values
         times = batch.times if self._sends_times else None
         self._pass_on(Bundle(keys, values if self._takes_values else None, times), batch)
 
@@ -206,9 +209,7 @@ class KeyedSender(BundleSender):
         if self._tasks == 1:
             return self._send(bundle, origin)
         for flags in _flags_of_each(list(map(self._task_of, bundle.keys)), self._tasks):
-            keys, values, times, records = (e and list(compress(e, flags)) for e in bundle[:4])
-            share = Bundle(keys, values, times, records, (), bundle.is_folded)
-            self._send(share, origin and partial(origin.select, flags))
+            self._send(bundle.select(flags), origin and partial(origin.select, flags))
         return None
 
 

@@ -170,3 +170,10 @@ def test_a_function_that_only_reads_is_spared_the_copy():
     ]
     assert not any(map(can_change, reading))
     assert all(map(can_change, [bump, lambda r, f=bump: f(r), lambda r: [e.pop() for e in r]]))
+
+
+@pytest.mark.parametrize("texts", [["", ""], ["a\0b", "c"], ["\0"], ["é", "\ud800", ""]])
+def test_any_text_crosses_an_exchange_as_its_own_key(texts):
+    flow = Flow(tasks=1)
+    latest = flow.read(texts).key_by(lambda text: text).reduce(lambda _, text: text)
+    assert collect(latest) == [(each, each) for each in texts]
