@@ -78,7 +78,7 @@ class CodeCache:
         jars = private_dir(folder / launch.DEPENDENCIES)
         for digest in java.dependencies.values():
             await self._fetch(digest, jars / f"{digest}.jar", _keep_packed)
-        (await asyncio.to_thread(java_runtime, java)).save(folder)
+        (await asyncio.to_thread(java_runtime, java.storm_version)).save(folder)
 
     async def _provide_environment(self, resources: Path, requirements: str) -> None:
         archive.confined(requirements)
@@ -131,9 +131,9 @@ def _unpack_jar(packed: Path, folder: Path) -> None:
     os.link(packed, folder / launch.JAR)
 
 
-def java_runtime(java: JavaProgram) -> launch.JavaRuntime:
+def java_runtime(storm_version: str | None) -> launch.JavaRuntime:
     """Find the JVM and Storm's jars, and compile the host if this is their first use. It blocks."""
-    storm = find_storm(java.storm_version)
+    storm = find_storm(storm_version)
     host = compiled(SOURCES, storm)
     return launch.JavaRuntime(storm.jvm.command, [str(host), *storm.class_path])
 

@@ -17,7 +17,6 @@ from pathlib import Path
 
 from squall.cluster.host.background import running
 from squall.cluster.host.files import claim, private_dir, worker_log_dir
-from squall.cluster.host.java.storm_jars import find_storm
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.logs import read_reply
@@ -36,7 +35,7 @@ from squall.cluster.store.base import Store
 from squall.cluster.store.factory import open_store
 from squall.cluster.store.records import Deployment, Slot
 from squall.stream.errors import SquallError
-from squall.supervisor.code import CodeCache
+from squall.supervisor.code import CodeCache, java_runtime
 from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
 from squall.supervisor.process import WorkerProcess, workers_dir
@@ -173,7 +172,7 @@ class Supervisor:
         while True:
             request, problem = await self._java_requests.get(), None
             try:
-                await asyncio.to_thread(find_storm, request.storm_version)
+                await asyncio.to_thread(java_runtime, request.storm_version)
             except (OSError, SquallError) as error:
                 problem = str(error)
             self.uplink.reply(JavaReply(request.number, problem))

@@ -74,7 +74,8 @@ class TridentZooKeeper:
             await wait_for_event(self._changed, _CHECK_SECS if self._users else 3600)
             if self._users and (java := self._users[0].program.java):
                 try:
-                    await self._run_server(await asyncio.to_thread(java_runtime, java))
+                    runtime = await asyncio.to_thread(java_runtime, java.storm_version)
+                    await self._run_server(runtime)
                 except (OSError, SquallError) as error:
                     log.warning("Cannot start Trident's ZooKeeper: %s", error)
 

@@ -1,7 +1,6 @@
 """Judges a candidate with the functions that Nimbus calls at a submit, and prints the result."""
 
 import json
-import shlex
 from collections import Counter
 
 import msgspec
@@ -16,6 +15,7 @@ from squall.cluster.host.java.storm_jars import inventory, numbers
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.effects import without_effect
 from squall.cluster.settings.keys import ClusterSettings
+from squall.cluster.settings.masking import shown_command
 from squall.cluster.store.records import Program
 from squall.nimbus import submission
 from squall.stream.errors import SquallError
@@ -85,7 +85,7 @@ def _how_it_runs(component: Component) -> tuple[str, str]:
         return "stock", component.stock
     if component.argv[0] == PYTHON_COMMAND:
         return "python", component.argv[-1]
-    return "shell", shlex.join(component.argv)
+    return "shell", shown_command(component.argv)
 
 
 def _java_needed(program: Program) -> list[str]:

@@ -47,7 +47,7 @@ def test_the_exact_version_comes_first_and_then_the_newest_of_its_minor_version(
 @pytest.mark.parametrize(
     ("version", "message"),
     [
-        ("2.5.0", "no jars of Storm 2.5.0. Run `squall java fetch 2.5.0`"),
+        ("2.5.0", "no jars of Storm 2.5.0 in .*. Run `squall java fetch 2.5.0`"),
         ("2.8.3", "Storm 2.8.3 needs Java 17 or later, and `java` is 11"),
         ("1.2.4", "submitted with Storm 1.2.4, and Java components run on Storm 2.1 to 2.8"),
     ],

@@ -128,7 +128,10 @@ class Inventory(Struct, frozen=True):
         fetch = f"`squall java fetch {version or USUAL_VERSION}`"
         wanted = f"Storm {version}" if version else _HOSTED_TEXT
         if self.storm_home is None:
-            return f"There are no jars of {wanted}. Run {fetch}, or set STORM_HOME to a release."
+            return (
+                f"There are no jars of {wanted} in {fetched_home('*').parent}. "
+                f"Run {fetch}, or set STORM_HOME to a release."
+            )
         has = f"is Storm {self.releases[0].version}" if self.releases else "has no jars of Storm"
         return (
             f"STORM_HOME ({self.storm_home}) {has}, and {wanted} is needed. "

@@ -9,9 +9,10 @@ import pytest
 from streamparse.thrift import storm_thrift as thrift
 from thriftpy2.thrift import TApplicationException
 
+import jars
 from probes import Bolt, Holder
 from squall.thrift.idl import missing_field, storm
-from topologies import Part, bolt, spout, to_thrift, upload, zipped
+from topologies import Part, Stock, bolt, spout, to_thrift, upload, zipped
 from waiting import until
 
 EMPTY_JAR = zipped({})
@@ -72,6 +73,15 @@ def test_java_code_that_cannot_run_is_refused_by_component_and_class(own_cluster
         "bolt [c] (com.example.Mine). On 127.0.0.1: "
     )
     assert "JAVA_HOME" in message and "squall java fetch" in message
+
+
+def test_java_code_is_refused_if_a_supervisor_cannot_compile_the_host(own_cluster, monkeypatch):
+    monkeypatch.setenv("STORM_HOME", str(jars.storm_home()))
+    (own_cluster.folder / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(own_cluster.folder / "file"))
+    own_cluster.start("dev")
+    message = refusal(own_cluster, to_thrift({"spout": spout(Stock("com.example.Mine"))}))
+    assert "(com.example.Mine). On 127.0.0.1: Cannot write to" in message
 
 
 def test_ids_must_be_unique_and_spouts_have_no_inputs(cluster):

@@ -25,7 +25,7 @@ spouts:
 bolts:
   - id: sink
     className: org.apache.storm.flux.wrappers.bolts.FluxShellBolt
-    constructorArgs: [[python3, sink.py], [unused]]
+    constructorArgs: [[python3, sink.py, --password, hunter2], [unused]]
     parallelism: 3
     configMethods:
       - {name: addComponentConfig, args: [topology.component.cpu.pcore.percent, 50]}
@@ -65,7 +65,7 @@ def test_a_project_is_described_and_so_is_its_running_topology(cluster, tmp_path
     (tmp_path / "topology.yaml").write_text(FILE)
     [verdict] = checked(cwd=tmp_path)
     assert ways(verdict) == {"words": ("stock", 1), "sink": ("shell", 3)}
-    assert (verdict["workers"], verdict["needs"]) == (2, [])
+    assert (verdict["workers"], verdict["needs"]) == (2, []) and "hunter2" not in str(verdict)
     assert unused(verdict) == {
         ("topology.max.spout.pendng", None),
         ("topology.kryo.register", None),
