@@ -16,6 +16,7 @@ _ONLY_WITH_JAVA = (
     *("topology.bolts.", "topology.trident.", "topology.transactional.", "transactional."),
     *("topology.state.provider", "topology.state.kryo.", "topology.state.checkpoint."),
     *("topology.metrics.consumer.register", "topology.metrics.reporters", "topology.builtin."),
+    *("topology.enable.v2.metrics.tick", "topology.v2.metrics.tick."),
     *("topology.auto.task.hooks", "topology.worker.shared.thread.", "topology.classpath"),
     *("topology.worker.childopts", "topology.worker.gc.", "worker.childopts", "worker.gc."),
     *("topology.tuple.serializer", "topology.multilang.log.", "worker.heap."),

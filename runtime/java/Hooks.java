@@ -68,6 +68,9 @@ final class Hooks {
     }
 
     void consume(Task task, int period, List<IMetricsConsumer.DataPoint> points) {
+        if (points.isEmpty()) {
+            return;
+        }
         IMetricsConsumer.TaskInfo source = new IMetricsConsumer.TaskInfo(
             host.hostname, task.context.getThisWorkerPort(), task.component, task.id,
             System.currentTimeMillis() / 1000, period);

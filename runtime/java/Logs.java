@@ -122,7 +122,8 @@ public final class Logs implements LoggerContextFactory {
 
         @Override
         public void logMessage(
-            String caller, Level level, Marker marker, org.apache.logging.log4j.message.Message message, Throwable error) {
+            String caller, Level level, Marker marker, org.apache.logging.log4j.message.Message message,
+            Throwable error) {
             Task task = Task.CURRENT.get();
             if (level.intLevel() <= levelFor(task == null ? ROOT : task.component).intLevel()) {
                 Throwable cause = error == null ? message.getThrowable() : error;

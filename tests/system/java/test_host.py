@@ -243,12 +243,16 @@ def test_reporters_get_metrics_and_a_consumer_gets_those_that_it_asks_for(java, 
         {
             "topology.metrics.consumer.register": [consumer],
             "topology.metrics.reporters": [reporter],
+            "topology.enable.v2.metrics.tick": True,
+            "topology.v2.metrics.tick.interval.seconds": 1,
         },
         spout=spout(SPOUT),
         sink=bolt(BOLT),
     )
     until(lambda: topology.log("jvm").count("consumed sizes.small=1") > 1)
     assert "large" not in topology.log("jvm")
+    for point in "answer=42", "call.count=1", "call.p999=3.0", "call.stddev=0.0", "call.m1_rate=":
+        assert f"consumed {point}" in topology.log("jvm")
     until(lambda: any(",42" in each.read_text() for each in tmp_path.glob("*answer*.csv")))
 
 

@@ -133,6 +133,7 @@ public class Probes {
             collector = out;
             notes = new Notes(conf, context);
             context.registerGauge("answer", () -> 42);
+            context.registerTimer("call").update(3, java.util.concurrent.TimeUnit.MILLISECONDS);
             context.registerMetric("sizes", () -> Map.of("small", 1, "large", 2), 1);
             notes.note("temporary", temporaryFiles());
             notes.note("property", System.getProperty("test.property"));
