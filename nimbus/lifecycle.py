@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from squall.cluster.store.records import Change, Deployment, Program, Status
+from squall.cluster.store.records import Change, Deployment, Program, Staged, Status
 from squall.stream.errors import SquallError
 
 
@@ -22,14 +22,17 @@ def set_active(deployment: Deployment, active: bool) -> Deployment:
 
 def kill(deployment: Deployment, wait_secs: float | None, now: float) -> Deployment:
     kill_at = _deadline(deployment, wait_secs, now)
-    return replace(deployment, status=Status.KILLED, kill_at=kill_at, change=None, trial=None)
+    return replace(
+        deployment, status=Status.KILLED, kill_at=kill_at, staged=None, change=None, trial=None
+    )
 
 
 def check_can_change(deployment: Deployment) -> None:
     _check_not_killed(deployment)
     # A pending change to the same program only spreads it over new slots. Any other change does
     # that too, and so may replace it.
-    if deployment.trial or (deployment.change and deployment.change.program != deployment.program):
+    is_changing = deployment.change and deployment.change.program != deployment.program
+    if deployment.staged or is_changing or deployment.trial:
         raise SquallError(f"{deployment.name} is already being rebalanced or updated")
 
 
@@ -48,3 +51,12 @@ def restart(
     """Like `change`, but restart every task even if `program` is the same."""
     program = replace(program, restarts=deployment.program.restarts + 1)
     return change(deployment, program, wait_secs, now)
+
+
+def stage(
+    deployment: Deployment, program: Program, wait_secs: float | None, now: float
+) -> Deployment:
+    """Have the supervisors build `program`. The restart begins when they have."""
+    check_can_change(deployment)
+    staged = Staged(program, wait_secs, now)
+    return replace(deployment, staged=staged, change=None, rollback_reason=None)

@@ -201,6 +201,7 @@ class Master:
             settings=self.context.settings,
             now=time.time(),
             leading_secs=now - self._began_at,
+            builds=self.supervisors.builds(now),
         )
         for action in reconcile(self.deployments.values(), seen):
             try:
@@ -269,6 +270,7 @@ def _describe_changes(before: Deployment | None, after: Deployment) -> list[str]
     slots = ", ".join(map(str, after.slots)) or "no slot: none is free"
     changes = {
         f"is {after.status}": after.status != before.status,
+        "is building an update": after.staged and not before.staged,
         "is draining for a change": after.change and not before.change,
         f"goes back to its old version: {after.rollback_reason}": after.rollback_reason
         and not before.rollback_reason,

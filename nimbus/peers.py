@@ -15,6 +15,7 @@ from squall.cluster.host.background import running, within
 from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.logs import read_reply
 from squall.cluster.protocol.messages import (
+    Built,
     DrpcHello,
     FileChunk,
     FileRequest,
@@ -34,7 +35,15 @@ from squall.stream.errors import SquallError
 log = logging.getLogger(__name__)
 
 Incoming = (
-    SupervisorHello | DrpcHello | Heartbeat | FileRequest | Keep | LogRequest | LogReply | JavaReply
+    SupervisorHello
+    | DrpcHello
+    | Heartbeat
+    | FileRequest
+    | Keep
+    | LogRequest
+    | LogReply
+    | JavaReply
+    | Built
 )
 _CHUNK_BYTES = 1 << 20
 _LOADING_SECS = 5.0  # a supervisor may connect to a new leader that is still loading the state
@@ -72,6 +81,7 @@ async def _receive_heartbeats(
     channel: Channel[Incoming],
     who: str,
     on_heartbeat: Callable[[Heartbeat], None],
+    on_built: Callable[[Built], None] = lambda _: None,
 ) -> None:
     """Receive until the connection or this term ends, and then raise `OSError`."""
     master = nimbus.master
@@ -92,6 +102,8 @@ async def _receive_heartbeats(
                     master.supervisor_logs.on_reply(message)
                 elif isinstance(message, JavaReply):
                     master.java_checks.on_reply(message)
+                elif isinstance(message, Built):
+                    on_built(message)
     except OSError as error:
         log.info("%s has gone: %s", who, str(error) or "it is silent")
         raise
@@ -109,10 +121,14 @@ async def _serve_supervisor(
         for report in heartbeat.reports:
             master.record(report)
 
+    def on_built(built: Built) -> None:
+        registration.builds[built.topology_id] = built
+        master.changed.set()
+
     role = "A proxy for supervisor" if hello.is_proxy else "Supervisor"
     try:
         await _receive_heartbeats(
-            nimbus, channel, f"{role} {hello.host} {list(hello.ports)}", on_heartbeat
+            nimbus, channel, f"{role} {hello.host} {list(hello.ports)}", on_heartbeat, on_built
         )
     finally:
         registration.send = None

@@ -2,6 +2,8 @@
 
 - A killed topology is removed once it has drained, or at its deadline.
 - A job that has finished is killed. Its outcome is saved in the same write, and so outlasts Nimbus.
+- A staged update begins its drain once the supervisors of the topology's workers have built it.
+  If one of them cannot, the update is given up, and nothing has paused.
 - A pending change applies once the topology has drained, or at its deadline. If workers must
   restart for it, the new program starts on trial.
 - A trial succeeds when every task has started. After a crash or a timeout, the previous program is
@@ -16,12 +18,13 @@ silence as a reason to roll back.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from squall.checkpoints.plan import with_declarations
+from squall.cluster.protocol.messages import Built
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import (
     Assignment,
@@ -29,6 +32,7 @@ from squall.cluster.store.records import (
     Deployment,
     Placement,
     Slot,
+    Staged,
     Status,
     Trial,
 )
@@ -52,6 +56,8 @@ class Observed:
     settings: ClusterSettings
     now: float
     leading_secs: float = float("inf")
+    # By the id of each supervisor that can build an update, and then by topology id.
+    builds: Mapping[str, Mapping[str, Built]] = field(default_factory=dict)
 
 
 class Save(NamedTuple):
@@ -76,7 +82,8 @@ def reconcile(deployments: Iterable[Deployment], seen: Observed) -> list[Save | 
             staying.append(each)
     free = FreeSlots(seen.offered - {slot for each in staying for slot in each.slots})
     for each in staying:
-        after = _follow_blobs(_step(each, free, seen), seen)
+        after = _follow_builds(each, each.staged, seen) if each.staged else each
+        after = _follow_blobs(_step(after, free, seen), seen)
         if after != each:
             actions.append(Save(after))
     return actions
@@ -86,11 +93,36 @@ def _has_drained(deployment: Deployment, deadline: float, seen: Observed) -> boo
     return seen.now >= deadline or seen.stats[deployment.id].is_drained(deployment.assignment)
 
 
+def _follow_builds(deployment: Deployment, staged: Staged, seen: Observed) -> Deployment:
+    """A supervisor that is away is not waited for. If it returns, it builds during the trial."""
+    unstaged, waiting = replace(deployment, staged=None), []
+    for slot in deployment.slots:
+        built = seen.builds.get(slot.supervisor, {}).get(deployment.id)
+        if built and built.staged_at == staged.staged_at:
+            if built.problem:
+                reason = f"It could not be built on {slot.host}: {built.problem}"
+                return replace(unstaged, rollback_reason=reason)
+        elif slot.supervisor in seen.builds:
+            waiting.append(slot.host)
+        elif slot not in seen.offered and seen.leading_secs < _REJOIN_SECS:
+            return deployment
+    if not waiting:
+        return lifecycle.restart(unstaged, staged.program, staged.wait_secs, seen.now)
+    allowed = staged.program.settings.start_timeout + _TRIAL_MARGIN_SECS
+    if seen.now >= staged.staged_at + allowed and seen.leading_secs >= _TRIAL_MARGIN_SECS:
+        reason = (
+            f"It was not built on {waiting[0]} within {allowed:g} s. "
+            "To allow more time, raise supervisor.worker.start.timeout.secs."
+        )
+        return replace(unstaged, rollback_reason=reason)
+    return deployment
+
+
 def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment:
     stats, assignment = seen.stats[deployment.id], deployment.assignment
     kept = _workers_to_keep(deployment, free, seen)
     outcome = stats.outcome(assignment)
-    if outcome and outcome.is_finished and not (deployment.draining or deployment.trial):
+    if outcome and outcome.is_finished and not (deployment.draining or deployment.changing):
         return replace(lifecycle.kill(deployment, None, seen.now), outcome=outcome)
     if deployment.change and _has_drained(deployment, deployment.change.deadline, seen):
         old, new = deployment.program, deployment.change.program
@@ -122,7 +154,7 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
     if len(kept) < len(assignment.workers) or (free and not kept):
         return _assign(deployment, kept, free)
     short = deployment.program.workers_usable - len(kept)
-    if deployment.status is Status.KILLED or deployment.trial:
+    if deployment.status is Status.KILLED or deployment.staged or deployment.trial:
         return deployment
     # Reserve the slots for this pass, so that no other topology drains for the same ones.
     if free.take(short, beside=deployment.slots) and not deployment.change:

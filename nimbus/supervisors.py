@@ -7,10 +7,10 @@ Silence counts only from when this Nimbus began to listen.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from squall.cluster.net.frames import Message
-from squall.cluster.protocol.messages import Desired, SupervisorHello
+from squall.cluster.protocol.messages import Built, Desired, SupervisorHello
 from squall.cluster.store.records import Slot
 
 
@@ -22,6 +22,7 @@ class Registration:
     heard_at: float
     send: Callable[[Message], None] | None  # None while it is not connected
     last_desired: Desired | None = None
+    builds: dict[str, Built] = field(default_factory=dict)  # the latest, by topology id
 
     @property
     def slots(self) -> list[Slot]:
@@ -60,6 +61,11 @@ class Supervisors:
 
     def offered(self, now: float) -> set[Slot]:
         return {slot for each in self.live(now) if each.send for slot in each.slots}
+
+    def builds(self, now: float) -> dict[str, dict[str, Built]]:
+        """What each supervisor that can now build an update has built, by its id."""
+        builders = (each for each in self.live(now) if each.send and each.hello.builds_updates)
+        return {each.hello.id: each.builds for each in builders}
 
     def is_lost(self, slot: Slot, now: float) -> bool:
         supervisor, proxy = self._registrations.get(slot.supervisor), self._registrations.get(slot)

@@ -48,12 +48,7 @@ class CodeCache:
         """Unpack the code, build its environment, and link in each blob's current version."""
         folder = self._topology_dir(deployment)
         async with self._locks[folder]:
-            java = deployment.program.java
-            await self._fetch(
-                deployment.program.code, folder, _unpack_jar if java else _unpack_code
-            )
-            if java:
-                await self._provide_java(java, folder)
+            await self._provide_code(deployment.program, folder)
             blobs, current = private_dir(folder / "blobs"), set()
             for key, use in (deployment.program.settings.blobs or {}).items():
                 digest = deployment.controls.blobs[key]
@@ -72,6 +67,19 @@ class CodeCache:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
             if requirements := deployment.program.settings.requirements:
                 await self._provide_environment(folder / archive.RESOURCES, requirements)
+
+    async def build(self, deployment: Deployment, program: Program) -> None:
+        """Do the slow part of `provide` for a program that does not run yet."""
+        folder = self._topology_dir(deployment, program)
+        async with self._locks[folder]:
+            await self._provide_code(program, folder)
+            if requirements := program.settings.requirements:
+                await self._provide_environment(folder / archive.RESOURCES, requirements)
+
+    async def _provide_code(self, program: Program, folder: Path) -> None:
+        await self._fetch(program.code, folder, _unpack_jar if program.java else _unpack_code)
+        if program.java:
+            await self._provide_java(program.java, folder)
 
     async def _provide_java(self, java: JavaProgram, folder: Path) -> None:
         await self._fetch(java.topology, folder / launch.TOPOLOGY, _keep_packed)

@@ -35,6 +35,7 @@ from squall.cluster.store.base import Store
 from squall.cluster.store.factory import open_store
 from squall.cluster.store.records import Deployment, Slot
 from squall.stream.errors import SquallError
+from squall.supervisor.builds import Builds
 from squall.supervisor.code import CodeCache, java_runtime
 from squall.supervisor.logs import remove_old_logs
 from squall.supervisor.plan import Launch, Update, plan
@@ -58,7 +59,9 @@ class Supervisor:
         self._settings = settings = parse(ClusterSettings, conf)
         ports = tuple(dict.fromkeys(settings.slots)) if settings.supervisor_enabled else ()
         host = access_for(settings).host
-        self._hello = SupervisorHello(_identity(folder), host, ports, time.time())
+        self._hello = SupervisorHello(
+            _identity(folder), host, ports, time.time(), builds_updates=True
+        )
         self.uplink = Uplink(
             store, store_changed, self._hello, self._on_message, client_tls(settings)
         )
@@ -66,6 +69,7 @@ class Supervisor:
         self._context = SlotContext(
             private_dir(workers_dir(settings)), code, self.uplink.report, tethered
         )
+        self._builds = Builds(code, self._json_conf, self.uplink.reply)
         self._desired: dict[int, WorkerSpec] = {}
         self._runners: dict[int, SlotRunner] = {}
         self._changed = asyncio.Event()
@@ -141,6 +145,7 @@ class Supervisor:
                 self._runners[action.spec.slot.port].update(action.spec)
             else:
                 self._runners[action.spec.slot.port].stop()
+        self._builds.follow([spec.deployment for spec in self._desired.values()], self._group)
         deployments = self._deployments()
         self._context.code.keep_only(deployments)
         self.zookeeper.serve([e for e in deployments if needs_zookeeper(e, self._json_conf)])

@@ -93,12 +93,21 @@ class SupervisorHello(Message, frozen=True):
     ports: tuple[int, ...]
     started_at: float
     is_proxy: bool = field(default=False, name="standing_in")
+    builds_updates: bool = False  # it answers a staged update with `Built`
 
 
 class Heartbeat(Message, frozen=True):
     """Supervisor to Nimbus: the reports that have changed."""
 
     reports: tuple[Report, ...]
+
+
+class Built(Message, frozen=True):
+    """Supervisor to Nimbus: it has the code and environment of a staged update, or cannot."""
+
+    topology_id: str
+    staged_at: float
+    problem: str | None
 
 
 class Desired(Message, frozen=True):

@@ -9,6 +9,7 @@ from ssl import SSLContext
 from squall.cluster.host.background import running, wait_for_event
 from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.messages import (
+    Built,
     Desired,
     DrpcHello,
     Heartbeat,
@@ -70,7 +71,7 @@ class Uplink:
         self._unsent[key] = report
         self._has_reports.set()
 
-    def reply(self, message: LogReply | JavaReply) -> None:
+    def reply(self, message: LogReply | JavaReply | Built) -> None:
         if self._channel:
             self._channel.send(message)
 

@@ -117,6 +117,17 @@ def _settings(json_conf: str) -> TopologySettings:
     return parse(TopologySettings, parse_json_conf(json_conf))
 
 
+class Staged(Struct, frozen=True):
+    """An update whose code and environment the supervisors are building. The old version runs on.
+
+    It becomes a `Change` when they have finished.
+    """
+
+    program: Program
+    wait_secs: float | None  # for the drain that follows
+    staged_at: float
+
+
 class Change(Struct, frozen=True):
     """A pending rebalance or update. It applies once the topology drains, or at `deadline`."""
 
@@ -173,6 +184,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     status: Status
     kill_at: float | None = None
     outcome: Outcome | None = None  # set when a job has finished, and is about to be removed
+    staged: Staged | None = None
     change: Change | None = None
     trial: Trial | None = None
     rollback_reason: str | None = field(default=None, name="setback")
@@ -185,12 +197,12 @@ class Deployment(Struct, frozen=True, kw_only=True):
 
     @property
     def changing(self) -> bool:
-        return self.change is not None or self.trial is not None
+        return bool(self.staged or self.change or self.trial)
 
     @property
     def programs(self) -> list[Program]:
         """The current program, and any that a change or a rollback may switch to."""
-        coming = [self.change.program] if self.change else []
+        coming = [each.program for each in (self.staged, self.change) if each]
         return [self.program, *coming, *([self.trial.previous] if self.trial else [])]
 
     @property

@@ -162,7 +162,7 @@ class TopologyCalls:
         )
         async with self._accepted(master, location, conf, labels, topology, check) as program:
             await master.save(
-                lifecycle.restart(master.by_id(old.id), program, wait_secs, time.time())
+                lifecycle.stage(master.by_id(old.id), program, wait_secs, time.time())
             )
 
     async def restartTopology(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from records import deployment, program, slots
 from squall.checkpoints.messages import Progress
-from squall.cluster.protocol.messages import Report, SupervisorHello, WorkerSpec
+from squall.cluster.protocol.messages import Built, Report, SupervisorHello, WorkerSpec
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import Assignment, Outcome, Status
 from squall.nimbus import lifecycle
@@ -24,13 +24,21 @@ class World:
     def __init__(self, offered=(A, B), **settings):
         self.offered, self.lost = set(offered), set()
         self.settings = ClusterSettings(**settings)
+        self.builds = {slot.supervisor: {} for slot in offered}
         self.stats = defaultdict(TopologyStats)
         self.topology = deployment()
         self.step()
 
     def step(self, now=0, leading_secs=1000):
         seen = Observed(
-            self.offered, self.lost.__contains__, self.stats, {}, self.settings, now, leading_secs
+            self.offered,
+            self.lost.__contains__,
+            self.stats,
+            {},
+            self.settings,
+            now,
+            leading_secs,
+            builds=self.builds,
         )
         for action in reconcile([self.topology], seen):
             self.topology = None if isinstance(action, Remove) else action.deployment
@@ -122,6 +130,43 @@ def test_workers_are_not_stopped_for_an_update_that_nobody_can_start():
     after = world.step()
     assert (after.assignment, after.program.code, after.changing) == (before, "00", False)
     assert "No supervisor" in after.rollback_reason
+
+
+def staged_world():
+    world = World()
+    world.topology = lifecycle.stage(world.topology, program(code="new"), 7, now=5)
+    world.builds[A.supervisor] = {world.topology.id: Built(world.topology.id, 5, None)}
+    return world
+
+
+def test_an_update_drains_only_when_every_host_has_built_it():
+    world = staged_world()
+    id_ = world.topology.id
+    world.builds[B.supervisor] = {id_: Built(id_, 4, "of an earlier update")}
+    assert world.step(100).changing and not world.topology.draining
+    with pytest.raises(SquallError, match="already being"):
+        lifecycle.change(world.topology, program(), 0, now=0)
+    world.builds[B.supervisor] = {id_: Built(id_, 5, None)}
+    assert (world.step(100).change.deadline, world.topology.staged) == (107, None)
+
+
+@pytest.mark.parametrize(("problem", "reason"), [("no uv", "host1: no uv"), (None, "within 180 s")])
+def test_an_update_that_is_not_built_pauses_nothing(problem, reason):
+    world = staged_world()
+    before = world.topology
+    if problem:
+        world.builds[B.supervisor] = {before.id: Built(before.id, 5, problem)}
+    after = world.step(185)
+    assert reason in after.rollback_reason
+    assert after == replace(before, staged=None, rollback_reason=after.rollback_reason)
+
+
+def test_an_update_waits_for_an_absent_supervisor_only_just_after_a_failover():
+    world = staged_world()
+    world.offered.remove(B)
+    del world.builds[B.supervisor]
+    assert world.step(10, leading_secs=1).staged
+    assert world.step(10).draining
 
 
 def test_a_slot_is_lost_only_when_its_supervisor_and_its_worker_are_silent():
