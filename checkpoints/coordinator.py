@@ -125,6 +125,7 @@ class Coordinator:
             checkpoint=reply.checkpoint,
             watermarks={component: each.time for component, each in self._watermarks.items()},
             restored_attempt=commit.attempt,
+            copied_from=commit.copied_from,
         )
         self._progress = replace(
             self._progress,

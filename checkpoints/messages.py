@@ -124,6 +124,7 @@ class Directive(Tagged, frozen=True):
     has_letters: bool = False
     restored_attempt: int = 0  # that committed the checkpoint to restore
     caught_up: list[str] = []  # the sources that had no backlog at the last commit
+    copied_from: str = ""  # as in the commit to restore
 
 
 Control = Status | Directive
@@ -143,6 +144,7 @@ class Restore(Tagged, frozen=True):
     watermark: int = EARLIEST
     committed_in: int = 0  # the attempt that committed that checkpoint
     watermarks: dict[str, int] = {}  # of every component
+    copied_from: str = ""  # the state id that the snapshots were saved under, if that is another
 
 
 class Barrier(Tagged, frozen=True):

@@ -243,7 +243,8 @@ class Participant:
             watermark = directive.watermarks.get(self.component, EARLIEST)
             position = directive.attempt, directive.committed, directive.state_id
             rest = watermark, directive.restored_attempt, directive.watermarks
-            self.child_requests.append(Restore(*position, name, restored.snapshots, *rest))
+            restore = Restore(*position, name, restored.snapshots, *rest, directive.copied_from)
+            self.child_requests.append(restore)
 
     def _finish_restoring(self, now: float) -> None:
         assert self._restored

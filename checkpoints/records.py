@@ -66,7 +66,8 @@ class StoredComponent(Struct, frozen=True):
 class Commit(Struct, kw_only=True):
     """What is true of the whole topology at its last checkpoint."""
 
-    state_id: str  # random, and new after the state has been cleared
+    state_id: str  # random, and new after the state has been cleared or copied
+    copied_from: str = ""  # until a copy's first commit: the id that its parts were saved under
     owner: str = ""  # the id of the topology that made the commit
     attempt: int = 0  # in which it did so
     set_aside: int = 0  # the dead letters that this owner has added
@@ -76,3 +77,5 @@ class Commit(Struct, kw_only=True):
     watermarks: dict[str, int] = {}  # by stored name; END_OF_TIME seals that component's state
     # For each stored name, how far the time of each split of each source has come.
     split_times: dict[str, dict[str, dict[str, int]]] = {}
+    # By stored name, the URL and namespace of the rows that are not kept with this record.
+    elsewhere: dict[str, tuple[str, str]] = {}

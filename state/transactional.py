@@ -50,12 +50,17 @@ class SinkOperator(BoltOperator[TransactionalBolt]):
     _prepared: Any = None
 
     def restore(self, restore: Restore) -> None:
-        """The last checkpoint's output may not have been written, and is written first."""
+        """The last checkpoint's output may not have been written, and is written first.
+
+        A copy of the state has new writers. The original may have gone on, and its higher markers
+        would then make the sink skip new output.
+        """
         bolt, prefix = self.component, f"{restore.state_id}-{restore.name}-"
         bolt.writer, self._prepared = f"{prefix}{self.context.task_index}", None
+        saved_as = f"{restore.copied_from or restore.state_id}-{restore.name}-"
         for index, snapshot in (restore.snapshots or {}).items():
             self._commit(
-                codec.unpack(snapshot), Transaction(f"{prefix}{index}", restore.checkpoint)
+                codec.unpack(snapshot), Transaction(f"{saved_as}{index}", restore.checkpoint)
             )
         with self.restart_on_error():
             self.hooks.run(bolt.abort)

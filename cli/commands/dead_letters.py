@@ -3,14 +3,13 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from squall.cli.app import command, nimbus, print_table
-from squall.cli.commands.state import Namespace, Yes, open_state
+from squall.cli.app import command, print_table
+from squall.cli.commands.state import Namespace, Yes
 from squall.cli.terminal import note, say
 from squall.stream.errors import SquallError
 
@@ -43,10 +42,12 @@ def dead_letters(
 ) -> None:
     """List the tuples that a topology has set aside, or export, replay or clear them."""
     from squall.cli import letters
+    from squall.cli.stored_state import find_state
 
     if full + as_json + replay + clear > 1:
         raise SquallError("Give only one of --full, --json, --replay and --clear")
-    with open_state(context, namespace) as state:
+    found = find_state(context, namespace)
+    with found.opened() as state:
         stored = state.dead_letters
         chosen = _choose(stored, component, set(ids or ())) if stored else iter(())
         if as_json:
@@ -55,7 +56,7 @@ def dead_letters(
         elif not (stored and (first := list(islice(chosen, _MOST_SHOWN)))):
             say(f"{namespace} has no dead letters{f' of [{component}]' if component else ''}.")
         elif replay:
-            _replay(stored, chain(first, chosen), _running_topology(context, namespace))
+            _replay(stored, chain(first, chosen), found.topology)
         elif clear:
             _clear(stored, [each.id for each in chain(first, chosen)], yes)
         else:
@@ -75,17 +76,6 @@ def _choose(stored: "DeadLetters", component: str | None, ids: set[int]) -> Iter
     if missing := ids - {each.id for each in found}:
         raise SquallError(f"There is no such dead letter: {', '.join(map(str, sorted(missing)))}")
     return iter(found)
-
-
-def _running_topology(context: typer.Context, namespace: str) -> "Topology | None":
-    """None if no topology uses that namespace, or no Nimbus answers."""
-    from squall.thrift.topology import from_thrift
-
-    with suppress(SquallError), nimbus(context) as client:
-        for each in client.getTopologySummaries():
-            if each.checkpoints and each.checkpoints.state_namespace == namespace:
-                return from_thrift(client.getUserTopology(each.id), lambda *_: None)
-    return None
 
 
 def _replay(

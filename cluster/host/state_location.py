@@ -1,6 +1,7 @@
 """Where components may keep their state, as a worker tells its children."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from squall.cluster.settings.keys import (
     is_loopback,
     parse,
 )
+from squall.cluster.settings.masking import without_password
 from squall.stream.topology import Topology
 
 STATE_VARIABLE = "SQUALL_STATE"
@@ -79,6 +81,31 @@ def address_of(conf: Mapping[str, Any], topology_name: str) -> Address:
     return Address(settings.state_url, settings.state_namespace or topology_name)
 
 
+def addresses_of(
+    conf: Mapping[str, Any], confs: Mapping[str, Mapping[str, Any]], name: str
+) -> tuple[Address, dict[str, Address]]:
+    """The address of a topology's checkpoints, and that of each component's rows.
+
+    `conf` is the topology's, and `confs` has each component's laid over that.
+    """
+    addresses = {each: address_of(confs[each], name) for each in sorted(confs)}
+    home = address_of(conf, name)
+    url = home.url or next((each.url for each in addresses.values() if each.url), None)
+    return home._replace(url=url), addresses
+
+
+def rows_elsewhere(
+    location: StateLocation, home: Address, addresses: Mapping[str, Address]
+) -> dict[str, tuple[str, str]]:
+    """By stored name, the URL and namespace of the rows that are not with the checkpoints."""
+    found = {}
+    for name, (url, namespace) in addresses.items():
+        if (url, namespace) != home:
+            with suppress(SettingError):  # that component cannot have stored anything
+                found[name] = without_password(location.url(url, namespace, name)), namespace
+    return found
+
+
 def storage_setup(
     plan: Plan,
     conf: Mapping[str, Any],
@@ -87,12 +114,7 @@ def storage_setup(
     name: str,
     owner: str,
 ) -> StorageSetup:
-    """`conf` is the topology's, and `confs` has each component's laid over that."""
-    addresses = {each: address_of(confs[each], name) for each in sorted(confs)}
-    home = address_of(conf, name)
-    url = home.url or next((each.url for each in addresses.values() if each.url), None)
+    home, addresses = addresses_of(conf, confs, name)
     changes = parse(TopologySettings, conf).state_changes
     components = dict(plan.components)
-    return StorageSetup(
-        plan.topology, components, location, home._replace(url=url), addresses, owner, changes
-    )
+    return StorageSetup(plan.topology, components, location, home, addresses, owner, changes)

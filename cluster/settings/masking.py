@@ -73,7 +73,8 @@ _STRETCH = re.compile(r"\A[\w+:.-]+://.*|\S+")
 _LOGINS = (
     (re.compile(r"jdbc:oracle:\w+:[^/@:]++/"), True),
     (re.compile(rf"://[^/:\s\"]*+:(?!{_PORT})"), True),
-    (re.compile(r"://(?=[^/:@\s\"]++@)"), True),  # a token in place of the user
+    # A token in place of the user. PostgreSQL takes none there.
+    (re.compile(r"(?<!postgres)(?<!postgresql)://(?=[^/:@\s\"]++@)"), True),
     (
         re.compile(r"\A[\w.@-]++:(?![/\"'])(?=.*@[\w.-]*+(?::\d+\b|/))"),
         True,
@@ -188,6 +189,12 @@ def redact(value: Any) -> Any:
         shown = [_MASK if _may_be_secret(k, v) else redact(v) for k, v in _with_options(value)]
         return shown if isinstance(value, list) else tuple(shown)
     return _masked(value) if isinstance(value, str) else value
+
+
+def without_password(url: str) -> str:
+    """A database's URL as it may be stored. A client can still connect with its own password."""
+    mask = re.escape(_MASK)
+    return re.sub(rf":{mask}(?=@)|(?<=[?&])\w+={mask}&?", "", _masked(url)).rstrip("?&")
 
 
 def shown_command(argv: tuple[str, ...]) -> str:

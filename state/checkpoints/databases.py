@@ -1,9 +1,12 @@
 """The databases that hold a namespace: one that a URL names, or a SQLite file for each name."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from squall.checkpoints.records import Commit
 from squall.cluster.host.state_location import Address, StateLocation
+from squall.cluster.settings.masking import without_password
 from squall.state.store import tables
 from squall.state.store.database import Database, connect
 
@@ -11,14 +14,16 @@ from squall.state.store.database import Database, connect
 class Databases:
     """Opens each database once."""
 
-    def __init__(self, location: StateLocation) -> None:
-        self._location = location
+    def __init__(
+        self, location: StateLocation, opener: Callable[[str], Database] = connect
+    ) -> None:
+        self._location, self._opener = location, opener
         self._open: dict[str, Database] = {}
         self._prepared: set[str] = set()
 
     def _connect(self, url: str) -> Database:
         if url not in self._open:
-            self._open[url] = connect(url)
+            self._open[url] = self._opener(url)
         return self._open[url]
 
     def for_writing(self, address: Address, name: str) -> Database:
@@ -65,6 +70,24 @@ class Databases:
                 for table in tables.NAMES[1:]
             )
         }
+
+    def addresses(
+        self, home: Address, commit: Commit, running: Mapping[str, tuple[str, str]]
+    ) -> dict[str, Address]:
+        """Where the rows of each stored name are, including those that are to be deleted.
+
+        `running` has the components of a running topology whose rows are elsewhere. It is needed
+        for a `Store` in a topology without checkpoints, which has no commit to list it.
+        """
+        listed = [*(each.name for each in commit.layout.values()), *commit.dropped]
+        found = dict.fromkeys([*self.names_with_rows(home), *listed], home)
+        unlisted = {id_: each for id_, each in running.items() if id_ not in commit.layout}
+        for name, (url, namespace) in (unlisted | commit.elsewhere).items():
+            is_same = home.url and url == without_password(home.url)
+            address = Address(home.url if is_same else url, namespace)  # with the password, if any
+            if name in listed or name in self.names_with_rows(address):
+                found[name] = address
+        return found
 
     def close(self) -> None:
         self._prepared.clear()

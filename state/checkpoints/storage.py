@@ -16,12 +16,13 @@ from secrets import token_hex
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from squall.checkpoints import messages as m
 from squall.checkpoints.layout import StateRefusedError, Stored, layout_of, next_commit
 from squall.checkpoints.plan import Plan, Role
 from squall.checkpoints.records import Commit, DeadLetter, Part, StoredInputs
-from squall.cluster.host.state_location import StorageSetup
+from squall.cluster.host.state_location import StorageSetup, rows_elsewhere
 from squall.cluster.settings.masking import redact
 from squall.state.checkpoints.commits import HOME, CheckpointTables, Head
 from squall.state.checkpoints.databases import Databases
@@ -105,6 +106,7 @@ class Storage:
             stored = Stored(head.commit, {id_ for id_, _, part in parts if part.snapshot}, rows)
             # Nothing of this record is stored until the attempt's first commit.
             commit, previous = next_commit(stored, setup.topology, setup.changes, setup.owner)
+            commit = self._with_addresses(commit, previous)
             attempt = max(head.attempt, request.after_attempt) + 1
             checkpoints.begin_attempt(
                 head._replace(attempt=attempt, generation=(submitted, request.epoch))
@@ -120,6 +122,20 @@ class Storage:
         self._delete(head.commit.dropped)
         letters = DeadLetters(checkpoints).count()
         return m.Recovered(attempt, head.checkpoint, commit, previous, letters)
+
+    def _with_addresses(self, commit: Commit, previous: dict[str, str]) -> Commit:
+        """Record which rows are elsewhere, so that commands find them after the topology ends."""
+        setup, layout = self._setup, commit.layout
+        names = {id_: layout[id_].name if id_ in layout else id_ for id_ in setup.addresses}
+        for id_ in previous if commit.copied_from else ():
+            if layout[id_].role.has_keys and setup.addresses.get(id_, setup.home) != setup.home:
+                raise StateRefusedError(
+                    f"This state is a copy, which has the rows of [{id_}] together with the "
+                    "checkpoints. Set topology.state.url and topology.state.namespace only for "
+                    "the whole topology, and not for a component."
+                )
+        addresses = {names[id_]: each for id_, each in setup.addresses.items()}
+        return replace(commit, elsewhere=rows_elsewhere(setup.location, setup.home, addresses))
 
     def _rows_to_account_for(self, head: Head | None, submitted: int) -> set[str]:
         """The stored names that the topology must take over or drop, if no commit lists them."""
@@ -230,7 +246,8 @@ class Storage:
         checkpoints = self.checkpoints
         letters = DeadLetters(checkpoints)
         with checkpoints.database.transaction():
-            checkpoints.commit(request.attempt, request.checkpoint, request.commit)
+            commit = replace(request.commit, copied_from="")
+            checkpoints.commit(request.attempt, request.checkpoint, commit)
             letters.on_commit(request.checkpoint, request.origins)
             letters.rename(self._renamed, request.checkpoint)
         self._renamed = {}

@@ -9,7 +9,7 @@ deletes them if the clearing is cut short.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from secrets import token_hex
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ from squall.state.checkpoints.commits import HOME, CheckpointTables, Head
 from squall.state.checkpoints.databases import Databases
 from squall.state.checkpoints.dead_letters import DeadLetters
 from squall.state.store import codec, tables
+from squall.state.store.database import Database
 from squall.state.store.scope import Changes, Rows, TaskShare, delete_scope, pages
 from squall.stream.python_values import decode
 
@@ -38,8 +39,14 @@ class Sizes(NamedTuple):
 class StoredState:
     """Close it after use."""
 
-    def __init__(self, location: StateLocation, address: Address) -> None:
-        self.address = address
+    def __init__(
+        self,
+        location: StateLocation,
+        address: Address,
+        running: Mapping[str, tuple[str, str]] | None = None,
+    ) -> None:
+        """`running` is as for `Databases.addresses`."""
+        self.address, self._running = address, running or {}
         self._databases = Databases(location)
 
     def close(self) -> None:
@@ -73,10 +80,18 @@ class StoredState:
         return DeadLetters(self._tables) if self._tables and self._tables.head() else None
 
     @cached_property
+    def _addresses(self) -> dict[str, Address]:
+        return self._databases.addresses(self.address, self._last[0], self._running)
+
+    @property
+    def _unrecorded(self) -> list[str]:
+        return Stored(self._last[0], rows=self._addresses).unrecorded
+
+    @cached_property
     def components(self) -> dict[str, str]:
         """The stored name of each component."""
         recorded = {id_: each.name for id_, each in self.summary.commit.layout.items()}
-        return dict(sorted(({each: each for each in self.summary.unrecorded} | recorded).items()))
+        return dict(sorted(({each: each for each in self._unrecorded} | recorded).items()))
 
     def role(self, component: str) -> Role:
         stored = self.summary.commit.layout.get(component)
@@ -90,8 +105,9 @@ class StoredState:
 
     def _rows(self, component: str) -> Rows | None:
         name = self.components[component]
-        database = self._databases.for_reading(self.address, name, "squall_state")
-        return Rows(database, TaskShare(self.address.namespace, name, 0, 1)) if database else None
+        address = self._addresses[name]
+        database = self._databases.for_reading(address, name, "squall_state")
+        return Rows(database, TaskShare(address.namespace, name, 0, 1)) if database else None
 
     def _changes(self, component: str) -> list[Changes]:
         encoded = [each.changes for each in self._parts(component) if each.changes]
@@ -103,7 +119,7 @@ class StoredState:
             yield from sorted(positions.items())
         elif rows := self._rows(component):
             changed = _changed_rows(self._changes(component))
-            scope = tables.scope_of(self.address.namespace, rows.share.component)
+            scope = tables.scope_of(rows.share.namespace, rows.share.component)
             stored = (each for page in pages(rows.database, scope) for each in page.items())
             kept = (each for each in stored if each[0] not in changed and _is_entry(each[0]))
             new = sorted((key, value) for key, value in changed.items() if value is not None)
@@ -127,25 +143,30 @@ class StoredState:
 
     def clear(self, component: str | None) -> None:
         """Delete one component's state, or with None the whole state and the dead letters."""
-        checkpoints, namespace = self._tables, self.address.namespace
-        for name in (each for each in self.summary.unrecorded if component in (None, each)):
-            delete_scope(self._databases.for_writing(self.address, name), namespace, name)
+        checkpoints = self._tables
+        for name in (each for each in self._unrecorded if component in (None, each)):
+            delete_scope(*self._for_writing(name), name)
         if not (checkpoints and checkpoints.head()):
             return
         with checkpoints.database.transaction(exclusive=True):
             head = _forget(checkpoints, component)
-        databases = {n: self._databases.for_writing(self.address, n) for n in head.commit.dropped}
+        databases = {name: self._for_writing(name) for name in head.commit.dropped}
         with checkpoints.database.transaction(exclusive=True):
             checkpoints.lock()
             if checkpoints.head() != head:  # a recovery deletes the rows, and may add new ones
                 return
-            for name, database in databases.items():
+            for name, (database, namespace) in databases.items():
                 if database is checkpoints.database:
                     for table in tables.NAMES:
                         scope = tables.scope_of(namespace, name)
                         database.run(f"DELETE FROM {table} WHERE scope = ?", scope)
                 else:
                     delete_scope(database, namespace, name)
+
+    def _for_writing(self, name: str) -> tuple[Database, str]:
+        """The database and the namespace of the rows with that stored name."""
+        address = self._addresses.get(name, self.address)
+        return self._databases.for_writing(address, name), address.namespace
 
 
 def _forget(checkpoints: CheckpointTables, component: str | None) -> Head:

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from squall.cluster.host.files import private_dir
 from squall.cluster.settings.masking import redact
@@ -30,6 +30,12 @@ _BEGIN = f"""
     SET LOCAL enable_seqscan = off;
     SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') = 'off'
+"""
+_BEGIN_SNAPSHOT = """
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL idle_in_transaction_session_timeout = 0;
+    SET LOCAL enable_seqscan = off;
+    SELECT 1 -- the first query fixes the snapshot
 """
 
 
@@ -70,6 +76,10 @@ class Database(ABC):
 
         An `exclusive` transaction waits for any other exclusive one to end.
         """
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[object]:
+        """Queries in the block see the database as it was at its start. No writer has to wait."""
 
     @abstractmethod
     def has(self, table: str) -> bool: ...
@@ -127,6 +137,13 @@ class Sqlite(Database):
         with self._connection:
             yield
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self.run("BEGIN")
+        with self._connection:
+            self.run("SELECT count(*) FROM sqlite_master")  # the first read fixes the snapshot
+            yield
+
     def has(self, table: str) -> bool:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
 
@@ -135,6 +152,15 @@ class Sqlite(Database):
 
     def close(self) -> None:
         self._connection.close()
+
+
+class Backup(Sqlite):
+    """A SQLite database with no log or lock beside it, so that it can be moved as one file."""
+
+    def __init__(self, path: Path, mode: Literal["ro", "rw"]) -> None:
+        self.location = str(path)
+        uri = f"{path.absolute().as_uri()}?mode={mode}"
+        self._connection = sqlite3.connect(uri, isolation_level=None, uri=True)
 
 
 @contextmanager
@@ -195,11 +221,17 @@ class Postgres(Database):
                 found.append(cursor.fetchall())
             return found
 
+    def transaction(self, exclusive: bool = False) -> AbstractContextManager[None]:
+        return self._transaction(_BEGIN, exclusive)
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._transaction(_BEGIN_SNAPSHOT, exclusive=False)
+
     @contextmanager
-    def transaction(self, exclusive: bool = False) -> Iterator[None]:
+    def _transaction(self, begin: str, exclusive: bool) -> Iterator[None]:
         self._in_transaction = True
         try:
-            self._connection.execute(_BEGIN)  # with its settings, in one round trip
+            self._connection.execute(begin)  # with its settings, in one round trip
             if exclusive:
                 self.run("SELECT pg_advisory_xact_lock(?)", _ADVISORY_LOCK)
             yield

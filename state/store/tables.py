@@ -92,6 +92,7 @@ _FORMATS = [
 ]
 FORMAT = len(_FORMATS)
 NAMES = tuple(_FORMATS[0][0])  # the tables that hold one component's rows
+LAYOUTS = {table: layout for added, _ in _FORMATS for table, layout in added.items()}
 
 
 def scope_of(namespace: str, component: str) -> int:
@@ -117,16 +118,22 @@ def names_of(keys: list[bytes]) -> list[bytes]:
     return keys if max(map(len, keys), default=0) <= _LONGEST_NAME else list(map(name_of, keys))
 
 
-def prepare(database: Database) -> None:
-    """Create the tables, or those of later formats. The caller holds an exclusive transaction."""
-    if not database.has("squall_format"):
-        database.create("squall_format (version bigint PRIMARY KEY)")
-        database.run("INSERT INTO squall_format VALUES (0)")
+def format_of(database: Database) -> int:
+    """Raises if a later Squall has written the tables."""
     ((version,),) = database.run("SELECT version FROM squall_format")
     if version > FORMAT:
         raise StateError(
             f"The state in {database.location} has format {version}, and this Squall reads {FORMAT}"
         )
+    return int(version)
+
+
+def prepare(database: Database) -> None:
+    """Create the tables, or those of later formats. The caller holds an exclusive transaction."""
+    if not database.has("squall_format"):
+        database.create("squall_format (version bigint PRIMARY KEY)")
+        database.run("INSERT INTO squall_format VALUES (0)")
+    version = format_of(database)
     for added, indexes in _FORMATS[version:]:
         for table, (columns, key) in added.items():
             listed = ", ".join(f"{name} {kind} NOT NULL" for name, kind in columns.items())
