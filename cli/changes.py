@@ -1,7 +1,8 @@
 """Waits for a topology to start or to finish a change, and reports the outcome."""
 
 import time
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -24,6 +25,8 @@ _POLL_SECS = 0.1
 FAILOVER_SECS = 60.0
 _SLOW_SECS = 5.0
 
+T = TypeVar("T")
+
 
 class StartError(SquallError):
     """A component has failed before it ever started."""
@@ -34,8 +37,8 @@ def print_slot_shortage(summary: Any) -> None:
         say(f"{summary.sched_status}.")
 
 
-def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
-    """Wait until the change has ended, and return its status and the topology's info.
+def follow(context: typer.Context, poll: Callable[[Any], T | None], final_error: str = "") -> T:
+    """Call `poll` with a client until it returns a result, or raises `final_error`.
 
     A change is recorded in the store, so a new leader continues it. This waits through a failover.
     """
@@ -43,12 +46,12 @@ def _follow_change(context: typer.Context, name: str) -> tuple[Any, Any]:
     while True:
         try:
             with nimbus(context) as client:
-                while (status := client.getChangeStatus(name)).changing:
+                while (result := poll(client)) is None:
                     give_up_at = time.monotonic() + FAILOVER_SECS
                     time.sleep(_POLL_SECS)
-                return status, client.getTopologyInfoByName(name)
+                return result
         except SquallError as error:
-            if str(error) == f"{name} is not alive":
+            if str(error) == final_error:
                 raise
             if time.monotonic() > give_up_at:
                 raise SquallError(
@@ -62,7 +65,12 @@ def await_change(context: typer.Context, name: str, done: str) -> Any:
 
     `done` is the verb with which to report success, such as "Updated".
     """
-    status, info = _follow_change(context, name)
+
+    def ended(client: Any) -> tuple[Any, Any] | None:
+        status = client.getChangeStatus(name)
+        return None if status.changing else (status, client.getTopologyInfoByName(name))
+
+    status, info = follow(context, ended, f"{name} is not alive")
     if status.rollback_reason:
         raise SquallError(f"{name} did not start, and is back as it was. {status.rollback_reason}")
     if info.status == "KILLED":
@@ -91,7 +99,7 @@ def await_start(context: typer.Context, name: str) -> None:
                 say("Every task has started.")
                 return
             if not client.getTopologySummaryByName(name).num_workers:
-                raise SquallError(f"{name} has no slot to start in. It starts when one is free.")
+                raise SquallError(f"{name} has no slot to start in. It starts when there is room.")
             if status.crash:
                 _raise_if_failing(name, waiting, client.getTopologyInfoByName(name).errors)
             if time.monotonic() >= slow_at:

@@ -14,6 +14,7 @@ from squall.cli.commands import (
     cluster,
     dead_letters,
     drpc,
+    hosts,
     info,
     java,
     projects,
@@ -29,6 +30,7 @@ from squall.stream.errors import SquallError
 _REGISTERED_BY_IMPORT = (
     projects,
     cluster,
+    hosts,
     certs,
     topologies,
     info,

@@ -6,11 +6,13 @@ import msgspec
 from msgspec.structs import fields
 
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings
+from squall.cluster.settings.resources import ResourceSettings
 from squall.cluster.settings.unused_keys import WITHOUT_MEANING
 
 SECTIONS = {
     "Cluster": (ClusterSettings, "Read by the daemons and commands."),
     "Topology": (TopologySettings, "Set for a cluster, a topology or one component."),
+    "Resources": (ResourceSettings, "Set likewise: what each executor [asks for](scheduling.md)."),
 }
 
 

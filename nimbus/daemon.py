@@ -17,6 +17,7 @@ from squall.nimbus.calls import blobs as blob_calls
 from squall.nimbus.calls import topologies as topology_calls
 from squall.nimbus.calls.control import ControlCalls
 from squall.nimbus.calls.forwarding import forward
+from squall.nimbus.calls.hosts import HostCalls
 from squall.nimbus.calls.info import InfoCalls
 from squall.nimbus.calls.questions import QuestionCalls
 from squall.nimbus.election import Candidate
@@ -52,6 +53,7 @@ async def open_nimbus(conf: Conf) -> AsyncIterator[Candidate]:
                 topology_calls.TopologyCalls(nimbus, uploads),
                 blob_calls.BlobCalls(nimbus, uploads),
                 ControlCalls(nimbus),
+                HostCalls(nimbus),
                 InfoCalls(nimbus),
                 QuestionCalls(nimbus),
             ],

@@ -10,6 +10,7 @@ from squall.cluster.host.java.storm_jars import version_problem
 from squall.cluster.protocol.messages import JavaReply, JavaRequest
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError, TopologySettings, parse
+from squall.cluster.store.records import RELEASE
 from squall.nimbus.supervisors import Registration, Supervisors
 from squall.stream.errors import InvalidTopologyError
 from squall.stream.topology import Topology
@@ -93,6 +94,8 @@ class JavaChecks:
     async def check(self, topology: Topology, storm_version: str | None) -> None:
         """Any supervisor may be given a Java task, so refuse if one says that it cannot run it."""
         asked = [e for e in self._supervisors.connected() if e.slots and not e.hello.is_proxy]
+        # A supervisor of another release gets no new program, and may not know the question.
+        asked = [each for each in asked if each.hello.release == RELEASE]
         answers = await asyncio.gather(*(self._ask(each, storm_version) for each in asked))
         hosts: dict[str, list[str]] = {}
         for each, problem in zip(asked, answers, strict=True):

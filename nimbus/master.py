@@ -25,12 +25,13 @@ from squall.cluster.host.background import wait_for_event
 from squall.cluster.protocol.messages import Desired, DrpcHello, Report, WorkerAction
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings
 from squall.cluster.store.base import Store, StoreUnavailableError
-from squall.cluster.store.records import Blob, Deployment, NimbusAddress, PastTopology, Slot
+from squall.cluster.store.records import Blob, Deployment, Drain, NimbusAddress, PastTopology, Slot
 from squall.nimbus.files.blob_files import BlobFiles, digest_of, storing
 from squall.nimbus.files.replicas import Replicas
 from squall.nimbus.java import JavaChecks
 from squall.nimbus.logs import SupervisorLogs
-from squall.nimbus.reconcile import Observed, Remove, reconcile
+from squall.nimbus.reconcile import REJOIN_SECS, Observed, Remove, Short, reconcile
+from squall.nimbus.scheduling.scheduler import Host
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
 from squall.stream.errors import SquallError
@@ -67,6 +68,8 @@ class Master:
         self.deployments = {each.id: each for each in context.store.load(Deployment)}
         self.blobs = {each.key: each for each in context.store.load(Blob)}
         self.history = sorted(context.store.load(PastTopology), key=lambda each: each.removed_at)
+        self.drains = {each.name: each for each in context.store.load(Drain)}
+        self.shortages: dict[str, str] = {}  # what each topology lacks, by its id
         self.stats = context.stats
         for each in self.deployments.values():
             self.stats[each.id].begin_term(each)
@@ -84,6 +87,11 @@ class Master:
         self._pinned: Counter[str] = Counter()
         self._failure: StoreUnavailableError | None = None
         self._want_files()
+
+    @property
+    def has_heard_supervisors(self) -> bool:
+        """Whether the supervisors have had time to find this leader."""
+        return time.monotonic() - self._began_at >= REJOIN_SECS
 
     def by_id(self, topology_id: str) -> Deployment:
         if topology_id not in self.deployments:
@@ -155,6 +163,16 @@ class Master:
         await self._call_store(self.context.store.remove, Blob, key)
         del self.blobs[key]
 
+    async def save_drain(self, drain: Drain) -> None:
+        await self._call_store(self.context.store.save, drain.name, drain)
+        self.drains[drain.name] = drain
+        log.info("%s is taken out of service", drain.name)
+
+    async def remove_drain(self, name: str) -> None:
+        await self._call_store(self.context.store.remove, Drain, name)
+        del self.drains[name]
+        log.info("%s is back in service", name)
+
     async def _call_store(self, method: Callable[..., Any], *arguments: object) -> Any:
         """Call the store in a thread. A failure ends the term, as our copy may now be stale."""
         if self._failure:
@@ -202,8 +220,12 @@ class Master:
             now=time.time(),
             leading_secs=now - self._began_at,
             builds=self.supervisors.builds(now),
+            hosts=self._hosts(),
+            drains=self.drains,
         )
-        for action in reconcile(self.deployments.values(), seen):
+        actions = reconcile(self.deployments.values(), seen)
+        self.shortages = {e.deployment.id: e.text for e in actions if isinstance(e, Short)}
+        for action in [each for each in actions if not isinstance(each, Short)]:
             try:
                 await (self._remove if isinstance(action, Remove) else self.save)(action.deployment)
                 self.changed.set()  # reconcile again, as another topology may want the freed slots
@@ -214,6 +236,15 @@ class Master:
         self._want_files()
         self._tell_supervisors()
         self._tell_drpc_servers()
+
+    def _hosts(self) -> dict[str, Host]:
+        counts = self.context.settings.by_resources
+        return {
+            each.hello.id: Host(
+                each.hello.capacity if counts else None, each.hello.release, each.is_stopping
+            )
+            for each in self.supervisors.known()
+        }
 
     async def _remove(self, deployment: Deployment) -> None:
         outcome = deployment.outcome or self.stats[deployment.id].outcome(deployment.assignment)
@@ -267,7 +298,7 @@ def _describe_changes(before: Deployment | None, after: Deployment) -> list[str]
     """The lines to log about a topology whose record has changed."""
     if before is None:
         return ["is accepted"]
-    slots = ", ".join(map(str, after.slots)) or "no slot: none is free"
+    slots = ", ".join(map(str, after.slots)) or "no slot: there is no room"
     changes = {
         f"is {after.status}": after.status != before.status,
         "is building an update": after.staged and not before.staged,

@@ -118,6 +118,9 @@ async def _serve_supervisor(
 
     def on_heartbeat(heartbeat: Heartbeat) -> None:
         registration.heard_at = time.monotonic()
+        if heartbeat.is_stopping and not registration.is_stopping:
+            master.changed.set()
+        registration.workers, registration.is_stopping = heartbeat.workers, heartbeat.is_stopping
         for report in heartbeat.reports:
             master.record(report)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf
+from squall.cluster.settings.resources import Resources, with_request
 from squall.cluster.store.records import Program
 from squall.nimbus import submission
 from squall.stream.errors import InvalidTopologyError
@@ -26,16 +27,22 @@ def rebalanced(
     executors: Mapping[str, int],
     tasks: Mapping[str, int],
     overrides: Conf,
+    requests: Mapping[str, Resources] | None = None,
 ) -> Program:
-    """The program after a rebalance. Workers restart only for new `tasks` or `overrides`."""
+    """The program after a rebalance. Workers restart only for new tasks, conf or requests."""
     _check_counts(program.topology, executors, "executors")
     _check_counts(program.topology, tasks, "tasks")
+    requests = requests or {}
+    _check_counts(program.topology, dict.fromkeys(requests, 1), "resources")
     if workers is not None and workers <= 0:
         raise InvalidTopologyError("Number of workers must be greater than 0")
     before = Counter(components_by_task(program.executors).values())
     tasks = {name: count for name, count in tasks.items() if count != before[name]}
     topology = Topology(
-        tuple(_with_tasks(each, tasks.get(each.id)) for each in program.topology.components)
+        tuple(
+            _with_request(_with_tasks(each, tasks.get(each.id)), requests.get(each.id))
+            for each in program.topology.components
+        )
     )
     own = submission.labels("", "", "")  # an override may not change the id, name or owner
     overrides = {
@@ -84,6 +91,13 @@ def _check_counts(topology: Topology, counts: Mapping[str, int], what: str) -> N
             )
         if count <= 0:
             raise InvalidTopologyError(f"Number of {what} of {name} must be greater than 0")
+
+
+def _with_request(component: Component, amounts: Resources | None) -> Component:
+    if not amounts:
+        return component
+    conf = with_request(parse_json_conf(component.json_conf), amounts)
+    return replace(component, json_conf=json.dumps(conf))
 
 
 def _with_tasks(component: Component, count: int | None) -> Component:

@@ -10,8 +10,8 @@
   restored, and `rollback_reason` says why.
 - A component that a client has named only by its command may turn out to keep state. Its role is
   then written into the program, and the workers restart with checkpoints.
-- The executors of a lost worker are reassigned at once, without draining.
-- A topology with too few workers drains, and then spreads out, once slots are free.
+- A change whose executors do not fit is refused, and `rollback_reason` says what it lacks.
+- Executors leave a lost worker or a drained host, or spread out, as `scheduling/moves.py` says.
 
 A new leader has not yet heard from the supervisors. So it waits a while before it treats their
 silence as a reason to roll back.
@@ -27,9 +27,10 @@ from squall.checkpoints.plan import with_declarations
 from squall.cluster.protocol.messages import Built
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import (
-    Assignment,
+    RELEASE,
     Blob,
     Deployment,
+    Drain,
     Placement,
     Slot,
     Staged,
@@ -37,12 +38,14 @@ from squall.cluster.store.records import (
     Trial,
 )
 from squall.nimbus import lifecycle
-from squall.nimbus.scheduler import FreeSlots, schedule
+from squall.nimbus.scheduling import moves
+from squall.nimbus.scheduling.scheduler import Host, Scheduler
 from squall.nimbus.stats.topology import TopologyStats
 
 # Added to a child's start timeout, for stopping workers and fetching code.
 _TRIAL_MARGIN_SECS = 60.0
-_REJOIN_SECS = 10.0  # time for supervisors and their reports to reach a new leader
+REJOIN_SECS = 10.0  # time for supervisors and their reports to reach a new leader
+_NO_SUPERVISOR = "No supervisor is there to start it."
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Observed:
     leading_secs: float = float("inf")
     # By the id of each supervisor that can build an update, and then by topology id.
     builds: Mapping[str, Mapping[str, Built]] = field(default_factory=dict)
+    hosts: Mapping[str, Host] = field(default_factory=dict)  # by supervisor id
+    drains: Mapping[str, Drain] = field(default_factory=dict)  # by name
 
 
 class Save(NamedTuple):
@@ -68,24 +73,33 @@ class Remove(NamedTuple):
     deployment: Deployment
 
 
-def reconcile(deployments: Iterable[Deployment], seen: Observed) -> list[Save | Remove]:
-    """The records to save or remove.
+class Short(NamedTuple):
+    """Says what a topology lacks. It is not stored, as each pass works it out again."""
+
+    deployment: Deployment
+    text: str
+
+
+def reconcile(deployments: Iterable[Deployment], seen: Observed) -> list[Save | Remove | Short]:
+    """The records to save or remove, and the shortages to show.
 
     Topologies with no worker get free slots first. After that, older topologies come first.
     """
-    actions: list[Save | Remove] = []
+    actions: list[Save | Remove | Short] = []
     staying = []
     for each in sorted(deployments, key=lambda each: (bool(each.slots), each.submitted_at)):
         if each.kill_at is not None and _has_drained(each, each.kill_at, seen):
             actions.append(Remove(each))
         else:
             staying.append(each)
-    free = FreeSlots(seen.offered - {slot for each in staying for slot in each.slots})
+    scheduler = Scheduler(staying, seen.offered, seen.hosts, seen.drains, seen.stats)
     for each in staying:
         after = _follow_builds(each, each.staged, seen) if each.staged else each
-        after = _follow_blobs(_step(after, free, seen), seen)
+        after = _follow_blobs(_step(after, scheduler, seen), seen)
         if after != each:
             actions.append(Save(after))
+        if shortage := scheduler.shortage_of(after):
+            actions.append(Short(after, shortage))
     return actions
 
 
@@ -104,7 +118,7 @@ def _follow_builds(deployment: Deployment, staged: Staged, seen: Observed) -> De
                 return replace(unstaged, rollback_reason=reason)
         elif slot.supervisor in seen.builds:
             waiting.append(slot.host)
-        elif slot not in seen.offered and seen.leading_secs < _REJOIN_SECS:
+        elif slot not in seen.offered and seen.leading_secs < REJOIN_SECS:
             return deployment
     if not waiting:
         return lifecycle.restart(unstaged, staged.program, staged.wait_secs, seen.now)
@@ -118,28 +132,18 @@ def _follow_builds(deployment: Deployment, staged: Staged, seen: Observed) -> De
     return deployment
 
 
-def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment:
+def _step(deployment: Deployment, scheduler: Scheduler, seen: Observed) -> Deployment:
     stats, assignment = seen.stats[deployment.id], deployment.assignment
-    kept = _workers_to_keep(deployment, free, seen)
+    kept = _workers_to_keep(deployment, scheduler, seen)
     outcome = stats.outcome(assignment)
     if outcome and outcome.is_finished and not (deployment.draining or deployment.changing):
         return replace(lifecycle.kill(deployment, None, seen.now), outcome=outcome)
-    if deployment.change and _has_drained(deployment, deployment.change.deadline, seen):
-        old, new = deployment.program, deployment.change.program
-        changed = replace(deployment, program=new, change=None)
-        if new.identity == old.identity or not assignment.workers:
-            return _assign(changed, kept, free)
-        if free or _emptied(kept, seen):
-            deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
-            return _assign(replace(changed, trial=Trial(old, deadline)), _emptied(kept, seen), free)
-        if seen.leading_secs >= _REJOIN_SECS:
-            return replace(
-                deployment, change=None, rollback_reason="No supervisor is there to start it."
-            )
+    if deployment.change and (changed := _follow_change(deployment, kept, scheduler, seen)):
+        return changed
     if (declared := stats.declarations(assignment)) and _emptied(kept, seen):
         topology = with_declarations(deployment.program.topology, declared)
         deployment = replace(deployment, program=replace(deployment.program, topology=topology))
-        return _assign(deployment, _emptied(kept, seen), free)
+        return scheduler.assign(deployment, scheduler.propose(deployment, _emptied(kept, seen)))
     if trial := deployment.trial:
         if stats.has_started(assignment) and not stats.crash(assignment):
             return replace(deployment, trial=None)
@@ -150,41 +154,60 @@ def _step(deployment: Deployment, free: FreeSlots, seen: Observed) -> Deployment
             deployment = replace(
                 deployment, program=trial.previous, trial=None, rollback_reason=rollback_reason
             )
-            return _assign(deployment, _emptied(kept, seen), free)
-    if len(kept) < len(assignment.workers) or (free and not kept):
-        return _assign(deployment, kept, free)
-    short = deployment.program.workers_usable - len(kept)
+            return scheduler.assign(deployment, scheduler.propose(deployment, _emptied(kept, seen)))
+    if not kept or len(kept) < len(assignment.workers) or scheduler.mixes_releases(deployment):
+        return moves.replace_lost(deployment, kept, scheduler)
     if deployment.status is Status.KILLED or deployment.staged or deployment.trial:
         return deployment
-    # Reserve the slots for this pass, so that no other topology drains for the same ones.
-    if free.take(short, beside=deployment.slots) and not deployment.change:
-        return replace(
-            lifecycle.change(deployment, deployment.program, None, seen.now),
-            rollback_reason=deployment.rollback_reason,
-        )
-    return deployment
+    return moves.begin_move(deployment, scheduler, seen.drains, seen.now)
 
 
-def _workers_to_keep(deployment: Deployment, free: FreeSlots, seen: Observed) -> list[Placement]:
+def _follow_change(
+    deployment: Deployment, kept: list[Placement], scheduler: Scheduler, seen: Observed
+) -> Deployment | None:
+    """The record once the pending change has been applied or refused, or None while it waits."""
+    assert deployment.change
+    old, new = deployment.program, deployment.change.program
+    is_due = _has_drained(deployment, deployment.change.deadline, seen)
+    # A program that does not fit is refused before the drain, so that nothing pauses for it.
+    may_not_fit = new != old and (new.requests or deployment.release < RELEASE)
+    if not (is_due or (may_not_fit and seen.offered >= set(deployment.slots))):
+        return None
+    changed = replace(deployment, program=new, change=None)
+    if new == old:
+        return moves.finish_move(changed, kept, scheduler)
+    restarts = new.identity != old.identity and bool(deployment.slots)
+    proposal = scheduler.propose(changed, _emptied(kept, seen) if restarts else kept)
+    if not proposal.workers and (kept or restarts):
+        if seen.leading_secs < REJOIN_SECS:
+            return None
+        has_hosts = _emptied(kept, seen) or scheduler.free_slots(deployment)
+        reason = f"It does not fit: {proposal.shortage}." if has_hosts else _NO_SUPERVISOR
+        return replace(deployment, change=None, rollback_reason=reason)
+    if not is_due:
+        return None
+    if restarts:
+        deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
+        changed = replace(changed, trial=Trial(old, deadline))
+    return scheduler.assign(changed, proposal)
+
+
+def _workers_to_keep(
+    deployment: Deployment, scheduler: Scheduler, seen: Observed
+) -> list[Placement]:
     workers, settings = deployment.assignment.workers, seen.settings
     if not settings.reassign:
         return list(workers)
     # A worker may keep failing to start, for example because its port is taken. Give up its slot
     # only if there is a free one to move to.
     failing = seen.stats[deployment.id].failing_slots(deployment.assignment, settings, seen.now)
-    given_up = failing[: len(free)]
+    given_up = failing[: scheduler.free_slots(deployment)] if failing else ()
     return [each for each in workers if each.slot not in given_up and not seen.is_lost(each.slot)]
 
 
 def _emptied(workers: list[Placement], seen: Observed) -> list[Placement]:
     """The slots to reuse for a restart, without executors: those whose supervisor is connected."""
     return [Placement(each.slot, ()) for each in workers if each.slot in seen.offered]
-
-
-def _assign(deployment: Deployment, kept: list[Placement], free: FreeSlots) -> Deployment:
-    program = deployment.program
-    workers = schedule(program.executors, program.workers_wanted, kept, free)
-    return replace(deployment, assignment=Assignment(deployment.assignment.epoch + 1, workers))
 
 
 def _follow_blobs(deployment: Deployment, seen: Observed) -> Deployment:

@@ -21,6 +21,7 @@ from squall.cluster.settings.keys import (
     check_json,
     parse,
 )
+from squall.cluster.settings.resources import requested_in
 from squall.cluster.store.records import JavaProgram, Program
 from squall.nimbus import java
 from squall.nimbus.subclasses import Subclasses
@@ -54,6 +55,7 @@ def topology_conf(cluster_conf: Conf, json_conf: str | None) -> Conf:
         conf = defaults | parse_json_conf(json_conf)
         check_json(conf)
         parse(ClusterSettings, drpc_part(conf))
+        requested_in(conf)
         if parse(TopologySettings, conf).gathers:
             raise SettingError("topology.drpc.gather is set, which belongs in a bolt's own conf")
     except SettingError as error:
@@ -143,6 +145,7 @@ def _task_count(component: Component, conf: Conf) -> int:
     try:
         own = parse_json_conf(component.json_conf)
         check_json(own)
+        requested_in(own)
         settings = parse(TopologySettings, conf | own)
     except SettingError as error:
         raise InvalidTopologyError(f"In the conf of {component}, {error}") from None

@@ -2,7 +2,8 @@
 
 A slot is offered for new workers only while its supervisor is connected. It is lost, and its
 executors move, only when both the supervisor and the worker's proxy have been silent for the whole
-timeout, or when the supervisor returns without that slot. In between, its worker is left alone.
+timeout, or when the supervisor returns without that slot, or when it has said that it is stopping
+and then goes. In between, its worker is left alone.
 Silence counts only from when this Nimbus began to listen.
 """
 
@@ -23,6 +24,12 @@ class Registration:
     send: Callable[[Message], None] | None  # None while it is not connected
     last_desired: Desired | None = None
     builds: dict[str, Built] = field(default_factory=dict)  # the latest, by topology id
+    workers: int = 0  # these two are from its latest heartbeat
+    is_stopping: bool = False
+
+    @property
+    def has_left(self) -> bool:
+        return self.is_stopping and self.send is None
 
     @property
     def slots(self) -> list[Slot]:
@@ -50,11 +57,12 @@ class Supervisors:
     def _is_live(self, registration: Registration, now: float) -> bool:
         return now - max(registration.heard_at, self._since) < self._timeout
 
+    def known(self) -> list[Registration]:
+        """Every supervisor that has joined, whether or not it is still there."""
+        return [each for each in self._registrations.values() if not each.hello.is_proxy]
+
     def live(self, now: float) -> list[Registration]:
-        registrations = self._registrations.values()
-        return [
-            each for each in registrations if not each.hello.is_proxy and self._is_live(each, now)
-        ]
+        return [each for each in self.known() if self._is_live(each, now) and not each.has_left]
 
     def connected(self) -> list[Registration]:
         return [each for each in self._registrations.values() if each.send]
@@ -69,6 +77,8 @@ class Supervisors:
 
     def is_lost(self, slot: Slot, now: float) -> bool:
         supervisor, proxy = self._registrations.get(slot.supervisor), self._registrations.get(slot)
+        if supervisor and supervisor.has_left:
+            return True
         if supervisor and self._is_live(supervisor, now):
             return slot.host != supervisor.hello.host or slot.port not in supervisor.hello.ports
         return now - self._since >= self._timeout and not (proxy and self._is_live(proxy, now))

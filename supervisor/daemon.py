@@ -15,7 +15,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from squall.cluster.host.background import running
+import squall
+from squall.cluster.host.background import running, wait_for_event
+from squall.cluster.host.capacity import capacity
 from squall.cluster.host.files import claim, private_dir, worker_log_dir
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tls import client_tls
@@ -46,6 +48,7 @@ from squall.supervisor.zookeeper import TridentZooKeeper, needs_zookeeper
 log = logging.getLogger(__name__)
 
 _LOG_SWEEP_SECS = 3600.0
+_LEADER_CHECK_SECS = 0.5
 _LOG_REQUESTS = 100  # the most that may be queued
 
 
@@ -60,7 +63,13 @@ class Supervisor:
         ports = tuple(dict.fromkeys(settings.slots)) if settings.supervisor_enabled else ()
         host = access_for(settings).host
         self._hello = SupervisorHello(
-            _identity(folder), host, ports, time.time(), builds_updates=True
+            _identity(folder),
+            host,
+            ports,
+            time.time(),
+            builds_updates=True,
+            version=squall.__version__,
+            capacity=capacity(settings),
         )
         self.uplink = Uplink(
             store, store_changed, self._hello, self._on_message, client_tls(settings)
@@ -73,6 +82,8 @@ class Supervisor:
         self._desired: dict[int, WorkerSpec] = {}
         self._runners: dict[int, SlotRunner] = {}
         self._changed = asyncio.Event()
+        self._reconciled = asyncio.Event()
+        self._is_stopping = False
         # Serve the newest request first, so that a burst of searches does not delay a later one.
         self._log_requests: asyncio.LifoQueue[LogRequest] = asyncio.LifoQueue(_LOG_REQUESTS)
         self._java_requests: asyncio.Queue[JavaRequest] = asyncio.Queue()
@@ -134,6 +145,16 @@ class Supervisor:
                 self._changed.clear()
                 self._reconcile()
 
+    async def leave(self) -> None:
+        """Have Nimbus drain this supervisor's topologies and move them, before a stop.
+
+        This returns once the workers have exited, or as soon as there is no leader to ask.
+        """
+        self._is_stopping = True
+        self._changed.set()
+        while self.uplink.is_connected and (self._desired or self._runners):
+            await wait_for_event(self._reconciled, _LEADER_CHECK_SECS)
+
     def _reconcile(self) -> None:
         actual = {
             port: None if each.stopping else each.spec for port, each in self._runners.items()
@@ -149,6 +170,8 @@ class Supervisor:
         deployments = self._deployments()
         self._context.code.keep_only(deployments)
         self.zookeeper.serve([e for e in deployments if needs_zookeeper(e, self._json_conf)])
+        self.uplink.set_status(len(self._runners), self._is_stopping)
+        self._reconciled.set()
 
     def _deployments(self) -> list[Deployment]:
         specs = [*self._desired.values(), *(runner.spec for runner in self._runners.values())]

@@ -19,7 +19,8 @@ class Stop(NamedTuple):
 
 
 def _identity(spec: WorkerSpec) -> object:
-    return spec.slot, spec.deployment.id, spec.deployment.program.identity
+    deployment = spec.deployment
+    return spec.slot, deployment.id, deployment.release, deployment.program.identity
 
 
 def plan(

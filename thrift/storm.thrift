@@ -222,6 +222,7 @@ struct SupervisorSummary {
   11: optional double fragmented_cpu;
   12: optional bool blacklisted;
   13: optional map<string, double> used_generic_resources;
+  1001: optional string squall_version;
 }
 
 // Squall's own, like the fields from 1001 on. Storm's clients skip them.
@@ -716,6 +717,13 @@ struct ChangeStatus {
   4: optional string crash; // the first crash of a task or worker in the current assignment
 }
 
+struct DrainStatus {
+  1: required list<string> topologies; // the names of those that are still assigned to the host
+  2: required list<string> problems; // why any of them cannot leave
+  3: required i32 workers; // that have not exited yet
+  4: required bool is_drained; // false if it has been put back
+}
+
 service Squall extends Nimbus {
   // Live figures, logs and tuples. The question and the answer are MessagePack,
   // as defined in cluster/protocol/questions.py.
@@ -736,4 +744,9 @@ service Squall extends Nimbus {
     throws (1: NotAliveException not_alive, 2: InvalidTopologyException invalid_topology);
   ChangeStatus getChangeStatus(1: string name)
     throws (1: NotAliveException not_alive);
+  // Moves the workers off a host, and gives it no more. `host` may also be a supervisor's id.
+  void drainHost(1: string host, 2: i32 wait_secs);
+  void undrainHost(1: string host);
+  DrainStatus getDrainStatus(1: string host);
+  list<string> getDrainedHosts();
 }

@@ -59,7 +59,7 @@ def findings(topology: TopologyState) -> list[Finding]:
 
 def _findings(topology: TopologyState) -> Iterator[Finding]:
     if topology.shortage:
-        advice = "Start another supervisor, or add to supervisor.slots.ports."
+        advice = "Start another supervisor, or give one more slots or capacity."
         yield Finding("warning" if topology.workers else "error", (), topology.shortage, advice)
     if topology.rollback_reason:
         yield Finding(

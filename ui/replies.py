@@ -1,7 +1,4 @@
-"""Converts Nimbus's Thrift structs to the JSON of Storm's REST API, with the same keys.
-
-Squall schedules by slots, so memory and CPU are 0. Those keys stay, because clients read them.
-"""
+"""Converts Nimbus's Thrift structs to the JSON of Storm's REST API, with the same keys."""
 
 import json
 from typing import Any
@@ -12,16 +9,13 @@ import msgspec
 import squall
 from squall.cluster.settings.keys import TopologySettings
 from squall.thrift.idl import STORM_VERSION, storm
+from squall.ui import resources
 from squall.ui.formats import uptime
 
 Json = dict[str, Any]
 ALL_TIME = ":all-time"
-_UNSCHEDULED = {"schedulerDisplayResource": False}
+SHOWS_RESOURCES = {"schedulerDisplayResource": True}
 _NO_LINKS = {"user": None, "bugtracker-url": None, "central-log-url": None}
-
-
-def _zeros(prefixes: str, names: str) -> Json:
-    return {prefix + name: 0.0 for prefix in prefixes.split() for name in names.split()}
 
 
 def _uptime(seconds: int) -> Json:
@@ -71,10 +65,8 @@ def cluster_summary(cluster: Any) -> Json:
         "slotsFree": slots - used,
         "executorsTotal": sum(each.num_executors for each in cluster.topologies),
         "tasksTotal": sum(each.num_tasks for each in cluster.topologies),
-        **_zeros("total avail fragmented", "Mem Cpu"),
-        **dict.fromkeys(("memAssignedPercentUtil", "cpuAssignedPercentUtil"), _decimals(0)),
-        **dict.fromkeys(("totalGenerics", "availGenerics"), ""),
-        **_UNSCHEDULED,
+        **resources.of_cluster(cluster.supervisors),
+        **SHOWS_RESOURCES,
         **_NO_LINKS,
     }
 
@@ -99,11 +91,11 @@ def supervisor(summary: Any, base: str) -> Json:
         "slotsTotal": summary.num_workers,
         "slotsUsed": summary.num_used_workers,
         "slotsFree": summary.num_workers - summary.num_used_workers,
-        "blacklisted": False,
+        "blacklisted": summary.blacklisted,
+        "squallVersion": summary.squall_version,
         "logLink": _daemon_log(base, "supervisor", summary.host),
         **_uptime(summary.uptime_secs),
-        **_zeros("total used avail", "Mem Cpu"),
-        **{f"{each}GenericResources": "" for each in ("total", "used", "avail")},
+        **resources.of_supervisor(summary),
     }
 
 
@@ -114,7 +106,7 @@ def owner(summary: Any) -> Json:
         "totalExecutors": summary.total_executors,
         "totalWorkers": summary.total_workers,
         "totalTasks": summary.total_tasks,
-        **_zeros("totalMemory totalCpu", "Usage"),
+        **resources.of_owner(summary),
     }
 
 
@@ -150,8 +142,7 @@ def topology_summary(summary: Any) -> Json:
         "weakenedBy": summary.weakened_by,
         "checkpoints": summary.checkpoints and _checkpoints(summary.checkpoints),
         **_uptime(summary.uptime_secs),
-        **_zeros("requested assigned", "MemOnHeap MemOffHeap TotalMem Cpu"),
-        **{f"{each}GenericResources": "" for each in ("requested", "assigned")},
+        **resources.of_topology(summary),
     }
 
 
@@ -167,7 +158,7 @@ def worker(summary: Any, base: str) -> Json:
         "componentNumTasks": summary.component_to_num_tasks,
         "workerLogLink": _worker_log(base, summary.topology_id, summary.host, summary.port),
         **_uptime(summary.uptime_secs),
-        **_zeros("assigned", "MemOnHeap MemOffHeap Cpu"),
+        **resources.of_worker(summary),
     }
 
 
@@ -207,7 +198,7 @@ def _view_keys(page: Any, window: str) -> Json:
         "windowHint": window_name(window),
         "debug": debug.enable,
         "samplingPct": debug.samplingpct,
-        **_UNSCHEDULED,
+        **SHOWS_RESOURCES,
         **_NO_LINKS,
     }
 
@@ -221,10 +212,9 @@ def topology(page: Any, window: str, base: str, now: float) -> Json:
                 "executors": stats.common_stats.num_executors,
                 "tasks": stats.common_stats.num_tasks,
                 "lastError": stats.last_error.error if stats.last_error else "",
-                "requestedGenericResourcesComp": "",
                 **_stats(stats),
                 **_error(stats.last_error, page.id, base, now),
-                **_zeros("requested", "MemOnHeap MemOffHeap Cpu"),
+                **resources.of_executor(stats.common_stats.resources_map, "GenericResourcesComp"),
             }
             for name, stats in by_id.items()
         ]
@@ -238,11 +228,10 @@ def topology(page: Any, window: str, base: str, now: float) -> Json:
 
     conf = _with_defaults(json.loads(page.topology_conf))
     windows = _windows(page.topology_stats.window_to_emitted)
-    memory = "RegularOnHeapMem RegularOffHeapMem SharedOnHeapMem SharedOffHeapMem"
     return {
         **topology_summary(page),
         **_view_keys(page, window),
-        **_zeros("requested assigned", memory),
+        **resources.of_topology_page(page),
         "msgTimeout": conf["topology.message.timeout.secs"],
         "configuration": conf,
         "topologyStats": [each | totals(each["window"]) for each in windows],
@@ -323,9 +312,8 @@ def component(page: Any, window: str, base: str, now: float) -> Json:
         "profilingAndDebuggingCapable": True,
         "profileActionEnabled": False,
         "profilerActive": [],
-        "requestedGenericResources": "",
         **_view_keys(page, window),
-        **_zeros("requested", "MemOnHeap MemOffHeap Cpu"),
+        **resources.of_executor(page.resources_map, "GenericResources"),
     }
 
 

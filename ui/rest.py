@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from squall.ui import replies
 from squall.ui.calls import Call, Routes, parameters
 from squall.ui.lag import lag_reply
-from squall.ui.replies import ALL_TIME, Json
+from squall.ui.replies import ALL_TIME, SHOWS_RESOURCES, Json
 
 routes = Routes()
 TOPOLOGY = "/topology/{id}"
@@ -39,7 +39,7 @@ def _log_viewer(call: Call) -> Json:
     """Point clients at the UI itself, which serves every host's logs."""
     url = call.request.url
     port = url.port or (443 if url.scheme == "https" else 80)
-    return {"logviewerPort": port, "logviewerScheme": url.scheme, "schedulerDisplayResource": False}
+    return {"logviewerPort": port, "logviewerScheme": url.scheme} | SHOWS_RESOURCES
 
 
 @routes.add("GET", "/cluster/configuration")
@@ -85,20 +85,20 @@ def history(call: Call) -> Json:
 @routes.add("GET", "/owner-resources")
 def owners(call: Call) -> Json:
     summaries = call.thrift.getOwnerResourceSummaries(None)
-    return {"owners": list(map(replies.owner, summaries)), "schedulerDisplayResource": False}
+    return {"owners": list(map(replies.owner, summaries))} | SHOWS_RESOURCES
 
 
 @routes.add("GET", "/owner-resources/{owner}")
 def owner(call: Call) -> Json:
     [summary] = call.thrift.getOwnerResourceSummaries(call.request.path_params["owner"])
     own = [each for each in topology_summary(call)["topologies"] if each["owner"] == summary.owner]
-    return replies.owner(summary) | {"topologies": own, "schedulerDisplayResource": False}
+    return replies.owner(summary) | {"topologies": own} | SHOWS_RESOURCES
 
 
 @routes.add("GET", "/topology/summary")
 def topology_summary(call: Call) -> Json:
     topologies = list(map(replies.topology_summary, call.thrift.getTopologySummaries()))
-    return {"topologies": topologies, "schedulerDisplayResource": False}
+    return {"topologies": topologies} | SHOWS_RESOURCES
 
 
 @routes.add("GET", TOPOLOGY)

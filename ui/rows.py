@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from msgspec.structs import asdict
 
 from squall.cluster.protocol.questions import ComponentState, Figures, TopologyState
-from squall.ui import findings, links
+from squall.ui import findings, formats, links
 from squall.ui.replies import Json
 
 
@@ -89,6 +89,7 @@ def workers(replies: Iterable[Json]) -> list[Json]:
                 f"{name} \N{MULTIPLICATION SIGN}{count}"
                 for name, count in each.get("componentNumTasks", {}).items()
             ),
+            "reserved": resources(each, "assigned") if "assignedCpu" in each else "",
             "log": "Log",
         }
         for each in replies
@@ -96,7 +97,27 @@ def workers(replies: Iterable[Json]) -> list[Json]:
 
 
 def supervisors(replies: Iterable[Json]) -> list[Json]:
-    return [each | {"link": links.supervisor(each["id"]), "log": "Log"} for each in replies]
+    return [
+        each | {"link": links.supervisor(each["id"]), "log": "Log", "status": host_status(each)}
+        for each in replies
+    ]
+
+
+def host_status(reply: Json) -> str:
+    if not reply["blacklisted"]:
+        return "Active"
+    return "Draining" if reply["slotsUsed"] else "Drained"
+
+
+def resources(reply: Json, prefix: str) -> str:
+    """What a topology, worker or executor has `requested` or been `assigned`. Empty for nothing."""
+    memory = reply[f"{prefix}MemOnHeap"] + reply[f"{prefix}MemOffHeap"]
+    parts = [
+        reply[f"{prefix}Cpu"] and f"{formats.rate(reply[f'{prefix}Cpu'])}% CPU",
+        memory and f"{formats.rate(memory)} MB",
+        reply.get(f"{prefix}GenericResources"),
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def functions(states: Iterable[TopologyState]) -> list[Json]:

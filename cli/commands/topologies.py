@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from squall.cli import app as commands
@@ -40,6 +41,14 @@ def _counts(words: list[str] | None) -> dict[str, int]:
     return counts
 
 
+def _requests(text: str | None) -> dict[str, dict[str, float]] | None:
+    try:
+        given = parse_yaml(text or "{}", "-r")
+        return msgspec.convert(given, dict[str, dict[str, float]], strict=False) or None
+    except msgspec.ValidationError:
+        raise SquallError('-r takes JSON such as {"count": {"cpu.pcore.percent": 50}}') from None
+
+
 @command()
 def rebalance(
     context: typer.Context,
@@ -57,7 +66,13 @@ def rebalance(
         str, typer.Option("--topology-conf", "-t", metavar="JSON", help="This restarts every task.")
     ] = "{}",
     resources: Annotated[
-        str | None, typer.Option("--resources", "-r", metavar="JSON", help="Has no effect.")
+        str | None,
+        typer.Option(
+            "--resources",
+            "-r",
+            metavar="JSON",
+            help="What executors ask for, by component. This restarts every task.",
+        ),
     ] = None,
     wait: Wait = None,
 ) -> None:
@@ -67,10 +82,8 @@ def rebalance(
     wanted, overrides = _counts(executors), parse_yaml(conf, "-t")
     if not isinstance(overrides, dict):
         raise SquallError("-t takes a JSON object")
-    if resources:
-        say("Ignoring -r: Squall schedules by slots, not by memory or CPU.")
     overrides_text = json.dumps(overrides | options(context).overrides)
-    request = storm.RebalanceOptions(wait, workers, wanted, None, overrides_text)
+    request = storm.RebalanceOptions(wait, workers, wanted, _requests(resources), overrides_text)
     with nimbus(context) as client:
         client.rebalanceTasks(name, request, _counts(tasks))
     info = await_change(context, name, "Rebalanced")

@@ -18,6 +18,7 @@ def private_conf(slots: int) -> Iterator[Conf]:
             "storm.local.hostname": LOOPBACK,
             "storm.zookeeper.servers": None,
             "drpc.servers": None,
+            "nimbus.schedule.by.resources": False,
             **{key: _reserve_port(stack) for key in ("nimbus.thrift.port", "ui.port", *PORT_KEYS)},
             "supervisor.slots.ports": [_reserve_port(stack) for _ in range(slots)],
             "supervisor.environments.dir": str(user_cache()),

@@ -5,15 +5,23 @@ Class names and field names are sent on the wire. To rename a field, keep its ol
 connection needs no replay of earlier ones.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from squall.checkpoints.messages import Progress
 from squall.checkpoints.plan import Declaration
 from squall.cluster.host.log_query import LogPage, LogQuery, Positions
 from squall.cluster.net.frames import Message
-from squall.cluster.store.records import Deployment, Endpoint, NimbusAddress, Slot
+from squall.cluster.settings.keys import Amount
+from squall.cluster.store.records import (
+    FIRST_RELEASE,
+    Deployment,
+    Endpoint,
+    NimbusAddress,
+    Release,
+    Slot,
+)
 from squall.stream.counters import Key
 
 ERRORS_KEPT = 10  # for each component, as on Storm
@@ -94,12 +102,20 @@ class SupervisorHello(Message, frozen=True):
     started_at: float
     is_proxy: bool = field(default=False, name="standing_in")
     builds_updates: bool = False  # it answers a staged update with `Built`
+    version: Annotated[str, Meta(pattern=r"^[0-9]{1,9}\.[0-9]{1,9}(\.|$)")] = str(FIRST_RELEASE)
+    capacity: dict[str, Amount] | None = None  # 0.1 states none
+
+    @property
+    def release(self) -> Release:
+        return Release.of(self.version)
 
 
 class Heartbeat(Message, frozen=True):
     """Supervisor to Nimbus: the reports that have changed."""
 
     reports: tuple[Report, ...]
+    workers: int = 0  # that it runs, including those that it is stopping
+    is_stopping: bool = False  # it will exit once its workers have moved
 
 
 class Built(Message, frozen=True):

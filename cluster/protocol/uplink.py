@@ -56,6 +56,11 @@ class Uplink:
         self._joined = asyncio.Event()
         self._unsent: dict[tuple[int, bool], Report] = {}
         self._has_reports = asyncio.Event()
+        self._status = 0, False
+
+    @property
+    def is_connected(self) -> bool:
+        return self._leader is not None
 
     async def leader(self) -> NimbusAddress:
         """The leader's address. Waits until a leader has answered."""
@@ -70,6 +75,11 @@ class Uplink:
         self._unsent.pop(key, None)
         self._unsent[key] = report
         self._has_reports.set()
+
+    def set_status(self, workers: int, is_stopping: bool) -> None:
+        if self._status != (workers, is_stopping):
+            self._status = workers, is_stopping
+            self._has_reports.set()
 
     def reply(self, message: LogReply | JavaReply | Built) -> None:
         if self._channel:
@@ -107,7 +117,7 @@ class Uplink:
 
     async def _send_heartbeats(self, channel: Channel[FromNimbus]) -> None:
         while True:
-            channel.send(Heartbeat(tuple(self._unsent.values())))
+            channel.send(Heartbeat(tuple(self._unsent.values()), *self._status))
             self._unsent.clear()
             await channel.drain()
             await wait_for_event(self._has_reports, _HEARTBEAT_SECS)

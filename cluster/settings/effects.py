@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from squall.checkpoints.plan import ROLE_KEY
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings
+from squall.cluster.settings.resources import ResourceSettings
 from squall.cluster.settings.unused_keys import WITHOUT_MEANING, near_misses
 from squall.stream.topology import GROUPINGS_KEY
 
@@ -20,12 +21,11 @@ _ONLY_WITH_JAVA = (
     *("topology.auto.task.hooks", "topology.worker.shared.thread.", "topology.classpath"),
     *("topology.worker.childopts", "topology.worker.gc.", "worker.childopts", "worker.gc."),
     *("topology.tuple.serializer", "topology.multilang.log.", "worker.heap."),
-    *("storm.metrics.reporters", "storm.zookeeper.", "topology.component.resources.onheap."),
-    "topology.component.resources.map",  # setMemoryLoad repeats itself there
+    *("storm.metrics.reporters", "storm.zookeeper."),
 )
 _BY_PREFIX = {
-    "Squall gives each slot an even share, and does not schedule by resources.": (
-        *("topology.component.", "topology.acker.resources.", "topology.acker.cpu."),
+    "Squall has one scheduler, which counts only what spouts and bolts ask for.": (
+        *("topology.acker.resources.", "topology.acker.cpu."),
         *("topology.metrics.consumer.resources.", "topology.metrics.consumer.cpu."),
         *("topology.ras.", "topology.scheduler.", "topology.spread.", "topology.isolate."),
         *("topology.priority", "topology.worker.max.heap."),
@@ -62,6 +62,7 @@ _STORMS = "topology.", "storm.", "drpc."
 _REASONS = {key: reason for reason, keys in WITHOUT_MEANING.items() for key in keys}
 _READ = {
     *TopologySettings.__struct_encode_fields__,
+    *ResourceSettings.__struct_encode_fields__,
     *(key for key in ClusterSettings.__struct_encode_fields__ if key.startswith("drpc.")),
     GROUPINGS_KEY,
     ROLE_KEY,

@@ -30,6 +30,7 @@ Bytes = Annotated[int, Meta(gt=0, le=2**60)]
 Count = Annotated[int, Meta(ge=0, le=_MOST)]
 Positive = Annotated[int, Meta(gt=0, le=_MOST)]
 Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Token = Annotated[str, Meta(pattern=r"^\s*[!-~]{16,}\s*$")]  # long enough not to be guessed
 Words = str | tuple[str, ...] | None
@@ -144,6 +145,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     reassign: Annotated[bool, "Whether executors move off lost hosts and failing slots."] = field(
         name="nimbus.reassign", default=True
     )
+    by_resources: Annotated[
+        bool, "If false, Nimbus ignores what components [ask for](scheduling.md), as `run` does."
+    ] = field(name="nimbus.schedule.by.resources", default=True)
     supervisor_enabled: Annotated[bool, "If false, the supervisor offers no slots."] = field(
         name="supervisor.enable", default=True
     )
@@ -156,6 +160,15 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     slots: Annotated[tuple[Port, ...], "One port for each worker that may run here."] = field(
         name="supervisor.slots.ports", default=(6700, 6701, 6702, 6703)
     )
+    cpu_capacity: Annotated[
+        Amount | None, "CPU to offer, where 100 is one core. Unset: the host's or control group's."
+    ] = field(name="supervisor.cpu.capacity", default=None)
+    memory_capacity: Annotated[Amount | None, "Memory to offer. Unset: likewise."] = field(
+        name="supervisor.memory.capacity.mb", default=None
+    )
+    named_capacity: Annotated[
+        dict[str, Amount] | None, "Other resources to offer, such as `{gpu.count: 2}`."
+    ] = field(name="supervisor.resources.map", default=None)
     drpc_servers: Annotated[
         tuple[str, ...],
         "Hosts whose DRPC servers spouts and `drpc-client` use. Unset: the cluster's own, and this "
@@ -419,7 +432,7 @@ def check_json(conf: Mapping[str, Any]) -> None:
             raise SettingError(f"{key} holds a number that JSON cannot carry") from None
 
 
-S = TypeVar("S", ClusterSettings, TopologySettings)
+S = TypeVar("S", bound=Struct)
 
 
 def parse(kind: type[S], conf: Mapping[str, Any]) -> S:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 from squall.cluster.settings.keys import ClusterSettings, SettingError, TopologySettings
+from squall.cluster.settings.resources import ResourceSettings
 
 WITHOUT_MEANING = {
     "The daemons are not Java.": ("nimbus.childopts", "supervisor.childopts"),
@@ -44,7 +45,8 @@ WITHOUT_MEANING = {
     ),
 }
 
-_ACTED_ON = {*ClusterSettings.__struct_encode_fields__, *TopologySettings.__struct_encode_fields__}
+_KINDS = ClusterSettings, TopologySettings, ResourceSettings
+_ACTED_ON = {key for kind in _KINDS for key in kind.__struct_encode_fields__}
 _KNOWN = _ACTED_ON.union(*WITHOUT_MEANING.values())
 _SIMILARITY = 0.92  # allows a typo or two
 # Real Storm keys that look like misspellings of ours.

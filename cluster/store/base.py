@@ -12,15 +12,15 @@ from typing import TypeVar
 
 import msgspec
 
-from squall.cluster.store.records import Blob, Deployment, NimbusAddress, PastTopology
+from squall.cluster.store.records import Blob, Deployment, Drain, NimbusAddress, PastTopology
 from squall.stream.errors import SquallError, UnavailableError
 
 FORMAT_VERSION = 1
-KINDS = {Deployment: "topologies", Blob: "blobs", PastTopology: "history"}
+KINDS = {Deployment: "topologies", Blob: "blobs", PastTopology: "history", Drain: "drains"}
 # ZooKeeper drops the connection on a request of 1 MiB, and a retry would fail the same way.
 _MAX_RECORD_BYTES = 1_000_000
 
-R = TypeVar("R", Deployment, Blob, PastTopology)
+R = TypeVar("R", Deployment, Blob, PastTopology, Drain)
 
 
 class StoreUnavailableError(UnavailableError):

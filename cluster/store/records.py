@@ -4,16 +4,21 @@ These records are immutable. They are saved in the store as JSON and sent to sup
 workers, so a field must keep its wire name, and a new field needs a default.
 """
 
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
+import squall
 from squall.checkpoints.guarantee import Guarantee, guarantee_of
 from squall.checkpoints.plan import is_checkpointed
 from squall.cluster.settings.conf import layered, parse_json_conf
-from squall.cluster.settings.keys import TopologySettings, parse
+from squall.cluster.settings.keys import SettingError, TopologySettings, parse
+from squall.cluster.settings.resources import Resources, requested_in
 from squall.stream.layout import Executor
 from squall.stream.topology import Topology
 
@@ -29,6 +34,24 @@ class Status(StrEnum):
 class Endpoint(NamedTuple):
     host: str
     port: int
+
+
+class Release(NamedTuple):
+    """The first two numbers of Squall's version. Workers of one release can run together."""
+
+    major: int
+    minor: int
+
+    @classmethod
+    def of(cls, version: str) -> "Release":
+        return cls(*map(int, version.split(".")[:2]))
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+
+RELEASE = Release.of(squall.__version__)
+FIRST_RELEASE = Release(0, 1)  # its records and messages name no release
 
 
 class Slot(Struct, frozen=True, order=True):
@@ -107,6 +130,25 @@ class Program(Struct, frozen=True, kw_only=True, dict=True):
         ]
         return guarantee_of(self.topology, self.is_checkpointed, untracked)
 
+    @cached_property
+    def requests(self) -> dict[str, Resources]:
+        """What one executor asks for, for each component that asks for anything."""
+        shared, requests = parse_json_conf(self.json_conf), {}
+        for each in self.topology.components:
+            with suppress(SettingError):  # 0.1 stored these keys unchecked
+                request = requested_in(shared, parse_json_conf(each.json_conf))
+                if asked := {name: amount for name, amount in request.items() if amount}:
+                    requests[each.id] = asked
+        return requests
+
+    def requested_by(self, executors: Iterable[Executor]) -> Resources:
+        sums: Resources = {}
+        counts = Counter(each.component for each in executors) if self.requests else {}
+        for component, count in counts.items():
+            for name, amount in self.requests.get(component, {}).items():
+                sums[name] = sums.get(name, 0.0) + amount * count
+        return sums
+
     @property
     def workers_usable(self) -> int:
         return min(self.workers_wanted, len(self.executors))
@@ -171,7 +213,7 @@ class Controls(Struct, frozen=True):
         return {name: each for name, each in levels if each.until is None or now < each.until}
 
 
-class Deployment(Struct, frozen=True, kw_only=True):
+class Deployment(Struct, frozen=True, kw_only=True, dict=True):
     """A submitted topology. This is the record that the store keeps, and that workers run."""
 
     id: str
@@ -190,6 +232,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     rollback_reason: str | None = field(default=None, name="setback")
     controls: Controls = Controls()
     assignment: Assignment = Assignment()
+    release: Release = FIRST_RELEASE  # that its workers run
 
     @property
     def draining(self) -> bool:
@@ -208,6 +251,19 @@ class Deployment(Struct, frozen=True, kw_only=True):
     @property
     def slots(self) -> list[Slot]:
         return [worker.slot for worker in self.assignment.workers]
+
+    @cached_property
+    def reserved(self) -> dict[Slot, Resources]:
+        """What each worker's executors ask for. Empty if the topology asks for nothing."""
+        workers = self.assignment.workers if self.program.requests else ()
+        return {each.slot: self.program.requested_by(each.executors) for each in workers}
+
+
+class Drain(Struct, frozen=True):
+    """A host that has been taken out of service."""
+
+    name: str  # the host's, or the id of one supervisor
+    wait_secs: float | None = None  # for each topology's tuples to finish
 
 
 class Blob(Struct, frozen=True):

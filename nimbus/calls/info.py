@@ -9,7 +9,7 @@ from squall.cluster.settings.conf import with_defaults
 from squall.cluster.settings.masking import redact
 from squall.cluster.store.records import Deployment
 from squall.nimbus.election import Candidate
-from squall.nimbus.views import pages, summaries
+from squall.nimbus.views import pages, resources, summaries
 from squall.nimbus.views.summaries import View
 from squall.stream.errors import SquallError
 from squall.thrift.idl import storm
@@ -36,11 +36,7 @@ class InfoCalls:
         return [self._view(each) for each in self._nimbus.master.deployments.values()]
 
     def _supervisors(self) -> list[Any]:
-        master = self._nimbus.master
-        registrations = master.supervisors.live(time.monotonic())
-        return summaries.supervisor_summaries(
-            registrations, master.deployments.values(), time.time()
-        )
+        return summaries.supervisor_summaries(self._nimbus.master)
 
     def getLeader(self) -> Any:
         nimbus = self._nimbus
@@ -123,6 +119,7 @@ class InfoCalls:
                 total_executors=sum(each.num_executors for each in topologies),
                 total_workers=sum(each.num_workers for each in topologies),
                 total_tasks=sum(each.num_tasks for each in topologies),
+                **resources.of_owner(self._nimbus.master.by_id(each.id) for each in topologies),
             )
             for name, topologies in owned.items()
         ]

@@ -17,7 +17,7 @@ from squall.cluster.host import archive
 from squall.cluster.host.state_location import state_location_in
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError
-from squall.cluster.store.records import Controls, Deployment, JavaProgram, Program, Status
+from squall.cluster.store.records import RELEASE, Controls, Deployment, JavaProgram, Program, Status
 from squall.nimbus import java, lifecycle, programs, state_guard, submission
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.uploads import Uploads
@@ -85,6 +85,7 @@ class TopologyCalls:
                     submitted_at=time.time(),
                     secret=secrets.token_hex(16),
                     program=program,
+                    release=RELEASE,
                     status=Status.INACTIVE if inactive else Status.ACTIVE,
                     controls=Controls(
                         credentials=options.creds.creds if options and options.creds else {}
@@ -191,6 +192,7 @@ class TopologyCalls:
                 options.num_executors or {},
                 tasks,
                 parse_json_conf(options.topology_conf_overrides),
+                options.topology_resources_overrides,
             )
             submission.check_blobs(program, master.blobs)
             if program.json_conf != deployment.program.json_conf:

@@ -173,6 +173,16 @@ class TopologyStats:
             _add_to(total, self._task_counters[task].totals)
         return total
 
+    def traffic(self, program: Program) -> dict[tuple[str, str], float]:
+        """The tuples that each bolt has executed, by the component that sent them and the bolt."""
+        tuples: dict[tuple[str, str], float] = defaultdict(float)
+        for bolt, tasks in tasks_by_component(program).items() if self._task_counters else ():
+            for counters in filter(None, map(self._task_counters.get, tasks)):
+                for (metric, sender, _), value in counters.totals.items():
+                    if metric == "executed":
+                        tuples[sender, bolt] += value
+        return tuples
+
     def capacity(self, tasks: Iterable[int], now: float) -> float:
         """The share of the last ten minutes for which the busiest task's child was working."""
         return max((self._task_counters[task].capacity(now) for task in tasks), default=0.0)

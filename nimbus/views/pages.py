@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from squall.nimbus.stats.topology import ALL_TIME, WINDOWS
-from squall.nimbus.views import summaries
+from squall.nimbus.views import resources, summaries
 from squall.nimbus.views.summaries import View
 from squall.stream.counters import Counters, Metric, is_system, new_counters
 from squall.stream.errors import SquallError
@@ -87,6 +87,7 @@ def worker_summaries(view: View) -> list[Any]:
             time_secs=int(view.now),
             uptime_secs=uptime,
             owner=deployment.owner,
+            **resources.of_worker(deployment.reserved.get(worker.slot, {})),
         )
         for worker, uptime in view.workers()
     ]
@@ -101,6 +102,7 @@ def topology_page(view: View, window: str | None, system: bool) -> Any:
         stats = by_role[component.role][component.id] = _aggregate(
             view, component, counters, executors
         )
+        stats.common_stats.resources_map = resources.of_executor(program, component.id)
         stats.last_error = next(iter(summaries.errors(view, component.id)), None)
     spouts = [each for each in program.executors if each.component in by_role["spout"]]
     of_all = {name: _counters(view, program.executors, name, system) for name in WINDOWS}
@@ -125,6 +127,7 @@ def topology_page(view: View, window: str | None, system: bool) -> Any:
         **summaries.common_fields(view),
         **summaries.sizes(view),
         **summaries.guarantee_fields(view),
+        **resources.of_page(view.deployment),
     )
 
 
@@ -157,5 +160,6 @@ def component_page(view: View, name: str, window: str | None, system: bool) -> A
             if executor.component == name
         ],
         errors=summaries.errors(view, name),
+        resources_map=resources.of_executor(deployment.program, name),
         debug_options=summaries.debug_options(view).get(name),
     )

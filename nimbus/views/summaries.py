@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,8 +13,9 @@ from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.masking import redact
 from squall.cluster.store.records import Deployment, NimbusAddress, Placement, Program
 from squall.nimbus.master import Master
+from squall.nimbus.scheduling.pool import by_supervisor
 from squall.nimbus.stats.topology import WINDOWS, TopologyStats
-from squall.nimbus.supervisors import Registration
+from squall.nimbus.views import resources
 from squall.stream.counters import Counters, Metric
 from squall.stream.errors import SquallError
 from squall.stream.layout import Executor
@@ -33,6 +34,7 @@ class View(NamedTuple):
     stats: TopologyStats
     copies: int  # how many Nimbuses hold its code
     now: float
+    shortage: str | None = None  # what it lacks to run as it should
 
     def workers(self) -> list[tuple[Placement, int]]:
         """Each worker's placement and uptime."""
@@ -47,7 +49,8 @@ class View(NamedTuple):
 
 def view_of(master: Master, deployment: Deployment) -> View:
     copies = master.replicas.count(deployment.program.code)
-    return View(deployment, master.stats[deployment.id], copies, time.time())
+    shortage = master.shortages.get(deployment.id)
+    return View(deployment, master.stats[deployment.id], copies, time.time(), shortage)
 
 
 def component_of(deployment: Deployment, name: str) -> Component:
@@ -68,10 +71,10 @@ def nimbus_summary(address: NimbusAddress, leads: bool, tls: bool, now: float) -
     return storm.NimbusSummary(host, port, uptime, leads, STORM_VERSION, port if tls else 0)
 
 
-def supervisor_summaries(
-    registrations: Iterable[Registration], deployments: Iterable[Deployment], now: float
-) -> list[Any]:
+def supervisor_summaries(master: Master) -> list[Any]:
+    deployments, now = master.deployments.values(), time.time()
     used = Counter(slot.supervisor for each in deployments for slot in each.slots)
+    reserved = by_supervisor(pair for each in deployments for pair in each.reserved.items())
     return [
         storm.SupervisorSummary(
             host=hello.host,
@@ -80,8 +83,13 @@ def supervisor_summaries(
             num_used_workers=used[hello.id],
             supervisor_id=hello.id,
             version=STORM_VERSION,
+            squall_version=hello.version,
+            blacklisted=hello.id in master.drains or hello.host in master.drains,
+            **resources.of_supervisor(
+                hello.capacity or {}, reserved.get(hello.id, {}), used[hello.id] >= len(hello.ports)
+            ),
         )
-        for hello in (registration.hello for registration in registrations)
+        for hello in (each.hello for each in master.supervisors.live(time.monotonic()))
     ]
 
 
@@ -105,14 +113,12 @@ def shown_topology(program: Program) -> Topology:
 
 def common_fields(view: View) -> dict[str, Any]:
     deployment = view.deployment
-    running, wanted = len(deployment.slots), deployment.program.workers_usable
-    shortage = f"Running on {running} of {wanted} workers: too few free slots"
     return {
         "id": deployment.id,
         "name": deployment.name,
         "uptime_secs": _uptime(deployment.submitted_at, view.now),
         "status": "REBALANCING" if deployment.changing else deployment.status.value,
-        "sched_status": shortage if running < wanted else None,
+        "sched_status": view.shortage,
         "owner": deployment.owner,
         "replication_count": view.copies,
     }
@@ -141,7 +147,12 @@ def guarantee_fields(view: View) -> dict[str, Any]:
 
 
 def topology_summary(view: View) -> Any:
-    return storm.TopologySummary(**sizes(view), **common_fields(view), **guarantee_fields(view))
+    return storm.TopologySummary(
+        **sizes(view),
+        **common_fields(view),
+        **guarantee_fields(view),
+        **resources.of_summary(view.deployment),
+    )
 
 
 def errors(view: View, component: str) -> list[Any]:
@@ -200,6 +211,7 @@ def topology_info(view: View, options: Any) -> Any:
         errors=within_a_frame({each.id: errors(view, each.id)[:shown] for each in components}),
         component_debug=debug_options(view),
         **common_fields(view),
+        **resources.of_info(view.deployment),
     )
 
 

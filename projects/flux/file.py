@@ -68,7 +68,6 @@ class Bean(Object, kw_only=True):
 class Vertex(Bean, kw_only=True):
     parallelism: int = 1
     num_tasks: int | None = None
-    # For Storm's resource-aware scheduler; they change nothing here.
     on_heap_memory_load: float | None = None
     off_heap_memory_load: float | None = None
     cpu_load: float | None = None

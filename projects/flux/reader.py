@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from squall.cluster.settings.keys import Conf
+from squall.cluster.settings.resources import CPU, OFF_HEAP, ON_HEAP, REQUEST_KEYS
 from squall.connectors import catalog
 from squall.projects.flux import kafka as flux_kafka
 from squall.projects.flux import python as flux_python
@@ -174,6 +175,12 @@ def _component(
         streams = flux_python.streams_for(kind, shared | conf) | streams
     if vertex.num_tasks is not None and vertex.num_tasks >= 0:  # -1 is Flux's "unset"
         conf["topology.tasks"] = vertex.num_tasks
+    loads = {
+        CPU: vertex.cpu_load,
+        ON_HEAP: vertex.on_heap_memory_load,
+        OFF_HEAP: vertex.off_heap_memory_load,
+    }
+    conf |= {REQUEST_KEYS[n]: each for n, each in loads.items() if each is not None and each >= 0}
     return Component(
         vertex.id, role, argv, streams, inputs, vertex.parallelism, json.dumps(conf), stock
     )

@@ -1,6 +1,6 @@
 """Cluster state for tests that need no process."""
 
-from squall.cluster.store.records import Deployment, Program, Slot, Status
+from squall.cluster.store.records import RELEASE, Deployment, Program, Slot, Status
 from squall.stream.layout import lay_out
 from squall.stream.topology import Component, Topology
 
@@ -21,5 +21,5 @@ def program(**changes):
 
 
 def deployment(**changes):
-    fields = {"id": "t-1-0", "name": "t", "owner": "storm", "submitted_at": 0}
+    fields = {"id": "t-1-0", "name": "t", "owner": "storm", "submitted_at": 0, "release": RELEASE}
     return Deployment(**fields | {"program": program(), "status": Status.ACTIVE} | changes)

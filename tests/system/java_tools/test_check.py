@@ -28,7 +28,7 @@ bolts:
     constructorArgs: [[python3, sink.py, --password, hunter2], [unused]]
     parallelism: 3
     configMethods:
-      - {name: addComponentConfig, args: [topology.component.cpu.pcore.percent, 50]}
+      - {name: addComponentConfig, args: [topology.transfer.batch.size, 50]}
 streams:
   - {from: words, to: sink, grouping: {type: SHUFFLE}}
 """
@@ -69,7 +69,7 @@ def test_a_project_is_described_and_so_is_its_running_topology(cluster, tmp_path
     assert unused(verdict) == {
         ("topology.max.spout.pendng", None),
         ("topology.kryo.register", None),
-        ("topology.component.cpu.pcore.percent", "sink"),
+        ("topology.transfer.batch.size", "sink"),
     }
     assert cluster.squall("submit", "--no-wait", "-i", cwd=tmp_path).returncode == 0
     [running] = checked("--nimbus", f"127.0.0.1:{cluster.port}", "shouting")

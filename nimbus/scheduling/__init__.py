@@ -1,0 +1,1 @@
+"""Decides which slot each executor runs in. No IO."""
