@@ -185,6 +185,9 @@ class Router:
     def targets(self, stream: str) -> set[int]:
         return self._outputs[stream].targets if stream in self._outputs else set()
 
+    def direct_targets(self, stream: str) -> set[int]:
+        return self._outputs[stream].direct
+
     def deal(self, batch: Batch) -> bool:
         """Route a packed batch, unless it already has a target. False if no task gets it.
 

@@ -99,7 +99,10 @@ class Actor:
             stream = stream if IS_PYSTORM else "unread"  # the reply to it is the one difference
         elif kind < 0.2:
             tasks = [int(t) for t, name in self.owners.items() if name == "aimed"]
-            stream, options["task"] = rng.choice(["aimed"] * 9 + [None]), rng.choice([*tasks, 99])
+            stream, options["task"] = (
+                rng.choice(["aimed"] * 9 + [None]),
+                rng.choice(tasks * 3 + [99, float(tasks[0])]),
+            )
         try:
             reply = self.send(values, stream, ask and is_serializable(self, values), **options)
         except Exception as error:
@@ -134,7 +137,16 @@ class Source(Actor):
                 self.note("done", None)
             return
         rng, text = self.rng(number), str(number)
-        ids = [text, number, (number, text), {"n": number}, number + 0.5, f"é{number}", None]
+        ids = [
+            text,
+            number,
+            (number, text),
+            [text, (1,)],
+            {"n": number},
+            number + 0.5,
+            f"é{number}",
+            None,
+        ]
         self.report_at_random(rng, number)
         if rng.random() < 0.2:
             self.emit_at_random(rng, f"s{number}", id=rng.choice(ids))
@@ -170,7 +182,7 @@ class Worker(Actor):
             in_signal_handler(self.act, rng, number, tup)
         else:
             self.act(rng, number, tup)
-        if self.is_automatic and rng.random() < 0.03:
+        if self.is_automatic and rng.random() < 0.03 and self.conf["test.raises"]:
             raise ValueError(f"seeded error {number}")
 
     def act(self, rng, number, tup):
@@ -180,7 +192,7 @@ class Worker(Actor):
             return
         inputs = [tup, self.held] if self.held else [tup]
         for index in range(rng.choice([0, 1, 1, 2, 5])):
-            anchors = rng.choice([[tup], [tup], inputs, inputs[-1:], []])
+            anchors = rng.choice([[tup], [tup], (tup,), inputs, inputs, inputs[-1:], []])
             self.emit_at_random(rng, f"{self.name}{number}.{index}", anchors=anchors)
         is_kept = rng.random() < 0.2 and number < self.conf["test.count"] - 20
         self.held = inputs.pop(0) if is_kept else None
@@ -189,11 +201,14 @@ class Worker(Actor):
             for call in finish:
                 call(each)
         if inputs and rng.random() < 0.1:  # too late to be anchored
-            self.send([f"{self.name}{number} late!", 0], None, False, anchors=inputs[:1])
+            with contextlib.suppress(TypeError):  # storm.py before 1.1.1 cannot write anchors
+                self.send([f"{self.name}{number} late!", 0], None, False, anchors=inputs[:1])
+        if inputs and self.held and rng.random() < 0.3:  # too late for all but one of its anchors
+            self.emit_at_random(rng, f"{self.name}{number}.late", anchors=[*inputs, self.held])
 
 
 def in_signal_handler(function, *arguments):
-    """Call it from a handler, which then ends a long sleep by raising."""
+    """Call it from a handler, which then ends a wait by raising."""
 
     def handle(*_):
         function(*arguments)
@@ -202,7 +217,8 @@ def in_signal_handler(function, *arguments):
     signal.signal(signal.SIGALRM, handle)
     with contextlib.suppress(TimeoutError):
         signal.setitimer(signal.ITIMER_REAL, 0.0005)
-        time.sleep(600)
+        while True:  # a signal that comes just before a sleep does not end it
+            time.sleep(0.05)
 
 
 class Batcher(Actor):
@@ -229,7 +245,8 @@ class Batcher(Actor):
         for tup in tups:
             anchors = rng.choice([self.whole_batch(tups), [tup], [tup], []])
             self.emit_at_random(rng, f"{self.name}{tup.values[0]}", anchors=anchors)
-        if key % 7 == 3 and self.name != "tickless":  # whose only batching thread would end
+        # An exception would end a tickless bolt's only batching thread.
+        if key % 7 == 3 and self.conf["test.raises"] and self.name != "tickless":
             raise ValueError(f"seeded error {key}")
 
 

@@ -66,14 +66,8 @@ class BoltTask(BatchedTask[Processor]):
 
     def _execute(self, batch: Batch) -> None:
         source, stream = self._setup.components[batch.source], batch.stream
-        receipt = Receipt(source, stream, self.clock())
-        ids = range(self._taken, self._taken + batch.count)
-        fields = self._fields_of(source, stream)
+        ids, fields = self._admit(batch), self._fields_of(source, stream)
         self.encoded_batch = ids, batch.packed or batch.payloads
-        with self.lock:
-            self._open_batches[receipt] = [ids.start, len(ids)]
-            self._taken = ids.stop
-            self._batch = CurrentBatch(ids, batch, receipt)
         boundaries = self._call_boundaries(batch)
         if batch.packed and self.operator.takes_batches and not boundaries:
             self.operator.process(Tuples(ids, source, stream, batch.source, (fields, batch.packed)))
@@ -85,8 +79,21 @@ class BoltTask(BatchedTask[Processor]):
                 self.operator.process(
                     Tuples(readable[start:end], source, stream, batch.source, values[start:end])
                 )
+        self._end_batch()
+
+    def _admit(self, batch: Batch) -> range:
+        """Make it the current batch, and return its ids."""
+        receipt = Receipt(self._setup.components[batch.source], batch.stream, self.clock())
+        ids = range(self._taken, self._taken + batch.count)
         with self.lock:
-            self._consumed = ids.stop
+            self._open_batches[receipt] = [ids.start, len(ids)]
+            self._taken = ids.stop
+            self._batch = CurrentBatch(ids, batch, receipt)
+        return ids
+
+    def _end_batch(self) -> None:
+        with self.lock:
+            self._consumed = self._taken
             self._anchor_pending()
             self._apply_acks()
             self._hold()

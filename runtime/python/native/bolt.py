@@ -7,27 +7,28 @@ negative numbers, which no input has.
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import compress, count, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import is_not, length_hint, sub
 from random import randrange
 from typing import Any
 
 from squall.checkpoints.retries import Verdict
 from squall.runtime.context import TaskContext
-from squall.runtime.fields import Fields
 from squall.runtime.operator import Processor
 from squall.runtime.python.batched.bolt import BoltTask
 from squall.runtime.python.batched.checkpointed_bolt import CheckpointedBoltTask
 from squall.runtime.python.native.inputs import payloads_of, texts_of
 from squall.runtime.python.native.library import Library, Message
-from squall.runtime.python.native.outbox import NO_ANCHOR
+from squall.runtime.python.native.outbox import NO_ANCHOR, Route
 from squall.runtime.python.native.task import NativeTask
 from squall.runtime.tuples import Tuple, Tuples
 from squall.stream.anchors import as_id, as_ids
-from squall.stream.batch import Batch
+from squall.stream.batch import ROOT_SIZE, Batch
 from squall.stream.values import describe, encode
 
 _ID = re.compile(r"[1-9][0-9]{14}")
+# Passing a batch between the threads costs as much as this many bytes of it, as `Batch` counts.
+_SMALL_BYTES = 4096
 
 
 class LibraryBolt(Processor):
@@ -39,8 +40,7 @@ class LibraryBolt(Processor):
         self.ids: list[str] = []  # likewise
         self._library = library
         self._unread: Iterator[str] = iter(())
-        self._values: Iterator[Any] | None = None
-        self._payloads: list[bytes] = []
+        self._waiting: list[tuple[Batch, str, int]] = []
         self._tick_ids = count(self.first_id - 1, -1)
 
     def open(self, context: TaskContext) -> None:
@@ -55,20 +55,24 @@ class LibraryBolt(Processor):
         read = len(numbers) - length_hint(self._unread)
         return numbers[read - 1] if 0 < read <= len(numbers) else None
 
-    def read(self, batch: Batch, source: str, width: int) -> None:
-        """Call this before `process`. If need be, the library gets each tuple as a message."""
-        self._values = self._library.values_of(batch, source, width)
-        self._payloads = [] if self._values else payloads_of(batch)
+    def add(self, batch: Batch, source: str, width: int) -> None:
+        self._waiting.append((batch, source, width))
 
     def process(self, batch: Tuples) -> None:
+        """Hand over all that has been added. `batch` gives only the numbers of those inputs."""
         self.ids = texts_of(self.first_id + batch.ids[0], self.first_id + batch.ids[-1] + 1)
         self._unread, self.numbers = iter(self.ids), batch.ids
-        origin = repeat(batch.component), repeat(batch.stream), repeat(batch.task)
-        if self._values:
-            self._hand_over(self._library.tuples(self._unread, *origin, self._values))
-        else:
-            self._hand_over(map(self._message, self._unread, *origin, self._payloads))
+        parts, self._waiting = [self._items(*each) for each in self._waiting], []
+        self._hand_over(parts[0] if len(parts) == 1 else chain.from_iterable(parts))
         self.numbers, self.ids, self._task.current = (), [], ()
+
+    def _items(self, batch: Batch, source: str, width: int) -> Iterator[Any]:
+        """The library's own tuples, or else messages for it to make them from."""
+        ids = islice(self._unread, batch.count)
+        origin = repeat(source), repeat(batch.stream), repeat(batch.source)
+        if values := self._library.values_of(batch, source, width):
+            return self._library.tuples(ids, *origin, values)
+        return map(self._message, ids, *origin, payloads_of(batch))
 
     def on_tick(self, tick: Tuple) -> None:
         origin = tick.component, tick.stream, tick.task
@@ -94,17 +98,30 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
         self._failing: list[int] = []  # the inputs that have been failed since that error
         self._finished: tuple[int, int] | None = None  # as in `Results`
         self._last_expired = 0
-
-    def _read(self, ids: range, batch: Batch, fields: Fields) -> tuple[Sequence[int], Any]:
-        source = self._setup.topology.component(self._setup.components[batch.source])
-        self.operator.read(batch, source.id, len(source.streams[batch.stream].fields))
-        return ids, ids
+        self._batches_left = 0  # in the request
+        self._widths = {
+            (component.id, name): len(stream.fields)
+            for component in self._setup.topology.components
+            for name, stream in component.streams.items()
+        }
 
     def _handle(self, request: Any) -> None:
         # A bolt that acks a tuple and then crashes would otherwise be given it again for ever.
         self._bridge.is_careful = getattr(request, "alone", False)
+        self._batches_left = len(getattr(request, "batches", ()))
         super()._handle(request)
         self._error, self._bridge.is_careful = None, False
+
+    def _execute(self, batch: Batch) -> None:
+        """A small batch waits for the next one of its request, and they are handed over as one."""
+        self._hold()
+        self._admit(batch)
+        source = self._setup.components[batch.source]
+        self.operator.add(batch, source, self._widths[source, batch.stream])
+        self._batches_left -= 1
+        if batch.size >= _SMALL_BYTES or not self._batches_left:
+            self.operator.process(Tuples(range(self._consumed, self._taken), "", "", 0, []))
+            self._end_batch()
 
     def send_message(self, message: Message) -> list[int] | None:
         if message["command"] == "emit":
@@ -134,13 +151,26 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
             return list(map(sub, map(int, ids), repeat(operator.first_id)))
         return [int(each) - operator.first_id if _ID.fullmatch(each) else -1 for each in ids]
 
-    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], Sequence[Any]]:
+    def _add_rows(self, route: Route, keys: list[Any], lines: bytes) -> bool:
         self._report_failures()
         is_new = list(map(is_not, keys, [None, *keys]))
-        return list(compress(count(), is_new)), self._numbers(list(compress(keys, is_new)))
+        starts, anchors = list(compress(count(), is_new)), list(compress(keys, is_new))
+        if tuple not in map(type, anchors):
+            self._add_runs(route, starts, self._numbers(anchors), lines, len(keys))
+            return True
+        origins = [tuple(self._numbers(_ids_in(each))) for each in anchors]
+        if ROOT_SIZE * max(map(len, map(self._roots, origins))) > self._setup.max_tuple_bytes // 2:
+            return False
+        buffer = self._buffer_for(route)
+        self._anchor_pending_in(buffer)
+        for start, origin in zip(starts, origins, strict=True):
+            self._add_run(buffer, buffer.count + start, origin)
+        buffer.data += lines
+        buffer.count += len(keys)
+        return True
 
     def _as_message(self, key: Any) -> Message:
-        return {"anchors": [] if key == NO_ANCHOR else [key]}
+        return {"anchors": _ids_in(key)}
 
     def _on_acks(self, ids: list[str]) -> None:
         if not ids:
@@ -209,3 +239,7 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
 
 class CheckpointedNativeBoltTask(NativeBoltTask, CheckpointedBoltTask):
     pass
+
+
+def _ids_in(key: str | tuple[str, ...]) -> list[str]:
+    return list(key) if isinstance(key, tuple) else [] if key == NO_ANCHOR else [key]

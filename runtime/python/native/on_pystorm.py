@@ -23,7 +23,7 @@ from squall.runtime.python.native.library import (
     is_stock_json,
     replace,
 )
-from squall.runtime.python.native.outbox import ACK, NO_ANCHOR, Outbox
+from squall.runtime.python.native.outbox import ACK, AnchorKeys, Outbox, direct
 from squall.stream.batch import Batch
 from squall.stream.errors import BadMessageError
 from squall.stream.python_values import has_marks
@@ -39,6 +39,7 @@ class Pystorm(Library):
         super().__init__(module, release, caller)
         self._serializer: Any = getattr(self._component, "serializer", None)
         self._json: Any = module.serializers.json_serializer.json
+        self._value_types: set[Any] = set()  # the named tuples that the library has made
         self._msgpack: Any = None  # the component's own module, if it uses that
         if type(self._serializer).__name__ == "MsgpackSerializer":
             self._msgpack = module.serializers.msgpack_serializer.msgpack
@@ -109,8 +110,9 @@ class Pystorm(Library):
             direct_task: Any = None,
             need_task_ids: Any = False,
         ) -> Any:
-            if self is spout and direct_task is None and type(need_task_ids) is bool:
-                tasks = emit_quickly(tup, stream, tup_id, need_task_ids)
+            if self is spout and type(need_task_ids) is bool:
+                route = stream if direct_task is None else direct(stream, direct_task)
+                tasks = emit_quickly(tup, route, tup_id, need_task_ids)
                 if tasks is not None:
                     return list(tasks) if need_task_ids else None
             return own_emit(self, tup, tup_id, stream, direct_task, need_task_ids)
@@ -124,6 +126,7 @@ class Pystorm(Library):
         own_run, is_tick = kind._run, kind.is_tick
         bridge, emit_quickly = self.outbox.bridge, self.outbox.emit
         parked, extend = bolt._pending_commands, bridge.records.extend
+        key_of = AnchorKeys(lambda each: each[0] if type(each) is tuple_type else each).of
 
         def read_tuple(self: Any) -> Any:
             if self is bolt and not parked:
@@ -143,12 +146,15 @@ class Pystorm(Library):
         ) -> Any:
             if anchors is None:
                 anchors = self._current_tups if self.auto_anchor else []
-            if self is bolt and direct_task is None and type(anchors) is list and len(anchors) < 2:
-                key = anchors[0] if anchors else NO_ANCHOR
-                key = key[0] if type(key) is tuple_type else key
-                if type(key) is str and type(need_task_ids) is bool:
-                    tasks = emit_quickly(tup, stream, key, need_task_ids)
-                    if tasks is not None:
+            if self is bolt and type(need_task_ids) is bool:
+                if type(anchors) is list and len(anchors) == 1 and type(anchors[0]) is tuple_type:
+                    key = anchors[0][0]
+                    key = key if type(key) is str else None
+                else:
+                    key = key_of(anchors)
+                if key is not None:
+                    route = stream if direct_task is None else direct(stream, direct_task)
+                    if (tasks := emit_quickly(tup, route, key, need_task_ids)) is not None:
                         return list(tasks) if need_task_ids else None
             return own_emit(self, tup, stream, anchors, direct_task, need_task_ids)
 
@@ -194,10 +200,12 @@ class Pystorm(Library):
             if has_marks(text) or may_hold_huge_integer(text):
                 return None
         kind = self._component._source_tuple_types[source].get(batch.stream)
-        if not (kind and self._is_ours({"__name__": kind.__module__})):
-            return None
-        if self._release not in _NAMED_TUPLES_AS_OBJECTS:
-            self.outbox.row_types.add(kind)
+        if kind not in self._value_types:
+            if not (kind and self._is_ours({"__name__": kind.__module__})):
+                return None
+            self._value_types.add(kind)
+            if self._release not in _NAMED_TUPLES_AS_OBJECTS:
+                self.outbox.row_types.add(kind)
         rows = rows_of(batch, width)
         return None if rows is None else map(tuple.__new__, repeat(kind), rows)
 

@@ -9,6 +9,7 @@ import it by name before the handshake.
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 from squall.multilang.shell.framing import END
@@ -22,7 +23,7 @@ from squall.runtime.python.native.library import (
     is_stock_json,
     replace,
 )
-from squall.runtime.python.native.outbox import ACK, NO_ANCHOR
+from squall.runtime.python.native.outbox import ACK, AnchorKeys, direct
 from squall.runtime.python.native.releases import STORM_PY_WITH_LAZY_ANCHORS
 from squall.stream.batch import Batch
 from squall.stream.values import decode
@@ -71,10 +72,11 @@ class StormPy(Library):
         own_emit, reply = storm.emitSpout, storm.pending_taskids.append
 
         def emit(tup: Any, stream: Any = None, id: Any = None, directTask: Any = None) -> None:
-            if directTask is None and (tasks := emit_quickly(tup, stream, id, True)) is not None:
-                reply(list(tasks))
-            else:
+            route = stream if directTask is None else direct(stream, directTask)
+            if (tasks := emit_quickly(tup, route, id, True)) is None:
                 own_emit(tup, stream, id, directTask)
+            elif directTask is None:
+                reply(list(tasks))
 
         replace(storm, "emitSpout", emit)
         vars(storm)["__emit"] = emit
@@ -85,7 +87,7 @@ class StormPy(Library):
         storm, bridge, emit_quickly = self._module, self.outbox.bridge, self.outbox.emit
         own_read, own_emit, own_ack = storm.readTuple, storm.emitBolt, storm.ack
         parked, reply = storm.pending_commands, storm.pending_taskids.append
-        extend = bridge.records.extend
+        extend, key_of = bridge.records.extend, AnchorKeys(attrgetter("id")).of
 
         def read_tuple() -> Any:
             if not parked:
@@ -96,17 +98,15 @@ class StormPy(Library):
             return own_read()
 
         def emit(tup: Any, stream: Any = None, anchors: Any = (), directTask: Any = None) -> None:
-            if (anchor := storm.ANCHOR_TUPLE) is not None:
-                key = anchor.id
-            elif type(anchors) in (list, tuple) and len(anchors) < 2:
-                key = anchors[0].id if anchors else NO_ANCHOR
-            else:
+            if (anchor := storm.ANCHOR_TUPLE) is None:
+                key = key_of(anchors)
+            elif type(key := anchor.id) is not str:
                 key = None
-            if type(key) is str and directTask is None:
-                tasks = emit_quickly(tup, stream, key, True)
-                if tasks is not None:
-                    return reply(list(tasks))  # type: ignore[no-any-return]
-            own_emit(tup, stream, anchors, directTask)
+            route = stream if directTask is None else direct(stream, directTask)
+            if key is None or (tasks := emit_quickly(tup, route, key, True)) is None:
+                own_emit(tup, stream, anchors, directTask)
+            elif directTask is None:
+                reply(list(tasks))
 
         def ack(tup: Any) -> None:
             if type(key := tup.id) is str:

@@ -2,8 +2,9 @@
 
 A record is three items of one flat list, which is the quickest thing to extend atomically:
 
-- A `Route`, a key and a row are an emit. The key is a spout's id or a bolt's one anchor. The row is
-  a copy of the values if they are all small and immutable, and otherwise their line of JSON.
+- A `Route`, a key and a row are an emit. The key is a spout's id, the id of a bolt's one anchor,
+  or a tuple of several. The row is a copy of the values if they are all small and immutable, and
+  otherwise their line of JSON.
 - `ACK`, an id and None are an ack.
 - `MESSAGE`, a note and a dict are any multilang message, as the worker would have parsed it.
 
@@ -12,7 +13,9 @@ treats alike, and for emits that are sure to be accepted unless they are too lar
 """
 
 import marshal
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import is_
 from typing import Any
 
 from orjson import dumps
@@ -53,26 +56,28 @@ class Outbox:
         self.bridge = bridge
         self._scalars = _SCALARS if is_json else frozenset()
         self._longest = _LONGEST_TEXT if is_json else -1
-        self._routes: dict[str | None, Route] = {}
+        self._routes: dict[Any, Route] = {}
         self._extend = bridge.records.extend
 
-    def connect(self, router: Router, streams: list[str]) -> None:
-        routes: dict[str | None, Route] = {}
-        for name in streams:
-            if (width := router.width(name)) is not None:
-                tasks, (choosers, fixed) = router.targets(name), router.choosers(name)
-                route = routes[name] = Route(name, width, frozenset(tasks), choosers, fixed)
-                if fixed is None and len(choosers) == 1:
-                    for task in tasks:
-                        own = Route(name, width, frozenset([task]), choosers, (task,), task)
-                        route.by_target[task,] = own
-        if DEFAULT_STREAM in routes:
-            routes[None] = routes[DEFAULT_STREAM]
+    def connect(self, router: Router, widths: dict[str, int]) -> None:
+        """`widths` has the number of fields in each of the component's streams."""
+        routes: dict[Any, Route] = {}
+        for name, width in widths.items():
+            tasks, (choosers, fixed) = router.targets(name), router.choosers(name)
+            single = {t: Route(name, width, frozenset([t]), choosers, (t,), t) for t in tasks}
+            whole = Route(name, width, frozenset(tasks), choosers, fixed)
+            if fixed is None and len(choosers) == 1:
+                whole.by_target = {(task,): single[task] for task in tasks}
+            for given in (name, None) if name == DEFAULT_STREAM else (name,):
+                routes |= {(given, task): single[task] for task in router.direct_targets(name)}
+                if router.width(name) is not None:
+                    routes[given] = whole
         self._routes = routes
 
     def emit(self, values: Any, stream: Any, key: Any, need_task_ids: Any) -> Targets | None:
         """Return None if there is no shortcut for this emit. Otherwise return its tasks, if asked.
 
+        For a direct emit, `stream` comes from `direct`.
         This runs for every emit, so the usual case calls nothing else.
         """
         try:
@@ -104,6 +109,32 @@ class Outbox:
         self._extend((MESSAGE, note, message))
         if not self.bridge.is_attended:
             self.bridge.notify()
+
+
+class AnchorKeys:
+    """Finds the key of an emit. A batching bolt gives the same anchors many times over."""
+
+    def __init__(self, id_of: Callable[[Any], Any]) -> None:
+        self._id_of = id_of
+        self._last: tuple[Sequence[Any], Any] = (), NO_ANCHOR  # one attribute, because of threads
+
+    def of(self, anchors: Any) -> Any:
+        """Return None if there is no shortcut for these anchors."""
+        if type(anchors) not in (list, tuple):
+            return None
+        if not anchors:
+            return NO_ANCHOR
+        before, key = self._last
+        if len(before) != len(anchors) or not all(map(is_, before, anchors)):
+            ids = tuple(map(self._id_of, anchors := tuple(anchors)))
+            key = None if set(map(type, ids)) != {str} else ids if len(ids) > 1 else ids[0]
+            self._last = anchors, key
+        return key
+
+
+def direct(stream: Any, task: Any) -> tuple[Any, int | None]:
+    """What `Outbox.emit` takes for a direct emit. The wire refuses a task such as 3.0 or True."""
+    return stream, task if type(task) is int else None
 
 
 def _plain_line(row: tuple[Any, ...]) -> bytes | None:

@@ -8,6 +8,7 @@ from squall.runtime.context import TaskContext
 from squall.runtime.operator import Source
 from squall.runtime.python.batched.spout import SpoutTask
 from squall.runtime.python.native.library import Library, Message
+from squall.runtime.python.native.outbox import Route
 from squall.runtime.python.native.task import NativeTask, stream_of
 from squall.stream.errors import BadMessageError
 from squall.stream.groupings import Targets
@@ -55,9 +56,11 @@ class NativeSpoutTask(NativeTask[Source], SpoutTask):
         self._refused: list[Any] = []  # the ids of bad emits, which the spout has yet to hear of
 
     def emit_quickly(self, values: Any, stream: Any, id_: Any, need_ids: Any) -> Targets | None:
-        """`Outbox.emit`, for the ids that the wire gives back unchanged. Any thread may call it."""
-        kind = type(id_)
-        if not (id_.isascii() if kind is str else id_ in _INTEGERS if kind is int else id_ is None):
+        """`Outbox.emit`, if the id's form after the wire is known. Any thread may call it."""
+        if type(id_) in (list, tuple):
+            if not all(map(_is_unchanged, id_ := list(id_))):
+                return None
+        elif not _is_unchanged(id_):
             return None
         targets = self.outbox.emit(values, stream, id_, need_ids)
         self._emits += targets is not None  # the poll must see this before the record is taken
@@ -77,8 +80,9 @@ class NativeSpoutTask(NativeTask[Source], SpoutTask):
             self.operator.on_failed(refused)
         return dry
 
-    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], list[Any]]:
-        return range(len(keys)), keys
+    def _add_rows(self, route: Route, keys: list[Any], lines: bytes) -> bool:
+        self._add_runs(route, range(len(keys)), keys, lines, len(keys))
+        return True
 
     def _as_message(self, key: Any) -> Message:
         return {"id": key}
@@ -97,3 +101,9 @@ class NativeSpoutTask(NativeTask[Source], SpoutTask):
                 is_name = isinstance(stream, str) and stream.isprintable()
                 self._counters["failed", "", stream if is_name else DEFAULT_STREAM] += 1
                 self._refused.append(tuple_id)
+
+
+def _is_unchanged(value: Any) -> Any:
+    """Whether every serializer is sure to give it back as it is."""
+    kind = type(value)
+    return value.isascii() if kind is str else value in _INTEGERS if kind is int else value is None

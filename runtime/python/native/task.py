@@ -41,8 +41,8 @@ class NativeTask(BatchedTask[Op]):
         self._library, self._bridge = library, library.outbox.bridge
 
     @abstractmethod
-    def _runs_of(self, keys: list[Any]) -> tuple[Sequence[int], Sequence[Any]]:
-        """Where each run of these emits starts, and its one input or spout id."""
+    def _add_rows(self, route: Route, keys: list[Any], lines: bytes) -> bool:
+        """Buffer these emits. If one of them may be refused, buffer none and return False."""
 
     @abstractmethod
     def _as_message(self, key: Any) -> Message:
@@ -62,7 +62,8 @@ class NativeTask(BatchedTask[Op]):
         self.take_records()
         super().set_routing(routing)
         component = self._setup.topology.component(self._setup.components[self._setup.task])
-        self.outbox.connect(self._router, list(component.streams))
+        widths = {name: len(stream.fields) for name, stream in component.streams.items()}
+        self.outbox.connect(self._router, widths)
 
     def _check_size(self, roots: Roots) -> None:
         """There is no call left to raise in."""
@@ -104,44 +105,46 @@ class NativeTask(BatchedTask[Op]):
         if acks:
             last_rows = dict(zip(keys, rows, strict=True))
             acked = list(compress(last_rows, map(not_, last_rows.values())))  # an ack has no row
-            if len(acked) != acks:
+            if len(acked) != acks or tuple in map(type, last_rows):
                 return False
             keys, rows = list(compress(keys, rows)), list(filter(None, rows))
-        self._apply({route: (keys, rows)}, dict.fromkeys(acked))
+        self._apply_emits({route: (keys, rows)})
+        self._on_acks(acked)
         return True
 
     def _take_in_turn(self, records: Iterable[tuple[Any, Any, Any]]) -> None:
+        """Emits wait by route, and acks wait behind them, until a record has to come after them."""
         emits: _Emits = {}
         acked: dict[str, None] = {}
-        route = None
         for kind, key, row in records:
             if kind is ACK:
                 acked[key] = None
                 continue
+            if kind is MESSAGE or (acked and (type(key) is tuple or key in acked)):
+                self._apply_emits(emits)
+                self._on_acks(list(acked))
+                acked.clear()
             if kind is MESSAGE:
-                self._apply(emits, acked)
                 self._take_message(row, key)
-                route = None
                 continue
-            if kind is not route or key in acked:
-                is_new = kind not in emits
-                if key in acked or (is_new and any(kind.tasks & each.tasks for each in emits)):
-                    self._apply(emits, acked)
-                route, (keys, rows) = kind, emits.setdefault(kind, ([], []))
+            if kind not in emits:
+                if any(not kind.tasks.isdisjoint(each.tasks) for each in emits):
+                    self._apply_emits(emits)
+                emits[kind] = [], []
+            keys, rows = emits[kind]
             keys.append(key)
             rows.append(row)
-        self._apply(emits, acked)
+        self._apply_emits(emits)
+        self._on_acks(list(acked))
 
-    def _apply(self, emits: _Emits, acked: dict[str, None]) -> None:
+    def _apply_emits(self, emits: _Emits) -> None:
         for route, (keys, rows) in emits.items():
-            if lines := self._encode(rows):
-                self._add_rows(route, keys, lines)
-            else:
+            is_lone = len(rows) == 1 and type(rows[0]) is tuple  # a buffer would cost it more
+            lines = None if is_lone else self._encode(rows)
+            if not (lines and self._add_rows(route, keys, lines)):
                 for key, row in zip(keys, rows, strict=True):
                     self._emit_alone(route, key, row)
-        self._on_acks(list(acked))
         emits.clear()
-        acked.clear()
 
     def _encode(self, rows: list[Any]) -> bytes | None:
         """Return None if a row may be refused."""
@@ -155,14 +158,16 @@ class NativeTask(BatchedTask[Op]):
         most = self._setup.max_tuple_bytes // 2
         return lines if len(lines) <= most or max(map(len, lines.split(b"\n"))) <= most else None
 
-    def _add_rows(self, route: Route, keys: list[Any], lines: bytes) -> None:
+    def _add_runs(
+        self, route: Route, starts: Sequence[int], origins: Sequence[Any], lines: bytes, count: int
+    ) -> None:
+        """Each run has a start among the `count` lines, and one input or spout id as its origin."""
         buffer = self._buffer_for(route)
-        starts, origins = self._runs_of(keys)
         self._begin_run(buffer, (origins[0],))
         buffer.pending_starts += map(buffer.count.__add__, starts[1:])
         buffer.pending_origins += origins[1:]
         buffer.data += lines
-        buffer.count += len(keys)
+        buffer.count += count
 
     def _buffer_for(self, route: Route) -> StreamBuffer:
         """The buffers for a stream's separate tasks may be open together."""

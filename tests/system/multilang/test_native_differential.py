@@ -24,7 +24,7 @@ def subjects(library):
     return common if library.startswith("storm.py") else (*common, "tickless")
 
 
-def run(submit, library, seed, is_native, files=(), python=sys.executable, path=""):
+def run(submit, library, seed, is_native, files=(), python=sys.executable, path="", raises=True):
     names = subjects(library)
     streams = {name: ["label", "value"] for name in STREAMS}
     own = {"topology.multilang.serializer": PYLEUS} if library.endswith("msgpack") else {}
@@ -46,6 +46,7 @@ def run(submit, library, seed, is_native, files=(), python=sys.executable, path=
         {
             "test.seed": seed,
             "test.count": 600,
+            "test.raises": raises,
             "topology.multilang.native": is_native,
             "topology.environment": {"LIBRARY": library, "PYTHONPATH": str(path)},
             "topology.max.tuple.bytes": 8000,
@@ -103,7 +104,8 @@ def compare(submit, library, seed, **options):
     verdicts = [verdict for verdict, _ in wire["heard"]]
     assert min(map(verdicts.count, ["ack", "fail"])) > 50
     assert all(wire[name, kind] for name in subjects(library) for kind in ("logs", "metrics"))
-    assert all(wire[name, "errors"] for name in subjects(library)[:4]) and wire["batching", "tick"]
+    reporting = subjects(library)[: 4 if options.get("raises", True) else 1]
+    assert all(wire[name, "errors"] for name in reporting) and wire["batching", "tick"]
 
 
 def storm_py(library, version=jars.peers.STORM_VERSION):
@@ -132,10 +134,13 @@ def test_other_seeds(submit, library, seed):
     "version", ["3.0.0", "3.0.1", "3.0.2", "3.0.3", "3.1.0", "3.1.1", "3.1.2", "3.1.3"]
 )
 def test_older_releases_of_pystorm(submit, version):
-    compare(submit, "pystorm", version, path=jars.peers.packages(f"pystorm=={version}"))
+    path = jars.peers.packages(f"pystorm=={version}")
+    raises = version >= "3.1"  # an older batching bolt repeats a batch that raises, at every tick
+    compare(submit, "pystorm", version, path=path, raises=raises)
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("version", ["1.1.1", "1.2.2", "1.2.4", "2.5.0"])
+@pytest.mark.parametrize("version", ["1.0.2", "1.1.1", "1.2.2", "2.4.0", "2.5.0"])
 def test_older_releases_of_storm_py(submit, version):
-    compare(submit, "storm.py", version, files=storm_py("storm.py", version))
+    raises = version >= "1.2.3"  # on Python 3, an older one dies as it reports an exception
+    compare(submit, "storm.py", version, files=storm_py("storm.py", version), raises=raises)
