@@ -48,7 +48,6 @@ class Exchange:
         self.updates = Updates()
         self.delivered = 0  # batches so far
         self.unwatched_secs = 0.0  # how long this turn's input may have waited to be read
-        self.turn_secs = 0.0  # how long the worker's turns have lately taken
         self.queues_in_a_row = queues_in_a_row(topology, components, dict.fromkeys(components, 0))
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 

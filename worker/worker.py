@@ -25,7 +25,6 @@ _PULSE_SECS = 1.0
 _RUNNING = True, None, False, 0  # all tasks are ready, and there is nothing else to report at once
 _STREAMING_SECS = 0.001  # input that comes sooner than this is worth coalescing
 _NO_WAIT_SECS = 0.0001  # input that comes sooner than this was there already
-_WEIGHT_OF_A_TURN = 0.2
 _LONGEST_PATIENCE_SECS = 10.0  # with a supervisor that does not read its reports
 
 
@@ -67,7 +66,6 @@ class Worker:
         now, exchange = time.monotonic(), self._tasks[0].exchange
         while not self._stopping or task_set.leaving:
             before = time.monotonic()
-            exchange.turn_secs += (before - now - exchange.turn_secs) * _WEIGHT_OF_A_TURN
             ready = loop.wait(min(wake_at, pulse_at) - before)
             last_turn, now = now, time.monotonic()
             exchange.unwatched_secs = now - last_turn if now - before < _NO_WAIT_SECS else 0.0

@@ -37,7 +37,6 @@ class ShellSession(Session):
         self.is_pystorm = False
         self.dialect: object = None  # that the child has asked for, with its pid
         self._now = now
-        self._asks_for_ids = False
         self._replied = False  # the child's last output made it wait for task ids
         self._max_frame_bytes = max(_LEAST_FRAME_BYTES, _ESCAPING * task.settings.max_tuple_bytes)
         self._decoder: _Reader = Decoder(self._max_frame_bytes)
@@ -106,7 +105,7 @@ class ShellSession(Session):
 
     def _reply(self, targets: tuple[int, ...]) -> None:
         self.outgoing.append(_task_ids(targets))
-        self._asks_for_ids = self._replied = True
+        self._replied = True
 
     def _on_log(self, message: Message) -> None:
         text = _text(message.get("msg"))

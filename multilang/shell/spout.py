@@ -28,11 +28,9 @@ _NEXT, _ACTIVATE, _DEACTIVATE = (
 _ACK, _FAIL = (b'{"command":"%b","id":%%b}' % name + END for name in (b"ack", b"fail"))
 _MAX_COMMANDS = 512
 _MAX_VERDICTS = 1_000_000  # about 200 MB
-_AHEAD_SECS, _MAX_AHEAD = 0.01, 256  # `next` commands outstanding
-_TURNS, _LONGEST_TURNS_SECS = 4, 0.5  # they also last for several of a busy worker's turns
-# A spout that runs dry often sleeps in each `next`. Those that it has not read can be taken back,
-# so it gets them in small writes.
-_NEXTS_PER_WRITE = 4
+# The `next` commands outstanding. They are few, because a spout that runs dry often sleeps in each.
+_AHEAD_SECS, _MAX_NEXTS = 0.01, 8
+_MAX_STREAK = 256
 _QUICK_SECS = 0.001  # for one command
 
 
@@ -45,7 +43,7 @@ class ShellSpoutSession(ShellSession):
         self._nexts = 0  # among the outstanding commands
         self._fails = 0  # likewise
         self._activated = False
-        self._ahead = 1  # `next` commands that the spout has earned by having tuples ready
+        self._streak = 1  # grows with each `next` that has a tuple ready
         self._emits = 0  # since the last sync
         self._emits_per_next = 1
         self._pace = Pace()
@@ -54,7 +52,6 @@ class ShellSpoutSession(ShellSession):
         self._busy_at = now  # when the spout last emitted, or got a verdict
         self._asked_at = now
         self._resume_at = 0.0
-        self.overdrawn = False  # it has run dry with many `next` commands still to come
         self.check_at = NEVER  # whether it is ever going to answer the outstanding command
         self._check_secs = 0.0
         self._idle_checks = 0
@@ -123,15 +120,15 @@ class ShellSpoutSession(ShellSession):
             self._nexts -= 1
             self.task.note_poll(bool(self._emits), not self._emits, False, self._now)
             if self._emits:
-                # While it waits for task ids, a child reads all that there is.
-                most = _NEXTS_PER_WRITE if self._asks_for_ids else _MAX_AHEAD
-                self._ahead = min(self._ahead + 1, most)
+                self._streak = min(self._streak + 1, _MAX_STREAK)
                 self._emits_per_next = self._emits
                 self._busy_at = self._now
                 self._resume_at = 0.0
             else:
-                self.overdrawn |= self._nexts > _NEXTS_PER_WRITE
-                self._ahead, self._next_pace = 1, Pace()  # its next tuples may come far more slowly
+                self._streak, self._next_pace = (
+                    1,
+                    Pace(),
+                )  # its next tuples may come far more slowly
                 self._resume_at = self.task.next_poll(self._asked_at, self._now - self._busy_at)
         else:
             if self._fails and command.startswith(b'{"command":"fail"'):
@@ -170,17 +167,6 @@ class ShellSpoutSession(ShellSession):
         self._quirks.on_death(of_activate)
         return of_activate
 
-    def take_back(self, unread: bytes) -> bytes:
-        """Return the end of what was sent, which the child has not read, without its `next`s."""
-        self.overdrawn = False
-        written = self.pack(_NEXT) if self.pack else _NEXT
-        self._outstanding.reverse()
-        for _ in range(min(self._nexts, unread.count(written))):
-            self._outstanding.remove(_NEXT)
-            self._nexts -= 1
-        self._outstanding.reverse()
-        return unread.replace(written, b"")
-
     def pump(self, now: float, writable: bool) -> None:
         self.wake_at = self.check_at
         if self.pid is None or not writable:
@@ -197,9 +183,7 @@ class ShellSpoutSession(ShellSession):
             if not self._outstanding:
                 self.heard_at = self._working_since = now
             self._outstanding += commands + [_NEXT] * nexts
-            self.outgoing.append(b"".join(commands))
-            whole, rest = divmod(nexts, _NEXTS_PER_WRITE)
-            self.outgoing += [_NEXT * _NEXTS_PER_WRITE] * whole + [_NEXT * rest]
+            self.outgoing += [*commands, _NEXT * nexts]
             if commands and not self._always_syncs:
                 self._await_sync(commands[0], now)
         self.ready |= not self._outstanding
@@ -247,10 +231,9 @@ class ShellSpoutSession(ShellSession):
             self.wake_at = self._resume_at
             return 0
         if self.task.blocked:
-            self._ahead = max(1, self._ahead // 2)
+            self._streak = max(1, self._streak // 2)
             return 0
-        turns = min(_TURNS * self.task.exchange.turn_secs, _LONGEST_TURNS_SECS)
-        wanted = self._next_pace.worth(max(_AHEAD_SECS, turns), self._ahead)
+        wanted = self._next_pace.worth(_AHEAD_SECS, min(self._streak, _MAX_NEXTS))
         if limit := self.task.settings.max_pending:
             # A fail may turn into a replay.
             free = limit - self._ledger.pending - self._fails
@@ -293,18 +276,17 @@ class ShellSpoutSession(ShellSession):
 
     @property
     def backlog_secs(self) -> float:
-        if self._pipelined or not self._outstanding:
-            return len(self._outstanding) * self._pace.cost
-        # In lock-step the work waits on our side: a quick spout will likely go on emitting.
-        return self._ahead * self._pace.cost if self._pace.cost < _QUICK_SECS else 0.0
+        """The work waits on our side: a quick spout will likely go on emitting."""
+        is_quick = self._outstanding and self._pace.cost < _QUICK_SECS
+        return self._streak * self._pace.cost if is_quick else 0.0
 
     @property
     def needs_turns(self) -> bool:
-        return self._replied or bool(self._outstanding and not self._pipelined)
+        return self._replied or bool(self._outstanding)
 
     @property
     def is_at_work(self) -> bool:
-        return bool(self._outstanding)
+        return len(self._outstanding) > (_MAX_NEXTS // 2 if self._pipelined else 0)
 
 
 def _name(command: bytes) -> bytes:

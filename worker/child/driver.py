@@ -79,7 +79,6 @@ class ChildDriver:
         self._stdout_open = True
         self._held_back = False
         self._pipe_was_full = False
-        self._identified = False
         self._hung_up = False
         loop.watch(self.child.stdout, self._on_stdout)
         loop.watch(self.child.stderr, self._on_stderr)
@@ -98,11 +97,8 @@ class ChildDriver:
 
     def pump(self, now: float) -> float:
         session, child = self.session, self.child
-        if isinstance(session, ShellSpoutSession):
-            if session.overdrawn:
-                child.write([session.take_back(child.recall())])
-            if now >= session.check_at:
-                session.check(self._has_read_all() and not self._held_back, now)
+        if isinstance(session, ShellSpoutSession) and now >= session.check_at:
+            session.check(self._has_read_all() and not self._held_back, now)
         session.pump(now, writable=not child.unwritten)
         if session.outgoing:
             self._write()
@@ -132,10 +128,10 @@ class ChildDriver:
         return self._stdout_open
 
     def _write(self) -> None:
-        outgoing, child = self.session.outgoing, self.child
-        chunks = outgoing if child.in_packets else [b"".join(outgoing)]
+        outgoing = self.session.outgoing
+        data = b"".join(outgoing)
         try:
-            child.write(map(self._pack, chunks) if self._pack else chunks)
+            self.child.write([self._pack(data) if self._pack and data else data])
         except BadMessageError as error:
             self._kill(str(error))
         outgoing.clear()
@@ -188,8 +184,8 @@ class ChildDriver:
         if self._hung_up:
             session.outgoing.clear()
         self._feed(session, data, now)
-        if not self._identified and isinstance(session, ShellSession):
-            self._identify(session, now)
+        if not self.path and session.pid and isinstance(session, ShellSession):
+            self._on_handshake(session, now)
 
     def _feed(self, session: Session, data: bytes, now: float) -> None:
         try:
@@ -199,14 +195,6 @@ class ChildDriver:
         except Exception as error:  # a fault of ours, but it need not cost the other tasks
             log.exception("Cannot handle the output of task %d", session.task.id)
             self._kill(f"wrote something that Squall could not handle ({error!r})")
-
-    def _identify(self, session: ShellSession, now: float) -> None:
-        if session.pid and not self.path:
-            self._on_handshake(session, now)
-        if session.ready and session.pid and not self._identified:
-            self._identified = True
-            if session.is_pystorm and isinstance(session, ShellSpoutSession) and not self._hung_up:
-                self.child.use_packets()
 
     def _on_handshake(self, session: ShellSession, now: float) -> None:
         if session.dialect == DIALECT and not self._hung_up:
@@ -220,7 +208,7 @@ class ChildDriver:
     ) -> None:
         before, kind = self.session, spout if self._launch.component.role == "spout" else bolt
         self.session = kind(before.task, self._launch.setup, now)
-        self.session.pid, self._identified, self._pack = before.pid, True, None
+        self.session.pid, self._pack = before.pid, None
         self._note_path("native", reason)
 
     def _note_path(self, path: str, reason: str) -> None:

@@ -44,7 +44,6 @@ class Child:
         for descriptor in self.stdin, self.stdout, self.stderr:
             os.set_blocking(descriptor, False)
         self.unwritten: deque[bytes | memoryview] = deque()
-        self.in_packets = False
 
     def write(self, chunks: Iterable[bytes] = ()) -> None:
         """Write what the pipe takes now, and keep the rest in `unwritten`."""
@@ -59,34 +58,6 @@ class Child:
             _widen(self.stdin)
         except BrokenPipeError:
             self.unwritten.clear()  # its exit, or its silence, will tell the owner
-
-    def use_packets(self) -> None:
-        """Let each of the child's reads return one chunk at most, so that more can be recalled.
-
-        Only for a child that reads at least a page at a time: the rest of a packet would be lost.
-        """
-        self.in_packets = True
-        fcntl.fcntl(self.stdin, fcntl.F_SETFL, os.O_NONBLOCK | os.O_DIRECT)
-
-    def recall(self) -> bytes:
-        """Take back all that was written and that the child has not read, if that can be done."""
-        with ExitStack() as stack:
-
-            def own(descriptor: int) -> int:
-                stack.callback(os.close, descriptor)
-                return descriptor
-
-            try:
-                pipe = own(os.open(f"/proc/self/fd/{self.stdin}", os.O_RDONLY | os.O_NONBLOCK))
-                output, sink = map(own, os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
-                size = fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
-                # In one step: between two reads of ours, the child could take a later part.
-                os.splice(pipe, sink, size, flags=os.SPLICE_F_NONBLOCK)
-            except OSError:
-                return b""
-            data = b"".join([*iter(lambda: self.read(output) or b"", b""), *self.unwritten])
-        self.unwritten.clear()
-        return data
 
     @staticmethod
     def read(descriptor: int) -> bytes | None:
