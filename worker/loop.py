@@ -10,8 +10,6 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable
 
-from squall.worker.waiter import Waiter
-
 READ, WRITE = select.EPOLLIN, select.EPOLLOUT
 Handler = Callable[[float], None]
 _LONGEST_WAIT_SECS = 60.0
@@ -20,7 +18,6 @@ _LONGEST_WAIT_SECS = 60.0
 class Loop:
     def __init__(self) -> None:
         self._epoll = select.epoll()
-        self.waiter = Waiter()
         self._handlers: dict[int, Handler] = {}
         self._signal_handlers: dict[int, Handler] = {}
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
