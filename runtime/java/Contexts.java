@@ -3,6 +3,7 @@ package squall.host;
 import com.codahale.metrics.MetricRegistry;
 import java.io.IOException;
 import java.lang.reflect.Constructor;
+import java.lang.reflect.Field;
 import java.lang.reflect.Method;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
@@ -62,19 +63,20 @@ final class Contexts {
         components.forEach((task, component) -> tasks.get(component).add(task));
         int threads = ObjectReader.getInt(conf.get(Config.TOPOLOGY_WORKER_SHARED_THREAD_POOL_SIZE));
         resources.put(WorkerTopologyContext.SHARED_EXECUTOR, Executors.newFixedThreadPool(threads));
-        Method getter = method(StormMetricRegistry.class, "getRegistry", "registry");
-        metricRegistry = (MetricRegistry) getter.invoke(stormRegistry);
+        Field registry = StormMetricRegistry.class.getDeclaredField("registry"); // Storm 2.2 has no getter.
+        registry.setAccessible(true);
+        metricRegistry = (MetricRegistry) registry.get(stormRegistry);
     }
 
     /**
-     * A public method with one of those names, for the few that differ between versions of Storm.
+     * A public method, for the few whose parameters differ between versions of Storm.
      * Of a worker hook's two `start` methods, this picks the newer, whose parameters sort last.
      */
-    static Method method(Class<?> type, String... names) throws NoSuchMethodException {
+    static Method method(Class<?> type, String name) throws NoSuchMethodException {
         return Arrays.stream(type.getMethods())
-            .filter(each -> Arrays.asList(names).contains(each.getName()))
+            .filter(each -> each.getName().equals(name))
             .max(Comparator.comparing(each -> Arrays.toString(each.getParameterTypes())))
-            .orElseThrow(() -> new NoSuchMethodException(type.getName() + "." + names[0]));
+            .orElseThrow(() -> new NoSuchMethodException(type.getName() + "." + name));
     }
 
     TopologyContext forTask(
