@@ -48,7 +48,7 @@ def works(cases: list[str]) -> dict[str, Workload]:
         "python": Workload(WordCount(), f"storm-java bytewax {_PYTHON_API}"),
         "java": Workload(WordCount(), "storm-java squall-java"),
         "java-spout": Workload(WordCount(), "storm-java-spout squall-java-spout"),
-        "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall squall-wire"),
+        "drpc": Workload(drpc.run_round, "storm-drpc storm-drpc-spinning squall"),
         "wide": Workload(wide.Wide(cases), "storm squall squall-wire squall-tuples"),
         "pauses": Workload(pauses.run_round, "squall squall-wire squall-tuples"),
         "control": Workload(control.run_round, "storm squall"),
@@ -92,6 +92,7 @@ TARGETS = [
     Target("batch bolts, against Bytewax", RATE, _BATCHES, ("python", "bytewax"), 2),
     Target("batch bolts, against Java", RATE, _BATCHES, ("python", "storm-java"), 2),
     _same("pystorm at half Storm's rate", "p99 latency, ms", "pystorm", 0.5),
+    _same("pystorm on the native path", "100 KB x10: tuples a second", "wide", 3),
     _same("DRPC", drpc.MEDIAN, "drpc", 0.5, _DRPC),
     _same("DRPC", drpc.RATE, "drpc", 3, _DRPC),
     _same("pystorm", "submit to first ack, s", "pystorm", 0.1),
@@ -204,7 +205,7 @@ def main() -> None:
         f"\nMedians (min-max) of {arguments.rounds} rounds. Storm: {peers.STORM_VERSION}. "
         f"Machine: {os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}."
         "\nOn Squall, pystorm and storm.py take the native path, which does not use multilang. "
-        "Only the systems whose names end in -wire speak that."
+        "Only the DRPC function and the systems whose names end in -wire speak that."
     )
     tables = [summary.table(name, each) for name, each in results.items() if each]
     Console(width=260).print(*tables, against_targets(results))

@@ -62,6 +62,7 @@ def counting(cluster, project):
     topology = Running(cluster, "quickstart", project)
     until(lambda: topology.total("count_bolt", "emitted") > 1000)
     assert topology.errors("count_bolt") == topology.errors("word_spout") == []
+    until(lambda: topology.log().count("Takes the native path") == 3)
     return topology
 
 

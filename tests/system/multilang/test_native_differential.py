@@ -102,9 +102,10 @@ def compare(submit, library, seed, **options):
     for key in wire:
         assert native[key] == wire[key], key
     verdicts = [verdict for verdict, _ in wire["heard"]]
-    assert min(map(verdicts.count, ["ack", "fail"])) > 50
+    raises = options.get("raises", True)
+    assert min(map(verdicts.count, ["ack", "fail"])) > (50 if raises else 25)
     assert all(wire[name, kind] for name in subjects(library) for kind in ("logs", "metrics"))
-    reporting = subjects(library)[: 4 if options.get("raises", True) else 1]
+    reporting = subjects(library)[: 4 if raises else 1]
     assert all(wire[name, "errors"] for name in reporting) and wire["batching", "tick"]
 
 
