@@ -11,7 +11,7 @@ key if the timer that they wait for is cancelled.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import filterfalse
 from math import inf
 from operator import itemgetter
@@ -35,6 +35,14 @@ Timed = tuple[int, Any]  # a record's time, and the record
 
 _MARK = "\0waiting"  # the name of Squall's own timer
 _ROW = TIMER_MARK + b"w"  # with a key, it has the number of further rows, which have the records
+
+
+def _first_event_time(timers: Mapping[str, StoredTimer | None]) -> float:
+    first = inf
+    for each in timers.values():
+        if each and each.time < first and each.queue is Queue.EVENT:
+            first = each.time
+    return first
 
 
 class ProcessTask(KeyedTask):
@@ -65,12 +73,12 @@ class _Operator(KeyedStage):
         changes = self._current_call("").changes  # which the records so far have made to its timers
         times, waiting, last = group.arrival.times, group.arrival.waiting, own.last_input
         lifetime = round(secs * MICROS) if (secs := self.component.expire_secs) else inf
+        first_timer = _first_event_time(own.timers)
         for at in group.positions:
             time = times[at]
-            must_wait = last is not None and time > last + lifetime
-            for timer in (own.timers | changes if changes else own.timers).values():
-                if timer and timer.time < time and timer.queue is Queue.EVENT:
-                    must_wait = True
+            if changes:
+                first_timer = _first_event_time(own.timers | changes)
+            must_wait = first_timer < time or (last is not None and time > last + lifetime)
             # The watermark never follows a time that is far in the future.
             if must_wait and time <= latest_credible(self.context.wall_clock()):
                 waiting.add(at)

@@ -14,12 +14,13 @@ from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgpack
+import msgspec
 
 from squall.runtime.fields import Fields
 from squall.state.store import objects
@@ -148,8 +149,8 @@ def _to_extension(value: Any) -> Any:
     return msgpack.ExtType(code, pack(_EXTENSIONS[code][1](value)))
 
 
-def _from_extension(code: int, data: bytes) -> Any:
-    parts = unpack(data)
+def _from_extension(read: Callable[[bytes], Any], code: int, view: bytes | memoryview) -> Any:
+    parts = read(data := bytes(view))
     try:
         return _EXTENSIONS[code][2](parts)
     except objects.MissingClassError as error:
@@ -179,6 +180,23 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(
-        data, ext_hook=_from_extension, strict_map_key=False, unicode_errors="surrogatepass"
+    """msgspec takes half the time, but refuses a lone surrogate and the deepest nesting."""
+    try:
+        return _DECODE(data)
+    except (UnicodeDecodeError, RecursionError, msgspec.DecodeError):
+        return _unpack_anything(data)
+
+
+def _unpack_anything(data: bytes) -> Any:
+    """Each nested call of `unpackb` would take so much of the C stack that it could overflow."""
+    reader = msgpack.Unpacker(
+        ext_hook=partial(_from_extension, _unpack_anything),
+        strict_map_key=False,
+        unicode_errors="surrogatepass",
+        max_buffer_size=0,  # no limit
     )
+    reader.feed(data)
+    return reader.unpack()
+
+
+_DECODE = msgspec.msgpack.Decoder(ext_hook=partial(_from_extension, unpack)).decode

@@ -40,8 +40,8 @@ class TaskState:
         self._serials = count(_CHUNK_SERIALS + (checkpoint + 1 << _SERIAL_BITS))
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        if len(keys) == 1 and (ahead := self._rows_ahead.get(keys[0])) is not None:
-            return {keys[0]: ahead}
+        if (ahead := self._rows_ahead) and all(map(ahead.__contains__, keys)):
+            return {key: ahead[key] for key in keys}
         found: dict[bytes, bytes] = {}
         missing = set(keys)
         for layer in self._layers:
