@@ -6,6 +6,7 @@ take checkpoints. kafka.py has the flow from Kafka to Kafka.
 """
 
 import argparse
+import compileall
 import os
 import platform
 import resource
@@ -26,6 +27,7 @@ from rich.console import Console
 from rich.table import Table
 from thriftpy2.thrift import TException
 
+import squall
 from harness import peers, summary
 from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
 from harness.isolation import isolate
@@ -40,7 +42,7 @@ from workloads.wordcount import Observer, WordCount
 
 FILES = Path(__file__).resolve().with_name("flows_files")
 BYTEWAX = f"{peers.BYTEWAX} msgspec"
-ORDERS, EVENTS, WORD_COUNT_SECONDS = 1_000_000, 200_000, 5
+ORDERS, EVENTS, WORD_COUNT_SECONDS = 1_000_000, 1_000_000, 3
 SECONDS, RATE = "seconds", "sentences a second"
 WARM_UP_SECONDS = 3
 Command = list[str | Path]
@@ -212,6 +214,8 @@ def _arguments() -> argparse.Namespace:
 
 def _prepare(systems: set[str]) -> None:
     """Install the other systems before leaving the network, which cuts off the registries."""
+    for package in Path(squall.__file__).parent.glob("*/"):
+        compileall.compile_dir(package, quiet=1)  # as their installer does for the others
     if systems & {"bytewax", "bytewax-cluster"}:
         peers.packages(peers.BYTEWAX), peers.packages(BYTEWAX)
     if "pathway" in systems:

@@ -25,7 +25,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from confluent_kafka import TopicPartition
@@ -36,11 +36,13 @@ from rich.table import Table
 from harness import peers
 from harness.broker import KAFKA_VERSION, Broker
 from harness.daemons import LOOPBACK, Daemons, RoundError, free_ports
+from harness.memory import PeakMemory
 from harness.systems import SQUALL
 
 FILES = Path(__file__).resolve().with_name("kafka_files")
 QUIX, BYTEWAX = "quixstreams==3.28.1", peers.BYTEWAX
 KEYS, PARTITIONS, VALUE = 1000, 4, b"x" * 100
+WARM_UP_RECORDS = 300_000
 BATCHED = {"kafka.batch.size": 500}
 
 
@@ -121,6 +123,14 @@ PARTS: dict[str, Start] = {
 ALL = SYSTEMS | LATENCIES | PARTS
 
 
+class Figures(NamedTuple):
+    """The broker's CPU and memory do not count."""
+
+    rate: float  # records a second
+    cpu: float  # microseconds a record
+    megabytes: float  # at the peak
+
+
 class Bench:
     """Runs jobs against one broker, and checks their output."""
 
@@ -137,39 +147,45 @@ class Bench:
             self._sources[records] = Counter(keys)
         return topic
 
-    def run(self, name: str, records: int) -> tuple[float, float]:
-        """Return records a second, and microseconds of CPU a record, not counting the broker."""
+    def run(self, name: str, records: int) -> Figures:
         sink = f"out-{next(self._numbers)}"
         self._broker.create(sink, PARTITIONS, {"message.timestamp.type": "LogAppendTime"})
         (folder := self._folder / sink).mkdir()
         source, tally = self._source(records), folder / "tally"
-        with Daemons(folder) as daemons, closing(self._broker.consumer()) as watcher:
+        assert self._broker.process
+        with (
+            Daemons(folder) as daemons,
+            closing(self._broker.consumer()) as watcher,
+            PeakMemory(ignored=[self._broker.process.pid]) as memory,
+        ):
 
             def written() -> int:
                 time.sleep(0.1)  # poll rarely, to leave the CPU to the system under test
                 ends = [TopicPartition(sink, number, -1) for number in range(PARTITIONS)]
                 return sum(each.offset for each in watcher.offsets_for_times(ends, 60))
 
+            def committed() -> list[Any]:
+                """Offsets also count the ends of transactions, so a few may still be missing."""
+                return found if len(found := self._broker.read(sink)) >= records else []
+
             ALL[name](Job(daemons, self._broker.address, source, sink, records))
             if name.startswith("spout"):
                 text = daemons.wait_for("the tally", lambda: tally.exists() and tally.read_text())
             else:
                 daemons.wait_for("the last record", lambda: written() >= records, 300)
-                # Offsets also count the ends of transactions, so a few records may be missing.
-                daemons.wait_for("the commit", lambda: len(self._broker.read(sink)) >= records)
+                messages = daemons.wait_for("the commit", committed)
             cpu = self._cpu_secs()
         if name.startswith("spout"):
             *totals, secs = json.loads(text)
             is_right = totals == [records, records * len(VALUE)]
         else:
-            messages = self._broker.read(sink)
             times = [each.timestamp()[1] for each in messages]
             began = float(tally.read_text()) if name.endswith("-once") else min(times) / 1000
             secs = max(times) / 1000 - began
             is_right = self._is_right(name, messages, records)
         if not is_right:
             raise RoundError(f"wrong result from {name}")
-        return records / secs, cpu / records * 1e6
+        return Figures(records / secs, cpu / records * 1e6, memory.megabytes)
 
     def latencies(self, name: str, rate: int, secs: float) -> list[float]:
         """Seconds from when each record is due until its committed count has been read."""
@@ -222,18 +238,20 @@ def compare(bench: Bench, runs: list[tuple[str, int]], rounds: int) -> None:
     results = defaultdict(list)
     for number in range(1, rounds + 1):
         for name, records in runs:
-            rate, cpu = bench.run(name, records)
-            results[name, records].append((rate, cpu))
+            rate, cpu, _ = figures = bench.run(name, records)
+            results[name, records].append(figures)
             print(f"Round {number}: {name}, {rate:,.0f} a second, {cpu:.1f} µs", file=sys.stderr)
-    rates = {run: [rate for rate, _ in figures] for run, figures in results.items()}
+    rates = {run: [each.rate for each in own] for run, own in results.items()}
     rivals = [median(rates[run]) for run in runs if run[0].startswith(("quix", "bytewax"))]
     headings = "", "records", "a second: median (min-max)", "CPU a record with start-up, µs"
-    table = Table(*headings, *["over the fastest rival"] * bool(rivals), box=box.SIMPLE_HEAD)
+    table = Table(
+        *headings, "peak MB", *["over the fastest rival"] * bool(rivals), box=box.SIMPLE_HEAD
+    )
     for run, own in rates.items():
         spread = f"{median(own):,.0f} ({min(own):,.0f}-{max(own):,.0f})"
-        cpu = median(cpu for _, cpu in results[run])
+        _, cpu, megabytes = map(median, zip(*results[run], strict=True))
         ratio = [f"{median(own) / max(rivals):.2f}"] if rivals else []
-        table.add_row(run[0], f"{run[1]:,}", spread, f"{cpu:.1f}", *ratio)
+        table.add_row(run[0], f"{run[1]:,}", spread, f"{cpu:.1f}", f"{megabytes:,.0f}", *ratio)
     Console(width=200).print(table)
 
 
@@ -277,7 +295,7 @@ def main() -> None:
         with Daemons(folder), Broker(folder / "broker", *free_ports(2)) as broker:
             broker.start()
             bench = Bench(folder, broker)
-            bench.run("squall-eager", arguments.records)  # warms up the broker's JIT
+            bench.run("flow-eager", min(arguments.records, WARM_UP_RECORDS))  # for the broker's JIT
             if systems := [(name, arguments.records) for name in SYSTEMS if name in names]:
                 compare(bench, systems, arguments.rounds)
             if steady := [name for name in LATENCIES if name in names]:

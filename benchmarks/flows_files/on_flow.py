@@ -59,7 +59,7 @@ def sales():
             context.state["auction"] = event
             context.set_timer(at=event["expires"] / 1000)
         else:
-            context.state.setdefault("bids", []).append((event["ts"], event["price"]))
+            context.state.setdefault("bids", []).append([event["ts"], event["price"]])
 
     def close(context, _):
         auction, bids = context.state.pop("auction"), context.state.pop("bids", [])
