@@ -1,7 +1,7 @@
 """pystorm on the native path. streamparse's classes are pystorm's too.
 
 The serializer's two methods are replaced, which is enough by itself. `read_tuple`, `emit`, `ack`
-and a plain bolt's `_run` get shortcuts, which call the library's own for whatever is unusual.
+and `_run` get shortcuts, which call the library's own for whatever is unusual.
 """
 
 import json
@@ -100,7 +100,8 @@ class Pystorm(Library):
 
     def reroute_spout(self, task: Task, emit_quickly: SpoutEmit) -> None:
         self._reroute(task)
-        spout, own_emit = self._component, self._module.Spout.emit
+        spout, kind, bridge = self._component, self._module.Spout, self.outbox.bridge
+        own_emit, own_run, parked = kind.emit, kind._run, spout._pending_commands
 
         def emit(
             self: Any,
@@ -117,7 +118,21 @@ class Pystorm(Library):
                     return list(tasks) if need_task_ids else None
             return own_emit(self, tup, tup_id, stream, direct_task, need_task_ids)
 
-        replace(self._module.Spout, "emit", emit)
+        def _run(self: Any) -> None:
+            """The library's own step, for all the `next` or `ack` commands at hand."""
+            if self is spout and not parked:
+                for command in bridge.items:
+                    if (name := command["command"]) == "next":
+                        self.next_tuple()
+                    elif name == "ack":
+                        self.ack(command["id"])
+                    else:
+                        parked.append(command)
+                        break
+            own_run(self)
+
+        for function in emit, _run:
+            replace(kind, function.__name__, function)
 
     def reroute_bolt(self, task: Task) -> None:
         self._reroute(task)
