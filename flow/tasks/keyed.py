@@ -20,7 +20,7 @@ from squall.flow.plan import steps
 from squall.flow.tasks.batch import Batch
 from squall.flow.tasks.bundles import Bundle
 from squall.flow.tasks.copies import copies
-from squall.flow.tasks.keys import Memo, key_from, stored_key
+from squall.flow.tasks.keys import Memo, identities, key_from, key_of, stored_key
 from squall.flow.tasks.logic import Logic, logic_for
 from squall.flow.tasks.stage import DurableStage, FlowTask
 from squall.runtime.context import EncodedBatch, TaskContext
@@ -61,7 +61,7 @@ class _Arrival:
 class Group(NamedTuple):
     """The values of one input: some records of one key."""
 
-    key: Any
+    key: Any  # as its identity
     positions: list[int]  # in their bundle
     records: Sequence[Any] | dict[int, Any]  # by position
     arrival: _Arrival
@@ -189,7 +189,7 @@ class KeyedStage(DurableStage, TimedOperator):
         times = bundle.times or [self._now()] * len(bundle.keys)
         arrival = _Arrival(tup.values[2], self.side_of(tup), times)
         positions = defaultdict[Any, list[int]](list)
-        for at, key in enumerate(bundle.keys):
+        for at, key in enumerate(identities(bundle.keys)):
             positions[key].append(at)
         self._inputs += len(times) - len(positions)
         self._to_give = [Group(*each, bundle.values, arrival) for each in positions.items()]
@@ -211,7 +211,7 @@ class KeyedStage(DurableStage, TimedOperator):
 
     def call_for_records(self, state: State, tup: Tuple) -> None:
         key, _, records, arrival = group = tup.values
-        own, times, side = _KeyInProgress(self, key, state, 0), arrival.times, arrival.side
+        own, times, side = _KeyInProgress(self, key_of(key), state, 0), arrival.times, arrival.side
         take = self.logic.redo if self._is_redoing else self.logic.on_record
         call, latest = self._call or Call(0, self._queue), EARLIEST
         for at in self._to_take(group):

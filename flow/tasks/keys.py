@@ -1,22 +1,31 @@
 """A flow's keys, as JSON. That form picks the key's task, and names its rows in the database.
 
-Keys that are equal in Python have the same form, so 1 and 1.0 are one key. A tuple is a list. A
-value that JSON lacks is an object that holds its packed bytes, so that it comes back with its type.
+Equal numbers have the same form, so 1 and 1.0 are one key. A tuple is a list. A value that JSON
+lacks is an object that holds its packed bytes, so that it comes back with its type.
+
+Python takes some keys with different forms for equal: True and 1, an enum's member and its value,
+a named tuple and a plain one. So a dict must hold a key by its *identity*. That is the key itself,
+or the key with its types if it has any of those.
 """
 
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, date, datetime
 from decimal import Decimal
+from enum import Enum
+from itertools import repeat, zip_longest
+from operator import attrgetter
 from typing import Any, TypeVar
+from uuid import UUID
 
 from squall.state.store import codec
-from squall.state.store.objects import field_names
+from squall.state.store.objects import field_names, records_of, records_parts
 from squall.stream.python_values import decode, is_a, strict_json
 from squall.stream.values import encode, stable_hash
 
 V = TypeVar("V")
 _MOST_REMEMBERED = 200_000
+_PLAIN = frozenset([str, int, float, bytes, type(None), Decimal, datetime, date, UUID])
 
 
 class Memo(dict[Any, V]):
@@ -32,12 +41,53 @@ class Memo(dict[Any, V]):
         return found
 
 
+class _Typed(tuple[Any, Any]):
+    """A key, and its types."""
+
+    __slots__ = ()
+
+
+class _MixedTypes(Exception):
+    pass
+
+
+def identities(keys: list[Any]) -> list[Any]:
+    try:
+        types = _types_of(keys)
+    except _MixedTypes:
+        return [identities([each])[0] for each in keys]
+    return list(map(_Typed, zip(keys, repeat(types)))) if types else keys
+
+
+def key_of(identity: Any) -> Any:
+    return identity[0] if type(identity) is _Typed else identity
+
+
+def _types_of(keys: Sequence[Any]) -> tuple[Any, ...]:
+    """What tells all these keys from others that equal them. It works on whole columns."""
+    if (kinds := set(map(type, keys))) <= _PLAIN:
+        return ()
+    if len(kinds) > 1:
+        raise _MixedTypes
+    (kind,), names = kinds, field_names(type(keys[0]))
+    if kind is bool or is_a(keys[0], "numpy", "bool_"):
+        return (bool,)
+    columns: Iterable[Sequence[Any]] = (list(map(attrgetter(e), keys)) for e in names or ())
+    if kind is tuple:
+        columns = zip_longest(*keys)
+    inner = tuple((at, types) for at, types in enumerate(map(_types_of, columns)) if types)
+    return (kind, *inner) if inner or names is not None or issubclass(kind, Enum) else ()
+
+
 def as_json(key: Any) -> Any:
+    """It takes an identity too."""
     kind = type(key)
     if kind is str or kind is int or kind is bool or key is None:
         return key
     if kind is tuple:
         return list(map(as_json, key))
+    if kind is _Typed:
+        return as_json(key[0])
     if is_a(key, "numpy", "generic"):
         return as_json(key.item())
     if kind is float or kind is Decimal:
@@ -53,8 +103,10 @@ def as_json(key: Any) -> Any:
         key = key.normalize()
     elif kind is datetime and key.tzinfo:
         key = key.astimezone(UTC)
-    for name in field_names(kind) or ():
-        as_json(getattr(key, name))
+    elif field_names(kind):
+        name, fields = records_parts([key])
+        normal = {field: [_from_json(as_json(value))] for field, (value,) in fields.items()}
+        (key,) = records_of(name, normal, 1)
     return {"packed": b2a_base64(codec.pack(key), newline=False).decode()}
 
 

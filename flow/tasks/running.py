@@ -1,6 +1,6 @@
 """Running aggregates, and the state that DRPC is answered from. Each key has one value.
 
-Values are cached by their Python key, so a record costs a look-up in a dict. A value that a
+Values are cached by their key's identity, so a record costs a look-up in a dict. A value that a
 function could change in place is cached packed. So later records do not change a result that has
 been passed on, and a function that raises leaves no trace.
 """
@@ -16,7 +16,7 @@ from squall.flow.plan.graph import ANSWER_STREAM
 from squall.flow.plan.steps import Running
 from squall.flow.tasks.batch import Batch, plain_record
 from squall.flow.tasks.bundles import SCALARS, Bundle
-from squall.flow.tasks.keys import Memo, hash_of, stored_key
+from squall.flow.tasks.keys import Memo, hash_of, identities, stored_key
 from squall.flow.tasks.stage import DurableStage, FlowTask
 from squall.runtime.operator import Processor
 from squall.runtime.tuples import Tuple, Tuples
@@ -75,9 +75,9 @@ class _RunningOperator(_ValueOperator):
     def _take(self, bundle: Bundle, tup: Tuple) -> None:
         keys, errors = bundle.keys or [], Errors()
         if bundle.values is None:
-            results = self._count(keys)
+            results = self._count(identities(keys))
         else:
-            results = self._fold(keys, bundle.values, errors)
+            results = self._fold(identities(keys), bundle.values, errors)
         batch = Batch(list(zip(keys, results, strict=True)), bundle.times, bundle.progress)
         for at, error in errors.items():
             self.task.failures.of_input(error, bundle.part(at, at + 1), tup.component, tup.stream)

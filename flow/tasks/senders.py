@@ -25,7 +25,7 @@ from squall.flow.tasks.batch import Batch, plain_records
 from squall.flow.tasks.bundles import UNPACKABLE, Bundle
 from squall.flow.tasks.copies import can_change
 from squall.flow.tasks.failures import Failures
-from squall.flow.tasks.keys import Memo, as_json, as_text, hash_of
+from squall.flow.tasks.keys import Memo, as_json, as_text, hash_of, identities, key_of
 from squall.runtime.context import Anchors, TaskContext
 from squall.sdk.options import tasks_of
 
@@ -170,6 +170,7 @@ class KeyedSender(BundleSender):
         self.needs_own_records = can_change(self._key) or can_change(self._value)
         self._key_failures = around.failures(step, step.keys[edge.side].where)
         self._task_of = Memo(lambda key: hash_of(key) % self._tasks).__getitem__
+        self._identities: Callable[[list[Any]], list[Any]] = lambda keys: keys
         self._is_served = isinstance(step, steps.Serve)
         self._sends_progress &= not (isinstance(step, steps.Lookup) and edge.side)
         self._takes_values, self._takes_numbers = True, False
@@ -186,7 +187,8 @@ class KeyedSender(BundleSender):
             keys, more = apply(as_text, keys)
             errors = more | errors
         if not kinds <= {str, int}:  # which are always fit to be keys
-            errors = apply(self._task_of, keys)[1] | errors
+            self._identities = identities
+            errors = apply(self._task_of, identities(keys))[1] | errors
         if errors:
             batch, keys = self._refuse(errors, batch, self._key_failures), without(errors, keys)
         values, errors = batch.records, Errors()
@@ -208,7 +210,8 @@ class KeyedSender(BundleSender):
             return None
         if self._tasks == 1:
             return self._send(bundle, origin)
-        for flags in _flags_of_each(list(map(self._task_of, bundle.keys)), self._tasks):
+        owners = list(map(self._task_of, self._identities(bundle.keys)))
+        for flags in _flags_of_each(owners, self._tasks):
             self._send(bundle.select(flags), origin and partial(origin.select, flags))
         return None
 
@@ -254,7 +257,7 @@ class WindowSender(KeyedSender):
         if earliest < watermark or not self._folds:
             self.flush()  # which keeps each key's values in order
             return super()._pass_on(bundle, origin)
-        return self._hold(bundle.keys or [], bundle.values, times, earliest)
+        return self._hold(self._identities(bundle.keys or []), bundle.values, times, earliest)
 
     def _hold(
         self, keys: list[Any], values: list[Any] | None, times: list[int], earliest: int
@@ -275,7 +278,8 @@ class WindowSender(KeyedSender):
         held = self._held
         self.clear()
         for pane, groups in sorted(held.items()):
-            keys, lists, time = list(groups), list(groups.values()), pane * self._pane
+            keys, lists = list(map(key_of, groups)), list(groups.values())
+            time = pane * self._pane
             folded, errors = apply(self._of, lists)
             for at in errors:  # the window's task finds out which of these values is to blame
                 self._send_at(time, [keys[at]] * len(lists[at]), lists[at], is_folded=False)

@@ -19,7 +19,7 @@ from squall.flow.plan.values import WindowResult
 from squall.flow.tasks.batch import Batch
 from squall.flow.tasks.bundles import Bundle, pack_all, unpack_all
 from squall.flow.tasks.failures import LateRecordError
-from squall.flow.tasks.keys import Memo, key_from, stored_key
+from squall.flow.tasks.keys import Memo, identities, key_from, stored_key
 from squall.flow.tasks.stage import DurableStage, FlowTask
 from squall.runtime.context import TaskContext
 from squall.runtime.operator import Processor
@@ -82,7 +82,7 @@ class _Operator(DurableStage, WindowOperator):
             self._bundle, size = bundle, len(bundle.keys)
             values = bundle.values or [None] * size
             feeds = self._folded_feeds if bundle.is_folded else self._feeds
-            keys = list(map(self._stored_keys.__getitem__, bundle.keys))
+            keys = list(map(self._stored_keys.__getitem__, identities(bundle.keys)))
             tups = Tuples(range(size), tup.component, tup.stream, tup.task, values)
             self._apply(
                 Admitted(tups, feeds[tup.component, tup.stream], keys, [None] * size, set())
@@ -186,7 +186,7 @@ class _Operator(DurableStage, WindowOperator):
         with suppress(Exception):
             return [self._aggregate.of(list(map(itemgetter(1), _by_time(chunks))))]
         times, values = map(list, zip(*_by_time(chunks), strict=True))
-        span = Span(self._stored_keys[key], 0, 0)
+        span = Span(stored_key(key), 0, 0)
         inputs = Pending(next(iter(self._feeds.values())), span, times, values)
         packed = self._fold_rows(None, inputs, 0, len(values))
         return [] if packed is None else [codec.unpack(packed)]
