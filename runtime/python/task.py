@@ -124,7 +124,12 @@ class PythonTask(TaskContext, Generic[Op]):
             anchors = self.find_anchors()
         if type(anchors) is Tuples or type(anchors) is OwnOrigin:
             return anchors
-        return (anchors,) if type(anchors) is Tuple else tuple(anchors)
+        origin = (anchors,) if type(anchors) is Tuple else tuple(anchors)
+        if type(self.current) is OwnOrigin:  # in which a stored tuple has a negative id
+            ids = (each.id if type(each) is Tuple else each for each in origin)
+            if any(type(each) is int and each < 0 for each in ids):
+                return self.current
+        return origin
 
     def _fields_of(self, source: str, stream: str) -> Fields:
         if (source, stream) not in self._fields:

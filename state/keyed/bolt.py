@@ -7,8 +7,8 @@ from typing import Any
 from squall.checkpoints.plan import Declaration, Role
 from squall.runtime.operator import Processor
 from squall.state.keyed.hooks import KeyedHooks
+from squall.state.keyed.inputs import TupleOperator
 from squall.state.keyed.operator import Visit
-from squall.state.keyed.timed import TimedOperator
 
 
 class StatefulBolt(KeyedHooks):
@@ -53,5 +53,5 @@ class StatefulBolt(KeyedHooks):
         self.__operator.visit(visit)
 
     def create_operator(self) -> Processor:
-        self.__operator = TimedOperator(self)
+        self.__operator = TupleOperator(self)
         return self.__operator

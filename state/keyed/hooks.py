@@ -29,8 +29,8 @@ class KeyedHooks(DurableBolt):
     expires only after its next input."""
     time_field: str | None = None
     """The field with a tuple's event time, on which timers and expiry then run. A tuple with no
-    valid time becomes a dead letter. No tuple is late: `update` gets each as it arrives, which
-    may be well before the watermark has fired the timers of earlier times."""
+    valid time becomes a dead letter. No tuple is late. One that is stamped after a timer or the
+    expiry of its key waits until that has fired."""
     time_unit = "s"
     """Of times that are numbers, in that field and in timers: `s` or `ms`."""
     lag_secs: float = 5

@@ -6,7 +6,7 @@ since the last savepoint are applied again. That is cheaper than a copy before e
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
@@ -23,6 +23,7 @@ from squall.stream.python_values import RefusedValueError, decode, encode_lines
 
 Visit = Callable[[tuple[Any, ...], State], object]
 InputHook = Callable[[State, Tuple], object]
+Input = tuple[Tuple, Key, bytes | None]  # with its record id
 _SKIPPED = "With a record_id, emit in `report`: a replay skips `update`, and would lose its emits"
 _MAX_REDONE = 16  # after redoing more inputs than this, a savepoint makes the next undo cheap
 _SAVEPOINT_INPUTS = 20_000  # bounds the inputs that are kept for an undo
@@ -70,13 +71,13 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
             each.clear()
 
     def _apply(self, inputs: Admitted) -> None:
-        tups, _, keys, ids, seen = inputs
-        self._originals.keep(tups, self.context.encoded_batch)
+        tups, _, keys, _, seen = inputs
+        self._originals.keep(tups, self._encoded(tups))
         self._fetch(keys)
         context, applied = self.context, self._applied
         update, report = self._hooks_for(inputs)
         cache, updates = self._cache, self._updates
-        for tup, key, record in zip(tups, keys, ids, strict=True):
+        for tup, key, record in self._inputs_of(inputs):
             state = cache[key]
             is_new = record is None or not (record in seen or record in applied)
             context.current = (tup,)
@@ -99,6 +100,13 @@ class KeyedOperator(DurableOperator[KeyedHooks]):
         self._inputs += len(tups)
         if self._inputs >= _SAVEPOINT_INPUTS:
             self._release_inputs()
+
+    def _encoded(self, tups: Tuples) -> EncodedBatch | None:
+        return self.context.encoded_batch
+
+    def _inputs_of(self, inputs: Admitted) -> Iterable[Input]:
+        """Those that the hooks are to get now."""
+        return zip(inputs.tups, inputs.keys, inputs.ids, strict=True)
 
     def _hooks_for(self, inputs: Admitted) -> tuple[InputHook, InputHook]:
         return self.component.update, self.component.report

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from operator import itemgetter
 
 import pytest
 
@@ -91,3 +92,26 @@ def test_a_timer_repeats_up_to_the_last_record():
     keyed = Flow().read([0, 15, 41], time=float).key_by(lambda _: "a")
     reports = [(10, 1), (20, 2), (30, 2), (40, 2), (50, 3)]
     assert collect(keyed.process(start, on_timer=report)) == reports
+
+
+@pytest.mark.parametrize("change", ["no timers", "no event time"])
+def test_an_update_releases_the_records_that_wait_for_what_it_removes(change, tmp_path):
+    def start(time, function, **options):
+        source = (flow := Flow(tasks=2)).read([], time=time, name="in")
+        results = source.key_by(lambda record: record[0]).process(function, name="p", **options)
+        conf = {"topology.state.url": f"sqlite:///{tmp_path}/s", "topology.state.namespace": "n"}
+        return FlowTester(flow, results, conf=conf)
+
+    def count(context, record):
+        context.state["n"] += 1
+        yield record[1], context.state["n"]
+
+    key = "long" * 100
+    records = [(key, 0, "go"), (key, 12, "go"), (key, 11, "go")]
+    with start(itemgetter(1), on_record, on_timer=on_timer) as tester:
+        tester.feed("in", records)
+        assert len(tester.results()) == 1
+    options = {} if change == "no timers" else {"expire_secs": 5}
+    with start(None if options else itemgetter(1), count, **options) as tester:
+        tester.feed("in", [*records, (key, 13, "go")])
+        assert tester.results() == [(11, 2), (12, 3), (13, 4)]

@@ -26,7 +26,7 @@ from squall.multilang.batched.messages import Results, Routing, Setup
 from squall.runtime.context import Anchors
 from squall.runtime.operator import Source
 from squall.runtime.python.batched.stream_buffer import StreamBuffer
-from squall.runtime.python.task import Op, Origin, PythonTask
+from squall.runtime.python.task import Op, Origin, OwnOrigin, PythonTask
 from squall.stream import values
 from squall.stream.batch import ROOT_SIZE, Batch, Roots, joined
 from squall.stream.counters import Key, new_counters
@@ -132,8 +132,10 @@ class BatchedTask(PythonTask[Op]):
         """This is the hot path, so the usual case is written out and calls no other method."""
         if anchors is None and self.anchoring.auto_anchor:
             origin: Origin = self.current
+        elif type(anchors) is tuple and type(self.current) is not OwnOrigin:
+            origin = anchors
         else:
-            origin = anchors if type(anchors) is tuple else self._origin_of(anchors)
+            origin = self._origin_of(anchors)
         try:  # now, because the caller may go on to change its values
             line = dumps(tup, convert, LINE_OPTIONS)
             if line[0] != LIST or (U in line and line.partition(b"null")[1]):
