@@ -182,6 +182,7 @@ class BoltParticipant(Participant):
 
     def on_child_exit(self, cause: str, now: float, is_deliberate: bool = False) -> None:
         inputs, is_blameless = self._inputs.unfinished(), is_deliberate or bool(self.restart_reason)
+        is_blameless |= self._plan.finds_poison(self.component)
         reason = f"The task {cause} while it had this tuple."
         self._inputs, self.progress = OpenInputs(), None
         self._must_consume = self._last_passed = 0

@@ -14,6 +14,8 @@ from squall.stream.topology import PYTHON_COMMAND, Component, Topology, public_m
 
 ROLE_KEY = "topology.checkpoint.role"  # in a component's conf
 ENABLE_KEY = "topology.checkpoints"  # in the conf of the topology, or of any component
+# In the conf of a bolt that finds the record which kills its process, so its worker blames none.
+FINDS_POISON_KEY = "topology.checkpoint.finds.poison"
 
 
 class Role(StrEnum):
@@ -125,6 +127,10 @@ class Plan:
             e.id for e in self.topology.components if e.stock in (DRPC_SPOUT, PREPARE_REQUEST)
         ]
         return frozenset(firsts).union(*map(self.topology.downstream, firsts))
+
+    def finds_poison(self, component: str) -> bool:
+        conf = json.loads(self.topology.component(component).json_conf or "null") or {}
+        return conf.get(FINDS_POISON_KEY) is True
 
     def index_of(self, task: int) -> int:
         return self.tasks[self.components[task]].index(task)

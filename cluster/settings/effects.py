@@ -5,7 +5,7 @@ Only keys in Storm's own namespaces are judged. Any other belongs to the topolog
 
 from collections.abc import Mapping
 
-from squall.checkpoints.plan import ROLE_KEY
+from squall.checkpoints.plan import FINDS_POISON_KEY, ROLE_KEY
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings
 from squall.cluster.settings.unused_keys import WITHOUT_MEANING, near_misses
 from squall.stream.topology import GROUPINGS_KEY
@@ -65,6 +65,7 @@ _READ = {
     *(key for key in ClusterSettings.__struct_encode_fields__ if key.startswith("drpc.")),
     GROUPINGS_KEY,
     ROLE_KEY,
+    FINDS_POISON_KEY,
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from squall import connectors
-from squall.checkpoints.plan import ENABLE_KEY, Declaration, Role
+from squall.checkpoints.plan import ENABLE_KEY, FINDS_POISON_KEY, Declaration, Role
 from squall.flow.plan import steps
 from squall.flow.plan.graph import ANSWER_STREAM, SENDER_FIELD, Edge, Graph
 from squall.sdk.foreign import DRPCSpout, ReturnResults
@@ -97,7 +97,8 @@ class _Compiler:
 
     def _bolt(self, step: steps.Step, inputs: dict[Source, Grouping], tasks: int = 0) -> Spec:
         kind, role = _STAGES[type(step)]
-        return self._stage(step, kind, role, inputs, step.tasks or tasks or self._tasks, {})
+        tasks = step.tasks or tasks or self._tasks
+        return self._stage(step, kind, role, inputs, tasks, {FINDS_POISON_KEY: True})
 
     def _stage(
         self,

@@ -41,6 +41,10 @@ class Bundle(NamedTuple):
         keys, values, times, records = (each and each[start:stop] for each in self[:4])
         return Bundle(keys, values, times, records, (), self.is_folded)
 
+    def sample(self, count: int) -> list[Any]:
+        """The first few of each list."""
+        return [each and each[:count] for each in self[:3]]
+
     def select(self, flags: Sequence[int]) -> "Bundle":
         """It has no progress."""
         keys, times, records = (

@@ -226,7 +226,7 @@ class KeyedStage(DurableStage, TimedOperator):
     def _pass_on_results(self, progress: Any = ()) -> None:
         results, self._results = self._results, []
         records, times = map(list, zip(*results, strict=True)) if results else ([], [])
-        self.task.chain.run(Batch(records, times if self.task.head.event_time else None, progress))
+        self.task.run_steps(Batch(records, times if self.task.head.event_time else None, progress))
 
     def _fail(self, tup: Tuple, error: Exception, verdict: Any = None) -> None:
         if len((group := tup.values).positions) > 1:

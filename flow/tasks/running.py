@@ -81,7 +81,7 @@ class _RunningOperator(_ValueOperator):
         batch = Batch(list(zip(keys, results, strict=True)), bundle.times, bundle.progress)
         for at, error in errors.items():
             self.task.failures.of_input(error, bundle.part(at, at + 1), tup.component, tup.stream)
-        self.task.chain.run(batch.without(errors) if errors else batch)
+        self.task.run_steps(batch.without(errors) if errors else batch)
 
     def _count(self, keys: list[Any]) -> list[int]:
         counts, results = self._changed, list[int]()

@@ -14,9 +14,7 @@ from squall.flow.calls import finished
 from squall.flow.connectors import Iterated
 from squall.flow.plan.checks import takes_start
 from squall.flow.tasks.batch import Batch
-from squall.flow.tasks.chain import Node
 from squall.flow.tasks.copies import copies, copy_of, deep_copy
-from squall.flow.tasks.crashes import CrashFinder
 from squall.flow.tasks.stage import FlowTask
 from squall.sdk.component import any_parameter_names
 from squall.sdk.spout import Spout
@@ -24,13 +22,11 @@ from squall.stream.python_values import decode
 
 _ITEMS = "items"  # the name of an iterable's one split
 _BATCH_ITEMS = 4000
-_DEADLY = "It has killed the task's process, in this step or in one that is fused with it."
 _WAITING_SECS = 1.0  # a generator that has given nothing for this long has caught up
 
 
 class _FlowSource(FlowTask, Spout):
     anchors = [None]  # a list, so that each emit takes the tag of the split in progress
-    _crashes: CrashFinder | None = None
 
     @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
@@ -45,18 +41,8 @@ class _FlowSource(FlowTask, Spout):
 
     def _take(self, batch: Batch) -> None:
         self.runtime_context.note_read(len(batch))
-        self._run(batch, self.chain.run, self._set_aside_deadly)
+        self.run_steps(batch)
         self.runtime_context.request_checkpoint()
-
-    def _run(self, batch: Batch, steps: Node, set_aside: Node) -> None:
-        if self._crashes:
-            self._crashes.run(batch, steps, set_aside)
-        else:
-            steps(batch)
-
-    def _set_aside_deadly(self, one: Batch) -> None:
-        error = RuntimeError(_DEADLY)
-        self.failures.of_records({0: error}, one.sample(1), None, self.graph.names[self.head])
 
     def snapshot(self) -> Any:
         self.chain.flush()
@@ -64,19 +50,12 @@ class _FlowSource(FlowTask, Spout):
 
     def restore(self, positions: dict[str, Any]) -> Any:
         self.chain.clear()
-        if not self._crashes and (folder := self.runtime_context.worker_folder):
-            self._crashes = CrashFinder(folder / f"steps-{self.task_id}.json", positions)
+        self.watch_for_crashes(positions)
         return super().restore(positions)
 
     def _replay_letters(self, letters: Sequence[DeadLetter]) -> None:
         for each in letters:
-            self._replay(each.stream, decode(each.payload))
-
-    def _replay(self, stream: str, payload: Sequence[Any]) -> None:
-        def set_aside(_: Batch) -> None:
-            self.runtime_context.dead_letter(payload, _DEADLY, stream=stream)
-
-        self._run(Batch([payload]), lambda _: self.chain.replay(stream, payload), set_aside)
+            self.replay_letter(each.stream, decode(each.payload))
 
 
 @cache

@@ -159,7 +159,7 @@ class _Operator(DurableStage, WindowOperator):
             batch = Batch(self._results, self._result_times if self._events else None)
             self._results, self._result_times = [], []
             with self.context.own_call():
-                self.task.chain.run(batch)
+                self.task.run_steps(batch)
 
     def _emit_window(self, rows: WindowRows, span: Span) -> None:
         key, (start, end) = self._keys[span.key], bounds_of(span, rows.spans.shape)

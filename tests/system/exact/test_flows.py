@@ -188,8 +188,49 @@ def test_a_script_gets_past_deadly_records_and_goes_on_after_it_is_killed(tmp_pa
         wanted.append([key, totals[key]])
     lines = [e for path in tmp_path.glob("out/*.jsonl") for e in path.read_text().splitlines()]
     assert sorted(map(json.loads, lines)) == sorted(wanted)
-    url = f"topology.state.url=sqlite:///{tmp_path}/state.db"
-    listing = [Path(sys.executable).with_name("squall"), "dead-letters", "job", "--json", "-c", url]
-    letters = list(map(json.loads, subprocess.check_output(listing).splitlines()))
+    letters = _letters_of_job(tmp_path)
     assert [each["values"][0]["n"] for each in letters] == ["700", "19000"]
     assert all("has killed the task's process" in each["reason"] for each in letters)
+
+
+STAGES = """
+import os, signal
+
+from squall.flow import Files, Flow
+
+def dying_at(*deadly):
+    def check(n):
+        if n in deadly:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return n
+    return check
+
+flow = Flow(tasks=1)
+numbers = flow.read(range(300))
+{steps}.write(Files("out"))
+flow.run(conf={{"topology.state.url": f"sqlite:///{{os.getcwd()}}/state.db"}})
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "numbers.shuffle().map(dying_at(70, 200))",
+        "numbers.key_by(bool).process(lambda _, n: [dying_at(70)(n)]).map(dying_at(200))",
+    ],
+    ids=["shuffle", "keyed"],
+)
+def test_only_the_deadly_records_of_a_bundle_are_set_aside(tmp_path, steps):
+    write(tmp_path, {"job.py": STAGES.format(steps=steps)})
+    subprocess.run([sys.executable, "job.py"], cwd=tmp_path, stdout=subprocess.DEVNULL)
+    lines = [e for path in tmp_path.glob("out/*.jsonl") for e in path.read_text().splitlines()]
+    assert sorted(map(int, lines)) == [n for n in range(300) if n not in (70, 200)]
+    assert sorted(each["values"][0] for each in _letters_of_job(tmp_path)) == [70, 200]
+
+
+def _letters_of_job(folder):
+    url = f"topology.state.url=sqlite:///{folder}/state.db"
+    listing = [Path(sys.executable).with_name("squall"), "dead-letters", "job", "--json", "-c", url]
+    return list(map(json.loads, subprocess.check_output(listing).splitlines()))
