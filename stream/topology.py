@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from squall.stream.stock import SIGNATURES
+from squall.stream.stock import DRPC_SPOUT, SIGNATURES
 
 DEFAULT_STREAM = "default"
 OWN_ENVIRONMENT = "topology.shell.environment"  # the key, in a component's conf
@@ -54,11 +54,16 @@ class Component(Struct, frozen=True):
     json_conf: str = "{}"
     stock: str | None = None  # a class in `stock.SIGNATURES`; `argv` is then its arguments
     in_jvm: bool = False  # `argv` is then only the name of its class
+    hosted_function: str | None = None  # that of a DRPCSpout in the JVM, such as Trident's
 
     @property
     def java(self) -> str | None:
         """The name of its class, if the JVM runs it."""
         return self.argv[0] if self.in_jvm else None
+
+    @property
+    def drpc_function(self) -> str | None:
+        return self.argv[0] if self.stock == DRPC_SPOUT else self.hosted_function
 
     @property
     def is_shell(self) -> bool:

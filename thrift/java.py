@@ -48,6 +48,7 @@ class Code(NamedTuple):
     class_name: str = ""  # to show if the JVM runs it
     needs_jvm: bool = False
     is_coordinated: bool = False  # it is inside a CoordinatedBolt
+    function: str | None = None  # if it is a DRPCSpout, perhaps subclassed or wrapped
 
 
 def named_code(role: Role, java_object: Any) -> Code:
@@ -68,12 +69,14 @@ def _words(java_object: Any) -> tuple[str, ...]:
 
 
 def serialized_code(role: Role, data: bytes) -> Code:
-    from squall.thrift.serialized import JavaObject, deserialize, outermost_class
+    from squall.thrift.serialized import JavaObject, deserialize, outermost_class, text
 
     class_name = outermost_class(data)
     with suppress(InvalidTopologyError):
         found, ignores_id_stream, is_coordinated = deserialize(data), False, False
-        class_name = _innermost_class(found)
+        innermost = _innermost(found)
+        class_name = innermost.classes[0]
+        is_drpc = DRPC_SPOUT in map(without_package, innermost.classes)
         for _ in range(_MOST_WRAPPERS):
             if field := _WRAPPERS.get(wrapper := without_package(found.classes[0]) or ""):
                 is_coordinated |= wrapper == COORDINATED_BOLT
@@ -83,18 +86,19 @@ def serialized_code(role: Role, data: bytes) -> Code:
             ignores_id_stream=ignores_id_stream,
             class_name=class_name,
             is_coordinated=is_coordinated,
+            function=text(innermost.field("function")) if is_drpc else None,
         )
     return Code(None, (), class_name=class_name, needs_jvm=True)
 
 
-def _innermost_class(found: "JavaObject") -> str:
+def _innermost(found: "JavaObject") -> "JavaObject":
     from squall.thrift.serialized import JavaObject
 
     with suppress(InvalidTopologyError):
         for _ in range(_MOST_WRAPPERS):
             if without_package(found.classes[0]):
                 found = JavaObject(next(filter(None, map(found.field, _WRAPPED_FIELDS)), None))
-    return found.classes[0]
+    return found
 
 
 def _unwrapped(role: Role, found: "JavaObject") -> Code:

@@ -109,6 +109,7 @@ def _in_jvm(component: Component, code: java.Code, common: Any) -> Component:
         argv=(class_name,),
         stock=None,
         in_jvm=True,
+        hosted_function=code.function,
         streams=_streams(common) or component.streams,
         inputs=_inputs(common),
         json_conf=common.json_conf or "{}",

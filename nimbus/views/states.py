@@ -7,7 +7,6 @@ from squall.cluster.settings.masking import shown_command
 from squall.nimbus.stats.meter import figures, summarize
 from squall.nimbus.stats.topology import summaries_of, tasks_by_component
 from squall.nimbus.views.summaries import View, common_fields
-from squall.stream.stock import DRPC_SPOUT
 from squall.stream.topology import Component
 
 
@@ -42,7 +41,7 @@ def topology_state(view: View) -> TopologyState:
             id=component.id,
             role=component.role,
             command=component.stock or shown_command(component.argv),
-            function=component.argv[0] if component.stock == DRPC_SPOUT else None,
+            function=component.drpc_function,
             streams={name: stream.fields for name, stream in component.streams.items()},
             edges=[
                 Edge(each, sum(r.get(("executed", each.component, each.stream), 0) for r in own))

@@ -48,6 +48,14 @@ def test_the_oldest_package_and_field_names_are_read():
     assert serialized_code("bolt", GOOD).argv == ("ruby", "split.rb")
 
 
+def test_the_function_of_a_wrapped_or_subclassed_drpc_spout_is_read():
+    own = described("org.apache.storm.drpc.DRPCSpout", ["function"])
+    wrapper = described("org.apache.storm.trident.spout.RichSpoutBatchTriggerer", ["delegate"])
+    for head in wrapper + OBJECT + own, described("Mine", parent=own):
+        code = serialized_code("spout", START + OBJECT + head + STRING + utf("words"))
+        assert (code.needs_jvm, code.function) == (True, "words")
+
+
 @pytest.mark.parametrize(
     ("data", "class_name"),
     [
