@@ -13,11 +13,11 @@ test: .venv/tox.installed
 	rm -rf build
 	"$(BIN)/tox"
 
-# Adds the slow peers: real Storm beside Squall, Kafka, Leiningen, Go and a browser.
+# Adds the slow peers: real Storm beside Squall, Kafka, Hadoop, HBase, Redis, Leiningen, Go and a browser.
 # It also tests the oldest libraries that pyproject.toml allows.
 test-all: test .venv/peers.installed
 	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium \
-		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core
+		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core redis-server:redis-server
 	"$(BIN)/tox" -e heavy,minimum
 	"$(BIN)/python" benchmarks/compare.py --works pystorm python drpc --rounds 1 --seconds 2 \
 		--systems storm squall squall-batches

@@ -27,6 +27,13 @@ def old_storm():
     return peers.maven("storm-1", peers.COPY_DEPENDENCIES, pom=ROOT / "tests/java/storm-1.xml")
 
 
+def java_11():
+    """The JAVA_HOME of conda-forge's build. Debian has only newer ones."""
+    require("micromamba")
+    command = ["micromamba", "create", "-y", "-p", "./jdk", "-c", "conda-forge", "openjdk=11"]
+    return peers.installed("java-11", repr(command), lambda _: command) / "jdk/lib/jvm"
+
+
 def flux():
     require("java", "mvn")
     return peers.maven("flux", peers.COPY_ALONE, "-Dartifact=org.apache.storm:flux-core:2.8.4")

@@ -1,3 +1,4 @@
+import com.codahale.metrics.Counter;
 import java.io.IOException;
 import java.io.Serializable;
 import java.io.UncheckedIOException;
@@ -80,13 +81,15 @@ public class Core {
         }
     }
 
-    /** Notes what its JVM was given, adds a hook to itself, and adds up its numbers in a metric. */
+    /** Notes what its JVM was given, adds a hook to itself, and adds up its numbers in each kind of metric. */
     static class Inspector extends Probe.Bolt {
         private transient CountMetric sum;
+        private transient Counter total;
 
         public void prepare(Map conf, TopologyContext context, OutputCollector collector) {
             super.prepare(conf, context, collector);
             sum = context.registerMetric("sum", new CountMetric(), 1);
+            total = context.registerCounter("total");
             context.addTaskHook(new BaseTaskHook() {
                 public void boltAck(BoltAckInfo info) {
                     probe.note("own hook", info.tuple.getValue(0));
@@ -107,6 +110,7 @@ public class Core {
 
         public void execute(Tuple input) {
             sum.incrBy(input.getInteger(0));
+            total.inc(input.getInteger(0));
             collector.ack(input);
         }
 

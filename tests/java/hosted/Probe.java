@@ -18,7 +18,7 @@ import org.apache.storm.tuple.Values;
 
 /**
  * Writes down what happens to a task, in the format of tests/support/probes.py.
- * Its maps have no type arguments, so that it also compiles with Storm 1.2.
+ * Its maps have no type arguments, so that it also compiles with Storm 1.2. It keeps to Java 11.
  */
 public class Probe {
     static final long PID = ProcessHandle.current().pid();
@@ -49,16 +49,16 @@ public class Probe {
         if (value == null || value instanceof Number || value instanceof Boolean) {
             return String.valueOf(value);
         }
-        if (value instanceof Collection<?> items) {
-            return items.stream().map(Probe::json).collect(Collectors.joining(",", "[", "]"));
+        if (value instanceof Collection) {
+            return ((Collection<?>) value).stream().map(Probe::json).collect(Collectors.joining(",", "[", "]"));
         }
-        if (value instanceof Map<?, ?> map) {
-            return map.entrySet().stream()
+        if (value instanceof Map) {
+            return ((Map<?, ?>) value).entrySet().stream()
                 .map(each -> json(each.getKey().toString()) + ":" + json(each.getValue()))
                 .collect(Collectors.joining(",", "{", "}"));
         }
         return value.toString().chars()
-            .mapToObj(c -> c < ' ' || c > '~' || c == '"' || c == '\\' ? "\\u%04x".formatted(c) : "" + (char) c)
+            .mapToObj(c -> c < ' ' || c > '~' || c == '"' || c == '\\' ? String.format("\\u%04x", c) : "" + (char) c)
             .collect(Collectors.joining("", "\"", "\""));
     }
 

@@ -17,6 +17,7 @@ import jars
 from daemons import Cluster
 from java_client import java
 from squall.cluster.host.java.jvm import QUICK_START
+from squall.cluster.host.java.storm_jars import numbers
 from topologies import Running
 from waiting import until
 
@@ -60,6 +61,12 @@ class System:
         self._folder = Path(tempfile.mkdtemp(prefix="client-", dir=folder))
         self._logs = logs
 
+    @property
+    def version(self):
+        """That of Storm's jars, as numbers."""
+        [jar] = self.lib.glob("storm-client-*.jar")
+        return numbers(jar.stem.removeprefix("storm-client-"))
+
     def client(self):
         return closing(get_nimbus_client(host="127.0.0.1", port=self.port, timeout=60_000))
 
@@ -101,7 +108,8 @@ class System:
                 topology.kill(0)
 
     def log(self, topology, last=0):
-        paths = sorted(self._logs.glob(f"workers-artifacts/{topology.id}/*/*.log"))
+        found = self._logs.glob(f"workers-artifacts/{topology.id}/*/*.log")
+        paths = sorted(each for each in found if each.name != "gc.log")
         return "".join(f"{each}\n{each.read_text(errors='replace')[-last:]}" for each in paths)
 
 
@@ -120,10 +128,12 @@ def total(topology, component, metric):
 
 
 @contextmanager
-def squall(folder, ports, storm_home):
+def squall(folder, ports, storm_home, java_home=None):
     with Cluster(folder, ports, slots=8) as cluster:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("STORM_HOME", str(storm_home))
+            if java_home:
+                patch.setenv("JAVA_HOME", str(java_home))
             cluster.start("dev")
         drpc_port, logs = cluster.conf["drpc.port"], folder / "state/logs"
         yield System(folder, cluster.port, drpc_port, storm_home / "lib-worker", logs)

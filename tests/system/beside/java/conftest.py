@@ -12,14 +12,6 @@ from probes import Bolt, Relay, Spout
 from tools import require_namespaces
 from topologies import bolt, spout
 
-_HEAVY = pytest.mark.heavy
-_SYSTEMS = [
-    pytest.param("storm", marks=_HEAVY),
-    "squall",
-    pytest.param("squall-2.1.1", marks=_HEAVY),
-    pytest.param("squall-2.5.0", marks=_HEAVY),
-]
-
 
 @pytest.fixture(scope="session")
 def space():
@@ -35,23 +27,28 @@ def storm(tmp_path_factory, space, storm_lib):
         yield system
 
 
-@pytest.fixture(scope="module", params=_SYSTEMS)
+@pytest.fixture(scope="module", params=["storm", "squall", "squall-2.1.1"])
 def system(request, tmp_path_factory, ports):
-    """Storm, or Squall on the jars of some version of Storm."""
-    name, *version = request.param.split("-")
+    """Storm, or Squall on the jars of some version of Storm, and perhaps on Java 11."""
+    name, *version = request.param.removesuffix("-java11").split("-")
     if name == "storm":
         system = request.getfixturevalue("storm")
         with request.getfixturevalue("space").entered():
             yield system
     else:
         home = jars.storm_home(*version)
-        with systems.squall(tmp_path_factory.mktemp(name), ports, home) as system:
+        java = jars.java_11() if request.param.endswith("-java11") else None
+        with systems.squall(tmp_path_factory.mktemp(name), ports, home, java) as system:
             yield system
 
 
 @pytest.fixture(scope="module")
 def code(system, tmp_path_factory):
-    """The topologies of tests/java/hosted, compiled with the system's own jars."""
-    sources = [f"hosted/{each}.java" for each in ("Core", "Requests", "Timeouts", "Windows")]
-    parts = {"spout": spout(Spout), "relay": bolt(Relay), "sink": bolt(Bolt)}
-    return build(tmp_path_factory.mktemp("code") / "code.jar", sources, [system.lib / "*"], parts)
+    """Makes a jar of a main class in tests/java/hosted, by default with the system's own jars."""
+
+    def make(main, lib=system.lib, **options):
+        parts = {"spout": spout(Spout), "relay": bolt(Relay), "sink": bolt(Bolt)}
+        path = tmp_path_factory.mktemp("code") / "code.jar"
+        return build(path, [f"hosted/{main}.java"], [lib / "*"], parts, **options)
+
+    return make

@@ -5,10 +5,24 @@ from collections import Counter
 
 import pytest
 
+import jars
 from hosted.expected import task_for, task_ids
 from hosted.systems import started, total
 from topologies import zipped
 from waiting import until, until_gone
+
+_OLDER = "2.1.1", "2.2.1", "2.3.0", "2.4.0", "2.5.0", "2.6.4", "2.7.1"
+_HEAVY = [
+    ("storm", "own-jar"),
+    *((f"squall-{version}", "own-jar") for version in _OLDER),
+    (f"squall-{_OLDER[0]}", "jar-for-1.2"),
+    ("squall", "jar-for-1.2"),
+]
+pytestmark = pytest.mark.parametrize(
+    ("system", "core"),
+    [*(pytest.param(*each, marks=pytest.mark.heavy) for each in _HEAVY), ("squall", "own-jar")],
+    indirect=True,
+)
 
 NUMBERS = list(range(60))
 FAILED = [0, 10, 20, 30, 40, 42, 43, 50]
@@ -27,16 +41,33 @@ def key(number):
 
 
 @pytest.fixture(scope="module")
-def core(system, code, tmp_path_factory):
+def reports(tmp_path_factory):
+    return tmp_path_factory.mktemp("reports")
+
+
+@pytest.fixture(scope="module")
+def core(request, system, code, reports, tmp_path_factory):
     """The topology, once its spout has heard of every number."""
+    lib = jars.old_storm() if request.param == "jar-for-1.2" else system.lib
     folder = tmp_path_factory.mktemp("libraries")
     for name in "jar", "artifact", "classpath":
         (folder / f"{name}.jar").write_bytes(zipped({f"{name}.txt": name}))
     artifacts = {"squall.tests:artifact:1": str(folder / "artifact.jar")}
+    reporter = {
+        "class": "org.apache.storm.metrics2.reporters.CsvStormReporter",
+        "daemons": ["worker"],
+        "csv.log.dir": str(reports),
+        "report.period": 1,
+        "filter": {
+            "class": "org.apache.storm.metrics2.filters.RegexFilter",
+            "expression": ".*-total",
+        },
+    }
+    reporters = f"{'topology' if system.version >= (2, 3) else 'storm'}.metrics.reporters"
     with system.running(
-        code,
+        code("Core", lib=lib),
         "Core",
-        conf={"topology.classpath": str(folder / "classpath.jar")},
+        conf={"topology.classpath": str(folder / "classpath.jar"), reporters: [reporter]},
         uploads=[folder / "jar.jar"],
         properties={"storm.dependency.artifacts": json.dumps(artifacts)},
     ) as topology:
@@ -99,9 +130,11 @@ def test_a_tick_has_storms_form(core):
     assert core.notes("pairs", "tick", 1)[0] == ["__system", -1, [1]]
 
 
-def test_equal_keys_from_java_and_from_shell_bolts_meet_at_one_task(core):
+def test_equal_keys_from_java_and_from_shell_bolts_meet_at_one_task(system, core):
+    parsed = "Integer" if system.version >= (2, 6) else "Long"  # Storm changed its JSON parser.
+    types = {"spout": "Integer", "relay": parsed, "even": parsed}
     sent = {"spout": NUMBERS, "relay": NUMBERS, "even": NUMBERS[::2]}
-    rows = [[source, n, "Integer"] for source, numbers in sent.items() for n in numbers]
+    rows = [[source, n, types[source]] for source, numbers in sent.items() for n in numbers]
     by_task = received(core, "meeting", len(rows))
     assert sorted([task, row] for task, own in by_task.items() for row in own) == sorted(
         [task_for(key(row[1]), TASKS["meeting"]), row] for row in rows
@@ -151,6 +184,11 @@ def test_a_bolt_can_add_a_hook_to_itself(core):
 def test_a_consumer_gets_a_bolts_metric(core):
     until(lambda: sum(core.notes("consumer", "inspector")) >= sum(NUMBERS), 60)
     assert sum(core.notes("consumer", "inspector")) == sum(NUMBERS)
+
+
+def test_a_reporter_gets_a_bolts_counter(core, reports):
+    path = until(lambda: next(reports.glob(f"*{core.id}*inspector*-total.csv"), None), 60)
+    until(lambda: path.read_text().endswith(f",{sum(NUMBERS)}\n"), 60)
 
 
 def test_the_jvm_has_its_blobs_libraries_options_and_settings(core):

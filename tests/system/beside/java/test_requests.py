@@ -11,14 +11,16 @@ from functions import execute
 from hosted.systems import START_SECS, started
 from waiting import until
 
-pytestmark = pytest.mark.heavy
+# Before Storm 2.4, the ZooKeeper client that Trident uses does not work on Java 14 or later.
+_SYSTEMS = "storm", "squall", "squall-2.1.1-java11"
+pytestmark = [pytest.mark.heavy, pytest.mark.parametrize("system", _SYSTEMS, indirect=True)]
 
 SENTENCES = "a b c", "b c d", "a a b", "c bad d", "d d e", "e a", "last"
 
 
 @pytest.fixture(scope="module")
 def requests(system, code):
-    with system.running(code, "Requests", *SENTENCES) as topology:
+    with system.running(code("Requests", java=11), "Requests", *SENTENCES) as topology:
         until(lambda: topology.notes("trident", "got"), START_SECS)
         yield topology
 
@@ -47,6 +49,7 @@ def test_a_request_whose_tuple_fails_is_an_error_for_its_caller(system, requests
 
 
 def test_a_tuple_outlasts_the_message_timeout_only_if_its_bolt_resets_that(system, code):
-    with system.running(code, "Timeouts", conf={"topology.message.timeout.secs": 6}) as topology:
+    conf = {"topology.message.timeout.secs": 6}
+    with system.running(code("Timeouts", java=11), "Timeouts", conf=conf) as topology:
         assert started(topology, "spout").acked(1) == ["kept"]
         assert topology.failed() == ["dropped"]

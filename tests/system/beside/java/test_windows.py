@@ -14,7 +14,7 @@ NUMBERS = list(range(60))
 
 @pytest.fixture(scope="module")
 def windows(system, code):
-    with system.running(code, "Windows") as topology:
+    with system.running(code("Windows"), "Windows") as topology:
         yield started(topology, "numbers", "held", "events")
 
 
