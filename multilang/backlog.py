@@ -4,6 +4,7 @@ Tuples have consecutive ids, so progress is a position. An ack shows that the ch
 far. So does the sync that answers a heartbeat, which is all we hear from a bolt that acks later.
 """
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from random import randrange
@@ -13,6 +14,8 @@ from squall.stream.anchors import Receipt
 from squall.stream.counters import Counters
 from squall.stream.pace import Pace
 from squall.stream.timing import SYSTEM, TICK_STREAM
+
+TUPLE_ID = re.compile(r"[1-9][0-9]{14}")  # as `Backlog` gives them out
 
 
 class _Write(NamedTuple):

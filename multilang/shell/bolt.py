@@ -12,6 +12,7 @@ import re
 from functools import lru_cache
 from itertools import takewhile
 
+from squall.multilang.backlog import TUPLE_ID
 from squall.multilang.feeder import Feeder
 from squall.multilang.shell.attempts import Attempts
 from squall.multilang.shell.framing import END, Garbled, Message
@@ -31,7 +32,6 @@ _HEARTBEAT = b'{"id":"-1","comp":null,"stream":"__heartbeat","task":-1,"tuple":[
 _MAX_BACKLOG = 2048
 _WRITE_BYTES = 512 << 10  # with the overhead in a batch's size, about what a pipe holds
 _RAISED = re.compile(r"Python \w+ raised")
-_ID = re.compile(r"[1-9][0-9]{14}")  # as `Backlog` gives them out
 _LONGEST_STRIDE, _LONGEST_QUIET_STRIDE = 64, 8  # tuples between heartbeats
 
 
@@ -151,7 +151,7 @@ class ShellBoltSession(ShellSession):
 
     def _finish_late(self, tuple_id: str) -> None:
         """The tuple has timed out, but its ack or fail still shows how far behind the child is."""
-        if _ID.fullmatch(tuple_id) and int(tuple_id) <= self._allowance.forgotten:
+        if TUPLE_ID.fullmatch(tuple_id) and int(tuple_id) <= self._allowance.forgotten:
             self._finished.append(tuple_id)
 
     def _fail(self, tuple_id: str, cause: Cause = Cause.FAILED) -> bool:

@@ -30,7 +30,7 @@ _MAX_COMMANDS = 512
 _MAX_VERDICTS = 1_000_000  # about 200 MB
 # The `next` commands outstanding. They are few, because a spout that runs dry often sleeps in each.
 _AHEAD_SECS, _MAX_NEXTS = 0.01, 8
-_MAX_STREAK = 256
+_MAX_STREAK = 256  # a spout that has had this many tuples ready in a row is expected to go on
 _QUICK_SECS = 0.001  # for one command
 
 

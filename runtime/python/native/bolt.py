@@ -13,6 +13,7 @@ from random import randrange
 from typing import Any
 
 from squall.checkpoints.retries import Verdict
+from squall.multilang.backlog import TUPLE_ID
 from squall.runtime.context import TaskContext
 from squall.runtime.operator import Processor
 from squall.runtime.python.batched.bolt import BoltTask
@@ -26,9 +27,7 @@ from squall.stream.anchors import as_id, as_ids
 from squall.stream.batch import ROOT_SIZE, Batch
 from squall.stream.values import describe, encode
 
-_ID = re.compile(r"[1-9][0-9]{14}")
-# Passing a batch between the threads costs as much as this many bytes of it, as `Batch` counts.
-_SMALL_BYTES = 4096
+_SMALL_BYTES = 4096  # about 30 tuples, which take as long as passing them between the threads
 
 
 class LibraryBolt(Processor):
@@ -143,13 +142,13 @@ class NativeBoltTask(NativeTask[Processor], BoltTask):
     def _numbers(self, ids: list[str]) -> Sequence[int]:
         """The number of the input that has each id, or a negative one."""
         operator = self.operator
-        if ids and _ID.fullmatch(ids[0]) and (first := int(ids[0]) - operator.first_id) >= 0:
+        if ids and TUPLE_ID.fullmatch(ids[0]) and (first := int(ids[0]) - operator.first_id) >= 0:
             start = first - operator.numbers[0] if operator.numbers else -1
             if start >= 0 and ids == operator.ids[start : start + len(ids)]:
                 return range(first, first + len(ids))
         if set(map(len, ids)) == {15} and (digits := "".join(ids)).isascii() and digits.isdigit():
             return list(map(sub, map(int, ids), repeat(operator.first_id)))
-        return [int(each) - operator.first_id if _ID.fullmatch(each) else -1 for each in ids]
+        return [int(each) - operator.first_id if TUPLE_ID.fullmatch(each) else -1 for each in ids]
 
     def _add_rows(self, route: Route, keys: list[Any], lines: bytes) -> bool:
         self._report_failures()
