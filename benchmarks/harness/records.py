@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 Record = dict[str, Any]
-START_MS = 1_800_000_000_000  # the time of the first record, which begins a minute
+# The time of the first record, which begins a minute. No watermark would follow one in the future.
+START_MS = 1_740_830_400_000
 CORES = len(os.sched_getaffinity(0))
 
 
