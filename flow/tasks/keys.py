@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
-from itertools import repeat, zip_longest
+from itertools import chain, repeat, zip_longest
 from operator import attrgetter
 from typing import Any, TypeVar
 from uuid import UUID
@@ -66,6 +66,8 @@ def key_of(identity: Any) -> Any:
 def _types_of(keys: Sequence[Any]) -> tuple[Any, ...]:
     """What tells all these keys from others that equal them. It works on whole columns."""
     if (kinds := set(map(type, keys))) <= _PLAIN:
+        return ()
+    if kinds == {tuple} and _PLAIN.issuperset(map(type, chain.from_iterable(keys))):
         return ()
     if len(kinds) > 1:
         raise _MixedTypes
