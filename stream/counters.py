@@ -21,6 +21,9 @@ Metric = Literal[
 # The metric, the component that the stream comes from (empty for the task's own), and the stream.
 Key = tuple[Metric, str, str]
 Counters = defaultdict[Key, float]
+# A restart is counted under this key if the child had finished its set-up, and else under the next.
+RESTARTS_AFTER_START: Key = "restarts", "after start", ""
+OTHER_RESTARTS: Key = "restarts", "", ""
 
 # The buckets' upper ends in seconds: two for each doubling, from 0.1 ms to over ten minutes.
 LATENCY_BOUNDS = (*(0.0001 * 2 ** (step / 2) for step in range(47)), float("inf"))

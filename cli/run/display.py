@@ -16,7 +16,7 @@ from squall.cluster.host.log_files import logs_for, read_logs
 from squall.cluster.host.log_query import LogQuery, Positions
 from squall.cluster.store.records import Deployment
 from squall.nimbus.stats.topology import ALL_TIME, TopologyStats, tasks_by_component
-from squall.stream.counters import is_system
+from squall.stream.counters import RESTARTS_AFTER_START, is_system
 from squall.stream.topology import Component
 
 _COLUMNS = "emitted", "executed", "acked", "failed"
@@ -63,6 +63,9 @@ class Display:
     @property
     def _waiting_for(self) -> list[str]:
         self._started |= self._stats.ready_tasks(self._deployment.assignment)
+        # A task that dies of its first tuples has started, though no report may show it running.
+        unseen = set().union(*self._tasks.values()) - self._started
+        self._started |= {e for e in unseen if self._stats.totals([e])[RESTARTS_AFTER_START]}
         return [name for name, tasks in self._tasks.items() if tasks - self._started]
 
     @property

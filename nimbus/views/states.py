@@ -29,7 +29,7 @@ def topology_state(view: View) -> TopologyState:
             running=report is not None and task in report.ready,
             stalled=task in stalled,
             queued=report.queued.get(task, 0) if report else 0,
-            restarts=int(stats.totals([task])["restarts", "", ""]),
+            restarts=int(sum(n for k, n in stats.totals([task]).items() if k[0] == "restarts")),
             figures=figures(own),
             metrics=report.metrics.get(task, {}) if report else {},
             path=report.paths.get(task) if report else None,

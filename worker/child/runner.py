@@ -10,6 +10,7 @@ from squall.cluster.settings.masking import shown_command
 from squall.multilang.shell.spout_quirks import SpoutQuirks
 from squall.multilang.task import Task
 from squall.stream.backoff import Backoff
+from squall.stream.counters import OTHER_RESTARTS, RESTARTS_AFTER_START
 from squall.stream.timing import NEVER
 from squall.worker.child.driver import ChildDriver, Launch
 from squall.worker.child.native import NativeDriver
@@ -123,14 +124,22 @@ class Runner:
         if driver.died_of_activate:
             cause += " on `activate`"
             cause += "" if self._quirks.takes_activate else ", which its next process will not get"
-        self._died(cause, driver.stderr_tail, wait, now, excused=driver.died_of_activate)
+        self._died(
+            cause, driver.stderr_tail, wait, now, driver.died_of_activate, driver.session.ready
+        )
 
     def _died(
-        self, cause: str, stderr: bytes, wait: float, now: float, excused: bool = False
+        self,
+        cause: str,
+        stderr: bytes,
+        wait: float,
+        now: float,
+        excused: bool = False,
+        had_started: bool = False,
     ) -> None:
         """An `excused` death is an error, but no reason to take back an update."""
         self.task.has_crashed = True
-        self.task.counters["restarts", "", ""] += 1
+        self.task.counters[RESTARTS_AFTER_START if had_started else OTHER_RESTARTS] += 1
         self._start_at = now + wait
         launch = self._launch
         lines = [
