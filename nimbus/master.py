@@ -34,7 +34,6 @@ from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
 from squall.stream.errors import SquallError
-from squall.stream.stock import DRPC_SPOUT
 
 log = logging.getLogger(__name__)
 
@@ -236,7 +235,7 @@ class Master:
     def _tell_drpc_servers(self) -> None:
         programs = (program for each in self.deployments.values() for program in each.programs)
         components = (each for program in programs for each in program.topology.components)
-        functions = frozenset(each.argv[0] for each in components if each.stock == DRPC_SPOUT)
+        functions = frozenset(filter(None, (each.drpc_function for each in components)))
         for send, told in self.drpc_links.items():
             if functions != told:
                 send(Desired((), drpc_functions=functions))
