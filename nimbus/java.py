@@ -93,7 +93,8 @@ class JavaChecks:
     async def check(self, topology: Topology, storm_version: str | None) -> None:
         """Any supervisor may be given a Java task, so refuse if one says that it cannot run it."""
         asked = [e for e in self._supervisors.connected() if e.slots and not e.hello.is_proxy]
-        answers = await asyncio.gather(*(self._ask(each, storm_version) for each in asked))
+        asks = (self._ask(each, storm_version, topology.is_trident) for each in asked)
+        answers = await asyncio.gather(*asks)
         hosts: dict[str, list[str]] = {}
         for each, problem in zip(asked, answers, strict=True):
             if problem:
@@ -101,11 +102,13 @@ class JavaChecks:
         if hosts:
             raise _refusal(topology, " ".join(f"On {', '.join(hosts[e])}: {e}" for e in hosts))
 
-    async def _ask(self, supervisor: Registration, storm_version: str | None) -> str | None:
+    async def _ask(
+        self, supervisor: Registration, version: str | None, is_trident: bool
+    ) -> str | None:
         """A supervisor that does not answer is no reason to refuse."""
         number = next(self._numbers)
         self._waiting[number] = asyncio.get_running_loop().create_future()
-        self._supervisors.send(supervisor.hello.id, JavaRequest(number, storm_version))
+        self._supervisors.send(supervisor.hello.id, JavaRequest(number, version, is_trident))
         try:
             return await asyncio.wait_for(self._waiting[number], _ANSWER_SECS)
         except TimeoutError:

@@ -81,6 +81,11 @@ def stock_streams(stock: str) -> dict[str, Stream]:
 class Topology(Struct, frozen=True):
     components: tuple[Component, ...]
 
+    @property
+    def is_trident(self) -> bool:
+        """Trident gives each of its topologies a spout whose id starts like this."""
+        return any(e.in_jvm and e.id.startswith("$mastercoord-") for e in self.components)
+
     def component(self, component_id: str) -> Component:
         return next(each for each in self.components if each.id == component_id)
 

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from squall.cluster.host.background import running
 from squall.cluster.host.files import claim, private_dir, worker_log_dir
+from squall.cluster.host.java.storm_jars import inventory
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.logs import read_reply
@@ -173,6 +174,8 @@ class Supervisor:
             request, problem = await self._java_requests.get(), None
             try:
                 await asyncio.to_thread(java_runtime, request.storm_version)
+                if request.is_trident:
+                    (await asyncio.to_thread(inventory)).check_trident(request.storm_version)
             except (OSError, SquallError) as error:
                 problem = str(error)
             self.uplink.reply(JavaReply(request.number, problem))

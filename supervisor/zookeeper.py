@@ -28,13 +28,11 @@ from squall.supervisor.code import java_runtime
 log = logging.getLogger(__name__)
 
 _SERVERS = "transactional.zookeeper.servers"
-_COORDINATOR = "$mastercoord-"  # every Trident topology has a spout whose id starts like this
 _CHECK_SECS = 1.0
 
 
 def needs_zookeeper(deployment: Deployment, cluster_conf: str) -> bool:
-    components = deployment.program.topology.components
-    if not any(each.in_jvm and each.id.startswith(_COORDINATOR) for each in components):
+    if not deployment.program.topology.is_trident:
         return False
     conf = layered(cluster_conf, deployment.program.json_conf)
     return not (layered(cluster_conf).get("storm.zookeeper.servers") or conf.get(_SERVERS))

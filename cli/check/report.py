@@ -94,6 +94,8 @@ def _java_needed(program: Program) -> list[str]:
         return []
     version = program.java.storm_version or ""
     try:
+        if program.topology.is_trident:
+            inventory().check_trident(version)
         here = f"This host has Storm {inventory().for_topology(version).version}."
     except JavaError as error:
         here = f"On this host: {error}"

@@ -122,6 +122,7 @@ class JavaRequest(Message, frozen=True):
 
     number: int
     storm_version: str | None
+    is_trident: bool = False
 
 
 class JavaReply(Message, frozen=True):

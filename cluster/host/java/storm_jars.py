@@ -105,6 +105,15 @@ class Inventory(Struct, frozen=True):
             raise JavaError(problem)
         return self.for_client(version)
 
+    def check_trident(self, version: str | None) -> None:
+        """Before Storm 2.4, Trident's ZooKeeper client cannot connect on Java 14 or later."""
+        release = self.for_topology(version)
+        if numbers(release.version) < (2, 4) and (self.java or 0) >= 14:
+            raise JavaError(
+                f"Trident on Storm {release.version} needs Java 13 or earlier, and `java` is "
+                f"{self.java}. Set JAVA_HOME to Java 11, or submit it with Storm 2.4 or later."
+            )
+
     def for_client(self, version: str | None) -> Release:
         minor = numbers(version or "")[:2]
         fitting = [each for each in self.releases if numbers(each.version)[: len(minor)] == minor]
