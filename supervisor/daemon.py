@@ -19,6 +19,7 @@ import squall
 from squall.cluster.host.background import running, wait_for_event
 from squall.cluster.host.capacity import capacity
 from squall.cluster.host.files import claim, private_dir, worker_log_dir
+from squall.cluster.host.java.storm_jars import inventory
 from squall.cluster.net.access import access_for, resolved
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.logs import read_reply
@@ -201,6 +202,8 @@ class Supervisor:
             request, problem = await self._java_requests.get(), None
             try:
                 await asyncio.to_thread(java_runtime, request.storm_version)
+                if request.is_trident:
+                    (await asyncio.to_thread(inventory)).check_trident(request.storm_version)
             except (OSError, SquallError) as error:
                 problem = str(error)
             self.uplink.reply(JavaReply(request.number, problem))
