@@ -1,8 +1,8 @@
-"""Builds a command's conf from `storm.yaml` or `--config FILE`, and then each `-c key=value`.
+"""Builds a command's conf from a file, then environment variables, and then each `-c key=value`.
 
-Only one file is read. Clients look in `~/.storm` first, and daemons look in the
-cluster's conf folder first. `dev` and `run` ignore the keys that would join them to a real cluster,
-unless the user gave the file with `--config`.
+Only one file is read: `storm.yaml`, or that of `--config`. Clients look in `~/.storm` first, and
+daemons look in the cluster's conf folder first. `dev` and `run` ignore the keys that would join
+them to a real cluster, unless the user gave them with `--config` or `-c`.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from squall.cli.terminal import warn
+from squall.cli.variables import read_variables
 from squall.cluster.settings.keys import (
     ClusterSettings,
     Conf,
@@ -56,22 +57,28 @@ class Options:
         return self if is_named else replace(self, _project_conf=cluster)
 
     def for_client(self) -> Conf:
-        found = self._read(_client_folders())
+        found = self._read(_client_folders()) | self._variables()
         return _checked(found | self._project_conf | self.overrides)
 
     def for_daemon(self) -> Conf:
-        return _checked(self._read_for_daemon() | self.overrides)
+        return _checked(self._read_for_daemon() | self._variables() | self.overrides)
 
     def for_certificates(self) -> Conf:
         """Skip the check of TLS settings, because the certificates may not exist yet."""
-        return self._read_for_daemon() | self.overrides
+        return self._read_for_daemon() | self._variables() | self.overrides
 
     def for_private_cluster(self) -> Conf:
         """The conf for `dev` and `run`, which must not join a real cluster by accident."""
         conf = self._read_for_daemon()
-        if self.file is None:
-            conf = {key: each for key, each in conf.items() if not key.startswith(_CLUSTER_KEYS)}
-        return _checked(conf | self.overrides)
+        conf = conf if self.file else _without_cluster(conf)
+        return _checked(conf | _without_cluster(self._variables()) | self.overrides)
+
+    def _variables(self) -> Conf:
+        conf: Conf = {}
+        for name, setting in read_variables(os.environ):
+            check_conf({k: each for k, each in setting.items() if k not in self.overrides}, name)
+            conf |= setting
+        return conf
 
     def _read_for_daemon(self) -> Conf:
         return self._read([*_cluster_folders(), Path("~/.storm").expanduser()])
@@ -90,6 +97,10 @@ class Options:
             conf = self._files[path] = read_mapping(path)
             check_conf({k: each for k, each in conf.items() if k not in self.overrides}, str(path))
         return self._files[path]
+
+
+def _without_cluster(conf: Conf) -> Conf:
+    return {key: each for key, each in conf.items() if not key.startswith(_CLUSTER_KEYS)}
 
 
 def _checked(conf: Conf) -> Conf:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from typing import TypeVar
 
+from squall.cluster.host import health
 from squall.cluster.host.files import OLD_LOGS, ROTATE_BYTES, private_opener, writable_dir
 from squall.cluster.host.processes import LOG_FORMAT, allow_many_files
 from squall.cluster.net.access import Access, access_for
@@ -16,8 +17,10 @@ from squall.cluster.settings.keys import ClusterSettings, Conf, is_loopback, par
 from squall.drpc.daemon import Ports, open_drpc
 from squall.nimbus.daemon import open_nimbus
 from squall.nimbus.election import Candidate
-from squall.supervisor.daemon import open_supervisor
+from squall.supervisor.daemon import Supervisor, open_supervisor
 from squall.ui.daemon import open_ui
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -57,27 +60,55 @@ async def _open_dev(conf: Conf) -> AsyncIterator[tuple[Ports, str]]:
         yield drpc_ports, address
 
 
+async def _drain(work: Awaitable[None], seconds: float, stop: asyncio.Event) -> None:
+    """Wait for the drain, unless it takes too long or a second signal comes."""
+    log.info("Draining for up to %g s. A second signal stops at once.", seconds)
+    stop.clear()
+    draining, stopping = asyncio.ensure_future(work), asyncio.ensure_future(stop.wait())
+    await asyncio.wait([draining, stopping], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    if not draining.done():
+        log.warning("The drain has not ended. Open tuples will be replayed.")
+    draining.cancel()
+    stopping.cancel()
+
+
 def _serve(
     name: str,
     conf: Conf,
     open_daemon: Callable[[Conf], AbstractAsyncContextManager[T]],
     addresses: Callable[[T], tuple[Ports | None, str | None]] = lambda _: (None, None),
+    has_leader: Callable[[T], bool] = lambda _: True,
+    drain: Callable[[T], Awaitable[None]] | None = None,
 ) -> None:
     settings = parse(ClusterSettings, conf)
     access = access_for(settings)
+    opened: list[T] = []  # the daemon, once it has started
+    is_stopping = False
+
+    def status() -> str:
+        if is_stopping or not opened:
+            return "stopping" if is_stopping else "starting"
+        return health.READY if has_leader(opened[0]) else "waiting for a leading Nimbus"
 
     async def run() -> None:
         async with open_daemon(conf) as daemon:
+            opened.append(daemon)
             print(_banner(name, settings, access, *addresses(daemon)), flush=True)
             await asyncio.Future()
 
     async def serve() -> None:
-        stop, daemon = stop_requests(), asyncio.create_task(run())
-        daemon.add_done_callback(lambda _: stop.set())
-        await stop.wait()
-        daemon.cancel()  # this also interrupts a wait for ZooKeeper
-        with suppress(asyncio.CancelledError):
-            await daemon
+        nonlocal is_stopping
+        stop = stop_requests()
+        async with health.answering(settings.log_path, name, status):
+            daemon = asyncio.create_task(run())
+            daemon.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+            is_stopping = True
+            if drain and opened and settings.stop_drain_secs and not daemon.done():
+                await _drain(drain(opened[0]), settings.stop_drain_secs, stop)
+            daemon.cancel()  # this also interrupts a wait for ZooKeeper
+            with suppress(asyncio.CancelledError):
+                await daemon
 
     setting = "storm.log.dir" if settings.log_dir else "storm.local.dir"
     path = writable_dir(settings.log_path, setting) / f"{name}.log"
@@ -111,11 +142,14 @@ def _banner(
 
 
 def nimbus(conf: Conf) -> None:
-    _serve("nimbus", conf, open_nimbus)
+    _serve("nimbus", conf, open_nimbus, has_leader=lambda candidate: candidate.knows_leader)
 
 
 def supervisor(conf: Conf) -> None:
-    _serve("supervisor", conf, open_supervisor)
+    def has_leader(daemon: Supervisor) -> bool:
+        return daemon.uplink.is_connected
+
+    _serve("supervisor", conf, open_supervisor, has_leader=has_leader, drain=Supervisor.leave)
 
 
 def drpc(conf: Conf) -> None:

@@ -25,6 +25,7 @@ from squall.cli.commands import (
 )
 from squall.cli.config import extract_options
 from squall.cli.terminal import print_log, printable
+from squall.cluster.host.init import fork_if_init
 from squall.stream.errors import SquallError
 
 _REGISTERED_BY_IMPORT = (
@@ -46,6 +47,7 @@ _REGISTERED_BY_IMPORT = (
 
 
 def main() -> None:
+    fork_if_init()
     atexit.register(gc.freeze)  # a last collection would take a fifth of a quick command's time
     # Escape the characters that the terminal's encoding lacks, instead of crashing.
     if isinstance(sys.stdout, io.TextIOWrapper):

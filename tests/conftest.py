@@ -33,7 +33,8 @@ def _own_environment(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", f"{Path.home()}/.cache"))
         patch.setenv("HOME", str(home))
         patch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
-        for name in "STORM_CONF_DIR", "STORM_HOME", "XDG_STATE_HOME":
+        settings = [name for name in os.environ if name.startswith("SQUALL_CONF_")]
+        for name in "STORM_CONF_DIR", "STORM_HOME", "XDG_STATE_HOME", *settings:
             patch.delenv(name, raising=False)
         yield
 

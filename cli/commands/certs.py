@@ -11,7 +11,8 @@ from squall.cli.terminal import say
 from squall.cluster.settings.keys import ClusterSettings, parse
 from squall.stream.errors import SquallError
 
-_HOST = re.compile(r"\w[\w-]{0,62}(\.\w[\w-]{0,62})*", re.ASCII)
+# OpenSSL takes a wildcard only before two or more labels.
+_HOST = re.compile(r"(\*\.(?=.*\.))?\w[\w-]{0,62}(\.\w[\w-]{0,62})*", re.ASCII)
 _CLIENT = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
 
 

@@ -1,6 +1,8 @@
 """Commands that start or stop processes on this host."""
 
+from enum import StrEnum
 from functools import partial
+from typing import Annotated
 
 import typer
 
@@ -8,6 +10,7 @@ from squall.cli import app as commands
 from squall.cli.app import options
 from squall.cli.terminal import say
 from squall.cluster.settings.keys import ClusterSettings, parse
+from squall.stream.errors import SquallError
 
 command = partial(commands.command, rich_help_panel="Run a cluster")
 
@@ -34,6 +37,30 @@ def supervisor(context: typer.Context) -> None:
     from squall.cli import daemons
 
     daemons.supervisor(options(context).for_daemon())
+
+
+class Daemon(StrEnum):
+    NIMBUS = "nimbus"
+    SUPERVISOR = "supervisor"
+    DRPC = "drpc"
+    UI = "ui"
+
+
+@command()
+def health(
+    context: typer.Context,
+    daemon: Daemon,
+    live: Annotated[
+        bool, typer.Option("--live", help="Accept any answer, even from one that is not ready.")
+    ] = False,
+) -> None:
+    """Ask a daemon on this host whether it is ready, and exit with 1 if it is not."""
+    from squall.cluster.host.health import READY, ask
+
+    status = ask(parse(ClusterSettings, options(context).for_daemon()).log_path, daemon)
+    if status != READY and not live:
+        raise SquallError(f"{daemon} is {status}")
+    say(f"{daemon} is {status}")
 
 
 @command("kill_workers")

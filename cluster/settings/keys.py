@@ -151,6 +151,9 @@ class ClusterSettings(Struct, frozen=True, kw_only=True):
     supervisor_enabled: Annotated[bool, "If false, the supervisor offers no slots."] = field(
         name="supervisor.enable", default=True
     )
+    stop_drain_secs: Annotated[
+        float, Meta(ge=0, le=1e9), "On SIGTERM it [drains](containers.md#stopping) for up to this."
+    ] = field(name="supervisor.stop.drain.secs", default=0)
     log_age_mins: Annotated[
         Seconds, "The logs of a topology that has left this host are kept this long."
     ] = field(name="logviewer.cleanup.age.mins", default=10_080)
