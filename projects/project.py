@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from typing import IO
 from squall.cluster.host import environments, left_out
 from squall.cluster.host.archive import RESOURCES, confined
 from squall.cluster.host.requirements import UV_CONFIG, lock_of, requirements_in, sources
+from squall.cluster.platform import private_file
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.projects import streamparse as sparse_project
 from squall.projects.flux.reader import Definition, read_flux
@@ -133,7 +133,7 @@ class Project:
 
     @contextmanager
     def packaged(self, conf: Conf) -> Iterator[IO[bytes]]:
-        with tempfile.TemporaryFile() as archive:
+        with private_file() as archive:
             limit = parse(ClusterSettings, conf).max_code_bytes
             write_zip(self._select_files(), RESOURCES, archive, limit, self.choices.jar)
             archive.seek(0)

@@ -12,8 +12,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -21,6 +21,7 @@ import psutil
 from squall.cluster.host.background import within
 from squall.cluster.host.files import ROTATE_BYTES, private_dir, rotate
 from squall.cluster.host.processes import describe_exit, kill_session
+from squall.cluster.platform import socket_address
 from squall.cluster.protocol.channel import Channel
 from squall.cluster.protocol.messages import Replaced, Report, WorkerHello, WorkerSpec
 from squall.cluster.settings.keys import ClusterSettings
@@ -55,18 +56,8 @@ def stop_workers(settings: ClusterSettings) -> int:
     return len(workers)
 
 
-@contextmanager
-def _control_address(folder: Path) -> Iterator[str]:
-    """A short path to the folder's socket. Socket paths are limited to about 100 bytes."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{descriptor}/control"
-    finally:
-        os.close(descriptor)
-
-
 async def _connect(folder: Path) -> Channel[FromWorker]:
-    with _control_address(folder) as address:
+    with socket_address(folder / "control") as address:
         return Channel(*await asyncio.open_unix_connection(address), FromWorker)
 
 
@@ -110,7 +101,7 @@ class WorkerProcess:
             rotate(log_file)
         private_dir(folder)
         with socket.socket(socket.AF_UNIX) as listener, log_file.open("ab") as output:
-            with _control_address(folder) as address:
+            with socket_address(folder / "control") as address:
                 listener.bind(address)
             listener.listen()
             channel = await _connect(folder)

@@ -10,38 +10,41 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable
 
-READ, WRITE = select.EPOLLIN, select.EPOLLOUT
+from squall.cluster.platform import new_poller
+
+READ, WRITE = select.POLLIN, select.POLLOUT  # epoll's have the same values
 Handler = Callable[[float], None]
 _LONGEST_WAIT_SECS = 60.0
 
 
 class Loop:
     def __init__(self) -> None:
-        self._epoll = select.epoll()
+        self._poller, self._units_per_sec = new_poller()
         self._handlers: dict[int, Handler] = {}
         self._signal_handlers: dict[int, Handler] = {}
-        self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         self.watch(self._signals, self._on_signals)
         self._calls: deque[Handler] = deque()
-        self._called = os.eventfd(0)
+        self._called, self._caller = os.pipe()  # a byte for each call
         self.watch(self._called, self._on_calls)
 
     def call_from_thread(self, handler: Handler) -> None:
         self._calls.append(handler)
-        os.eventfd_write(self._called, 1)
+        os.write(self._caller, b"!")
 
     def _on_calls(self, now: float) -> None:
-        for _ in range(os.eventfd_read(self._called)):
+        for _ in os.read(self._called, 4096):
             self._calls.popleft()(now)
 
     def watch(self, descriptor: int, handler: Handler | None, event: int = READ) -> None:
         """Call `handler` with the time whenever the descriptor is ready; None stops that."""
         if handler is None:
             if self._handlers.pop(descriptor, None):
-                self._epoll.unregister(descriptor)
+                self._poller.unregister(descriptor)
         elif descriptor not in self._handlers:
-            self._epoll.register(descriptor, event)
+            self._poller.register(descriptor, event)
             self._handlers[descriptor] = handler
 
     def on_signal(self, number: signal.Signals, handler: Handler) -> None:
@@ -50,7 +53,7 @@ class Loop:
 
     def wait(self, seconds: float) -> list[int]:
         timeout = min(max(0.0, seconds), _LONGEST_WAIT_SECS)
-        return [descriptor for descriptor, _ in self._epoll.poll(timeout)]
+        return [descriptor for descriptor, _ in self._poller.poll(timeout * self._units_per_sec)]
 
     def poll_for(self, descriptors: Iterable[int]) -> "select.poll":
         """For input on just these, as far as they are being watched."""

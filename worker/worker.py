@@ -7,6 +7,7 @@ import socket
 import time
 from itertools import count
 
+from squall.cluster.platform import runnable_secs
 from squall.cluster.protocol.messages import Replaced, Report, WorkerSpec
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import ClusterSettings, parse
@@ -14,7 +15,7 @@ from squall.multilang.task import Task
 from squall.stream.timing import NEVER
 from squall.worker import watch
 from squall.worker.child.coalesce import coalesce
-from squall.worker.child.work_time import WorkTime, runnable_secs
+from squall.worker.child.work_time import WorkTime
 from squall.worker.loop import Loop
 from squall.worker.net.control import Control
 from squall.worker.task_set import TaskSet

@@ -3,7 +3,6 @@
 Each function yields candidates. A candidate's archive exists until the next one is asked for.
 """
 
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from squall.cli.config import Options
 from squall.cli.jar import submissions_of
 from squall.cli.submit import load_checked
 from squall.cli.terminal import warn
+from squall.cluster.platform import path_of, private_file
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, TopologySettings
 from squall.projects.java.client import Main
@@ -36,7 +36,7 @@ def of_project(options: Options, choices: Choices) -> Iterator[Candidate]:
     project = find_project(choices, options.overrides)
     definition = load_checked(project, options.overrides)
     with project.packaged(options.for_client()) as archive:
-        yield Candidate(definition.name, definition.conf, definition.as_thrift, _path_of(archive))
+        yield Candidate(definition.name, definition.conf, definition.as_thrift, path_of(archive))
 
 
 def of_main(options: Options, main: Main) -> Iterator[Candidate]:
@@ -58,7 +58,7 @@ def on_nimbus(options: Options, address: str, names: list[str]) -> Iterator[Cand
                 topology = nimbus.getUserTopology(running[name])
             except storm.NotAliveException:
                 continue  # it has been killed meanwhile
-            with tempfile.TemporaryFile() as file:
+            with private_file() as file:
                 jar = _downloaded(nimbus, f"{running[name]}-stormjar.jar", file)
                 if not jar:
                     warn(f"Nimbus keeps the jar of {name} back, so shell subclasses count as Java")
@@ -86,9 +86,4 @@ def _downloaded(nimbus: Any, key: str, file: IO[bytes]) -> Path | None:
     while chunk := nimbus.downloadBlobChunk(session):
         file.write(chunk)
     file.flush()
-    return _path_of(file)
-
-
-def _path_of(file: IO[bytes]) -> Path:
-    """A path to a file that may have no name."""
-    return Path(f"/dev/fd/{file.fileno()}")
+    return path_of(file)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from squall.cluster.platform import shared_path
 from squall.cluster.settings.keys import Conf
 
 _FOR_EVER_SECS = 10**7
@@ -29,7 +30,7 @@ class DebugConsole:
 
         folder.mkdir()
         for descriptor, name in enumerate(["stdin", "stdout"]):
-            (folder / name).symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
+            (folder / name).symlink_to(shared_path(descriptor))
         self._lock = folder / "lock"
         self._lock.touch()
         os.environ[CONSOLE_VARIABLE] = str(folder)

@@ -1,6 +1,7 @@
 """`squall run --reload`: notices when a project's files change."""
 
 import asyncio
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,14 +18,20 @@ async def watch(project: Project, changed: asyncio.Event) -> None:
 
     A file to which this command's output is redirected does not count, or reloads would never end.
     """
-    output_files = {Path(f"/proc/self/fd/{descriptor}").resolve() for descriptor in (1, 2)}
     before = _files(project)
     folders = {project.root, project.file.parent}
     async for changes in awatch(*folders, step=_QUIET_MILLIS):
         now = await asyncio.to_thread(_files, project)
-        if {Path(path).resolve() for _, path in changes} & ((before | now) - output_files):
+        touched = {Path(path).resolve() for _, path in changes} & (before | now)
+        if not all(map(_is_output, touched)):
             changed.set()
         before = now
+
+
+def _is_output(path: Path) -> bool:
+    with suppress(OSError):
+        return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return False
 
 
 def _files(project: Project) -> set[Path]:

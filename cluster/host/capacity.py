@@ -1,21 +1,20 @@
 """The CPU and memory that a supervisor offers: the host's, or less if a control group says so."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import psutil
 
+from squall.cluster.platform import usable_cores
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.settings.resources import CPU, MEMORY, Resources, normalized
 
 
 def capacity(settings: ClusterSettings, root: Path = Path("/")) -> Resources:
     """`root` is the folder that holds /proc and /sys."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     memory = min([psutil.virtual_memory().total, *_memory_limits(root)])
-    found = {CPU: 100.0 * min([cores or 1, *_cpu_limits(root)]), MEMORY: float(memory >> 20)}
+    found = {CPU: 100.0 * min([usable_cores(), *_cpu_limits(root)]), MEMORY: float(memory >> 20)}
     given = {CPU: settings.cpu_capacity, MEMORY: settings.memory_capacity}
     return (
         found

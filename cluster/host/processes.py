@@ -1,6 +1,5 @@
 """What Squall's processes have in common: how they start, log and end."""
 
-import fcntl
 import logging
 import os
 import resource
@@ -8,8 +7,14 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
+
+from squall.cluster.platform import (
+    MOST_OPEN_FILES,
+    environment_contains,
+    kill_group_when_closed,
+    process_ids,
+)
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 TRACE = logging.DEBUG - 5
@@ -42,12 +47,11 @@ def describe_exit(status: int) -> str:
     return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
-def kill_session(sid: int, marker: bytes = b"") -> None:
+def kill_session(sid: int, marker: str = "") -> None:
     """Kill the processes of a Unix session, or only those with `marker` in their environment."""
-    for entry in Path("/proc").glob("[0-9]*"):
+    for pid in filter(None, process_ids()):  # macOS lists a process 0, which here means ourselves
         with suppress(OSError):
-            pid = int(entry.name)
-            if os.getsid(pid) == sid and (not marker or marker in (entry / "environ").read_bytes()):
+            if os.getsid(pid) == sid and (not marker or environment_contains(pid, marker)):
                 os.kill(pid, signal.SIGKILL)
 
 
@@ -57,15 +61,13 @@ def start_tethered(
     """Start a process group that cannot outlive this process.
 
     Return the group's leader and the write end of a pipe, called the lifeline. When the lifeline
-    closes, as it does however this process ends, the kernel kills the whole group. A parent-death
+    closes, as it does however this process ends, the whole group is killed. A parent-death
     signal would not reach the processes that a wrapper script starts.
     """
     watched, lifeline = os.pipe()
     try:
         process = subprocess.Popen(argv, pass_fds=[watched, *pass_fds], process_group=0, **options)
-        fcntl.fcntl(watched, fcntl.F_SETOWN, -process.pid)
-        fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
+        kill_group_when_closed(watched, process.pid)
     except BaseException:
         os.close(lifeline)
         raise
@@ -77,4 +79,4 @@ def start_tethered(
 def allow_many_files() -> None:
     """Raise the open-file limit. The usual 1,024 covers only a few hundred tasks or callers."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_OPEN_FILES)), hard))

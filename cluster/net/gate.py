@@ -17,8 +17,8 @@ from math import ceil, inf
 from typing import cast
 
 from squall.cluster.net.access import Access, log_refusal
-from squall.cluster.net.sockets import silence
 from squall.cluster.net.tls import reason
+from squall.cluster.platform import silence
 
 Factory = Callable[[], asyncio.BaseProtocol]
 # Makes a protocol that sends the peer the given reason.

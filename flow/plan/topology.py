@@ -1,6 +1,5 @@
 """Compiles a flow to an ordinary topology: a component for each stage, sink and foreign step."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -10,6 +9,7 @@ import msgspec
 
 from squall import connectors
 from squall.checkpoints.plan import ENABLE_KEY, FINDS_POISON_KEY, Declaration, Role
+from squall.cluster.platform import usable_cores
 from squall.flow.plan import steps
 from squall.flow.plan.graph import ANSWER_STREAM, SENDER_FIELD, Edge, Graph
 from squall.sdk.foreign import DRPCSpout, ReturnResults
@@ -33,15 +33,11 @@ _STAGES: dict[type[steps.Step], tuple[str, Role]] = {
 }
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def topology_of(
     graph: Graph, origin: msgspec.Struct | None, config: Mapping[str, Any], tasks: int | None
 ) -> type[Topology]:
     """`origin` tells the tasks where to find the flow."""
-    compiler = _Compiler(graph, config, tasks or min(_cores(), _MOST_USUAL_TASKS))
+    compiler = _Compiler(graph, config, tasks or min(usable_cores(), _MOST_USUAL_TASKS))
     conf = {**config, ENABLE_KEY: True, ORIGIN_KEY: msgspec.to_builtins(origin)}
     specs = {f"component{n}": each for n, each in enumerate(compiler.specs())}
     return type("flow", (Topology,), {"config": conf, **specs})

@@ -1,6 +1,6 @@
 """Builds the command that runs a Java main class on Storm's client jars, as `storm jar` does.
 
-Storm's client gets Squall's conf as its storm.yaml, in a file with no name, because it may hold
+Storm's client gets Squall's conf as its storm.yaml, in a private file, because it may hold
 passwords. The `-c` options go in `storm.options`, from where StormSubmitter copies them into the
 topology's conf.
 """
@@ -9,7 +9,6 @@ import json
 import os
 import shlex
 import subprocess
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from squall.cluster.host.archive import UNREADABLE
 from squall.cluster.host.java.compiler import compiled
 from squall.cluster.host.java.storm_jars import Storm, find_client, find_storm, numbers
 from squall.cluster.host.processes import start_tethered
+from squall.cluster.platform import path_of, private_file
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.projects.yaml_file import read_mapping
 from squall.stream.errors import SquallError
@@ -121,11 +121,12 @@ def _command(
     options = _without_address(overrides) | (address if is_option else {})
     own = [main.jar, *filter(None, [main.conf_folder]), *main.all_jars[1:]]
     class_path = storm.server_class_path if main.server_class_path else storm.class_path
-    with tempfile.TemporaryFile("w") as file:
-        json.dump(_without_address(conf) | _tls(settings) | address, file)  # JSON is YAML
+    with private_file() as file:
+        text = json.dumps(_without_address(conf) | _tls(settings) | address)  # JSON is YAML
+        file.write(text.encode())
         file.flush()
         properties = {
-            "storm.conf.file": f"/dev/fd/{file.fileno()}" if takes_file else "",
+            "storm.conf.file": path_of(file) if takes_file else "",
             "storm.options": ",".join(
                 quote_plus(f"{k}={json.dumps(v)}") for k, v in options.items()
             ),

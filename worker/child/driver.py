@@ -1,14 +1,13 @@
 """Carries bytes between one child process and its session."""
 
-import fcntl
 import logging
 import signal
-import termios
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES
+from squall.cluster.platform import pipe_has_unread
 from squall.multilang.batched.bolt import BatchedBoltSession
 from squall.multilang.batched.messages import DIALECT, Setup
 from squall.multilang.batched.session import BatchedSession
@@ -138,7 +137,7 @@ class ChildDriver:
 
     def _has_read_all(self) -> bool:
         child = self.child
-        return not (child.unwritten or any(fcntl.ioctl(child.stdin, termios.FIONREAD, bytes(4))))
+        return not (child.unwritten or pipe_has_unread(child.stdin))
 
     def _throttle(self) -> None:
         self._held_back = self.session.task.overflowing

@@ -5,38 +5,24 @@ space than they use, and a control group needs privileges.
 """
 
 import os
-import re
 import signal
 from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
 
-_PAGE_BYTES = os.sysconf("SC_PAGESIZE")
-# Not mapped files, which the kernel can take back. A shared page is divided among its users.
-_OWN_KB = re.compile(rb"^Pss_(?:Anon|Shmem): +(\d+)", re.MULTILINE)
-
-
-class _Process(NamedTuple):
-    pid: int
-    group: int
-    resident: int  # bytes
+from squall.cluster.platform import Process, own_bytes, processes
 
 
 class ProcessTable:
     """This host's processes, at one moment."""
 
     def __init__(self) -> None:
-        self._children: defaultdict[int, list[_Process]] = defaultdict(list)
-        self._groups: defaultdict[int, list[_Process]] = defaultdict(list)
-        for path in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError, IndexError):  # it has gone
-                fields = (path / "stat").read_bytes().rpartition(b")")[2].split()
-                process = _Process(int(path.name), int(fields[2]), int(fields[21]) * _PAGE_BYTES)
-                self._children[int(fields[1])].append(process)
-                self._groups[process.group].append(process)
+        self._children: defaultdict[int, list[Process]] = defaultdict(list)
+        self._groups: defaultdict[int, list[Process]] = defaultdict(list)
+        for process in processes():
+            self._children[process.parent].append(process)
+            self._groups[process.group].append(process)
 
-    def _family(self, leader: int) -> set[_Process]:
+    def _family(self, leader: int) -> set[Process]:
         """Its group, which keeps orphans, and their descendants, which may have left it."""
         family, new = set(), set(self._groups[leader])
         while new:
@@ -49,20 +35,10 @@ class ProcessTable:
         family = self._family(leader)
         if sum(each.resident for each in family) <= limit:  # spares a walk through page tables
             return None
-        used = sum(map(_own_bytes, family))
+        used = sum(map(own_bytes, family))
         return used if used > limit else None
 
     def kill(self, leader: int) -> None:
         for process in self._family(leader):
             with suppress(OSError):
                 os.kill(process.pid, signal.SIGKILL)
-
-
-def _own_bytes(process: _Process) -> int:
-    try:
-        sizes = _OWN_KB.findall(Path(f"/proc/{process.pid}/smaps_rollup").read_bytes())
-    except PermissionError:
-        return process.resident
-    except OSError:
-        return 0
-    return sum(map(int, sizes)) << 10

@@ -1,6 +1,5 @@
 """A component's process, with pipes that never block."""
 
-import fcntl
 import os
 import signal
 from collections import deque
@@ -10,6 +9,7 @@ from io import FileIO
 
 from squall.cluster.host.pipes import PIPE_BYTES, WIDE_PIPE_BYTES, read_pipe
 from squall.cluster.host.processes import kill_session, start_tethered
+from squall.cluster.platform import widen_pipe
 
 
 class Child:
@@ -55,7 +55,7 @@ class Child:
                 if written < len(chunk := unwritten.popleft()):
                     unwritten.appendleft(memoryview(chunk)[written:])
         except BlockingIOError:
-            _widen(self.stdin)
+            widen_pipe(self.stdin, WIDE_PIPE_BYTES)
         except BrokenPipeError:
             self.unwritten.clear()  # its exit, or its silence, will tell the owner
 
@@ -67,7 +67,7 @@ class Child:
         except BlockingIOError:
             return None
         if len(data) > PIPE_BYTES // 2:
-            _widen(descriptor)
+            widen_pipe(descriptor, WIDE_PIPE_BYTES)
         return data
 
     def exit_status(self) -> int | None:
@@ -78,13 +78,13 @@ class Child:
         self._pipes[0].close()
 
     def signal(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
             os.killpg(self.pid, number)
 
     def kill_leftovers(self) -> None:
         """Kill all that the child started, even in other process groups, as `timeout` makes."""
         self.signal(signal.SIGKILL)
-        kill_session(os.getsid(0), self._token.encode())
+        kill_session(os.getsid(0), self._token)
 
     def close(self) -> None:
         for pipe in self._pipes:
@@ -96,9 +96,3 @@ def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[FileIO, FileIO]:
     """Open a pipe, each of whose ends is closed by its stack."""
     output, sink = os.pipe()
     return reader.enter_context(FileIO(output)), writer.enter_context(FileIO(sink, "w"))
-
-
-def _widen(pipe: int) -> None:
-    with suppress(OSError):  # the user's allowance is spent
-        if fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) < WIDE_PIPE_BYTES:  # setting it is far slower
-            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE_PIPE_BYTES)

@@ -5,17 +5,7 @@ would seem to have worked all along, and every bolt behind a busy one would look
 time counts only as far as the kernel says that the child was running, or waiting to.
 """
 
-from contextlib import suppress
-from pathlib import Path
-
 from squall.stream.counters import Counters
-
-
-def runnable_secs(pid: int) -> float:
-    with suppress(OSError, ValueError):
-        running, waiting, _ = Path(f"/proc/{pid}/schedstat").read_text().split()
-        return (int(running) + int(waiting)) / 1e9
-    return 0.0
 
 
 class WorkTime:

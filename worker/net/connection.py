@@ -1,14 +1,13 @@
 """A socket that carries Squall's own messages, on the worker's loop."""
 
-import fcntl
 import os
 import socket
-import termios
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic
 
 from squall.cluster.net.frames import Frames, M
+from squall.cluster.platform import socket_has_unread
 from squall.worker.loop import WRITE, Loop
 
 _READ_BYTES = 1 << 16
@@ -35,7 +34,7 @@ class Connection(Generic[M]):
     @property
     def unread(self) -> bool:
         """Whether anything that was sent still lies in the socket."""
-        return any(fcntl.ioctl(self._writer, termios.TIOCOUTQ, bytes(4)))
+        return socket_has_unread(self._writer)
 
     def receive(self) -> list[M]:
         try:

@@ -47,7 +47,7 @@ class Bridge:
         self._is_idle = False
         self._takes = 0  # how often the runtime has begun to take the records
         self._large_bytes = 0  # among the records
-        self._alarm = os.eventfd(0, os.EFD_CLOEXEC)
+        self._alarm, self._ringer = os.pipe()
 
     # The component's side
 
@@ -84,7 +84,7 @@ class Bridge:
             if self.is_over:
                 self.send_output()
             elif self._is_idle:
-                os.eventfd_write(self._alarm, 1)
+                os.write(self._ringer, b"!")
                 self._is_idle = False
 
     def _wait_until_taken(self) -> None:
@@ -143,7 +143,7 @@ class Bridge:
             ready = dict(poll.poll())
             self._resume()
             if self._alarm in ready:
-                os.eventfd_read(self._alarm)
+                os.read(self._alarm, 64)
             if descriptor in ready:
                 return
 

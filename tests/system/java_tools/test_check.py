@@ -156,3 +156,11 @@ def test_submit_has_flux_build_java_classes_and_adds_the_resources(
 def test_a_flux_file_with_java_classes_runs_on_a_private_cluster(project, words):
     result = squall(*words, "--filter", "my.properties")
     assert result.returncode == 0 and "got MIKE!" in result.stdout, result.stderr
+
+
+@pytest.mark.heavy
+def test_java_classes_run_without_pythons_linux_only_calls(project, monkeypatch):
+    """A JVM on Linux needs /proc, so that stays."""
+    monkeypatch.setenv("PYTHONPATH", str(jars.ROOT / "tests/support/without_linux"))
+    result = squall("run", "--jar", "app.jar", "--for", 8, "--filter", "my.properties")
+    assert result.returncode == 0 and "got MIKE!" in result.stdout, result.stderr
