@@ -1,8 +1,8 @@
 """Finds a namespace's state for the commands that read or change it.
 
-The URL is the first of: the command line's, that of a running topology with the namespace, the
-client's conf's, and Nimbus's. Without any, the state is in the cluster's own SQLite files. Nimbus
-tells no password, so a URL of the client's is preferred if it differs only in that.
+The URL is the first of: the command line's, that of the topology that runs with the namespace or
+ran last, the client's conf's, and Nimbus's. Without any, the state is in the cluster's own SQLite
+files. Nimbus tells no password, so a URL of the client's is preferred if it differs only in that.
 """
 
 from collections.abc import Iterator
@@ -10,8 +10,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import typer
 from msgspec.structs import replace
+from thriftpy2.thrift import TApplicationException
 
 from squall.cli.app import nimbus, options
 from squall.cluster.host.state_location import (
@@ -22,9 +24,11 @@ from squall.cluster.host.state_location import (
     rows_elsewhere,
     state_location_in,
 )
+from squall.cluster.protocol.questions import AskPastState
 from squall.cluster.settings.conf import layered, parse_json_conf
 from squall.cluster.settings.keys import ClusterSettings, TopologySettings, parse
 from squall.cluster.settings.masking import without_password
+from squall.cluster.store.records import StatePlace
 from squall.state.checkpoints import copying
 from squall.state.checkpoints.stored import StoredState
 from squall.stream.errors import SquallError
@@ -70,28 +74,47 @@ def _public(url: str | None) -> str | None:
     return url and without_password(url)
 
 
-def find_state(context: typer.Context, namespace: str, url: str | None = None) -> Found:
-    url = url or parse(TopologySettings, options(context).overrides).state_url
+def _past(client: Any, namespace: str) -> StatePlace | None:
+    try:
+        answer = client.ask(msgspec.msgpack.encode(AskPastState(namespace)))
+    except TApplicationException as error:
+        if "cannot take this question" not in str(error):
+            raise
+        return None  # an older Nimbus
+    place: StatePlace | None = msgspec.msgpack.decode(answer, type=StatePlace | None)
+    return place
+
+
+def find_state(
+    context: typer.Context, namespace: str, url: str | None = None, leaving: str | None = None
+) -> Found:
+    """`leaving` is a database from which the state is being moved, so it is not the answer."""
+    overrides = options(context).overrides
+    url = url or parse(TopologySettings, overrides).state_url
     own = parse(TopologySettings, options(context).for_client()).state_url
     try:
         with nimbus(context) as client:
             conf = parse_json_conf(client.getNimbusConf())
             running = list(_running(client, namespace))
+            past = None if running else _past(client, namespace)
     except SquallError:
         if not (url or own):
             raise
         return Found(StateLocation(one_host=True), Address(url or own, namespace), None, {}, [])
     location = state_location_in(parse(ClusterSettings, conf))
-    if not url:
-        theirs = next((_public(each.home.url) for each in running if each.home.url), None)
+    if not url and "topology.state.url" not in overrides:  # null there means the cluster's files
+        known = [_public(each.home.url) for each in running]
+        known += [past.url] if past and past.url != _public(leaving) else []
+        theirs = next(filter(None, known), None)
         url = own if theirs in (None, _public(own)) else theirs
-    url = url or _public(parse(TopologySettings, conf).state_url)
+        url = url or _public(parse(TopologySettings, conf).state_url)
     user = next((each for each in running if _public(each.home.url) == _public(url)), None)
+    elsewhere = past.elsewhere if past and past.url == _public(url) else {}
     return Found(
         replace(location, one_host=True),  # this command can open any file that it is given
         Address(url, namespace),
         user.topology if user else None,
-        rows_elsewhere(location, user.home, user.addresses) if user else {},
+        rows_elsewhere(location, user.home, user.addresses) if user else elsewhere,
         [each.name for each in running],
     )
 
@@ -101,7 +124,7 @@ def copy_state(
 ) -> str:
     """Return what to tell the user. An end that is None is where the cluster keeps the state."""
     is_backup = bool(target and "://" not in target)
-    found = find_state(context, namespace, source if target else None)
+    found = find_state(context, namespace, source if target else None, leaving=source)
     if found.users and not is_backup:
         raise SquallError(
             f"{found.users[0]} is running, so its state can only be copied to a backup file. "

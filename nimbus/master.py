@@ -22,6 +22,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from squall.cluster.host.background import wait_for_event
+from squall.cluster.host.state_location import state_location_in
 from squall.cluster.protocol.messages import Desired, DrpcHello, Report, WorkerAction
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings
 from squall.cluster.store.base import Store, StoreUnavailableError
@@ -32,6 +33,7 @@ from squall.nimbus.java import JavaChecks
 from squall.nimbus.logs import SupervisorLogs
 from squall.nimbus.reconcile import REJOIN_SECS, Observed, Remove, Short, reconcile
 from squall.nimbus.scheduling.scheduler import Host
+from squall.nimbus.state_place import place_of
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
 from squall.stream.errors import SquallError
@@ -247,7 +249,8 @@ class Master:
 
     async def _remove(self, deployment: Deployment) -> None:
         outcome = deployment.outcome or self.stats[deployment.id].outcome(deployment.assignment)
-        store, past = self.context.store, PastTopology(deployment.id, time.time(), outcome)
+        place = place_of(deployment, state_location_in(self.context.settings))
+        store, past = self.context.store, PastTopology(deployment.id, time.time(), outcome, place)
         await self._call_store(store.save, past.id, past)
         await self._call_store(store.remove, Deployment, deployment.id)
         drained = self.stats[deployment.id].is_drained(deployment.assignment)

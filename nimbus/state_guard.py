@@ -30,10 +30,11 @@ from squall.checkpoints.plan import (
     with_declarations,
 )
 from squall.checkpoints.records import Commit
-from squall.cluster.host.state_location import Address, StateLocation, address_of
-from squall.cluster.settings.conf import layered, parse_json_conf
+from squall.cluster.host.state_location import Address, StateLocation
+from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.masking import redact
 from squall.cluster.store.records import Deployment, Program
+from squall.nimbus.state_place import home_of
 from squall.stream.topology import PYTHON_COMMAND, Component
 
 log = logging.getLogger(__name__)
@@ -41,14 +42,6 @@ log = logging.getLogger(__name__)
 _READ_SECS = 5.0
 # A database that hangs must not hold the threads in which Nimbus writes to its own store.
 _READERS = ThreadPoolExecutor(4, "state")
-
-
-def home_of(program: Program, name: str) -> Address:
-    """Where the topology's checkpoints are, unless only the supervisors' conf names a database."""
-    home = address_of(parse_json_conf(program.json_conf), name)
-    components = sorted(program.topology.components, key=lambda each: each.id)
-    own = (address_of(layered(program.json_conf, each.json_conf), name) for each in components)
-    return home._replace(url=home.url or next((each.url for each in own if each.url), None))
 
 
 def _place(address: Address) -> tuple[object, str]:

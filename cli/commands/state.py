@@ -8,6 +8,7 @@ import typer
 from squall.cli.app import app, print_table
 from squall.cli.terminal import printable, say, warn
 from squall.cluster.settings.keys import Conf, TopologySettings, parse
+from squall.cluster.settings.masking import redact
 from squall.stream.errors import SquallError
 
 if TYPE_CHECKING:
@@ -62,7 +63,8 @@ def clear(
         if component is None and (letters := stored.dead_letters) and (count := letters.count()):
             cleared.append(f"{count:,} dead letter(s)")
         what = ", ".join(cleared) or "the state"
-        if yes or typer.confirm(printable(f"In {namespace}, clear {what}?"), abort=True):
+        where = f" at {redact(stored.address.url)}" if stored.address.url else ""
+        if yes or typer.confirm(printable(f"In {namespace}{where}, clear {what}?"), abort=True):
             stored.clear(component)
             say(f"Cleared {what}.")
 

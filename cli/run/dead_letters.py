@@ -13,7 +13,7 @@ from squall.cluster.host.files import file_name
 from squall.cluster.host.state_location import state_location_in
 from squall.cluster.settings.keys import ClusterSettings, Conf, parse
 from squall.cluster.store.records import Deployment
-from squall.nimbus.state_guard import home_of
+from squall.nimbus.state_place import home_of
 
 
 def save_dead_letters(versions: list[Deployment], conf: Conf) -> None:

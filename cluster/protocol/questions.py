@@ -155,4 +155,10 @@ class JobState(Struct, frozen=True):
     outcome: Outcome | None  # afterwards
 
 
-Question = Look | AskHistory | AskTap | AskLogs | AskJob
+class AskPastState(Message, frozen=True):
+    """Asks where the last removed topology of a namespace kept its state: `StatePlace` or None."""
+
+    namespace: str
+
+
+Question = Look | AskHistory | AskTap | AskLogs | AskJob | AskPastState

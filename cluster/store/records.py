@@ -277,12 +277,21 @@ class Blob(Struct, frozen=True):
     replication: int | None = None
 
 
+class StatePlace(Struct, frozen=True):
+    """Where a topology keeps its state. The URLs have no passwords."""
+
+    namespace: str
+    url: str | None  # of the checkpoints; None if its conf names no database
+    elsewhere: dict[str, tuple[str, str]]  # the URL and namespace of components that differ
+
+
 class PastTopology(Struct, frozen=True):
-    """A removed topology, remembered for the history call, its logs and a job's result."""
+    """A removed topology, remembered for the history call, its logs, state and result."""
 
     id: str
     removed_at: float
     outcome: Outcome | None = None
+    state: StatePlace | None = None
 
 
 class NimbusAddress(Struct, frozen=True):

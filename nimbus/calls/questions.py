@@ -13,6 +13,7 @@ from squall.cluster.protocol.questions import (
     AskHistory,
     AskJob,
     AskLogs,
+    AskPastState,
     AskTap,
     ClusterState,
     JobState,
@@ -22,7 +23,7 @@ from squall.cluster.protocol.questions import (
     Question,
     Samples,
 )
-from squall.cluster.store.records import Deployment
+from squall.cluster.store.records import Deployment, StatePlace
 from squall.nimbus import logs
 from squall.nimbus.election import Candidate
 from squall.nimbus.master import Master, NotAliveError
@@ -48,7 +49,7 @@ class QuestionCalls:
 
     async def _answer(
         self, question: Question
-    ) -> ClusterState | Points | Samples | Logs | JobState:
+    ) -> ClusterState | Points | Samples | Logs | JobState | StatePlace | None:
         master = self._nimbus.master
         match question:
             case Look(topology):
@@ -65,6 +66,9 @@ class QuestionCalls:
                 if live := master.deployments.get(id_):
                     return JobState(False, master.stats[id_].checkpoints(live.assignment), None)
                 return JobState(True, None, master.past(id_).outcome)
+            case AskPastState(namespace):
+                places = filter(None, (each.state for each in reversed(master.history)))
+                return next((each for each in places if each.namespace == namespace), None)
             case AskLogs():
                 return await self._logs(master, question)
 

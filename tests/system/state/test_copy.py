@@ -347,6 +347,7 @@ def test_a_topology_is_backed_up_while_it_runs_restored_and_moved(cluster, tmp_p
         feed(3)
         feed(4)
         kill()
+        assert ok("state", "show", name, "count").startswith("[0] {'n': 134}")
 
         # The sink has output and markers of later checkpoints than the backup's.
         ok("state", "copy", name, "--from", backup, "--to", database.url)
@@ -356,9 +357,54 @@ def test_a_topology_is_backed_up_while_it_runs_restored_and_moved(cluster, tmp_p
         kill()
 
         ok("state", "copy", name, "--from", database.url)
+        in_files = ok("state", "show", name, "count", "-c", "topology.state.url=null")
+        assert in_files.startswith("[0] {'n': 134}")
         submit({})
         feed(5)
         assert kept() == Counter([*range(500), *range(200, 400)])
         assert ok("state", "show", name, "count").startswith("[0] {'n': 167}")
     finally:
         kill()
+
+
+STORES = """
+    from squall import Spout, Topology
+    from squall.state import Store
+
+    class Starts(Spout):
+        outputs = ["nothing"]
+
+        def initialize(self, conf, context):
+            store = Store(self)
+            store.save({{"starts": store.load().get("starts", 0) + 1}})
+
+        def next_tuple(self):
+            pass
+
+    class Stores(Topology):
+        own = Starts.spec(config={{"topology.state.url": {url!r}}})
+        usual = Starts.spec()
+"""
+
+
+def test_a_components_url_is_found_after_a_kill_and_a_restart(own_cluster, tmp_path, database):
+    """These have no checkpoint to record it, and a copy must not leave either out."""
+    url = database.url.replace("@", ":hunter2@")
+    write(tmp_path / "code", {"t.py": STORES.format(url=url)})
+    dev = own_cluster.start("dev")
+
+    def state(verb, *words, **options):
+        return own_cluster.squall("state", verb, "stores", *words, **options).stdout
+
+    own_cluster.squall("submit", tmp_path / "code/t.py", "-n", "stores")
+    until(lambda: state("show", "own") == state("show", "usual") != "")
+    own_cluster.squall("kill", "stores", "-w", "0")
+    until(lambda: not own_cluster.summary("stores"))
+    dev.stop()
+    own_cluster.start("dev")
+    assert "2 row(s)" in state("copy", "--to", tmp_path / "backup")
+    question = state("clear", input="y\n")
+    assert f"at {database.url}, clear [own], [usual]?" in question
+    assert database.execute("SELECT count(*) FROM squall_state") == [(0,)]
+    assert f"to {database.url}: " in state("copy", "--from", tmp_path / "backup")
+    assert database.execute("SELECT count(*) FROM squall_state") == [(2,)]
