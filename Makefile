@@ -3,7 +3,7 @@ TEXT ?= README.md
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all coverage faults bench bench-state bench-checkpoints bench-flows bench-kafka bench-connectors bench-cluster overload fuzz
+.PHONY: demo test test-all coverage faults bench bench-state bench-checkpoints bench-flows bench-kafka bench-connectors bench-cluster bench-hosts overload fuzz
 
 demo: .venv/examples.installed
 	"$(BIN)/squall" run examples/wordcount/topology.yaml --for 3 -c 'wordcount.file="$(if $(filter /%,$(TEXT)),,$(CURDIR)/)$(TEXT)"'
@@ -60,6 +60,11 @@ bench-cluster: .venv/peers.installed
 	"$(BIN)/python" benchmarks/scheduler.py
 	"$(BIN)/python" benchmarks/recovery.py
 	"$(BIN)/python" benchmarks/pages.py
+
+# Needs root, for network namespaces.
+bench-hosts: .venv/bench.installed .venv/peers.installed .venv/sql.installed
+	sh tests/prerequisites.sh
+	"$(BIN)/python" benchmarks/hosts.py $(ARGS)
 
 # Twenty minutes. It fails unless memory, descriptors and disk stay flat.
 overload: .venv/examples.installed

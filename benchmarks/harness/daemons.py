@@ -64,7 +64,8 @@ class Daemons:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def start(self, name: str, command: Sequence[str | Path]) -> None:
+    def start(self, name: str, command: Sequence[str | Path]) -> int:
+        """Return the process's id."""
         with (self.folder / f"{name}.out").open("wb") as output:
             self._started[name] = subprocess.Popen(
                 command,
@@ -75,6 +76,7 @@ class Daemons:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,  # Ctrl-C reaches the harness alone, which stops the rest.
             )
+        return self._started[name].pid
 
     def wait_for(self, what: str, probe: Callable[[], T | None], seconds: float = 90) -> T:
         """Return the first true value of `probe`. Give up at once if a daemon has exited."""

@@ -1,15 +1,16 @@
 """The harness for benchmarks that time one topology at a given size and at ten times that size."""
 
 import argparse
+import importlib
 import json
 import os
-import runpy
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from harness.daemons import Daemons, RoundError, free_ports
@@ -38,11 +39,16 @@ def expect(found: object, expected: object) -> None:
         raise RoundError(f"wrong result: {found!r:.200}, not {expected!r:.200}")
 
 
+def support(name: str) -> ModuleType:
+    """One of the tests' helper modules."""
+    sys.path.append(str(SUPPORT))
+    return importlib.import_module(name)
+
+
 @contextmanager
 def postgres() -> Iterator[Any]:
     """The tests' PostgreSQL server, which here syncs to disk."""
-    sys.path.append(str(SUPPORT))
-    kind = runpy.run_path(str(SUPPORT / "postgres.py"))["Postgres"]
+    kind = support("postgres").Postgres
     # This outer `Daemons` starts nothing itself. It ensures that a signal stops the database too.
     with Daemons(Path()), kind(*free_ports(1), True) as server:
         server.start()
