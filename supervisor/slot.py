@@ -20,9 +20,7 @@ from squall.cluster.protocol.messages import ComponentError, Replaced, Report, W
 from squall.cluster.settings.conf import layered
 from squall.cluster.settings.keys import TopologySettings, parse
 from squall.cluster.settings.masking import Scrubber, redact
-from squall.cluster.store.records import RELEASE, Deployment
 from squall.stream.backoff import Backoff
-from squall.stream.errors import SquallError
 from squall.supervisor.code import CodeCache
 from squall.supervisor.process import WorkerProcess, receive_from_worker
 
@@ -43,15 +41,6 @@ class SlotContext:
     report: Callable[[Report], None]
     tethered: bool
     leave_workers_running: bool = False  # so that the next supervisor can adopt them
-
-
-def _check_release(deployment: Deployment) -> None:
-    """A worker must not join those of another release. A Nimbus of 0.1 does not know that."""
-    if deployment.release != RELEASE:
-        raise SquallError(
-            f"it is assigned to Squall {deployment.release}, and this host has {RELEASE}. "
-            "Upgrade every Nimbus before the supervisors"
-        )
 
 
 class SlotRunner:
@@ -140,7 +129,6 @@ class SlotRunner:
     async def _run_once(self) -> str:
         """Run one worker process to its end, and describe how it ended."""
         if self._process is None:
-            _check_release(self.spec.deployment)
             await self._context.code.provide(self.spec.deployment)
             private_dir(self._log_file.parent)
             self._reported = False

@@ -11,7 +11,9 @@ from squall.cluster.platform import runnable_secs
 from squall.cluster.protocol.messages import Replaced, Report, WorkerSpec
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import ClusterSettings, parse
+from squall.cluster.store.records import RELEASE
 from squall.multilang.task import Task
+from squall.stream.errors import SquallError
 from squall.stream.timing import NEVER
 from squall.worker import watch
 from squall.worker.child.coalesce import coalesce
@@ -37,6 +39,12 @@ def serve(listener: socket.socket, tethered: bool) -> None:
         loop.dispatch(loop.wait(NEVER), time.monotonic())
         if control.spec is None and not control.connected:
             return
+    # Nimbus cannot see an upgrade under a running supervisor, and one of 0.1 knows no releases.
+    if (release := control.spec.deployment.release) != RELEASE:
+        raise SquallError(
+            f"The topology runs on Squall {release}, and this host now has {RELEASE}. "
+            "Upgrade every Nimbus before the supervisors, and restart each upgraded supervisor."
+        )
     Worker(control.spec, control, loop, tethered).run()
 
 

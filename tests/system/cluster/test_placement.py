@@ -4,8 +4,15 @@ import asyncio
 import json
 import signal
 
+import pytest
+from msgspec.structs import replace
+
 from probes import Numbers, Relay
+from records import deployment
+from squall.cluster.protocol.messages import WorkerSpec
+from squall.cluster.store.records import FIRST_RELEASE, RELEASE, Slot
 from squall.supervisor.daemon import open_supervisor
+from squall.supervisor.process import WorkerProcess
 from topologies import Submitter, bolt, spout
 from waiting import is_running, until
 from web import Web
@@ -131,3 +138,21 @@ def test_a_supervisor_that_leaves_lets_the_tuples_finish_and_takes_them_up_again
         assert own_cluster.summary("numbers").num_workers == 0
         assert sorted(topology.acked()) == sorted(topology.notes("spout", "emit"))
     assert topology.failed() == []
+
+
+def test_a_worker_does_not_join_a_topology_that_runs_on_another_release(tmp_path):
+    """As when Squall is upgraded under a running supervisor, which then restarts a worker."""
+    older = replace(deployment(), release=FIRST_RELEASE)
+
+    async def start():
+        worker = await WorkerProcess.launch(tmp_path / "slot", tmp_path / "log", tethered=True)
+        worker.channel.send(WorkerSpec(older, Slot("a", SMALL, 6700), "{}", "", ""))
+        try:
+            with pytest.raises(ConnectionError):
+                while True:
+                    await asyncio.wait_for(worker.channel.receive(), 60)
+        finally:
+            await worker.end()
+
+    asyncio.run(start())
+    assert f"runs on Squall 0.1, and this host now has {RELEASE}" in (tmp_path / "log").read_text()

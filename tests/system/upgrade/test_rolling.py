@@ -91,14 +91,15 @@ class OldCluster:
             self.keeps_running()
 
     def upgraded_workers(self):
-        """For each topology, whether each of its workers runs on today's installation."""
+        """For each topology, whether each worker that has tasks is of today's installation."""
         found = {"api": [], "numbers": []}
         for process in psutil.process_iter(["cmdline", "cwd"]):
             words, folder = process.info["cmdline"] or [], process.info["cwd"] or ""
             if "squall.worker" in words and folder.startswith(str(self.root.parent)):
                 with suppress(OSError, psutil.Error):  # its output goes to its topology's log
                     log = Path(f"/proc/{process.pid}/fd/1").readlink()
-                    found[log.parts[-3].partition("-")[0]].append("released" not in words[0])
+                    if process.children():
+                        found[log.parts[-3].partition("-")[0]].append("released" not in words[0])
         return found
 
     def feed(self):
@@ -165,7 +166,7 @@ def test_hosts_that_are_upgraded_without_a_drain_replace_their_old_workers(old):
     old.numbers.lost_nothing()
 
 
-def test_a_supervisor_that_is_upgraded_before_nimbus_starts_no_worker_and_says_why(old):
+def test_a_supervisor_that_is_upgraded_before_nimbus_starts_no_task_and_says_why(old):
     old.hosts[0].daemons[-1].stop()
     old.hosts[0].start("supervisor").until_it_says("Upgrade every Nimbus before the supervisors")
     assert not any(map(any, old.upgraded_workers().values()))
