@@ -2,21 +2,24 @@
 
 Each topology is a chain of five components. With resources, those ask for differing amounts, which
 come to about four fifths of the cluster's CPU. Hosts are of three sizes, and one component of each
-tenth topology needs a GPU, which each fifth host has. In the last rows the topologies ask for a
-quarter more CPU than there is, so some of them wait.
+tenth topology needs a GPU, which each fifth host has. Some topologies wait, because the small
+hosts run out of CPU and the large ones out of slots. In the last rows the topologies ask for a
+quarter more CPU than there is.
 """
 
+import dataclasses
 import json
 import sys
 import time
 from collections import Counter, defaultdict
+from collections.abc import Set
 from statistics import median
 
 from msgspec.structs import replace
 
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.settings.resources import CPU, MEMORY, ON_HEAP, with_request
-from squall.cluster.store.records import RELEASE, Deployment, Program, Slot, Status
+from squall.cluster.store.records import RELEASE, Deployment, Drain, Program, Slot, Status
 from squall.nimbus.reconcile import Observed, Save, reconcile
 from squall.nimbus.scheduling.scheduler import Host
 from squall.nimbus.stats.topology import TopologyStats
@@ -69,7 +72,10 @@ def host(number: int) -> Host:
 
 
 def schedule(
-    deployments: list[Deployment], hosts: dict[str, Host], lost: set[str]
+    deployments: list[Deployment],
+    hosts: dict[str, Host],
+    lost: Set[str] = frozenset(),
+    drained: Set[str] = frozenset(),
 ) -> tuple[float, list[Deployment]]:
     """Return the median time of `reconcile` in seconds, and the deployments after it."""
     slots = {Slot(name, name, port) for name in hosts.keys() - lost for port in range(SLOTS)}
@@ -77,6 +83,7 @@ def schedule(
     seen = Observed(
         slots, lambda slot: slot.supervisor in lost, stats, {}, ClusterSettings(), 0, hosts=hosts
     )
+    seen = dataclasses.replace(seen, drains={name: Drain(name) for name in drained})
     for _ in range(ROUNDS):
         # What a program asks for is worked out once, and the first pass pays for that.
         own = [e if e.slots else replace(e, program=replace(e.program)) for e in deployments]
@@ -107,7 +114,7 @@ def check(deployments: list[Deployment], hosts: dict[str, Host]) -> None:
 def main(sizes: list[int]) -> None:
     print(
         "by         supervisors  topologies  running  executors"
-        "  all at once, s  a tenth lost, s  no change, s"
+        "  all at once, s  a tenth lost, s  a tenth drained, s  no change, s"
     )
     for kind, cpu in CPU_EACH.items():
         for workers in 4, 400:
@@ -115,14 +122,16 @@ def main(sizes: list[int]) -> None:
                 hosts = {f"s{n}": host(n) for n in range(supervisors)}
                 count = max(1, supervisors * SLOTS // workers)
                 waiting = [deployment(number, workers, cpu) for number in range(count)]
-                first, after = schedule(waiting, hosts, set())
-                repair, _ = schedule(after, hosts, {name for name in hosts if name.endswith("0")})
-                idle, _ = schedule(after, hosts, set())
+                first, after = schedule(waiting, hosts)
+                tenth = {name for name in hosts if name.endswith("0")}
+                repair, _ = schedule(after, hosts, lost=tenth)
+                drain, _ = schedule(after, hosts, drained=tenth)
+                idle, _ = schedule(after, hosts)
                 print(
                     f"{kind:9}  {supervisors:11,}  {count:10,}"
                     f"  {sum(bool(each.slots) for each in after):7,}"
                     f"  {count * workers * EXECUTORS_A_SLOT:9,}"
-                    f"  {first:14.3f}  {repair:15.3f}  {idle:12.3f}"
+                    f"  {first:14.3f}  {repair:15.3f}  {drain:18.3f}  {idle:12.3f}"
                 )
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from squall.cluster.settings.resources import CPU, ON_HEAP, requested_in
 from squall.projects.flux.reader import read_flux
 from squall.stream.errors import SquallError
 from squall.stream.topology import Grouping, Input, Stream
@@ -55,6 +56,12 @@ def test_a_file_is_read_whole(tmp_path, encoding):
         2,
         {"mine": [None, 1.5], "topology.tasks": 4},
     )
+
+
+def test_loads_are_requests_unless_they_are_fluxs_value_for_unset(tmp_path):
+    loads = "cpuLoad: 50\n    onHeapMemoryLoad: 256\n    offHeapMemoryLoad: -1"
+    _, sink = read(tmp_path, FLUX.replace("numTasks: 4", loads)).topology.components
+    assert requested_in(json.loads(sink.json_conf)) == {CPU: 50, ON_HEAP: 256}
 
 
 @pytest.mark.parametrize(

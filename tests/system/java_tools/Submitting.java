@@ -7,6 +7,7 @@ import org.apache.storm.task.ShellBolt;
 import org.apache.storm.testing.TestWordSpout;
 import org.apache.storm.topology.BasicBoltExecutor;
 import org.apache.storm.topology.BasicOutputCollector;
+import org.apache.storm.topology.BoltDeclarer;
 import org.apache.storm.topology.IRichBolt;
 import org.apache.storm.topology.OutputFieldsDeclarer;
 import org.apache.storm.topology.TopologyBuilder;
@@ -90,7 +91,10 @@ public class Submitting {
         }
         TopologyBuilder builder = new TopologyBuilder();
         builder.setSpout("words", new TestWordSpout());
-        builder.setBolt("sink", new Sink(), 2).shuffleGrouping("words");
+        BoltDeclarer sink = builder.setBolt("sink", new Sink(), 2).shuffleGrouping("words");
+        if (words[0].equals("by-main")) {
+            sink.setCPULoad(5).setMemoryLoad(64, 16);
+        }
         if (words[0].equals("needy")) {
             builder.setBolt("shout", new Needy(words[words.length - 1])).shuffleGrouping("words");
         } else if (words[0].equals("fixed")) {

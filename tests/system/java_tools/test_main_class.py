@@ -42,6 +42,8 @@ def test_jar_runs_the_class_with_its_arguments_and_the_options(cluster, code, tm
     conf = conf_of(topology)
     assert (conf["words"], conf["list"], conf["text"]) == (words, [1, "a,b=c"], "1 + é")
     until(lambda: "got " in topology.log("sink"))
+    own = cluster.summary("by-main")  # only its two sinks ask for anything
+    assert (own.assigned_cpu, own.assigned_memonheap, own.assigned_memoffheap) == (10, 128, 32)
     topology.kill(0)
 
 
