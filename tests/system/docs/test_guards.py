@@ -33,6 +33,8 @@ EXAMPLES = {
     "kafka-count": "test_the_kafka_example_counts_each_key",
     "node-drpc": "test_the_node_example_and_drpc_client",
     "node-wordcount": "test_run_ends_on_ctrl_c_with_every_tuple_acked_and_no_process_left",
+    "compose": "test_the_compose_file_runs",
+    "kubernetes": "test_the_kubernetes_pods_run",
     "reach": "test_the_reach_example_by_the_command_that_run_prints",
     "wordcount": "test_run_counts_the_words_of_a_real_text",
 }
