@@ -10,14 +10,9 @@ from difflib import get_close_matches
 
 from msgspec import inspect
 
+from squall.cluster.settings.conf import VARIABLE_PREFIX, variable_for
 from squall.cluster.settings.keys import ClusterSettings, Conf, SettingError, TopologySettings
 from squall.projects.yaml_file import parse_yaml
-
-PREFIX = "SQUALL_CONF_"
-
-
-def variable_for(key: str) -> str:
-    return PREFIX + key.upper().replace(".", "_")
 
 
 def _kinds(of: inspect.Type) -> Iterator[type]:
@@ -32,7 +27,7 @@ def _kinds(of: inspect.Type) -> Iterator[type]:
 
 def read_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, Conf]]:
     """Each variable's name, with its setting. An empty one sets nothing."""
-    given = {name: text for name, text in environment.items() if name.startswith(PREFIX) and text}
+    given = {k: text for k, text in environment.items() if k.startswith(VARIABLE_PREFIX) and text}
     if not given:
         return
     fields = {

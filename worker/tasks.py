@@ -19,7 +19,7 @@ from squall.cluster.host.state_location import (
     storage_setup,
 )
 from squall.cluster.protocol.messages import WorkerSpec
-from squall.cluster.settings.conf import drpc_part, gathering, layered, with_defaults
+from squall.cluster.settings.conf import drpc_part, gathering, layered, variable_for, with_defaults
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings, parse
 from squall.cluster.store.records import Endpoint
 from squall.multilang.batched.messages import DIALECT, DIALECT_VARIABLE
@@ -202,7 +202,9 @@ def _environment(
     if settings.library_path:
         libraries = [settings.library_path, os.environ.get("LD_LIBRARY_PATH")]
         ours["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
-    environment, own = {**os.environ, **ours, **offer, **added}, settings.own_environment or {}
+    withheld = set(map(variable_for, DAEMONS_OWN))
+    inherited = {name: value for name, value in os.environ.items() if name not in withheld}
+    environment, own = {**inherited, **ours, **offer, **added}, settings.own_environment or {}
     first = str(python / "bin") if python else None
     path = os.pathsep.join(filter(None, [first, environment["PATH"], own.get("PATH")]))
     return environment | own | {"PATH": path}

@@ -16,6 +16,13 @@ from squall.cluster.settings.keys import (
 )
 from squall.stream.topology import Topology
 
+VARIABLE_PREFIX = "SQUALL_CONF_"
+
+
+def variable_for(key: str) -> str:
+    """The environment variable that gives the setting."""
+    return VARIABLE_PREFIX + key.upper().replace(".", "_")
+
 
 def with_defaults(conf: Mapping[str, Any]) -> Conf:
     """`conf` as components and clients expect to see it, with every setting present."""

@@ -3,7 +3,7 @@
 import pytest
 
 from squall.cli.config import Options
-from squall.cli.variables import variable_for
+from squall.cluster.settings.conf import variable_for
 from squall.cluster.settings.keys import ClusterSettings, SettingError, TopologySettings
 
 

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from daemons import Daemon, as_options, squall
+from projects import write
 from squall.cluster.host import health
 from squall.stream.errors import SquallError
 from tools import require_namespaces
@@ -21,6 +22,23 @@ fork_if_init()
 subprocess.run("sleep 0.1 &", shell=True)
 print(flush=True)
 sys.exit(int(input()))
+"""
+LISTING = """
+    import os
+
+    from squall import Spout, Topology
+
+    class Variables(Spout):
+        outputs = ["nothing"]
+
+        def initialize(self, conf, context):
+            self.log(f"Has {[each for each in os.environ if each.startswith('SQUALL_CONF_')]}")
+
+        def next_tuple(self):
+            pass
+
+    class Listing(Topology):
+        variables = Variables.spec()
 """
 
 
@@ -48,6 +66,13 @@ def test_the_command_does_those_duties_when_it_is_process_1():
         until(first.children)
         first.terminate()  # the kernel would drop this for a process 1 with no handler
         assert process.wait(30) == 128 + signal.SIGTERM
+
+
+def test_a_task_does_not_inherit_the_daemons_tokens(tmp_path, monkeypatch):
+    monkeypatch.setenv("SQUALL_CONF_DRPC_HTTP_TOKEN", "0123456789abcdef")
+    monkeypatch.setenv("SQUALL_CONF_TOPOLOGY_DEBUG", "false")
+    result = squall("run", write(tmp_path / "job", {"topology.py": LISTING}), "--for", 0.1)
+    assert "Has ['SQUALL_CONF_TOPOLOGY_DEBUG']" in result.stdout, result.stderr
 
 
 def test_a_supervisor_is_live_at_once_and_ready_while_it_has_a_leader(own_cluster, monkeypatch):
