@@ -43,8 +43,12 @@ def is_system(key: Key) -> bool:
     return key[2].startswith("__")
 
 
-def count_acks(counters: Counters, source: str, stream: str, count: int, seconds: float) -> None:
-    """`count` tuples were acked, each after `seconds`."""
+def sum_acks(counters: Counters, source: str, stream: str, count: int, seconds: float) -> None:
+    """`count` tuples were acked, each after `seconds`. This leaves out the histogram."""
     counters["acked", source, stream] += count
     counters["ack_secs", source, stream] += count * seconds
+
+
+def count_acks(counters: Counters, source: str, stream: str, count: int, seconds: float) -> None:
+    sum_acks(counters, source, stream, count, seconds)
     counters[_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]] += count

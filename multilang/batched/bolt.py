@@ -43,11 +43,21 @@ class BatchedBoltSession(BatchedSession):
         self._inbox, self._backlog = self._feeder.inbox, self._feeder.backlog
         self._origin = self._backlog.sent  # the position before the child's id 0
         self._handed: dict[int, Batch] = {}  # by first id: those that the child has not finished
+        self._receipts: dict[int, Receipt] = {}  # of the same batches
+        # By source and stream, for the results in hand: how many inputs have ended, after how long.
+        self._ended_after: dict[tuple[str, str], list[tuple[float, int]]] = {}
         self._unfinished: dict[int, int] = {}  # by first id: the inputs left in a partly done batch
         self._before_tick = 0  # how many answers are due, up to and including the last tick's
         self._leaving = False
 
     def _take(self, results: Results, now: float) -> None:
+        self._ended_after = {}
+        for first, left in results.unfinished.items():
+            sent = self._receipts[first]
+            ended = self._unfinished.get(first, self._handed[first].count) - left
+            self._ended_after.setdefault((sent.component, sent.stream), []).append(
+                (now - sent.time, ended)
+            )
         super()._take(results, now)
         self._before_tick -= results.answered
         if results.tick_secs:
@@ -58,7 +68,7 @@ class BatchedBoltSession(BatchedSession):
         self._unfinished |= results.unfinished
         for first, count in results.unfinished.items():
             if not count:
-                del self._handed[first], self._unfinished[first]
+                del self._handed[first], self._receipts[first], self._unfinished[first]
         self.task.warn_of_unacked(results.expired)
         self._leaving |= results.leaving
         self.left_blameless |= results.is_blameless
@@ -66,6 +76,23 @@ class BatchedBoltSession(BatchedSession):
         if self.ready and self._feeder.tick_at == NEVER:
             self._feeder.start_ticks(now)
             self.wake_at = self._feeder.tick_at
+
+    def _count_acks(self, source: str, stream: str, count: int, seconds: float) -> None:
+        """Time acks by the worker's clock, from the sending, as the execute latency is timed.
+
+        The child's clock misses the wait in the pipes and the decoding. But it is the only one for
+        tuples that stay within a JVM, and for those that a Java bolt acks after `execute`.
+        Inputs that have ended without an ack are taken to be the oldest.
+        """
+        timed, left = [], count
+        for waited, ended in sorted(self._ended_after.get((source, stream), ())):
+            if acked := min(left, ended):
+                timed.append((acked, waited))
+                left -= acked
+        if left or sum([acked * waited for acked, waited in timed]) < count * seconds:
+            timed = [(count, seconds)]
+        for acked, waited in timed:
+            super()._count_acks(source, stream, acked, waited)
 
     def _tell_participant(self, participant: Participant, results: Results, now: float) -> None:
         assert isinstance(participant, BoltParticipant)
@@ -114,9 +141,10 @@ class BatchedBoltSession(BatchedSession):
             most = window if inbox.batches[0].packed_count else window - len(backlog)
             batch = feeder.take(min(most, largest, allowed), FULL_BYTES, now)
             room -= batch.size
-            self._handed[backlog.sent - self._origin] = batch
-            source = self.task.components[batch.source]
-            backlog.add(_Payloads(batch), Receipt(source, batch.stream, now))
+            first = backlog.sent - self._origin
+            receipt = Receipt(self.task.components[batch.source], batch.stream, now)
+            self._handed[first], self._receipts[first] = batch, receipt
+            backlog.add(_Payloads(batch), receipt)
             batches.append(batch)
         if batches:
             self._request(BoltRequest(batches, alone=feeder.last_was_alone), now)

@@ -11,6 +11,7 @@ from squall.multilang.batched.messages import BoltRequest, Results, Routing, Set
 from squall.multilang.session import Session
 from squall.multilang.task import Task
 from squall.stream.batch import Batch
+from squall.stream.counters import count_acks
 from squall.stream.topology import Topology
 from squall.stream.values import decode
 
@@ -94,7 +95,12 @@ class BatchedSession(Session):
             task.send(batches)
         task.exchange.updates.merge(results.acks, results.fails)
         for key, count in results.counters.items():
-            task.counters[key] += count
+            metric, source, stream = key
+            if metric == "acked" and count:
+                mean = results.counters.get(("ack_secs", source, stream), 0.0) / count
+                self._count_acks(source, stream, int(count), mean)
+            elif metric != "ack_secs":
+                task.counters[key] += count
         for stream, packed in results.shown:
             for payload in packed.splitlines():
                 task.show(stream, payload)
@@ -106,6 +112,10 @@ class BatchedSession(Session):
             task.journal.warn(warning)
         for name, value in results.metrics.items():
             self._note_metric(name, decode(value))
+
+    def _count_acks(self, source: str, stream: str, count: int, seconds: float) -> None:
+        """`seconds` is their mean latency by the child's clock."""
+        count_acks(self.task.counters, source, stream, count, seconds)
 
     def _tell_of_changes(self) -> None:
         local, watched = self.task.router.local, bool(self.task.tap or self.task.logged)

@@ -10,7 +10,6 @@ from squall.multilang.batched.spout import BatchedSpoutSession
 from squall.multilang.java.messages import Credit
 from squall.multilang.task import Task
 from squall.stream.batch import OVERFLOW_BYTES
-from squall.stream.counters import count_acks
 from squall.stream.ledger import SUSPECT
 
 _UNLIMITED = 2**31 - 1
@@ -33,11 +32,6 @@ class JavaSession(BatchedSession):
             batch.measure()
             batch.suspect = max(chain.from_iterable(batch.roots), default=0) >= SUSPECT
             batch.looped = batch.target not in forward
-        counters = results.counters
-        for _, source, stream in [key for key in counters if key[0] == "acked"]:
-            count = int(counters.pop(("acked", source, stream)))
-            seconds = counters.pop(("ack_secs", source, stream), 0.0)
-            count_acks(self.task.counters, source, stream, count, seconds / count)
         super()._take(results, now)
         if results.answered:
             self.task.note_ready()

@@ -23,7 +23,7 @@ from squall.runtime.python.task import Origin, OwnOrigin
 from squall.runtime.tuples import Tuples, ids_of, tick_tuple
 from squall.stream.anchors import HeldInputs, Receipt
 from squall.stream.batch import Batch, Roots
-from squall.stream.counters import count_acks
+from squall.stream.counters import sum_acks
 from squall.stream.ledger import REPLAY, Cause, exception_in
 from squall.stream.values import as_array
 
@@ -244,7 +244,7 @@ class BoltTask(BatchedTask[Processor]):
         pass
 
     def _count_acks(self, receipt: Receipt, count: int, now: float) -> None:
-        count_acks(self._counters, receipt.component, receipt.stream, count, now - receipt.time)
+        sum_acks(self._counters, receipt.component, receipt.stream, count, now - receipt.time)
         self._finish(receipt, count)
 
     def _finish(self, receipt: Receipt, count: int) -> None:

@@ -18,7 +18,7 @@ from squall.runtime.python.batched.spout import SharedIds, SpoutTask, each_id
 from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.task import Origin
 from squall.stream.batch import Roots
-from squall.stream.counters import count_acks
+from squall.stream.counters import sum_acks
 from squall.stream.timing import NEVER
 from squall.stream.topology import DEFAULT_STREAM
 
@@ -140,7 +140,7 @@ class RewindingSpoutTask(CheckpointedTask[Source], SpoutTask):
         if ids := each_id(ids):
             with self.lock:
                 acked = self._cut_read or len(ids)
-                count_acks(self._counters, "", DEFAULT_STREAM, acked, self.clock() - first_at)
+                sum_acks(self._counters, "", DEFAULT_STREAM, acked, self.clock() - first_at)
             if ids.count(None) < len(ids):
                 self.operator.on_acked([each for each in ids if each is not None])
 

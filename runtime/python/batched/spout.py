@@ -15,7 +15,7 @@ from squall.runtime.python.batched.stream_buffer import StreamBuffer
 from squall.runtime.python.batched.task import BatchedTask, new_edges
 from squall.runtime.python.task import Origin
 from squall.stream.batch import Roots
-from squall.stream.counters import count_acks
+from squall.stream.counters import sum_acks
 from squall.stream.ledger import RootIds
 from squall.stream.topology import DEFAULT_STREAM
 
@@ -106,7 +106,7 @@ class SpoutTask(BatchedTask[Source]):
         if self._untracked:
             with self.lock:
                 acked, self._untracked = each_id(self._untracked), []
-                count_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
+                sum_acks(self._counters, "", DEFAULT_STREAM, len(acked), 0.0)
             self.operator.on_acked(acked)
         return dry
 
