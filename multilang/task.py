@@ -67,6 +67,9 @@ class Task:
     is_coalescing: bool = False  # emits wait for the worker's next full turn, to make fewer batches
     is_stopping: bool = False  # its inbox may by now serve a successor
     metrics: dict[str, Any] = field(default_factory=dict)  # the latest that its child has reported
+    timed_out: int = (
+        0  # a spout's trees, or tracked inputs that a bolt has neither acked nor failed
+    )
     tap: Tap | None = None
     logged: float = 0.0  # the fraction of its emits
     checkpoints: Participant | None = None  # if the topology has them
@@ -183,10 +186,12 @@ class Task:
         if self.settings.timeouts and (
             late := ledger.fail_older_than(now - seconds, Cause.TIMEOUT)
         ):
+            self.timed_out += late
             self.journal.log(logging.WARNING, f"{late} tuples timed out after {seconds:g} s")
 
     def warn_of_unacked(self, count: int) -> None:
         if count:
+            self.timed_out += count
             text = f"{count} tuples were neither acked nor failed within the message timeout"
             self.journal.log(logging.WARNING, text)
 

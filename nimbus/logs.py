@@ -6,6 +6,8 @@ from contextlib import closing
 from itertools import count
 from ssl import SSLContext
 
+from msgspec.structs import replace
+
 from squall.cluster.host.background import within
 from squall.cluster.host.log_query import LogPage, LogQuery, Positions
 from squall.cluster.protocol.channel import Channel
@@ -58,7 +60,7 @@ async def collect(
 
     If a daemon does not answer, the result has a note in place of its lines.
     """
-    logs = Logs([], dict(positions), [])
+    logs, earlier = Logs([], dict(positions), []), set()
 
     async def add(daemon: str, host: str, answer: Awaitable[LogPage]) -> None:
         try:
@@ -69,10 +71,11 @@ async def collect(
             logs.lines.extend(page.lines)
             logs.notes.extend(f"{host}: {note}" for note in page.notes)
             logs.positions[daemon] = page.positions
+            earlier.add(page.has_earlier)
 
     await asyncio.gather(*(add(*source, answer) for source, answer in asked.items()))
-    logs.lines.sort(key=lambda line: line.time)
+    # By location too, so that the order does not depend on which host has answered first.
+    logs.lines.sort(key=lambda line: (line.time, line.location))
     # When following, each host applies the limit itself, and adds a note if it does.
-    if not positions:
-        del logs.lines[: max(0, len(logs.lines) - most)]
-    return logs
+    surplus = 0 if positions else max(0, len(logs.lines) - most)
+    return replace(logs, lines=logs.lines[surplus:], has_earlier=any(earlier) or surplus > 0)

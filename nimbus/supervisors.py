@@ -12,7 +12,11 @@ from dataclasses import dataclass, field
 
 from squall.cluster.net.frames import Message
 from squall.cluster.protocol.messages import Built, Desired, SupervisorHello
+from squall.cluster.protocol.questions import AbsentSupervisor
 from squall.cluster.store.records import Slot
+
+_SILENT_SECS = 5.0  # heartbeats come every second
+_ABSENCE_SHOWN_SECS = 3600.0  # so that hosts which were retired do not fill the pages
 
 
 @dataclass(eq=False)
@@ -63,6 +67,15 @@ class Supervisors:
 
     def live(self, now: float) -> list[Registration]:
         return [each for each in self.known() if self._is_live(each, now) and not each.has_left]
+
+    def absent(self, now: float) -> list[AbsentSupervisor]:
+        """Those that have lately disconnected or gone silent, even if they are still live."""
+        return [
+            AbsentSupervisor(each.hello.id, each.hello.host, each.send is not None, secs)
+            for each in self.known()
+            if (secs := now - each.heard_at) < _ABSENCE_SHOWN_SECS
+            and (each.send is None or secs > _SILENT_SECS)
+        ]
 
     def connected(self) -> list[Registration]:
         return [each for each in self._registrations.values() if each.send]

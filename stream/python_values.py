@@ -45,6 +45,7 @@ _STRICT = msgspec.json.Encoder(decimal_format="number")
 _NOT_STRICT = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)|[\t ]+')  # strings are kept
 
 _BYTES, _DATETIME, _DATE, _TIME, _TIMEDELTA, _SET, _FROZENSET, _ARRAY = range(1, 9)  # tabs
+ARRAY_MARKS = {_SET: "set", _FROZENSET: "frozenset", _ARRAY: "array"}
 _MARKED = re.compile(rb'(\t+)(?: ([\t ]+))?("[^"]*"|[\[\]]|[-+.\w]+)')
 MARKED_DECIMAL = re.compile(rb"\t([-+.\w]+)")
 _MARK = os.urandom(8).hex()  # a key that no value has

@@ -21,6 +21,9 @@ async def _on_error(request: Request, error: Exception) -> Response:
     path = request.url.path
     is_page = path == "/" or (path.endswith(".html") and not path.startswith("/api/"))
     text, headers = str(error), None
+    is_refusal = isinstance(error, SquallError) and not isinstance(error, NimbusDownError)
+    if is_page and is_refusal and (ended := await pages.ended_page(request)):
+        return ended
     if isinstance(error, HTTPException):
         status, text, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, ClientDisconnect):

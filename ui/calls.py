@@ -17,6 +17,7 @@ from starlette.routing import Route
 
 from squall.cluster.settings.keys import ClusterSettings
 from squall.ui.client import Nimbus, connect
+from squall.ui.complaints import complaint
 
 _MOST_BODY_BYTES = 1 << 20
 T = TypeVar("T")
@@ -32,7 +33,7 @@ def checked(value: object, kind: type[T], what: str) -> T:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise HTTPException(400, f"Bad {what}: {error}") from None
+        raise HTTPException(400, complaint(error, kind, what)) from None
 
 
 def parameters(request: Request, kind: type[T]) -> T:
@@ -54,8 +55,8 @@ async def read_body(request: Request) -> bytes:
 def parse_body(body: bytes, kind: type[T]) -> T:
     try:
         return checked(msgspec.json.decode(body.strip() or b"{}"), kind, "body")
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(400, f"The body is not JSON: {error}") from None
+    except (ValueError, RecursionError):
+        raise HTTPException(400, "The body is not JSON.") from None
 
 
 async def with_nimbus(request: Request, work: Callable[[Nimbus], T]) -> T:

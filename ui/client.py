@@ -1,7 +1,7 @@
 """The Nimbus client of the UI, and of `squall top`, `logs` and `tap`."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,7 +10,14 @@ from thriftpy2.thrift import TApplicationException
 from squall.cluster.host.log_query import LogQuery, Positions
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol import questions
-from squall.cluster.protocol.questions import ClusterState, Logs, Points, Samples, TopologyState
+from squall.cluster.protocol.questions import (
+    ClusterState,
+    JobState,
+    Logs,
+    Points,
+    Samples,
+    TopologyState,
+)
 from squall.cluster.settings.keys import ClusterSettings
 from squall.stream.errors import SquallError
 from squall.thrift.client import LOST, open_nimbus
@@ -52,6 +59,13 @@ class Nimbus:
         except storm.NotAliveException as error:
             raise NotFoundError(error.msg) from None
 
+    def ended(self, id_or_name: str) -> JobState | None:
+        """How the topology has ended, or None while it runs. It must be one that Nimbus knows."""
+        with suppress(NotFoundError):
+            self.topology(id_or_name)
+            return None
+        return self.ask(questions.AskJob(id_or_name), JobState)
+
     def history(self, topology: str, component: str | None, seconds: float) -> Points:
         return self.ask(questions.AskHistory(topology, component, seconds), Points)
 
@@ -85,14 +99,14 @@ class LogFollower:
 
     _MOST_AT_A_TIME = 5000
 
-    def __init__(self, query: LogQuery) -> None:
+    def __init__(self, query: LogQuery, positions: dict[str, Positions] | None = None) -> None:
         self._query = query
-        self._positions: dict[str, Positions] = {}
+        self._positions = positions or {}
 
     def poll(self, nimbus: Nimbus) -> Logs:
-        logs = nimbus.ask(questions.AskLogs(self._query, self._positions), Logs)
-        if logs.positions:
-            self._query = msgspec.structs.replace(self._query, most=self._MOST_AT_A_TIME)
+        most = self._MOST_AT_A_TIME if self._positions else self._query.most
+        query = msgspec.structs.replace(self._query, most=most)
+        logs = nimbus.ask(questions.AskLogs(query, self._positions), Logs)
         self._positions = logs.positions
         return logs
 

@@ -2,7 +2,7 @@
 
 A finding reports a shortage of slots, a change that was rolled back, a recent error, tasks that are
 not running, failing tuples, or the bottleneck. Each cause is reported once: a spout's failures are
-left out if a bolt is failing tuples, and a bolt that waits for another is not the bottleneck.
+left out if a bolt accounts for them, and a bolt that waits for another is not the bottleneck.
 """
 
 from collections import defaultdict
@@ -106,22 +106,35 @@ def _of_tasks(topology: TopologyState) -> Iterator[Finding]:
 
 
 def _of_failures(topology: TopologyState) -> Iterator[Finding]:
-    failing = [each for each in topology.components if each.figures.failed]
-    bolts = [each for each in failing if each.role == "bolt"]
-    for each in bolts or failing:
-        figures = each.figures
-        part = formats.share(figures.failed / (figures.failed + figures.acked))
-        rate = f"{formats.rate(figures.failed)} tuples a second"
-        if bolts:
-            yield Finding(
-                "error", (each.id,), f"{each.id} fails {rate}", f"That is {part} of them."
-            )
-        else:
-            detail = (
-                f"That is {part} of them. No bolt fails any, so they time out after "
-                f"{topology.message_timeout:g} s, or were with a task that died."
-            )
-            yield Finding("error", (each.id,), f"{rate} from {each.id} fail", detail)
+    """Report fails and timeouts apart: each of the bolts that cause it, or else of the spouts."""
+    bolts, spouts = ([c for c in topology.components if c.role == r] for r in ("bolt", "spout"))
+    timeout = f"time out after {topology.message_timeout:g} s"
+    causes = []  # each with its rate
+
+    def add(component: ComponentState, rate: float, title: str, detail: str) -> None:
+        if rate:
+            words = title.format(component.id, f"{formats.rate(rate)} tuples a second")
+            causes.append((rate, Finding("error", (component.id,), words, detail)))
+
+    for each in bolts:
+        failed, held = each.figures.failed, _timed_out(each)
+        part = formats.share(failed / (failed + held + each.figures.acked or 1))
+        add(each, failed, "{0} fails {1}", f"That is {part} of them.")
+        add(each, held, "{0} neither acks nor fails {1}", f"They {timeout}.")
+    for each in spouts:
+        # The two rates are not counted at quite the same moments, so they are not subtracted.
+        if late := _timed_out(each):
+            if not any(map(_timed_out, bolts)):
+                detail = f"They {timeout}. A bolt is too slow for that, or has yet to ack them."
+                add(each, late, "{1} from {0} are not done in time", detail)
+        elif not any(bolt.figures.failed or _timed_out(bolt) for bolt in bolts):
+            detail = f"No bolt fails any, so they {timeout}, or were with a task that died."
+            add(each, each.figures.failed, "{1} from {0} fail", detail)
+    return (finding for _, finding in sorted(causes, reverse=True))
+
+
+def _timed_out(component: ComponentState) -> float:
+    return sum(task.timed_out for task in component.tasks)
 
 
 def _explain_bottleneck(bolt: ComponentState) -> str:

@@ -11,7 +11,11 @@ def log_line(line: LogLine, in_full: bool) -> str:
     """Format a line in this host's time zone. `in_full` adds the date and the host."""
     date, clock = datetime.fromtimestamp(line.time).isoformat(" ", "milliseconds").split()
     start = f"{date} {clock} {line.location}" if in_full else clock
-    return f"{start} {line.source} {line.label} {line.text}"
+    return f"{start} {line.source} {line.label} {line.text}{cut_mark(line)}"
+
+
+def cut_mark(line: LogLine) -> str:
+    return f" [... {line.cut:,} more bytes]" if line.cut else ""
 
 
 def uptime(seconds: float) -> str:
@@ -25,6 +29,11 @@ def uptime(seconds: float) -> str:
 
 def count(value: float) -> str:
     return f"{value:,.0f}"
+
+
+def exact(value: float) -> str:
+    """Format a number with all its digits."""
+    return f"{value:,}".removesuffix(".0").replace("nan", "NaN").replace("inf", "Infinity")
 
 
 def rate(value: float) -> str:

@@ -1,9 +1,10 @@
 """The routes that pages call from scripts: live log lines, live tuples and DRPC calls."""
 
-import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from itertools import chain, repeat
+from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -13,13 +14,20 @@ from starlette.responses import (
     PlainTextResponse,
     RedirectResponse,
     Response,
-    StreamingResponse,
 )
 from starlette.routing import Route
 
-from squall.cluster.host.log_query import MOST_LOG_LINES, LogQuery
+from squall.cluster.host.log_query import (
+    LONGEST_LOG_LINE,
+    MOST_LOG_LINES,
+    LineCount,
+    LogLine,
+    LogQuery,
+    Positions,
+)
+from squall.cluster.protocol.messages import Sample
+from squall.cluster.protocol.questions import AskTap, Samples
 from squall.drpc import AsyncDRPCClient, DRPCError
-from squall.stream.errors import SquallError
 from squall.ui import formats, links
 from squall.ui.calls import (
     Call,
@@ -30,9 +38,11 @@ from squall.ui.calls import (
     settings_of,
     with_nimbus,
 )
-from squall.ui.client import POLL_SECS, LogFollower, Nimbus, TapFollower
+from squall.ui.client import LogFollower, Nimbus
+from squall.ui.replies import Json
 
 _DRPC_SECS = 30.0
+_LINES_WITH_A_WHOLE_ONE = 50  # others may follow it within its millisecond
 _WORKER_LOG = re.compile(r"(?P<topology>[^/]+)/(?P<port>\d+)/worker\.log")
 
 
@@ -42,47 +52,21 @@ class TapQuery(msgspec.Struct):
     stream: str | None = None
 
 
+class _LogPoll(msgspec.Struct):
+    """Either goes on from a cursor, or goes back to the `most` lines up to a time."""
+
+    cursor: str | None = None  # positions as JSON, in a string: JavaScript would round an inode
+    until: float | None = None
+    most: LineCount = 200
+
+
+class _TapPoll(msgspec.Struct):
+    cursor: float | None = None
+
+
 class _DrpcCall(msgspec.Struct):
     function: str
     arguments: str = ""
-
-
-def _events(request: Request, poll: Callable[[Nimbus], dict[str, object]]) -> Response:
-    """Stream each poll as a server-sent event. An error does not end it: Nimbus may return."""
-
-    async def events() -> AsyncIterator[bytes]:
-        while True:
-            try:
-                event = await with_nimbus(request, poll)
-            except SquallError as error:
-                event = {"error": str(error)}
-            yield b"data: %s\n\n" % msgspec.json.encode(event)
-            await asyncio.sleep(POLL_SECS)
-
-    unbuffered = {"x-accel-buffering": "no"}  # or nginx would hold the events back
-    body = events() if request.method == "GET" else ()  # the answer to a HEAD would never end
-    return StreamingResponse(body, media_type="text/event-stream", headers=unbuffered)
-
-
-async def log_events(request: Request) -> Response:
-    follower = LogFollower(parameters(request, LogQuery))
-
-    def poll(nimbus: Nimbus) -> dict[str, object]:
-        logs = follower.poll(nimbus)
-        return {"rows": logs.lines, "notes": logs.notes}
-
-    return _events(request, poll)
-
-
-async def tap_events(request: Request) -> Response:
-    query = parameters(request, TapQuery)
-    follower = TapFollower(query.topology, query.component or "", query.stream)
-
-    def poll(nimbus: Nimbus) -> dict[str, object]:
-        tapped = follower.poll(nimbus)
-        return {"rows": [(tapped.until, s.task, s.stream, s.values) for s in tapped.samples]}
-
-    return _events(request, poll)
 
 
 async def call_drpc(request: Request) -> Response:
@@ -118,13 +102,53 @@ async def storm_log_link(request: Request) -> Response:
 
 routes = Routes(
     [
-        Route("/logs/events", log_events),
-        Route("/tap/events", tap_events),
         Route("/drpc/call", call_drpc, methods=["POST"]),
         Route("/api/v1/log", storm_log_link),
         Route("/api/v1/daemonlog", storm_log_link),
     ]
 )
+
+
+@routes.add("POST", "/logs/lines")
+def log_lines(call: Call) -> Json:
+    query, poll = parameters(call.request, LogQuery), parse_body(call.body, _LogPoll)
+    if poll.until is not None:
+        query = msgspec.structs.replace(query, until=poll.until, most=poll.most)
+    positions = parse_body((poll.cursor or "").encode(), dict[str, Positions])
+    logs = LogFollower(query, positions).poll(call.nimbus)
+
+    def row(line: LogLine) -> list[Any]:
+        cut = [formats.cut_mark(line), _whole_line(call, line)] if line.cut else []
+        return [line.time, line.location, line.source, line.label, line.text, *cut]
+
+    return {
+        "rows": list(map(row, logs.lines)),
+        "notes": logs.notes,
+        "hasEarlier": logs.has_earlier,
+        "cursor": msgspec.json.encode(logs.positions).decode(),
+    }
+
+
+def _whole_line(call: Call, line: LogLine) -> str:
+    """A link to the same lines as text, uncut, that ends at this one."""
+    query = {**call.request.query_params, "until": line.time, "longest": LONGEST_LOG_LINE}
+    return f"/logs.txt?{urlencode(query | {'most': _LINES_WITH_A_WHOLE_ONE})}"
+
+
+@routes.add("POST", "/tap/tuples")
+def tap_tuples(call: Call) -> Json:
+    query, poll = parameters(call.request, TapQuery), parse_body(call.body, _TapPoll)
+    question = AskTap(query.topology, query.component or "", query.stream, poll.cursor)
+    tapped = call.nimbus.ask(question, Samples)
+
+    def fields(sample: Sample) -> list[tuple[str, str]]:
+        if not sample.each:  # a worker of 0.1 sends only the whole tuple
+            return [("", sample.values)]
+        names = tapped.fields.get(sample.stream, ())
+        return list(zip(chain(names, repeat("")), sample.each, strict=False))
+
+    rows = [(tapped.until, each.task, each.stream, fields(each)) for each in tapped.samples]
+    return {"rows": rows, "cursor": tapped.until}
 
 
 @routes.add("GET", "/logs.txt")

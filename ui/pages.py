@@ -1,5 +1,6 @@
 """The HTML pages. The server renders each one whole, and `refresh.js` fetches it again."""
 
+from contextlib import suppress
 from typing import Any
 
 import jinja2
@@ -10,9 +11,15 @@ from starlette.responses import HTMLResponse, Response
 import squall
 from squall.cluster.host.log_query import LogQuery
 from squall.cluster.host.processes import LOG_LEVELS
-from squall.cluster.protocol.questions import ComponentState, TopologyState
+from squall.cluster.protocol.questions import (
+    AbsentSupervisor,
+    AskAbsent,
+    ComponentState,
+    TopologyState,
+)
+from squall.stream.errors import SquallError
 from squall.ui import charts, findings, formats, graph, links, replies, rest, rows, tables
-from squall.ui.calls import Call, Routes, parameters
+from squall.ui.calls import Call, Routes, parameters, with_nimbus
 from squall.ui.client import NotFoundError
 from squall.ui.live import TapQuery
 
@@ -50,6 +57,29 @@ def render(request: Request, name: str, status: int = 200, **values: Any) -> Res
     return HTMLResponse(text.encode(errors="backslashreplace"), status)
 
 
+async def ended_page(request: Request) -> Response | None:
+    """The page to show in place of an error, if the request is about a topology that has ended."""
+    query = request.query_params
+    if topology := query.get("topology_id") or query.get("topology") or query.get("id"):
+        with suppress(SquallError):
+            if ended := await with_nimbus(request, lambda nimbus: nimbus.ended(topology)):
+                return render(request, "ended", 410, topology=topology, outcome=ended.outcome)
+    return None
+
+
+def _unless_ended(call: Call, topology: str) -> TopologyState | None:
+    """None if it has ended. One that Nimbus has never had is not found."""
+    with suppress(NotFoundError):
+        return call.nimbus.topology(topology)
+    call.nimbus.ended(topology)
+    return None
+
+
+def _absent(call: Call) -> dict[str, AbsentSupervisor]:
+    """Storm's calls list a supervisor until it times out, but the pages tell at once."""
+    return {each.id: each for each in call.nimbus.ask(AskAbsent(), list[AbsentSupervisor])}
+
+
 def _charts(
     call: Call, state: TopologyState, component: ComponentState | None, view: rest.View
 ) -> list[charts.Chart]:
@@ -69,6 +99,8 @@ def _component(state: TopologyState, name: str) -> ComponentState:
 @routes.add("GET", "/", "/index.html")
 def cluster_page(call: Call) -> Response:
     info, topologies = call.thrift.getClusterInfo(), call.nimbus.cluster().topologies
+    absent = _absent(call)
+    info.supervisors = [each for each in info.supervisors if each.supervisor_id not in absent]
     running = {each.id for each in topologies}
     ended = [each for each in rest.history(call)["topo-history"] if each not in running]
     return render(
@@ -78,6 +110,7 @@ def cluster_page(call: Call) -> Response:
         topologies=topologies,
         ended=ended[:_ENDED_SHOWN],
         supervisors=[replies.supervisor(each, "/") for each in info.supervisors],
+        absent=list(absent.values()),
         nimbuses=[replies.nimbus(each, "/") | {"log": "Log"} for each in info.nimbuses],
         owners=rest.owners(call)["owners"],
         conf=rest.configuration(call),
@@ -86,10 +119,13 @@ def cluster_page(call: Call) -> Response:
 
 @routes.add("GET", "/supervisor.html")
 def supervisor_page(call: Call) -> Response:
-    reply = rest.supervisor(call)
-    if not reply["supervisors"]:
-        raise NotFoundError("No such supervisor is running")
-    return render(call.request, "supervisor", **reply)
+    reply, query, absent = rest.supervisor(call), call.request.query_params, _absent(call)
+    present = [each for each in reply["supervisors"] if each["id"] not in absent]
+    key = "id" if query.get("id") else "host"
+    gone = [each for each in absent.values() if getattr(each, key) == query[key]]
+    if not (present or gone):
+        raise NotFoundError("No such supervisor is running. This page shows it once it joins.")
+    return render(call.request, "supervisor", **reply | {"supervisors": present, "absent": gone})
 
 
 @routes.add("GET", "/topology.html")
@@ -126,18 +162,15 @@ def component_page(call: Call) -> Response:
 @routes.add("GET", "/logs.html")
 def logs_page(call: Call) -> Response:
     query = parameters(call.request, LogQuery)
-    try:
-        state = None if query.daemon else call.nimbus.topology(query.topology)
-    except NotFoundError:  # its logs may still be there
-        state = None
+    state = None if query.daemon else _unless_ended(call, query.topology)
     return render(call.request, "logs", query=query, state=state)
 
 
 @routes.add("GET", "/tap.html")
 def tap_page(call: Call) -> Response:
     query = parameters(call.request, TapQuery)
-    state = call.nimbus.topology(query.topology)
-    component = None if query.component is None else _component(state, query.component)
+    state, name = _unless_ended(call, query.topology), query.component
+    component = _component(state, name) if state and name is not None else None
     return render(call.request, "tap", query=query, state=state, component=component)
 
 

@@ -18,10 +18,15 @@ TOPOLOGY = "/topology/{id}"
 COMPONENT = f"{TOPOLOGY}/component/{{component:path}}"
 
 
+_WINDOWS = f"a number of seconds, or {ALL_TIME}"
+
+
 class View(Struct):
     """The query parameters that choose a time window, and whether system streams count."""
 
-    window: Annotated[str, Meta(pattern=r"\A(:all-time|[0-9]{1,10})\Z")] = ALL_TIME
+    window: Annotated[str, Meta(pattern=r"\A(:all-time|[0-9]{1,10})\Z", description=_WINDOWS)] = (
+        ALL_TIME
+    )
     sys: bool = False
 
 

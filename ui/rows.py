@@ -5,7 +5,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
-from squall.cluster.protocol.questions import ComponentState, Figures, TopologyState
+from squall.cluster.protocol.questions import (
+    AbsentSupervisor,
+    ComponentState,
+    Figures,
+    TopologyState,
+)
 from squall.ui import findings, formats, links
 from squall.ui.replies import Json
 
@@ -13,6 +18,11 @@ from squall.ui.replies import Json
 def _live(figures: Figures) -> Json:
     row = {f"live_{key}": value for key, value in asdict(figures).items()}
     return row | {"failing": "error" if figures.failed else ""}
+
+
+def _finding_link(state: TopologyState, finding: findings.Finding) -> str:
+    names = finding.components
+    return links.component(state.id, names[0]) if len(names) == 1 else links.topology(state.id)
 
 
 def topologies(states: Iterable[TopologyState]) -> list[Json]:
@@ -25,6 +35,7 @@ def topologies(states: Iterable[TopologyState]) -> list[Json]:
             "status": state.status.title(),
             "state": f"state {state.status.lower()}",
             "finding": found[0].title + more if found else "",
+            "finding_link": _finding_link(state, found[0]) if found else None,
             "level": f"wraps {found[0].level}" if found else "",
             "rank": -[None, "warning", "error"].index(found[0].level if found else None),
             "owner": state.owner,
@@ -96,11 +107,19 @@ def workers(replies: Iterable[Json]) -> list[Json]:
     ]
 
 
-def supervisors(replies: Iterable[Json]) -> list[Json]:
-    return [
-        each | {"link": links.supervisor(each["id"]), "log": "Log", "status": host_status(each)}
+def supervisors(replies: Iterable[Json], absent: Iterable[AbsentSupervisor]) -> list[Json]:
+    present = [
+        each
+        | {"log": "Log", "status": host_status(each)}
+        | {"state": "state" if each["blacklisted"] else "state active"}
         for each in replies
     ]
+    gone = [
+        {"id": each.id, "host": each.host, "state": "state killed"}
+        | {"status": f"{'Silent' if each.is_connected else 'Gone'} for {formats.uptime(each.secs)}"}
+        for each in absent
+    ]
+    return [each | {"link": links.supervisor(each["id"])} for each in [*present, *gone]]
 
 
 def host_status(reply: Json) -> str:

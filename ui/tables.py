@@ -1,6 +1,7 @@
 """Sorts and shortens the pages' tables, as the URL's query asks."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import inf, isnan
 from typing import Any, NamedTuple
 
 from starlette.datastructures import URL, QueryParams
@@ -67,7 +68,9 @@ def table(
 
 def _sort_key(column: Column, value: Any) -> Any:
     """Storm's REST replies give some numbers as strings, which must still sort as numbers."""
-    return float(-1 if value is None else value) if column.number else str(value or "")
+    if column.number is None:
+        return str(value or "")
+    return -inf if value is None or isnan(float(value)) else float(value)
 
 
 def _cell(column: Column, row: Mapping[str, Any]) -> Cell:
@@ -75,4 +78,5 @@ def _cell(column: Column, row: Mapping[str, Any]) -> Cell:
     link, style = row.get(column.link or ""), row.get(column.style, column.style)
     if column.number is None:
         return Cell("" if value is None else str(value), link, style)
-    return Cell(NOTHING if value is None else column.number(float(value)), link, f"number {style}")
+    number = float(value) if isinstance(value, str) else value
+    return Cell(NOTHING if number is None else column.number(number), link, f"number {style}")

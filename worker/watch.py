@@ -1,13 +1,17 @@
 """What a worker tells those who are watching: tapped tuples, and components' own metrics."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from orjson import Fragment
+
 from squall.cluster.protocol.messages import Sample, Taps
 from squall.multilang.task import Task
 from squall.stream.tap import Tap
+from squall.stream.values import encode
 
 # For each stream, shared among a component's tasks. Each task gives at least one.
 _SAMPLES_A_SECOND = 20
@@ -26,10 +30,10 @@ def set_taps(tasks: Iterable[Task], taps: Taps) -> None:
 
 def take_samples(tasks: Iterable[Task]) -> tuple[Sample, ...]:
     return tuple(
-        Sample(task.components[task.id], task.id, *tapped)
+        Sample(task.components[task.id], task.id, stream, f"[{','.join(values)}]", values)
         for task in tasks
         if task.tap
-        for tapped in task.tap.take()
+        for stream, values in task.tap.take()
     )
 
 
@@ -45,6 +49,14 @@ def _flattened(metrics: dict[str, Any]) -> Iterator[tuple[str, float]]:
     for name, value in metrics.items():
         members = value.items() if isinstance(value, dict) else [(None, value)]
         for key, each in members:
-            if isinstance(each, int | float):
-                with suppress(OverflowError):
-                    yield name if key is None else f"{name}.{key}", float(each)
+            with suppress(TypeError, ValueError, OverflowError):
+                yield name if key is None else f"{name}.{key}", _number(each)
+
+
+def _number(value: Any) -> float:
+    """An integer stays one if a report can hold it, because a float has only 53 bits."""
+    if isinstance(value, Fragment):  # NaN, an infinity or a long integer, as `decode` leaves it
+        value = json.loads(encode(value))
+    if not isinstance(value, int | float):
+        raise TypeError
+    return int(value) if isinstance(value, int) and -(2**63) <= value < 2**64 else float(value)

@@ -137,6 +137,7 @@ class Worker:
                 errors=self._task_set.errors(),
                 queued=self._task_set.queued(),
                 metrics={task.id: watch.numbers(task.metrics) for task in tasks if task.metrics},
+                timed_out={task.id: task.timed_out for task in tasks if task.timed_out},
                 samples=watch.take_samples(tasks),
                 drained=drained,
                 checkpoints=progress,

@@ -84,6 +84,10 @@ def logs(
                 if note not in notes:
                     warn(note)
             notes = answer.notes
+            if search and answer.has_earlier and not (notes or follow):
+                warn(
+                    f"More lines match than these {len(answer.lines):,}. Raise --lines to see them."
+                )
             if as_json:
                 for line in answer.lines:
                     say(json.dumps(asdict(line)))

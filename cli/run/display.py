@@ -102,10 +102,10 @@ class Display:
         return Group(self._table(), (progress_bar if self._redraws else progress_text)(progress))
 
     def _show_logs(self) -> None:
-        query = LogQuery(topology=self._deployment.id)
+        query = LogQuery(topology=self._deployment.id, most=_MOST_LINES)
         logs = logs_for(query, self._log_path, "", [each.port for each in self._deployment.slots])
         of_tasks = [each for each in logs if each.path.name != "worker.log"]
-        page = read_logs(of_tasks, "", _MOST_LINES, self._positions)
+        page = read_logs(of_tasks, query, self._positions)
         self._positions = page.positions
         for note in page.notes:
             self._console.print(note, style="yellow")

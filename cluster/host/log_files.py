@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import unquote
@@ -21,10 +22,10 @@ from squall.cluster.host.log_query import MOST_LOG_LINES, LogLine, LogPage, LogQ
 
 _SEARCHED_BYTES = 256 << 20  # for one query, shared among its logs: about a second's work
 _FIRST_BLOCK, _LARGEST_BLOCK = 1 << 13, 1 << 20
-_LONGEST_LINE = 10_000
 # In one answer, because the supervisor's reports wait while it is sent.
 _MOST_CHARACTERS = 4_000_000
-_STAMPED = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.,](\d{3}) (\S+) ?(.*)", re.S)
+_STAMP_CHARACTERS = 40
+_STAMPED = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)[.,](\d{3}) (\S{1,100}) ?(.*)", re.S)
 
 
 class Log(NamedTuple):
@@ -54,30 +55,33 @@ def logs_for(query: LogQuery, log_path: Path, host: str, ports: Iterable[int]) -
 
 def _is_wanted(path: Path, query: LogQuery) -> bool:
     component, _, task = path.stem.rpartition("-")
+    if query.only_workers and task.isdigit():
+        return False
     return (query.component is None or component == file_name(query.component)) and (
         query.task is None or task == str(query.task)
     )
 
 
-def read_logs(logs: list[Log], search: str, most: int, positions: Positions | None) -> LogPage:
-    """The newest `most` lines after `positions` that contain `search`, ignoring case."""
-    budget, needle = _SEARCHED_BYTES // (len(logs) or 1), search.casefold()
-    readers = [_Reader(log, (positions or {}).get(_key(log)), budget) for log in logs]
-    newest = heapq.merge(*(each.lines(needle) for each in readers), key=_time, reverse=True)
+def read_logs(logs: list[Log], query: LogQuery, positions: Positions | None) -> LogPage:
+    """The newest lines after `positions` that match the query."""
+    budget, most = _SEARCHED_BYTES // (len(logs) or 1), query.most
+    readers = [_Reader(log, query, (positions or {}).get(_key(log)), budget) for log in logs]
+    newest = heapq.merge(*(each.lines() for each in readers), key=_time, reverse=True)
     lines: list[LogLine] = []
-    notes, room = [], _MOST_CHARACTERS
+    notes, room, has_earlier = [], _MOST_CHARACTERS, False
     for line in newest:
         room -= len(line.text)
         if len(lines) == most or room < 0:
             # A caller that asked for only the last few lines needs no note that there are more.
             if positions is not None or len(lines) < most or most == MOST_LOG_LINES:
                 notes.append(f"Too much to show: skipped all but the newest {len(lines):,} lines")
+            has_earlier = True
             break
         lines.append(line)
     if any(each.gave_up for each in readers):
         notes.append(f"Searched only the newest {budget:,} bytes of each log")
     ends = {_key(each.log): each.end for each in readers if each.end}
-    return LogPage(lines[::-1], (positions or {}) | ends, notes)
+    return LogPage(lines[::-1], (positions or {}) | ends, notes, has_earlier)
 
 
 def _key(log: Log) -> str:
@@ -91,8 +95,12 @@ def _time(line: LogLine) -> float:
 class _Reader:
     """Reads one log backwards, and continues into its rotated files."""
 
-    def __init__(self, log: Log, position: tuple[int, int] | None, budget: int) -> None:
+    def __init__(
+        self, log: Log, query: LogQuery, position: tuple[int, int] | None, budget: int
+    ) -> None:
         self.log = log
+        self._query = query
+        self._unread = 0  # the bytes of the current block's one huge line that were not read
         self.end: tuple[int, int] | None = None
         self.gave_up = False
         self._position = position or (None, 0)
@@ -100,29 +108,38 @@ class _Reader:
         self._source = unquote(log.path.stem)
         self._time = 0.0  # used for a line with no timestamp on or before it in its block
 
-    def lines(self, needle: str) -> Iterator[LogLine]:
+    def lines(self) -> Iterator[LogLine]:
+        """The lines that match, newest first. The search ignores case."""
+        needle = self._query.search.casefold()
+        until = inf if self._query.until is None else self._query.until
         for block in self._blocks():
             text = block.decode(errors="replace")
             if needle and needle not in text.casefold():
                 continue
-            # Lines such as a traceback's, which take the timestamp before them.
-            unstamped: list[str] = []
-            for line in reversed(text.split("\n")[:-1]):
-                is_wanted = not needle or needle in line.casefold()
-                if not (is_wanted or unstamped):
-                    continue
-                if parsed := _parse(line[:_LONGEST_LINE]):
-                    self._time, label, message = parsed
-                    yield from (self._line("", each) for each in unstamped)
-                    unstamped = []
-                    if is_wanted:
-                        yield self._line(label, message)
-                elif is_wanted:
-                    unstamped.append(line[:_LONGEST_LINE])
-            yield from (self._line("", each) for each in unstamped)
+            first = _parse(text[:_STAMP_CHARACTERS])
+            if not (first and first[0] > until):  # or else the whole block is too new
+                yield from (each for each in self._lines_in(text, needle) if each.time <= until)
+
+    def _lines_in(self, text: str, needle: str) -> Iterator[LogLine]:
+        unstamped: list[str] = []  # such as a traceback's, which take the timestamp before them
+        for line in reversed(text.split("\n")[:-1]):
+            is_wanted = not needle or needle in line.casefold()
+            if not (is_wanted or unstamped):
+                continue
+            if parsed := _parse(line):
+                self._time, label, message = parsed
+                yield from (self._line("", each) for each in unstamped)
+                unstamped = []
+                if is_wanted:
+                    yield self._line(label, message)
+            elif is_wanted:
+                unstamped.append(line)
+        yield from (self._line("", each) for each in unstamped)
 
     def _line(self, label: str, text: str) -> LogLine:
-        return LogLine(self._time, self.log.location, self._source, label, text)
+        longest = self._query.longest
+        cut = len(text[longest:].encode()) + self._unread
+        return LogLine(self._time, self.log.location, self._source, label, text[:longest], cut)
 
     def _blocks(self) -> Iterator[bytes]:
         inode, offset = self._position
@@ -159,7 +176,10 @@ class _Reader:
                 size *= 2
             else:  # the line is huge, and only its start will be shown
                 begin = _last_line_end(file, max(start, begin - self._budget), begin)
-                yield os.pread(file.fileno(), 4 * _LONGEST_LINE, begin) + b"\n"
+                head = os.pread(file.fileno(), _LARGEST_BLOCK - 1, begin)
+                self._unread = end - 1 - begin - len(head)
+                yield head + b"\n"
+                self._unread = 0
                 self._budget -= end - begin - size
                 end = begin
 

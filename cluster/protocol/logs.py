@@ -13,4 +13,4 @@ def read_reply(
     """This reads files, so call it off the event loop."""
     query = request.query
     logs = logs_for(query, log_path, host, ports)
-    return LogReply(request.number, read_logs(logs, query.search, query.most, request.positions))
+    return LogReply(request.number, read_logs(logs, query, request.positions))

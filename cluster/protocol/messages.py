@@ -42,7 +42,8 @@ class Sample(Struct, frozen=True, array_like=True):
     component: str
     task: int
     stream: str
-    values: str  # as JSON, cut short if long
+    values: str  # the whole tuple, as `stream/tap.py` shows it
+    each: tuple[str, ...] = ()  # the same, value by value
 
 
 class WorkerSpec(Message, frozen=True):
@@ -78,7 +79,8 @@ class Report(Message, frozen=True, kw_only=True):
     ready: frozenset[int] = frozenset()  # the tasks whose child has started
     errors: tuple[ComponentError, ...] = ()
     queued: dict[int, int] = {}  # the tuples that wait for each task, if any do
-    metrics: dict[int, dict[str, float]] = {}  # the metrics that components define, by task
+    metrics: dict[int, dict[str, int | float]] = {}  # those that components define, by task
+    timed_out: dict[int, int] = {}  # as in `Task`, if any have
     samples: tuple[Sample, ...] = ()  # tapped since the previous report
     # None until the spouts have stopped and this worker is empty. Then, for each other worker, the
     # number of batches sent to it and received from it.

@@ -39,8 +39,9 @@ class TaskState(Struct, frozen=True, array_like=True):
     queued: int
     restarts: int
     figures: Figures
-    metrics: dict[str, float]  # the metrics that its component defines
+    metrics: dict[str, int | float]  # the metrics that its component defines
     path: tuple[str, str] | None = None  # "native" or "wire", and why, if it has a running child
+    timed_out: float = 0.0  # per second: a spout's trees, or inputs that a bolt has held too long
 
 
 class Edge(Struct, frozen=True):
@@ -104,6 +105,17 @@ class ClusterState(Struct, frozen=True):
     drpc_servers: list[DrpcHello]
 
 
+class AskAbsent(Message, frozen=True):
+    """Asks which supervisors have lately gone. The answer is a list of `AbsentSupervisor`."""
+
+
+class AbsentSupervisor(Struct, frozen=True):
+    id: str
+    host: str
+    is_connected: bool  # but silent, as when its host is frozen or cut off
+    secs: float  # since its last heartbeat
+
+
 class AskHistory(Message, frozen=True):
     """Asks for the figures of the last `seconds`. The answer is `Points`."""
 
@@ -141,6 +153,7 @@ class Logs(Struct, frozen=True):
     lines: list[LogLine]
     positions: dict[str, Positions]  # by daemon
     notes: list[str]  # what is missing, and why
+    has_earlier: bool = False  # more lines match than were asked for
 
 
 class AskJob(Message, frozen=True):
@@ -161,4 +174,4 @@ class AskPastState(Message, frozen=True):
     namespace: str
 
 
-Question = Look | AskHistory | AskTap | AskLogs | AskJob | AskPastState
+Question = Look | AskAbsent | AskHistory | AskTap | AskLogs | AskJob | AskPastState

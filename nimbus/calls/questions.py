@@ -10,6 +10,8 @@ from squall.cluster.host.log_query import LogPage, LogQuery
 from squall.cluster.net.frames import UNDECODABLE
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.questions import (
+    AbsentSupervisor,
+    AskAbsent,
     AskHistory,
     AskJob,
     AskLogs,
@@ -49,7 +51,16 @@ class QuestionCalls:
 
     async def _answer(
         self, question: Question
-    ) -> ClusterState | Points | Samples | Logs | JobState | StatePlace | None:
+    ) -> (
+        ClusterState
+        | Points
+        | Samples
+        | Logs
+        | JobState
+        | StatePlace
+        | list[AbsentSupervisor]
+        | None
+    ):
         master = self._nimbus.master
         match question:
             case Look(topology):
@@ -57,6 +68,8 @@ class QuestionCalls:
                 chosen = every if topology is None else [master.by_id_or_name(topology)]
                 states = [topology_state(view_of(master, each)) for each in chosen]
                 return ClusterState(states, master.drpc_servers)
+            case AskAbsent():
+                return master.supervisors.absent(time.monotonic())
             case AskHistory(topology, component, seconds):
                 history = master.stats[master.by_id_or_name(topology).id].histories.get(component)
                 return history.points(seconds, time.time()) if history else []

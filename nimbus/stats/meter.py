@@ -57,6 +57,15 @@ class Meter:
         spans = (_rates(each[0], each[-1]) for each in self._fresh(now))
         return {task: rates for span in spans for task, rates in span.items()}
 
+    def timeouts(self, now: float) -> dict[int, float]:
+        """The tuples a second that have timed out at each task, over the last few seconds."""
+        return {
+            task: max(0, total - each[0].report.timed_out.get(task, 0)) / seconds
+            for each in self._fresh(now)
+            if (seconds := each[-1].at - each[0].at) >= _SHORTEST_SECS
+            for task, total in each[-1].report.timed_out.items()
+        }
+
     def stalled(self, now: float) -> set[int]:
         """The tasks that had input waiting throughout the window, and finished none of it.
 

@@ -13,7 +13,7 @@ from squall.stream.topology import Component
 def topology_state(view: View) -> TopologyState:
     deployment, stats, now = view.deployment, view.stats, view.now
     program, rates = deployment.program, stats.meter.rates(now)
-    stalled = stats.meter.stalled(now)
+    stalled, timeouts = stats.meter.stalled(now), stats.meter.timeouts(now)
     tasks, summaries = tasks_by_component(program), summaries_of(program, rates, stalled)
     executors = Counter(each.component for each in program.executors)
     slots = {t: w.slot for w in deployment.assignment.workers for e in w.executors for t in e.tasks}
@@ -33,6 +33,7 @@ def topology_state(view: View) -> TopologyState:
             figures=figures(own),
             metrics=report.metrics.get(task, {}) if report else {},
             path=report.paths.get(task) if report else None,
+            timed_out=timeouts.get(task, 0.0),
         )
 
     def component_state(component: Component) -> ComponentState:

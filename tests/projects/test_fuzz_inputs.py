@@ -12,6 +12,7 @@ from hostile import capped, damaged, fuzz, pieces
 from squall.cli.config import check_conf
 from squall.cli.submit import checked
 from squall.cluster.host.log_files import Log, read_logs
+from squall.cluster.host.log_query import LogQuery
 from squall.cluster.net.frames import frame
 from squall.cluster.protocol.messages import LogReply
 from squall.cluster.settings.keys import TopologySettings
@@ -250,10 +251,10 @@ def test_fuzzed_logs_lose_no_line(tmp_path):
     def attempt(chance):
         data = damaged(chance, source, [b"9999", b"00", b"\r", "٣".encode(), b"x" * 9000])
         path.write_bytes(data)
-        page = read_logs([Log(path, "host")], "", 10_000, None)
+        page = read_logs([Log(path, "host")], LogQuery(most=10_000), None)
         frame(LogReply(1, page))
         assert len(page.lines) == data.count(b"\n")
-        assert read_logs([Log(path, "host")], "text", 10, page.positions).lines == []
+        assert read_logs([Log(path, "host")], LogQuery(search="text"), page.positions).lines == []
         return any(line.time > 0 for line in page.lines)
 
     assert True in fuzz(100, attempt)
@@ -266,5 +267,5 @@ def test_a_log_line_of_any_length_is_read_in_little_memory(tmp_path):
         file.seek(150 << 20)
         file.write(b"\nafter\n")
     with capped(megabytes=50):
-        page = read_logs([Log(path, "host")], "", 10, None)
+        page = read_logs([Log(path, "host")], LogQuery(most=10), None)
     assert [line.text[:4] for line in page.lines] == ["befo", "long", "afte"]

@@ -1,19 +1,27 @@
-// Sends the forms that have `data-post`. Each `{name}` in that URL is replaced by that field.
+// Sends the forms that have `data-post`, and confirms with `data-done` and a link to `data-link`.
+// In all three, `{name}` stands for a field, or for a `data-name` of a chosen option.
 
 import { refresh } from "./refresh.js";
-import { UI_DOWN } from "./watching.js";
+import { post } from "./watching.js";
 
+const NOTICE_MS = 15_000;
+const notice = document.getElementById("notice");
+const sending = new WeakSet();
+const typedTasks = new Map(); // the task counts that the user has typed since the dialog opened
+let noticeTimer;
+
+// Only what the user has changed is sent. The rest may have changed elsewhere since the dialog opened.
+const changed = (form, name) =>
+  [...form.querySelectorAll(`[name=${name}]`)].filter((input) => input.value !== input.defaultValue);
 const changedCounts = (form, name) =>
   Object.fromEntries(
-    [...form.querySelectorAll(`[name=${name}]`)]
-      .filter((input) => input.value !== input.defaultValue)
-      .map((input) => [input.closest("tr").dataset.component, input.valueAsNumber]),
+    changed(form, name).map((input) => [input.closest("tr").dataset.component, input.valueAsNumber]),
   );
 
 const bodies = {
   rebalance: (fields, form) => ({
     rebalanceOptions: {
-      numWorkers: Number(fields.workers),
+      numWorkers: changed(form, "workers")[0]?.valueAsNumber,
       executors: changedCounts(form, "executors"),
       tasks: changedCounts(form, "tasks"),
     },
@@ -24,19 +32,26 @@ const bodies = {
   call: (fields) => fields,
 };
 
-async function post(form) {
-  const fields = Object.fromEntries(new FormData(form));
-  const url = form.dataset.post.replace(/{(\w+)}/g, (_, name) => encodeURIComponent(fields[name]));
-  const body = JSON.stringify(bodies[form.dataset.body]?.(fields, form));
-  try {
-    return await (await fetch(url, { method: "POST", body })).json();
-  } catch {
-    return { errorMessage: UI_DOWN };
-  }
+function tell(text, { link, isError = false } = {}) {
+  notice.replaceChildren(text);
+  if (link) notice.append(" ", Object.assign(document.createElement("a"), { href: link, textContent: "Show" }));
+  notice.classList.toggle("failed", isError);
+  notice.hidden = !text;
+  clearTimeout(noticeTimer);
+  noticeTimer = setTimeout(() => (notice.hidden = true), NOTICE_MS);
 }
 
-const sending = new WeakSet();
-const typedTasks = new Map(); // the task counts that the user has typed since the dialog opened
+function filled(template, form, encode = String) {
+  const extras = [...form.querySelectorAll("option:checked")].map((option) => option.dataset);
+  const values = Object.assign({}, ...extras, Object.fromEntries(new FormData(form)));
+  return template?.replace(/{(\w+)}/g, (whole, name) => (name in values ? encode(values[name]) : whole));
+}
+
+function showReply(output, reply) {
+  output.textContent = reply.errorMessage ?? reply.result ?? "";
+  output.className = reply.errorMessage ? "error" : reply.took ? "result" : "";
+  output.dataset.took = reply.took ?? "";
+}
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -44,15 +59,21 @@ document.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (sending.has(form)) return;
   const output = form.querySelector("output");
-  output.className = "";
-  output.textContent = form.dataset.body === "call" ? "Calling…" : "";
+  const url = filled(form.dataset.post, form, encodeURIComponent);
+  const body = bodies[form.dataset.body]?.(Object.fromEntries(new FormData(form)), form);
+  const [done, link] = [filled(form.dataset.done, form), filled(form.dataset.link, form, encodeURIComponent)];
+  tell("");
+  if (output) showReply(output, { result: form.dataset.body === "call" ? "Calling…" : "" });
   sending.add(form);
-  const reply = await post(form);
+  const reply = await post(url, body);
   sending.delete(form);
-  output.textContent = reply.errorMessage ?? reply.result ?? "";
-  output.className = reply.errorMessage ? "error" : reply.took ? "result" : "";
-  output.dataset.took = reply.took ?? "";
-  if (!reply.errorMessage) form.closest("dialog")?.close();
+  if (output) showReply(output, reply);
+  if (!reply.errorMessage) {
+    form.closest("dialog")?.close();
+    tell(done ?? "", { link });
+  } else if (!output?.checkVisibility()) {
+    tell(reply.errorMessage, { isError: true });
+  }
   refresh();
 });
 
@@ -62,15 +83,20 @@ document.addEventListener("click", ({ target }) => {
     const dialog = document.getElementById(target.dataset.opens);
     dialog.querySelector("form").reset();
     typedTasks.clear();
-    dialog.querySelector("output").textContent = "";
+    showReply(dialog.querySelector("output"), {});
+    tell("");
     dialog.showModal();
   }
 });
 
-// Nimbus gives a component no more executors than it has tasks, so raise the tasks to match.
 document.addEventListener("input", ({ target }) => {
-  if (target.name === "tasks") typedTasks.set(target, target.valueAsNumber);
-  if (target.name !== "executors") return;
-  const tasks = target.closest("tr").querySelector("[name=tasks]");
-  tasks.value = Math.max(target.valueAsNumber || 0, typedTasks.get(tasks) || tasks.defaultValue);
+  if (target.name === "logger") {
+    for (const name of ["level", "timeout"]) target.form[name].value = target.selectedOptions[0].dataset[name];
+  } else if (target.name === "tasks") {
+    typedTasks.set(target, target.valueAsNumber);
+  } else if (target.name === "executors") {
+    // Nimbus gives a component no more executors than it has tasks, so raise the tasks to match.
+    const tasks = target.closest("tr").querySelector("[name=tasks]");
+    tasks.value = Math.max(target.valueAsNumber || 0, typedTasks.get(tasks) || tasks.defaultValue);
+  }
 });

@@ -259,7 +259,7 @@ def test_a_token_stands_in_for_a_certificate_over_http(ports, certs, tmp_path, t
         def status(url, authorization=None, method="GET"):
             return web.request(method, url, headers={"Authorization": authorization}).status_code
 
-        for path in "/", "/metrics", "/health", "/static/squall.css", "/logs/events", "/none":
+        for path in "/", "/metrics", "/health", "/static/squall.css", "/logs/lines", "/none":
             assert status(ui + path) == 401
         assert status(f"{ui}/api/v1/topology/t/kill/0", method="POST") == 401
         wrong = ["", "Bearer", f"Bearer {TOKEN[:-1]}", TOKEN, "Basic !", "Basic a", "Bearer é"]

@@ -1,55 +1,20 @@
 """The pages in headless Chromium, against running topologies."""
 
 import re
-import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from browsing import press, sees
 from functions import function
 from probes import Numbers
-from tools import require
-from topologies import Submitter, bolt, spout
+from topologies import bolt, spout
 from waiting import until
-from web import MARKUP, ODD, Web, submit_showcase
+from web import MARKUP, ODD, Web
 
 pytestmark = pytest.mark.heavy
-_OFFLINE = "background-networking", "component-update", "sync", "quic", "gpu"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    require("chromium")
-    from playwright.sync_api import sync_playwright  # only the heavy tests have it
-
-    with sync_playwright() as playwright:
-        flags = [f"--disable-{each}" for each in _OFFLINE]
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-@pytest.fixture
-def page(browser, cluster):
-    """No script may fail, break the security policy or raise an alert."""
-    faults = []
-    with browser.new_context(base_url=Web(cluster).url) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        yield page
-    assert not faults
-
-
-@pytest.fixture(scope="module")
-def shown(cluster, tmp_path_factory):
-    with Submitter(cluster, tmp_path_factory.mktemp("shown")) as submit:
-        yield submit_showcase(submit, "shown")
-
-
-def sees(page, selector, text):
-    page.locator(selector).filter(has_text=text).first.wait_for()
 
 
 def test_the_cause_is_two_clicks_from_the_front_page(page, shown):
@@ -83,47 +48,43 @@ def test_a_topology_is_steered_from_its_page(page, submit):
     topology.keeps_flowing()
     page.goto(f"/topology.html?id={topology.id}")
 
-    def press(name):
-        scope = page.locator("dialog[open]") if page.locator("dialog[open]").count() else page
-        scope.get_by_role("button", name=name, exact=True).press("Enter")
-
-    press("Deactivate")
+    press(page, "Deactivate")
     sees(page, "#status", "Inactive")
     topology.notes("spout", "deactivate", 1)
-    press("Activate")
+    press(page, "Activate")
     sees(page, "#status", re.compile("Active"))
 
-    press("Rebalance")
+    press(page, "Rebalance")
     page.get_by_label("Tasks of sink").fill("20000")
-    press("Rebalance")
+    press(page, "Rebalance")
     sees(page, "dialog[open] output", "tasks")  # Nimbus's reason
     page.get_by_label("Executors of sink").fill("2")
     assert page.get_by_label("Tasks of sink").input_value() == "20000"
-    press("Cancel")
-    press("Rebalance")
+    press(page, "Cancel")
+    press(page, "Rebalance")
     page.get_by_label("Workers").fill("2")
     page.get_by_label("Executors of sink").fill("3")
-    press("Rebalance")
+    press(page, "Rebalance")
     sees(page, ".facts", re.compile(r"2 workers\s+·\s+4 executors"))
     topology.settled(workers=2)
     topology.keeps_flowing()
     assert len(topology.by_task("sink", "got")) == 3
 
-    press("Log level")
+    press(page, "Log level")
     page.locator("[name=level]").select_option("ERROR")
-    press("Set")
+    press(page, "Set")
     sees(page, ".facts", "ROOT logs ERROR")
-    press("Debug")
-    press("Set")
+    press(page, "Debug")
+    press(page, "Set")
     sees(page, ".facts", "logging 10% of tuples")
-    press("Dump or restart")
-    press("Go")
+    press(page, "Dump or restart")
+    press(page, "Go")
     until(lambda: "Dump:" in topology.log("worker"))
 
     topology.lost_nothing()
-    press("Kill")
-    press("Kill")
-    sees(page, "main", "is not alive")
+    press(page, "Kill")
+    press(page, "Kill")
+    sees(page, "main", "Ended")
 
 
 def test_logs_are_searched_and_followed(page, shown):
@@ -148,9 +109,9 @@ def test_logs_are_searched_and_followed(page, shown):
 def test_an_edge_leads_to_its_tuples(page, shown):
     page.goto(f"/topology.html?id={shown.id}")
     page.locator("#graph .edge").first.press("Enter")
-    sees(page, ".feed td", re.compile(rf'^\[\d+,"{re.escape(MARKUP)}"\]$'))
+    sees(page, ".feed td", re.compile(rf'^n\d+text"{re.escape(MARKUP)}"$'))
     page.get_by_role("link", name="negative").click()
-    sees(page, ".feed td", re.compile(r"^\[-\d+\]$"))
+    sees(page, ".feed td", re.compile(r"^n-\d+$"))
 
 
 def test_a_drpc_function_is_tried(page, submit):

@@ -13,13 +13,7 @@ from functions import function
 from probes import Numbers, Relay
 from topologies import Submitter, bolt, spout
 from waiting import until, until_gone
-from web import MARKUP, ODD, Web, submit_showcase
-
-
-@pytest.fixture(scope="module")
-def shown(cluster, tmp_path_factory):
-    with Submitter(cluster, tmp_path_factory.mktemp("shown")) as submit:
-        yield submit_showcase(submit, "shown")
+from web import MARKUP, ODD, Web
 
 
 @pytest.fixture
@@ -176,11 +170,6 @@ def test_bad_requests_are_told_why(web, shown, method, path, body, status, cause
     reply = web.request(method, f"/api/v1/{path.replace('ID', shown.id)}", data=body)
     assert reply.status_code == status and reply.json()["error"].startswith(str(status))
     assert cause in reply.json()["errorMessage"]
-
-
-def test_a_head_request_does_not_keep_a_tap_on(web, shown):
-    reply = web.request("HEAD", "/tap/events", params={"topology": "shown", "component": "slow"})
-    assert reply.headers["content-type"].startswith("text/event-stream")
 
 
 def test_a_body_past_the_limit_is_refused_before_it_has_come(cluster):
