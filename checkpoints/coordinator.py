@@ -17,6 +17,7 @@ from squall.checkpoints.event_time import Splits, Watermark
 from squall.checkpoints.messages import (
     CommitStored,
     Directive,
+    PastCheckpoint,
     Progress,
     Recover,
     Recovered,
@@ -29,7 +30,8 @@ from squall.checkpoints.messages import (
     Want,
 )
 from squall.checkpoints.plan import Plan, Role
-from squall.checkpoints.records import EARLIEST, END_OF_TIME, Commit
+from squall.checkpoints.records import EARLIEST, END_OF_TIME, MICROS, Commit
+from squall.checkpoints.split_report import lags_of, most_telling
 from squall.checkpoints.tags import SplitKey, checkpoint_of, key_of
 from squall.stream.backoff import doubling
 from squall.stream.timing import NEVER
@@ -37,6 +39,7 @@ from squall.stream.timing import NEVER
 _FIRST_RETRY_SECS, _LONGEST_RETRY_SECS = 0.1, 5.0
 _FORWARDING_SECS = 30.0  # that a job's end waits for one more dead letter to be passed on
 _FORWARDING_INTERVAL_SECS = 0.5
+_RECENT_CHECKPOINTS = 10
 
 
 def interval_after(seconds: float) -> float:
@@ -180,7 +183,7 @@ class Coordinator:
         self.requests.append(
             StoreCommit(directive.attempt, checkpoint, commit, origins, forwarders)
         )
-        self._is_committing = True
+        self._is_committing, self._committed_at = True, present / MICROS
         self._next_directive = replace(
             directive,
             committed=checkpoint,
@@ -199,6 +202,9 @@ class Coordinator:
             open_windows=sum(each.open_windows for each in summaries.values()),
             watermarks={k: time for k, time in times.items() if EARLIEST < time < END_OF_TIME},
             held_by={k: each.held_by for k, each in self._watermarks.items() if each.held_by},
+            splits=most_telling(splits, self._watermarks),
+            split_count=len(listed),
+            lags=lags_of(splits),
             is_finished=self._progress.is_finished
             or (is_ending and not (is_busy or self._has_work)),
         )
@@ -260,7 +266,15 @@ class Coordinator:
         self._next_commit = replace(self._next_commit, dropped=[])
         has_moved = self._next_directive.watermarks != self.directive.watermarks
         self.directive = self._next_directive
-        self._progress = replace(self._next_progress, checkpoint_secs=seconds)
+        progress = self._next_progress
+        latest = PastCheckpoint(progress.checkpoint, self._committed_at, seconds)
+        self._progress = replace(
+            progress,
+            checkpoint_secs=seconds,
+            commits=progress.commits + 1,
+            commit_secs=progress.commit_secs + seconds,
+            recent=(*progress.recent, latest)[-_RECENT_CHECKPOINTS:],
+        )
         self.on_dead_letters(stored if reply.dead_letters is None else reply.dead_letters)
         given = self._plan.interval_secs
         self._next_at = now + (interval_after(usual) if given is None else given)
@@ -292,7 +306,17 @@ class Coordinator:
         )
 
     def progress(self, now: float) -> Progress:
-        return replace(self._progress, problem=self._problem(now))
+        is_running = self._is_recovering or (self.directive and not self._is_between)
+        seconds = now - self._began_at if is_running else 0.0
+        return replace(self._progress, problem=self._problem(now), running_secs=seconds)
+
+    @property
+    def _is_between(self) -> bool:
+        """Whether every task has restored, and no checkpoint is in progress."""
+        directive = self.directive
+        return bool(
+            directive and directive.is_running and directive.checkpoint == directive.committed
+        )
 
     def _problem(self, now: float) -> str:
         directive, seconds = self.directive, now - self._began_at
@@ -306,8 +330,7 @@ class Coordinator:
             )
         if directive is None:
             return ""
-        is_between = directive.is_running and directive.checkpoint == directive.committed
-        if is_between or seconds < self._plan.stall_secs:
+        if self._is_between or seconds < self._plan.stall_secs:
             return " ".join(filter(None, (e.complaint(now) for e in self._watermarks.values())))
         what = f"Checkpoint {directive.checkpoint}" if directive.is_running else "The recovery"
         waits = sorted({each.waiting_for for each in self._statuses.values()} - {""})

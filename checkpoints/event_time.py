@@ -45,6 +45,10 @@ class SplitRecord:
     emitted_at: float = -NEVER
     positions: deque[tuple[int, str]] = field(default_factory=lambda: deque(maxlen=_POSITIONS_KEPT))
 
+    @property
+    def label(self) -> str:
+        return f"{self.split.name} of [{self.source}]"
+
 
 class Splits:
     """What is known of every source's splits."""
@@ -191,7 +195,7 @@ class Watermark:
                 self._finished = _greatest([self._finished, seen])
             if first_held < NEVER or self._counts(record, seen, splits, timing, now):
                 time = EARLIEST if record.split.state is SplitState.UNORDERED else seen.time
-                limits.append((time - timing.lag, f"{record.split.name} of [{record.source}]"))
+                limits.append((time - timing.lag, record.label))
         time, self.held_by = min(limits) if limits else (self._unhindered(timing, now), "")
         if (reached := min(time, present - timing.lag)) > self.time:
             self.time, self._moved_at = reached, now

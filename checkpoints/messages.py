@@ -50,6 +50,10 @@ class Split(Struct, frozen=True):
     """How much of `total` has been read."""
     total: int = 0
     """Its size in any unit, for the progress bar of a job that ends."""
+    lag: int | None = None
+    """How much it holds that is yet to be read, for the UI and Prometheus."""
+    lag_unit: str = "records"
+    """What `lag` counts."""
 
 
 class Timing(Struct, frozen=True):
@@ -270,6 +274,21 @@ StorageRequest = Recover | Load | Write | StoreCommit | Fold | Poll
 StorageReply = Recovered | Loaded | Written | CommitStored | Polled | Done | StorageFailed
 
 
+class SplitProgress(Struct, frozen=True):
+    """One split at the last commit."""
+
+    source: str
+    split: Split
+    time: int | None  # the event time that it has reached at every component that reads it
+    holds_back: list[str]  # the components whose watermark waits for it
+
+
+class PastCheckpoint(Struct, frozen=True, array_like=True):
+    number: int
+    time: float  # when it was committed
+    seconds: float  # that it took
+
+
 class Progress(Struct, frozen=True):
     """What the coordinator tells Nimbus, for people to see."""
 
@@ -285,3 +304,10 @@ class Progress(Struct, frozen=True):
     held_by: dict[str, str] = {}  # for each component on event time, the split that it waits for
     problem: str = ""  # why the stream waits
     is_finished: bool = False
+    running_secs: float = 0.0  # of the checkpoint or recovery that is in progress
+    commits: int = 0  # by this coordinator
+    commit_secs: float = 0.0  # that those took together
+    recent: tuple[PastCheckpoint, ...] = ()  # oldest first
+    splits: list[SplitProgress] = []  # those that matter most, if there are many
+    split_count: int = 0
+    lags: list[tuple[str, str, int]] = []  # over all splits: a source, a unit and the sum

@@ -144,7 +144,8 @@ class LogInput(Input):
                 offset = self._cursor_of(log).offset
                 done, total = _progress(log, offset)
                 done = total if is_finished else done
-                found.append(Split(log.split_name, state, f"byte {offset:,}", done, total))
+                place, lag = f"byte {offset:,}", 0 if is_finished else self._lag_of(log)
+                found.append(Split(log.split_name, state, place, done, total, lag, "bytes"))
         if self._had_lines:
             state = SplitState.UNORDERED if self._lines else SplitState.FINISHED
             found.append(Split(_STORED_LINES, state))
@@ -252,16 +253,16 @@ class LogInput(Input):
         self._scan_at = now + max(self.options.poll_secs, 10 * (self._clock() - now))
         self.warn_if_empty(bool(self._finder.matched))
 
+    def _lag_of(self, log: Log) -> int:
+        if not log.stat or log.position.finished:
+            return 0
+        return max(0, log.stat.st_size - self._cursor_of(log).offset)
+
     def _report(self) -> None:
         logs = self._logs.present.values()
-        sizes = [
-            log.stat.st_size - self._cursor_of(log).offset
-            for log in logs
-            if log.stat and not log.position.finished
-        ]
         figures = {
             "files": len(logs),
-            "lag_bytes": sum(each for each in sizes if each > 0),
+            "lag_bytes": sum(map(self._lag_of, logs)),
             "unfinished_lines": len(self._reader.waiting),
         }
         self.report(figures)

@@ -150,7 +150,9 @@ class RewindingInput:
             state = SplitState.CAUGHT_UP
         total = max(0, at.end - at.first)
         done = min(total, at.offset - at.first)
-        return Split(split_name(key), state, f"offset {at.offset}", done, total)
+        end = at.end if at.job else self.manager.readable_ends.get(key)
+        lag = None if end is None else max(0, end - at.offset)
+        return Split(split_name(key), state, f"offset {at.offset}", done, total, lag)
 
     # Partitions
 

@@ -124,7 +124,8 @@ class RangeInput(Input):
                 done = min(total, stripe.bytes_done // position.stripes) if is_behind else total
                 is_table = position.format == "parquet"
                 place = f"row {position.offset + 1:,}" if is_table else f"line {position.line:,}"
-                found.append(Split(stripe.split_name, state, place, done, total))
+                lag = stripe.lag if is_behind else 0
+                found.append(Split(stripe.split_name, state, place, done, total, lag, "bytes"))
         return found
 
     # Finding files
@@ -142,8 +143,7 @@ class RangeInput(Input):
             if not (self._waits_for_others or self._is_bounded):
                 self._set_ends()
                 self._is_bounded = self.job is not None
-            unread = [each for each in self if each.entry and each.has_unread(each.position.size)]
-            lag = sum((e.position.size - e.bytes_done) // e.position.stripes for e in unread)
+            lag = sum(each.lag for each in self)
             files = sum(bool(each.entry) and not each.position.number for each in self)
             self.report({"files": files, "lag_bytes": lag})
         self._queue = None

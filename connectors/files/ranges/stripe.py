@@ -101,6 +101,14 @@ class Stripe:
             return self.position.offset
         return self._file.tell() if self._file else 0
 
+    @property
+    def lag(self) -> int:
+        """Roughly its share of the file's unread bytes."""
+        size = self.position.size
+        if not (self.entry and self.has_unread(size)):
+            return 0
+        return max(0, size - self.bytes_done) // self.position.stripes
+
     def close(self) -> None:
         if self._file:
             self._file.close()

@@ -138,6 +138,8 @@ def test_splits_hold_time_back_until_they_are_found_and_read(broker, name, readi
         broker.write(broker.create(name, 2), numbered(0), partition=1)
         unread = {f"{name}/0": SplitState.CAUGHT_UP, f"{name}/1": SplitState.BEHIND}
         until(lambda: states(cluster) == unread)
+        assert splits(cluster)[f"{name}/0"].lag == 0
+        until(lambda: splits(cluster)[f"{name}/1"].lag == 1)
         run_until(cluster, lambda: values(cluster))
         assert states(cluster) == dict.fromkeys(unread, SplitState.CAUGHT_UP)
 
