@@ -145,7 +145,10 @@ class _Reader:
         inode, offset = self._position
         seen = set()  # a rotation during the read can show the same file twice
         for suffix in "", *(f".{number}" for number in range(1, OLD_LOGS + 1)):
-            with suppress(OSError), open(f"{self.log.path}{suffix}", "rb", opener=_open) as file:
+            with (
+                suppress(OSError),
+                open(f"{self.log.path}{suffix}", "rb", opener=log_opener) as file,
+            ):
                 status = os.fstat(file.fileno())
                 if status.st_ino in seen:
                     continue
@@ -192,7 +195,7 @@ def _parse(line: str) -> tuple[float, str, str] | None:
     return None
 
 
-def _open(path: str, flags: int) -> int:
+def log_opener(path: str, flags: int) -> int:
     # Without O_NONBLOCK, opening a named pipe would block for ever.
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 

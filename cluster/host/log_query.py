@@ -11,6 +11,36 @@ LONGEST_LOG_LINE = 1_000_000  # characters
 LineCount = Annotated[int, Meta(ge=0, le=MOST_LOG_LINES)]
 
 
+class FileQuery(Struct, frozen=True, kw_only=True):
+    """Asks for the log files themselves: their list, a part of one, or where a text is in them."""
+
+    name: str | None = None  # None for all
+    inode: int | None = None  # in place of the name, which changes when the file is rotated
+    with_rotated: bool = True
+    skip: int = 0  # that many files of each worker
+    start: int = 0  # the offset in the first file that is not skipped
+    length: int = 0  # of the part to send
+    needle: bytes = b""
+    most_matches: int = 0  # for each worker
+
+
+class Match(Struct, frozen=True, array_like=True):
+    offset: int
+    before: bytes
+    after: bytes
+
+
+class LogFile(Struct, frozen=True, kw_only=True):
+    host: str
+    port: int | None  # None for a daemon's log
+    name: str
+    inode: int
+    size: int
+    data: bytes = b""
+    matches: list[Match] = []
+    next_offset: int | None = None  # where a search that has stopped early can go on
+
+
 class LogQuery(Struct, frozen=True, kw_only=True):
     """Selects a topology's logs, or those of one kind of daemon. None matches anything."""
 
@@ -25,6 +55,7 @@ class LogQuery(Struct, frozen=True, kw_only=True):
     until: float | None = None  # the time of the newest lines that are wanted
     most: LineCount = 200
     longest: Annotated[int, Meta(ge=100, le=LONGEST_LOG_LINE)] = 10_000  # a longer line is cut
+    files: FileQuery | None = None  # if set, the answer has files in place of lines
 
 
 class LogLine(Struct, frozen=True, array_like=True):
@@ -44,3 +75,4 @@ class LogPage(Struct, frozen=True):
     positions: Positions
     notes: list[str]  # what is missing, and why
     has_earlier: bool = False  # more lines match than were asked for
+    files: list[LogFile] = []
