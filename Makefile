@@ -17,7 +17,8 @@ test: .venv/tox.installed
 # It also tests the oldest libraries that pyproject.toml allows.
 test-all: test .venv/peers.installed
 	sh tests/prerequisites.sh lein:leiningen go:golang-go chromium:chromium \
-		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core redis-server:redis-server
+		mariadb-install-db:mariadb-server-core mariadb:mariadb-client-core redis-server:redis-server \
+		promtool:prometheus
 	"$(BIN)/tox" -e heavy,minimum
 	"$(BIN)/python" benchmarks/compare.py --works pystorm python drpc --rounds 1 --seconds 2 \
 		--systems storm squall squall-batches

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from squall.checkpoints.plan import Role
-from squall.stream.topology import DEFAULT_STREAM
+from squall.stream.topology import DEFAULT_STREAM, EXIT_PREFIX
 
 # Event time is in microseconds since 1970. These two are before and after every real time.
 EARLIEST, END_OF_TIME = -(2**62), 2**62
@@ -37,16 +37,22 @@ class DeadLetter(Struct, kw_only=True):
     @property
     def is_of_step(self) -> bool:
         """Whether a step inside its component has failed. `stream` then names that step."""
-        return not self.source and self.stream != DEFAULT_STREAM
+        return _is_of_step(self.source, self.stream)
 
     @property
     def step(self) -> str:
-        """The flow's step that has failed, or else the component."""
-        return (
-            self.stream.removeprefix("to-").removesuffix("-right")
-            if self.is_of_step
-            else self.component
-        )
+        return step_of(self.component, self.source, self.stream)
+
+
+def _is_of_step(source: str, stream: str) -> bool:
+    return not source and stream != DEFAULT_STREAM
+
+
+def step_of(component: str, source: str, stream: str) -> str:
+    """The flow's step that has set a letter with these fields aside, or else the component."""
+    if _is_of_step(source, stream):
+        return stream.removeprefix(EXIT_PREFIX).removesuffix("-right")
+    return component
 
 
 class Part(Struct, frozen=True):

@@ -69,6 +69,7 @@ async def collect(
             logs.notes.append(f"{host}: No answer, so its lines are missing")
         else:
             logs.lines.extend(page.lines)
+            logs.files.extend(page.files)
             logs.notes.extend(f"{host}: {note}" for note in page.notes)
             logs.positions[daemon] = page.positions
             earlier.add(page.has_earlier)

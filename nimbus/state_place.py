@@ -14,7 +14,7 @@ from squall.cluster.settings.masking import without_password
 from squall.cluster.store.records import Deployment, Program, StatePlace
 
 
-def _addresses(program: Program, name: str) -> tuple[Address, dict[str, Address]]:
+def addresses_in(program: Program, name: str) -> tuple[Address, dict[str, Address]]:
     components = program.topology.components
     confs = {each.id: layered(program.json_conf, each.json_conf) for each in components}
     return addresses_of(layered(program.json_conf), confs, name)
@@ -22,12 +22,12 @@ def _addresses(program: Program, name: str) -> tuple[Address, dict[str, Address]
 
 def home_of(program: Program, name: str) -> Address:
     """Where the topology's checkpoints are, unless only the supervisors' conf names a database."""
-    return _addresses(program, name)[0]
+    return addresses_in(program, name)[0]
 
 
 def place_of(deployment: Deployment, location: StateLocation) -> StatePlace | None:
     with suppress(SettingError):  # 0.1 stored some keys unchecked
-        home, addresses = _addresses(deployment.program, deployment.name)
+        home, addresses = addresses_in(deployment.program, deployment.name)
         url = home.url and without_password(home.url)
         return StatePlace(home.namespace, url, rows_elsewhere(location, home, addresses))
     return None

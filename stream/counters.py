@@ -27,7 +27,7 @@ OTHER_RESTARTS: Key = "restarts", "", ""
 
 # The buckets' upper ends in seconds: two for each doubling, from 0.1 ms to over ten minutes.
 LATENCY_BOUNDS = (*(0.0001 * 2 ** (step / 2) for step in range(47)), float("inf"))
-_BUCKETS: list[Key] = [("acked_within", str(index), "") for index in range(len(LATENCY_BOUNDS))]
+BUCKETS: list[Key] = [("acked_within", str(index), "") for index in range(len(LATENCY_BOUNDS))]
 
 
 def new_counters() -> Counters:
@@ -51,4 +51,4 @@ def sum_acks(counters: Counters, source: str, stream: str, count: int, seconds: 
 
 def count_acks(counters: Counters, source: str, stream: str, count: int, seconds: float) -> None:
     sum_acks(counters, source, stream, count, seconds)
-    counters[_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]] += count
+    counters[BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]] += count

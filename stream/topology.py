@@ -12,6 +12,8 @@ DEFAULT_STREAM = "default"
 OWN_ENVIRONMENT = "topology.shell.environment"  # the key, in a component's conf
 PYTHON_COMMAND = "squall-component"  # runs a class of Squall's Python API, given as module:name
 GROUPINGS_KEY = "topology.python.groupings"  # in the sender's conf: [stream, bolt, function]
+FLOW_TASKS = "squall.flow.tasks"  # the package of the classes that run a flow's stages
+EXIT_PREFIX = "to-"  # of a stream that leaves such a stage. Its other streams are its steps.
 # The packages that export Squall's own Python components.
 BUILTIN_PACKAGES = "squall.connectors", "squall.state"
 Role = Literal["spout", "bolt"]
@@ -69,6 +71,13 @@ class Component(Struct, frozen=True):
     def is_shell(self) -> bool:
         """Whether it is a command of the user's that the worker starts."""
         return not (self.stock or self.in_jvm or self.argv[:1] in ((), (PYTHON_COMMAND,)))
+
+    @property
+    def steps(self) -> list[str] | None:
+        """The names of the steps that it runs, if it is a stage of a flow."""
+        if self.argv[:1] == (PYTHON_COMMAND,) and self.argv[-1].startswith(f"{FLOW_TASKS}."):
+            return [each for each in self.streams if not each.startswith(EXIT_PREFIX)]
+        return None
 
     def __str__(self) -> str:
         return f"{self.role} [{self.id}]"

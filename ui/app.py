@@ -12,9 +12,11 @@ from starlette.types import ASGIApp
 
 from squall.cluster.host.gunicorn_process import served_settings
 from squall.stream.errors import SquallError
-from squall.ui import actions, live, monitoring, pages, rest
+from squall.ui import actions, live, log_viewer, monitoring, pages, rest, stored, visualization
 from squall.ui.client import NimbusDownError, NotFoundError
 from squall.ui.guard import Guard
+
+_APIS = actions, rest, stored, visualization, log_viewer
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
@@ -47,7 +49,8 @@ def create() -> ASGIApp:
             *pages.routes,
             *live.routes,
             *monitoring.routes,
-            Mount("/api/v1", routes=[*actions.routes, *rest.routes]),
+            *stored.pages,
+            Mount("/api/v1", routes=[route for each in _APIS for route in each.routes]),
             Mount("/static", StaticFiles(packages=[("squall.ui", "static")], follow_symlink=True)),
         ],
         exception_handlers=dict.fromkeys(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from squall.cluster.protocol.questions import ComponentState, TopologyState
-from squall.ui import formats
+from squall.ui import formats, links
 
 _SATURATED = 0.8  # Storm's UI turns red at a capacity of 0.9, over ten minutes
 _HELD_BACK = 0.5
@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     components: tuple[str, ...]
     title: str
     detail: str
+    link: str | None = None  # if a page other than a component's says more
 
 
 def bottleneck(topology: TopologyState) -> ComponentState | None:
@@ -68,6 +69,9 @@ def _findings(topology: TopologyState) -> Iterator[Finding]:
     if topology.workers:
         yield from _of_tasks(topology)
     yield from _of_failures(topology)
+    if topology.progress and (count := topology.progress.dead_letters):
+        title, link = formats.some(count, "dead letter"), links.dead_letters(topology.id)
+        yield Finding("warning", (), title, "Mend the cause and replay them, or clear them.", link)
     if slowest := bottleneck(topology):
         yield Finding(
             "warning",

@@ -1,6 +1,6 @@
 """Formats numbers and times for people to read."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from squall.cluster.host.log_query import LogLine
 
@@ -25,6 +25,14 @@ def uptime(seconds: float) -> str:
     days, hours = divmod(hours, 24)
     parts = [f"{days}d", f"{hours}h", f"{minutes}m", f"{seconds}s"]
     return " ".join(parts[0 if days else 1 if hours else 2 if minutes else 3 :])
+
+
+def instant(seconds: float) -> str:
+    """Format a Unix time in UTC. An event's time is whatever its record says."""
+    try:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    except (ValueError, OverflowError, OSError):
+        return f"{seconds:.0f} s from 1970"
 
 
 def count(value: float) -> str:

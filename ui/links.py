@@ -27,5 +27,21 @@ def tap(topology_id: str, name: str | None = None, stream: str | None = None) ->
     return _link("/tap.html", topology=topology_id, component=name, stream=stream)
 
 
+def checkpoints(topology_id: str) -> str:
+    return _link("/checkpoints.html", id=topology_id)
+
+
+def dead_letters(topology_id: str, step: str | None = None, after: int | None = None) -> str:
+    return _link("/dead-letters.html", id=topology_id, step=step, after=after)
+
+
+def state(topology_id: str, **query: object) -> str:
+    return _link("/state.html", id=topology_id, **query)
+
+
+def change_letters(topology_id: str, action: str, **query: object) -> str:
+    return _link(f"{api(topology_id)}/dead-letters/{action}", **query)
+
+
 def api(topology_id: str) -> str:
     return f"/api/v1/topology/{quote(topology_id, safe='')}"

@@ -43,7 +43,9 @@ from squall.ui.replies import Json
 
 _DRPC_SECS = 30.0
 _LINES_WITH_A_WHOLE_ONE = 50  # others may follow it within its millisecond
-_WORKER_LOG = re.compile(r"(?P<topology>[^/]+)/(?P<port>\d+)/worker\.log")
+_WORKER_LOG = re.compile(
+    r"(?P<topology>[^/]+)/(?P<port>\d+)/(worker|[^/]+-(?P<task>\d+))\.log(\.\d+)?"
+)
 
 
 class TapQuery(msgspec.Struct):
@@ -96,7 +98,9 @@ async def storm_log_link(request: Request) -> Response:
     elif file in ("nimbus.log", "supervisor.log"):
         chosen = {"daemon": file.removesuffix(".log")}
     else:
-        raise HTTPException(400, "file must be ID/PORT/worker.log, nimbus.log or supervisor.log")
+        raise HTTPException(
+            400, "file must be a name that listLogs gives, nimbus.log or supervisor.log"
+        )
     return RedirectResponse(links.logs(**chosen, host=query.get("host"), search=query.get("grep")))
 
 

@@ -1,24 +1,32 @@
 """The routes for Prometheus and for health checks."""
 
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from squall.ui.calls import Call, Routes, with_nimbus
 from squall.ui.client import Nimbus, NimbusDownError
-from squall.ui.prometheus import Scrape
+from squall.ui.prometheus.checkpoints import of_checkpoints
+from squall.ui.prometheus.cluster import of_cluster, of_topologies
+from squall.ui.prometheus.components import of_components
+from squall.ui.prometheus.text import single
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def _scrape(nimbus: Nimbus) -> list[str]:
+    cluster, topologies = nimbus.thrift.getClusterInfo(), nimbus.cluster().topologies
+    sections = of_topologies, of_checkpoints, of_components
+    return [*of_cluster(cluster), *(text for each in sections for text in each(topologies))]
 
 
 async def metrics(request: Request) -> Response:
-    def scrape(nimbus: Nimbus) -> bytes:
-        return generate_latest(Scrape(nimbus.thrift.getClusterInfo(), nimbus.cluster().topologies))
-
     try:
-        text = await with_nimbus(request, scrape)
+        texts = await with_nimbus(request, _scrape)
     except NimbusDownError:  # still answer, so that alerts can tell this from a UI that is down
-        text = generate_latest(Scrape(None, []))
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        texts = []
+    is_up = single("nimbus_up", "1 if there is a leader.", bool(texts))
+    return Response("".join([is_up, *texts]), media_type=_TEXT_FORMAT)
 
 
 routes = Routes([Route("/metrics", metrics)])

@@ -18,7 +18,19 @@ from squall.cluster.protocol.questions import (
     TopologyState,
 )
 from squall.stream.errors import SquallError
-from squall.ui import charts, findings, formats, graph, links, replies, rest, rows, tables
+from squall.ui import (
+    charts,
+    findings,
+    formats,
+    graph,
+    links,
+    paths,
+    progress,
+    replies,
+    rest,
+    rows,
+    tables,
+)
 from squall.ui.calls import Call, Routes, parameters, with_nimbus
 from squall.ui.client import NotFoundError
 from squall.ui.live import TapQuery
@@ -39,6 +51,8 @@ _TEMPLATES.globals.update(
     show=formats,
     links=links,
     rows=rows,
+    paths=paths,
+    progress=progress,
     diagnosis=findings,
     layout=graph,
     plot_area=charts,

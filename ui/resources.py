@@ -10,6 +10,23 @@ from squall.cluster.settings.resources import CPU, MEMORY, OFF_HEAP, ON_HEAP, na
 
 Json = dict[str, Any]
 _FIELDS = {"MemOnHeap": "memonheap", "MemOffHeap": "memoffheap", "Cpu": "cpu"}
+_OWNER_FIELDS = {
+    "totalMemoryUsage": "memory_usage",
+    "totalCpuUsage": "cpu_usage",
+    "totalReqOnHeapMem": "requested_on_heap_memory",
+    "totalReqOffHeapMem": "requested_off_heap_memory",
+    "totalReqMem": "requested_total_memory",
+    "totalReqCpu": "requested_cpu",
+    "totalAssignedOnHeapMem": "assigned_on_heap_memory",
+    "totalAssignedOffHeapMem": "assigned_off_heap_memory",
+}
+_GUARANTEES = (
+    "memoryGuarantee",
+    "cpuGuarantee",
+    "memoryGuaranteeRemaining",
+    "cpuGuaranteeRemaining",
+    "isolatedNodes",
+)
 
 
 def _generic(amounts: Mapping[str, float] | None) -> str:
@@ -48,10 +65,9 @@ def of_cluster(supervisors: list[Any]) -> Json:
 
 
 def of_owner(summary: Any) -> Json:
-    return {
-        "totalMemoryUsage": summary.memory_usage or 0.0,
-        "totalCpuUsage": summary.cpu_usage or 0.0,
-    }
+    """Squall guarantees an owner nothing, for which Storm says N/A."""
+    amounts = {key: getattr(summary, field) or 0.0 for key, field in _OWNER_FIELDS.items()}
+    return amounts | dict.fromkeys(_GUARANTEES, "N/A")
 
 
 def _of_fields(summary: Any, prefix: str) -> Json:

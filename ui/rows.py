@@ -12,6 +12,7 @@ from squall.cluster.protocol.questions import (
     TopologyState,
 )
 from squall.ui import findings, formats, links
+from squall.ui.paths import path_of
 from squall.ui.replies import Json
 
 
@@ -21,6 +22,8 @@ def _live(figures: Figures) -> Json:
 
 
 def _finding_link(state: TopologyState, finding: findings.Finding) -> str:
+    if finding.link:
+        return finding.link
     names = finding.components
     return links.component(state.id, names[0]) if len(names) == 1 else links.topology(state.id)
 
@@ -71,6 +74,7 @@ def tasks(topology_id: str, component: ComponentState) -> list[Json]:
             if task.stalled
             else "Running",
             "state": "state active" if task.running and not task.stalled else "state killed",
+            "path": path_of(component, task),
             "queued": task.queued,
             "restarts": task.restarts,
             "log": "Log",

@@ -1,7 +1,6 @@
 """`squall dead-letters`: lists, exports, replays or clears the tuples that were set aside."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated
@@ -81,23 +80,12 @@ def _choose(stored: "DeadLetters", component: str | None, ids: set[int]) -> Iter
 def _replay(
     stored: "DeadLetters", chosen: Iterable["DeadLetter"], topology: "Topology | None"
 ) -> None:
-    from squall.state.checkpoints.routing import replay_obstacle
-
-    ids: list[int] = []
-    obstacles: Counter[str] = Counter()
-    for each in chosen:
-        if obstacle := replay_obstacle(each, topology):
-            obstacles[obstacle] += 1
-        else:
-            ids.append(each.id)
-    with stored.transaction():
-        stored.set("replay", 1, ids)
-    if ids:
+    count, refusals = stored.request_replay(chosen, topology)
+    if count:
         when = "now" if topology else "when the topology next runs"
-        say(f"{len(ids):,} letter(s) will be replayed {when}. One that fails again gets a new id.")
-    if obstacles:
-        lines = [f"{n:,} letter(s) cannot be replayed: {why}." for why, n in obstacles.items()]
-        raise SquallError("\n".join([*lines, "Export them with --json, and then --clear them."]))
+        say(f"{count:,} letter(s) will be replayed {when}. One that fails again gets a new id.")
+    if refusals:
+        raise SquallError("\n".join([*refusals, "Export them with --json, and then --clear them."]))
 
 
 def _clear(stored: "DeadLetters", ids: list[int], yes: bool) -> None:

@@ -3,12 +3,15 @@
 A topology may be given by its id or by its name.
 """
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from squall.checkpoints.messages import Progress
-from squall.cluster.host.log_query import LogLine, LogQuery, Positions
+from squall.cluster.host.log_query import LogFile, LogLine, LogQuery, Positions
 from squall.cluster.net.frames import Message
 from squall.cluster.protocol.messages import ComponentError, DrpcHello, Sample
+from squall.cluster.protocol.stored import StoredQuestion
 from squall.cluster.store.records import Outcome, Slot
 from squall.stream.counters import Key, Metric
 from squall.stream.topology import Input, Role
@@ -61,6 +64,8 @@ class ComponentState(Struct, frozen=True, kw_only=True):
     figures: Figures
     totals: dict[Key, float]
     error: ComponentError | None  # the latest
+    steps: dict[str, float] = {}  # of a flow's stage, each with its results a second
+    runs_in: Literal["process", "jvm", "worker"] = "process"
 
     def total(self, metric: Metric) -> float:
         return sum(value for key, value in self.totals.items() if key[0] == metric)
@@ -92,6 +97,11 @@ class TopologyState(Struct, frozen=True, kw_only=True):
     figures: Figures
     components: list[ComponentState]  # upstream components come first
     now: float  # by Nimbus's clock
+    guarantee: str = ""
+    weakened_by: list[str] = []
+    namespace: str | None = None  # of its state, if it is checkpointed
+    is_job: bool = False  # it ends when its input does
+    progress: Progress | None = None  # of its checkpoints, once a worker has reported
 
 
 class Look(Message, frozen=True):
@@ -154,6 +164,7 @@ class Logs(Struct, frozen=True):
     positions: dict[str, Positions]  # by daemon
     notes: list[str]  # what is missing, and why
     has_earlier: bool = False  # more lines match than were asked for
+    files: list[LogFile] = []
 
 
 class AskJob(Message, frozen=True):
@@ -174,4 +185,4 @@ class AskPastState(Message, frozen=True):
     namespace: str
 
 
-Question = Look | AskAbsent | AskHistory | AskTap | AskLogs | AskJob | AskPastState
+Question = Look | AskAbsent | AskHistory | AskTap | AskLogs | AskJob | AskPastState | StoredQuestion

@@ -16,10 +16,9 @@ from squall.sdk.foreign import DRPCSpout, ReturnResults
 from squall.sdk.options import Feed, OptionError
 from squall.sdk.specs import Declared, Grouping, Source, Spec, Stream, checked_config, mistake
 from squall.sdk.topology import Topology
-from squall.stream.topology import PYTHON_COMMAND
+from squall.stream.topology import FLOW_TASKS, PYTHON_COMMAND
 
 ORIGIN_KEY = "flow.origin"
-_TASKS = "squall.flow.tasks"
 _MOST_USUAL_TASKS = 8  # every task is a process, and each sender splits its batches among them
 _STAGES: dict[type[steps.Step], tuple[str, Role]] = {
     steps.Foreign: ("stage:StatelessTask", Role.NONE),
@@ -114,7 +113,7 @@ class _Compiler:
             *(Declared, "spout" if role is Role.SOURCE else "bolt", graph.component_of(head)),
             *(inputs, tasks, conf | Declaration(role).as_conf),
             outputs=outputs,
-            argv=(PYTHON_COMMAND, f"{_TASKS}.{kind}"),
+            argv=(PYTHON_COMMAND, f"{FLOW_TASKS}.{kind}"),
         )
         for edge in exits:
             self._inputs[edge.step][spec[graph.stream_to(edge)]] = _grouping(edge.step)

@@ -10,7 +10,6 @@ from squall.cluster.host.log_query import LogPage, LogQuery
 from squall.cluster.net.frames import UNDECODABLE
 from squall.cluster.net.tls import client_tls
 from squall.cluster.protocol.questions import (
-    AbsentSupervisor,
     AskAbsent,
     AskHistory,
     AskJob,
@@ -21,14 +20,15 @@ from squall.cluster.protocol.questions import (
     JobState,
     Logs,
     Look,
-    Points,
     Question,
     Samples,
 )
-from squall.cluster.store.records import Deployment, StatePlace
+from squall.cluster.protocol.stored import AskLetters, AskState, ChangeLetters
+from squall.cluster.store.records import Deployment
 from squall.nimbus import logs
 from squall.nimbus.election import Candidate
 from squall.nimbus.master import Master, NotAliveError
+from squall.nimbus.stored import access
 from squall.nimbus.views.states import topology_state
 from squall.nimbus.views.summaries import component_of, view_of
 from squall.stream.errors import SquallError
@@ -49,18 +49,7 @@ class QuestionCalls:
             raise SquallError(f"Nimbus cannot take this question: {error}") from None
         return msgspec.msgpack.encode(await self._answer(question))
 
-    async def _answer(
-        self, question: Question
-    ) -> (
-        ClusterState
-        | Points
-        | Samples
-        | Logs
-        | JobState
-        | StatePlace
-        | list[AbsentSupervisor]
-        | None
-    ):
+    async def _answer(self, question: Question) -> object:
         master = self._nimbus.master
         match question:
             case Look(topology):
@@ -84,6 +73,9 @@ class QuestionCalls:
                 return next((each for each in places if each.namespace == namespace), None)
             case AskLogs():
                 return await self._logs(master, question)
+            case AskState() | AskLetters() | ChangeLetters():
+                deployment = master.by_id_or_name(question.topology)
+                return await access.answer(question, deployment, master.context.settings)
 
     async def _logs(self, master: Master, question: AskLogs) -> Logs:
         query, since = question.query, question.positions

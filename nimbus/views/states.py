@@ -6,7 +6,7 @@ from squall.cluster.protocol.questions import ComponentState, Edge, TaskState, T
 from squall.cluster.settings.masking import shown_command
 from squall.nimbus.stats.meter import figures, summarize
 from squall.nimbus.stats.topology import summaries_of, tasks_by_component
-from squall.nimbus.views.summaries import View, common_fields
+from squall.nimbus.views.summaries import View, common_fields, namespace_of
 from squall.stream.topology import Component
 
 
@@ -53,6 +53,11 @@ def topology_state(view: View) -> TopologyState:
             figures=figures(summaries[component.id]),
             totals=stats.totals(tasks[component.id]),
             error=next((error for error, _ in stats.errors(component.id)), None),
+            steps={
+                name: sum(each.get(("emitted", "", name), 0) for each in own)
+                for name in component.steps or ()
+            },
+            runs_in="jvm" if component.in_jvm else "worker" if component.stock else "process",
         )
 
     components = {each.id: each for each in program.topology.components}
@@ -74,4 +79,9 @@ def topology_state(view: View) -> TopologyState:
             for name in reversed(program.topology.downstream_first())
         ],
         now=now,
+        guarantee=program.guarantee.level.value,
+        weakened_by=program.guarantee.weakened_by,
+        namespace=namespace_of(deployment) if program.is_checkpointed else None,
+        is_job=bool(program.settings.until_done),
+        progress=stats.checkpoints(deployment.assignment),
     )

@@ -133,11 +133,15 @@ def sizes(view: View) -> dict[str, int]:
     }
 
 
+def namespace_of(deployment: Deployment) -> str:
+    return deployment.program.settings.state_namespace or deployment.name
+
+
 def guarantee_fields(view: View) -> dict[str, Any]:
     deployment, checkpoints = view.deployment, None
     program = deployment.program
     if program.is_checkpointed:
-        checkpoints = storm.CheckpointSummary(program.settings.state_namespace or deployment.name)
+        checkpoints = storm.CheckpointSummary(namespace_of(deployment))
         if progress := view.stats.checkpoints(deployment.assignment):
             for field in _PROGRESS_FIELDS:
                 setattr(checkpoints, field, getattr(progress, field))

@@ -5,13 +5,16 @@ asks for its replay by marking its row. The row goes with the checkpoint that ho
 that replay, so a crash neither loses nor repeats it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from squall.checkpoints.records import DeadLetter
+from squall.checkpoints.records import DeadLetter, step_of
 from squall.state.checkpoints.commits import CheckpointTables
+from squall.state.checkpoints.routing import replay_obstacle
 from squall.state.store import tables
+from squall.stream.topology import Topology
 
 _PAGE_ROWS = 1000
 _COLUMNS = "id, time, component, task, source, stream, payload, reason, spout, position"
@@ -38,6 +41,40 @@ class DeadLetters:
         ):
             last = rows[-1][0]
             yield from map(_letter, rows)
+
+    def newest_id(self) -> int:
+        statement = f"SELECT max(id) FROM squall_dead_letters WHERE {_COMMITTED}"
+        return int(self._database.run(statement, self._scope, self._scope)[0][0] or 0)
+
+    def count_by_step(self, last_id: int) -> Counter[str]:
+        """How many each component, or each step of a flow, has set aside up to that one."""
+        counts: Counter[str] = Counter()
+        for *names, count in self._database.run(
+            "SELECT component, source, stream, count(*) FROM squall_dead_letters "
+            f"WHERE {_COMMITTED} AND id <= ? GROUP BY component, source, stream",
+            *(self._scope, self._scope, last_id),
+        ):
+            counts[step_of(*map(tables.shown, names))] += count
+        return counts
+
+    def request_replay(
+        self, letters: Iterable[DeadLetter], topology: Topology | None
+    ) -> tuple[int, list[str]]:
+        """Return how many will be replayed, and a sentence for each reason why others cannot be.
+
+        This takes its own transaction. `topology` is None if none is running.
+        """
+        ids: list[int] = []
+        obstacles: Counter[str] = Counter()
+        for each in letters:
+            if obstacle := replay_obstacle(each, topology):
+                obstacles[obstacle] += 1
+            else:
+                ids.append(each.id)
+        with self.transaction():
+            self.set("replay", 1, ids)
+        refusals = [f"{n:,} letter(s) cannot be replayed: {why}." for why, n in obstacles.items()]
+        return len(ids), refusals
 
     def add(self, checkpoint: int, letters: Sequence[DeadLetter], now: float) -> None:
         """The caller has fenced the commit row, which makes its counter safe to read."""

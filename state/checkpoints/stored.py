@@ -9,8 +9,8 @@ deletes them if the clearing is cut short.
 """
 
 import heapq
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -34,6 +34,14 @@ class Sizes(NamedTuple):
     entries: int = 0  # keys, windows or positions
     record_ids: int = 0
     chunks: int = 0
+
+
+class Entry(NamedTuple):
+    """A key or a window with its state, or a split with its position."""
+
+    name: bytes  # by which entries are ordered
+    key: str
+    load: Callable[[], Any]
 
 
 class StoredState:
@@ -115,16 +123,30 @@ class StoredState:
 
     def entries(self, component: str) -> Iterator[tuple[str, Any]]:
         """Its keys and values, or its splits and positions."""
+        return ((each.key, each.load()) for each in self.scan(component))
+
+    def scan(self, component: str, after: bytes = b"") -> Iterator[Entry]:
+        """The entries whose `name` comes after that one, in order. No value is decoded yet."""
         if (positions := self._positions(component)) is not None:
-            yield from sorted(positions.items())
+            for split in sorted(positions):
+                if (name := split.encode(errors="surrogatepass")) > after or not after:
+                    yield Entry(name, split, partial(positions.get, split))
         elif rows := self._rows(component):
             changed = _changed_rows(self._changes(component))
             scope = tables.scope_of(rows.share.namespace, rows.share.component)
-            stored = (each for page in pages(rows.database, scope) for each in page.items())
-            kept = (each for each in stored if each[0] not in changed and _is_entry(each[0]))
-            new = sorted((key, value) for key, value in changed.items() if value is not None)
-            for key, value in heapq.merge(kept, new):
-                yield key.decode().replace("\t", ""), codec.unpack(value)
+            kept = (
+                (tables.name_of(key), key, value)
+                for page in pages(rows.database, scope, after=after)
+                for key, value in page.items()
+                if key not in changed and _is_entry(key)
+            )
+            new = sorted(
+                (name, key, value)
+                for key, value in changed.items()
+                if value is not None and (name := tables.name_of(key)) > after
+            )
+            for name, key, value in heapq.merge(kept, new):
+                yield Entry(name, key.decode().replace("\t", ""), partial(codec.unpack, value))
 
     def sizes(self, component: str) -> Sizes:
         if (positions := self._positions(component)) is not None:

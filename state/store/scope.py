@@ -47,9 +47,9 @@ class Changes(Struct):
 
 
 def pages(
-    database: Database, scope: int, tasks: int = 1, task: int = 0
+    database: Database, scope: int, tasks: int = 1, task: int = 0, after: bytes = b""
 ) -> Iterator[dict[bytes, bytes]]:
-    last = b""
+    last = after
     while rows := database.run(
         "SELECT name, key, value FROM squall_state WHERE scope = ? AND name > ? "
         "AND (hash < 0 OR hash % ? = ?) ORDER BY name LIMIT ?",

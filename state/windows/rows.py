@@ -14,9 +14,11 @@ Tuples are stored in chunks. A chunk or an accumulator holds tuples that are all
 windows, so a window consists of those whose position lies within it.
 """
 
+import re
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from squall.state.store.codec import Key, fields_of, hash_of, packer, unpack
@@ -28,6 +30,8 @@ from squall.stream.values import as_array
 
 Marks = dict[tuple[int, int], list[int]]  # by the task count and the task that wrote them
 UNSEEN = b"u "
+_NAME = re.compile(r"(?P<kind>[wan]) \d+/\d+/(?P<counted>\d) ((?P<position>-?\d+) )?(?P<key>\[.*)")
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Chunk(NamedTuple):
@@ -121,6 +125,20 @@ class WindowRows:
                 if not panes:
                     del self.panes[key]
         self.spans.cleared.clear()
+
+
+def describe(name: str) -> str:
+    """A row's name for people to read: its key, and what the row is."""
+    parts = _NAME.fullmatch(name)
+    if not parts:
+        return name
+    if parts["kind"] == "n":
+        return f"{parts['key']} count of tuples"
+    start = f"tuple {parts['position']}"
+    if parts["counted"] == "0":
+        with suppress(OverflowError):
+            start = str(_EPOCH + timedelta(microseconds=int(parts["position"])))
+    return f"{parts['key']} {'window' if parts['kind'] == 'w' else 'accumulator'} from {start}"
 
 
 def load(state: TaskState, own: Spans) -> tuple[list[WindowRows], set[bytes]]:

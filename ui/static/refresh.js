@@ -46,4 +46,4 @@ document.addEventListener("click", (event) => {
   history.replaceState(null, "", link.href);
   refresh();
 });
-repeat(refresh, INTERVAL_MS);
+if (!main.hasAttribute("data-still")) repeat(refresh, INTERVAL_MS);

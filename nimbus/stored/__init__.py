@@ -1,0 +1,1 @@
+"""Reads a running topology's state and dead letters for the UI."""

@@ -1,0 +1,1 @@
+"""The cluster's state as Prometheus metrics."""
