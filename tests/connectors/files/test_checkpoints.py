@@ -155,6 +155,15 @@ def test_a_job_that_stays_open_leaves_an_unfinished_line_for_the_next(run, optio
     assert run.start(**options).read(60)[-1] == "D"
 
 
+def test_a_logs_lag_is_its_unread_bytes(run):
+    run.add(*["x" * 999] * 3000)
+    run.start().cluster.next_tuple("lines")
+    unread = 3000 - len(run.cluster.emitted("lines"))
+    assert 0 < unread < 3000 and splits(run)["app.log"].lag == 1000 * unread
+    run.read()
+    assert splits(run)["app.log"].lag == 0
+
+
 def test_a_snapshot_packs_only_the_positions_that_have_changed(run):
     for number in range(200):
         run.add(f"line {number}", name=f"{number}-{'long name ' * 20}.log")

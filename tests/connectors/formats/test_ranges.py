@@ -82,6 +82,7 @@ def test_every_task_reads_a_part_of_one_file(reading, tmp_path, name):
     reading.cluster.next_tuple("read")
     splits = [each for spout in reading.cluster.instances("read") for each in spout.splits()]
     assert len({each.name for each in splits}) == len({each.position for each in splits}) == 3
+    assert 0 < sum(each.lag for each in splits) <= len(content(name))
 
 
 def test_line_numbers_are_right_in_every_stripe(reading, tmp_path):

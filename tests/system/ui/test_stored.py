@@ -2,11 +2,16 @@
 
 import html
 import re
+from contextlib import closing
 
 import pytest
 
 from daemons import as_options
 from shop import KEYS, START, Shop, stuck_job
+from squall.cluster.host.state_location import Address, StateLocation
+from squall.cluster.protocol.stored import AskState
+from squall.nimbus.stored import keys as stored_keys
+from squall.state.checkpoints.stored import StoredState
 from topologies import bolt, spout
 from waiting import until
 from web import MARKUP, Web
@@ -58,6 +63,18 @@ def test_state_is_paged_and_searched_by_key(shop):
     assert "keeps no state" in shop.web.get("/state.html", id=shop.id, component="nope").text
 
 
+def test_a_search_of_many_keys_goes_on_where_it_has_stopped(shop, cluster, monkeypatch):
+    monkeypatch.setattr(stored_keys, "_MOST_SEARCHED", 7)
+    location = StateLocation(f"{cluster.conf['storm.local.dir']}/state", one_host=True)
+    pages, after = [], ""
+    with closing(StoredState(location, Address(None, "shop"))) as state:
+        while after is not None:
+            pages.append(stored_keys.page(state, AskState("shop", "visits", '9"', after)))
+            after = pages[-1].next
+    found = [each.key for page in pages for each in page.entries]
+    assert (len(pages), found) == (18, [f'["shop-{n:03}"]' for n in range(9, KEYS, 10)])
+
+
 def test_the_pages_show_users_text_as_text_and_no_password(shop):
     def page(name, **query):
         reply = shop.web.get(f"/{name}.html", **{"id": shop.id} | query)
@@ -106,6 +123,14 @@ def test_letters_are_cleared_and_replayed(cluster, tmp_path):
         assert shop.api("dead-letters/replay", "POST", last=4)["count"] == 2
         until(lambda: shop.visits("onerror") == ["2"] and shop.letters()[0] == 5)
         until(lambda: shop.web.metrics("squall_dead_letters", topology="refunds") == [30])
+
+        with (tmp_path / "in/west.jsonl").open("a") as file:
+            file.write("not JSON\n")
+        [letter] = until(lambda: shop.api("dead-letters", step="sales")["letters"])
+        assert "could not emit it" in letter["obstacle"]
+        reply = shop.web.request("POST", f"/api/v1/topology/{shop.id}/dead-letters/replay?last=99")
+        assert reply.status_code == 409
+        assert "30 letters will be replayed. 1 letter(s) cannot" in reply.json()["errorMessage"]
 
 
 def test_a_job_shows_its_progress_and_its_own_sources_lag(cluster, tmp_path):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import requests
 
 from topologies import Submitter, bolt, spout
 from waiting import until
@@ -88,3 +89,16 @@ def test_log_files_are_listed_searched_and_downloaded(web, cluster, topology):
     for file, status in ("/etc/passwd", 400), (f"{name}/../../dev.log", 400), (f"{name}.2", 404):
         assert web.get("/api/v1/download", file=file).status_code == status
     assert web.get("/api/v1/search", file=name).status_code == 400
+
+
+def test_a_download_whose_file_goes_is_seen_to_be_cut_short(web, cluster, topology):
+    name = f"{web.api('listLogs', params={'topoId': topology.id})[0]}.3"
+    path = Path(cluster.conf["storm.local.dir"], "logs/workers-artifacts", name)
+    with path.open("wb") as file:
+        file.truncate(1 << 30)  # far more than sockets hold
+    reply = web.request("GET", "/api/v1/download", params={"file": name}, stream=True)
+    chunks = reply.iter_content(1 << 20)
+    next(chunks)
+    path.unlink()
+    with pytest.raises(requests.exceptions.ChunkedEncodingError, match="IncompleteRead"):
+        sum(map(len, chunks))
