@@ -15,6 +15,7 @@ import psutil
 
 from harness.daemons import LOOPBACK, Daemons, free_ports
 from harness.systems import SQUALL, is_listening
+from squall.checkpoints.messages import Progress, Split, SplitProgress
 from squall.cluster.host.background import running
 from squall.cluster.protocol.messages import Desired, Report, SupervisorHello
 from squall.cluster.protocol.uplink import FromNimbus, Uplink
@@ -27,10 +28,11 @@ from squall.thrift.client import open_nimbus, upload
 from squall.thrift.topology import to_thrift
 
 CLUSTERS = (
-    (1, 10, 1, 1),
-    (100, 10, 1, 1),
-    (1, 10, 100, 20),
-    # Each entry is topologies, components a topology, tasks a component, and workers a topology.
+    (1, 10, 1, 1, 0),
+    (100, 10, 1, 1, 0),
+    (100, 10, 1, 1, 100),
+    (1, 10, 100, 20, 0),
+    # Topologies, components a topology, tasks a component, and workers and splits a topology.
 )
 WARM_UP_SECONDS = 15
 ROUNDS = 9
@@ -67,7 +69,12 @@ def work_for_a_second(counters: Counters, component: str) -> Counters:
     return counters
 
 
-async def supervise(conf: Conf, slots: int) -> None:
+def progress_of(splits: int) -> Progress | None:
+    listed = [SplitProgress("c0", Split(f"clicks/{n}", lag=n), 10**15, []) for n in range(splits)]
+    return Progress(attempt=1, splits=listed, split_count=splits) if splits else None
+
+
+async def supervise(conf: Conf, slots: int, progress: Progress | None) -> None:
     deployments: list[Deployment] = []
 
     def on_message(message: FromNimbus) -> None:
@@ -95,6 +102,7 @@ async def supervise(conf: Conf, slots: int) -> None:
                             number=number,
                             counters=own,
                             ready=frozenset(own),
+                            checkpoints=progress,
                         )
                         uplink.report(report)
                 await asyncio.sleep(1)
@@ -113,8 +121,8 @@ def millis(port: int, path: str) -> float:
     return 1000 * median(times)
 
 
-async def measure(daemons: Daemons, shape: tuple[int, int, int, int]) -> str:
-    topologies, components, tasks, workers = shape
+async def measure(daemons: Daemons, shape: tuple[int, int, int, int, int]) -> str:
+    topologies, components, tasks, workers, splits = shape
     nimbus_port, ui_port = free_ports(2)
     conf = {
         "storm.local.dir": str(daemons.folder),
@@ -126,8 +134,8 @@ async def measure(daemons: Daemons, shape: tuple[int, int, int, int]) -> str:
         daemons.start(name, [SQUALL, name, *options])
         daemons.wait_for(name, lambda port=port: is_listening(port))
     [nimbus] = [each for each in psutil.Process().children() if "nimbus" in each.cmdline()]
-    async with running(supervise(conf, topologies * workers)):
-        first = await asyncio.to_thread(submit, nimbus_port, daemons.folder, *shape)
+    async with running(supervise(conf, topologies * workers, progress_of(splits))):
+        first = await asyncio.to_thread(submit, nimbus_port, daemons.folder, *shape[:4])
         await asyncio.sleep(WARM_UP_SECONDS / 3)
         load = await asyncio.to_thread(nimbus.cpu_percent, 2 * WARM_UP_SECONDS / 3)
         paths = [
@@ -139,12 +147,12 @@ async def measure(daemons: Daemons, shape: tuple[int, int, int, int]) -> str:
         ]
         times = [await asyncio.to_thread(millis, ui_port, path) for path in paths]
     cells = "".join(f"{each:11.0f}" for each in [*times, load])
-    return f"{topologies:10}{topologies * components * tasks:11,}{cells}"
+    return f"{topologies:10}{topologies * components * tasks:11,}{topologies * splits:11,}{cells}"
 
 
 def main() -> None:
     print(f"Median of {ROUNDS} requests, in ms; and Nimbus's CPU between requests, in %")
-    names = "executors", "cluster", "topology", "component", "REST", "metrics", "Nimbus"
+    names = "executors", "splits", "cluster", "topology", "component", "REST", "metrics", "Nimbus"
     print("topologies" + "".join(f"{each:>11}" for each in names))
     for shape in CLUSTERS:
         with tempfile.TemporaryDirectory() as folder, Daemons(Path(folder)) as daemons:
