@@ -250,15 +250,28 @@ class Deployed(ExitStack):
         log = container.log.read_text()
         assert "has not ended" not in log and not OWN_TRACEBACK.search(log)
 
+    def _count_words(self):
+        """The example that the docs submit."""
+        example = ROOT / "examples/wordcount"
+        self._ok("mkdir", "-p", "/tmp/wordcount/resources")
+        for path in example / "topology.yaml", *example.glob("resources/*.*"):
+            copy = f"/tmp/{path.relative_to(example.parent)}"
+            self._ok("tee", copy, input=path.read_text())
+        self._ok("squall", "submit", "/tmp/wordcount/topology.yaml")
+        until(lambda: "Top words" in self._ok("squall", "logs", "wordcount"), 120)
+        self._ok("squall", "kill", "wordcount", "-w", "0")
+        until(lambda: "wordcount" not in self._ok("squall", "list"))
+
     def check(self, *ask_the_ui):
         for service, container in self.running:
             for probe in service.probes:
                 until(lambda c=container, probe=probe: c.run(*probe).returncode == 0, 120)
         assert json.loads(self._ok(*ask_the_ui))["status"] == "ok"
+        self._count_words()
         self._ok("tee", "/tmp/counting.py", input=TOPOLOGY)
         self._ok("squall", "submit", "/tmp/counting.py")
         first, last = self._of("supervisor")
-        assert all("Started worker" in each.log.read_text() for _, each in (first, last))
+        assert all(" for counting-" in each.log.read_text() for _, each in (first, last))
         for supervisor in first, last:  # the second has nowhere to move its tasks to
             count = len(self._numbers())
             until(lambda count=count: len(self._numbers()) > count + 30, 120)
