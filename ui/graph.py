@@ -1,4 +1,4 @@
-"""Lays out a topology's graph from left to right. `templates/graph.html` draws it.
+"""Lays out a topology's graph from left to right, or downwards. `templates/graph.html` draws it.
 
 graphlay positions the nodes and routes the edges. The layout depends only on the graph's shape and
 names, so it is cached, and nothing moves when the page refreshes. A graph that is too wide is
@@ -28,7 +28,6 @@ _LINES = re.compile(
 _MARGIN = 14
 _WIDEST = 1700  # in pixels; a wider graph is unreadable when it is scaled to fit the page
 _OPTIONS = {
-    "direction": "leftright",
     "spacing": {"layer_gap": 28, "node_gap": 24},
     "effort": "fast",
 }
@@ -83,7 +82,7 @@ def edge_label(source: Input) -> Box:
     return Box(max(_LABEL_WIDTH, width), 2 * LINE * len(lines) + 2, lines)
 
 
-def graph(topology: TopologyState) -> Graph:
+def graph(topology: TopologyState, downwards: bool = False) -> Graph:
     components = topology.components
     index = {each.id: number for number, each in enumerate(components)}
     edges = [(target, edge) for target in components for edge in target.edges]
@@ -91,7 +90,7 @@ def graph(topology: TopologyState) -> Graph:
         (index[edge.input.component], index[target.id], edge_label(edge.input))
         for target, edge in edges
     )
-    layout = _lay_out(tuple(node_box(each.id) for each in components), ends)
+    layout = _lay_out(tuple(node_box(each.id) for each in components), ends, downwards)
     drawn = zip(edges, layout.routes, layout.labels, strict=True)
     return Graph(
         layout.width,
@@ -102,7 +101,9 @@ def graph(topology: TopologyState) -> Graph:
 
 
 @lru_cache(maxsize=256)
-def _lay_out(nodes: tuple[Box, ...], edges: tuple[tuple[int, int, Box], ...]) -> _Layout:
+def _lay_out(
+    nodes: tuple[Box, ...], edges: tuple[tuple[int, int, Box], ...], downwards: bool
+) -> _Layout:
     shape = graphlay.Graph()
     for box in nodes:
         shape.node(width=box.width, height=box.height)
@@ -112,9 +113,10 @@ def _lay_out(nodes: tuple[Box, ...], edges: tuple[tuple[int, int, Box], ...]) ->
         label = shape.node(width=box.width, height=box.height)
         shape.edge(source, label)
         shape.edge(label, target)
-    drawing = graphlay.layout(shape, options=_OPTIONS)
-    if drawing.bounds["max"]["x"] - drawing.bounds["min"]["x"] > _WIDEST:
-        drawing = graphlay.layout(shape, options=_OPTIONS | {"wrap": {"viewport_aspect": 3}})
+    options = _OPTIONS | {"direction": "topbottom" if downwards else "leftright"}
+    drawing = graphlay.layout(shape, options=options)
+    if not downwards and drawing.bounds["max"]["x"] - drawing.bounds["min"]["x"] > _WIDEST:
+        drawing = graphlay.layout(shape, options=options | {"wrap": {"viewport_aspect": 3}})
     low, high = drawing.bounds["min"], drawing.bounds["max"]
 
     def shifted(point: dict[str, float], left: float = 0, up: float = 0) -> Point:

@@ -42,7 +42,6 @@ from squall.ui.client import LogFollower, Nimbus
 from squall.ui.replies import Json
 
 _DRPC_SECS = 30.0
-_LINES_WITH_A_WHOLE_ONE = 50  # others may follow it within its millisecond
 _WORKER_LOG = re.compile(
     r"(?P<topology>[^/]+)/(?P<port>\d+)/(worker|[^/]+-(?P<task>\d+))\.log(\.\d+)?"
 )
@@ -134,9 +133,9 @@ def log_lines(call: Call) -> Json:
 
 
 def _whole_line(call: Call, line: LogLine) -> str:
-    """A link to the same lines as text, uncut, that ends at this one."""
-    query = {**call.request.query_params, "until": line.time, "longest": LONGEST_LOG_LINE}
-    return f"/logs.txt?{urlencode(query | {'most': _LINES_WITH_A_WHOLE_ONE})}"
+    """A link to the line as text, which finds it again by its time and its start."""
+    own = {"until": line.time, "search": line.text[:100], "longest": LONGEST_LOG_LINE, "most": 3}
+    return f"/logs.txt?{urlencode({**call.request.query_params, **own})}"
 
 
 @routes.add("POST", "/tap/tuples")

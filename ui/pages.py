@@ -176,6 +176,8 @@ def component_page(call: Call) -> Response:
 @routes.add("GET", "/logs.html")
 def logs_page(call: Call) -> Response:
     query = parameters(call.request, LogQuery)
+    if not (query.daemon or query.topology):
+        raise SquallError("Name the topology or the daemon whose logs to show")
     state = None if query.daemon else _unless_ended(call, query.topology)
     return render(call.request, "logs", query=query, state=state)
 

@@ -21,11 +21,14 @@ def _live(figures: Figures) -> Json:
     return row | {"failing": "error" if figures.failed else ""}
 
 
-def _finding_link(state: TopologyState, finding: findings.Finding) -> str:
-    if finding.link:
-        return finding.link
-    names = finding.components
-    return links.component(state.id, names[0]) if len(names) == 1 else links.topology(state.id)
+def _finding_link(state: TopologyState, found: list[findings.Finding]) -> str:
+    """The page of the only problem, or else the topology's, which lists them all."""
+    first = found[0]
+    if len(found) == 1 and first.link:
+        return first.link
+    if len(first.components) == 1 and all(each.components == first.components for each in found):
+        return links.component(state.id, first.components[0])
+    return links.topology(state.id)
 
 
 def topologies(states: Iterable[TopologyState]) -> list[Json]:
@@ -38,7 +41,7 @@ def topologies(states: Iterable[TopologyState]) -> list[Json]:
             "status": state.status.title(),
             "state": f"state {state.status.lower()}",
             "finding": found[0].title + more if found else "",
-            "finding_link": _finding_link(state, found[0]) if found else None,
+            "finding_link": _finding_link(state, found) if found else None,
             "level": f"wraps {found[0].level}" if found else "",
             "rank": -[None, "warning", "error"].index(found[0].level if found else None),
             "owner": state.owner,

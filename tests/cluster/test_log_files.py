@@ -61,8 +61,32 @@ def test_following_misses_and_repeats_nothing_across_rotations_and_half_written_
 
 def test_a_line_longer_than_any_block_is_cut_and_costs_no_other(folder):
     write(folder / "a-1.log", (1, "before"), (2, "x" * (3 << 20)), (3, "after"))
-    before, long, after = texts(read(folder))
-    assert (before, after) == ("before", "after") and 9000 < len(long) <= 10_000
+    assert texts(read(folder)) == ["before", "x" * 10_000, "after"]
+    assert [each.cut for each in read(folder).lines] == [0, (3 << 20) - 10_000, 0]
+
+
+def test_a_long_line_says_what_is_cut_and_can_be_had_whole(folder):
+    write(folder / "a-1.log", (1, text := "é" * 50_000))
+    assert read(folder).lines[0].cut == 80_000
+    assert texts(read(folder, longest=50_000)) == [text]
+
+
+def test_earlier_lines_are_reached_by_time_across_blocks_and_rotations(folder):
+    for start in 0, 1500:
+        rotate(folder / "a-1.log")
+        write(folder / "a-1.log", *[(n // 3 / 100, f"n={n}") for n in range(start, start + 1500)])
+    page = read(folder, most=300)
+    seen = texts(page)
+    while page.has_earlier:
+        page = read(folder, most=300, until=page.lines[0].time - 0.0005)
+        seen = texts(page) + seen
+    assert seen == [f"n={number}" for number in range(3000)]
+
+
+def test_a_workers_own_log_can_be_read_without_those_of_its_tasks(folder):
+    write(folder / "worker.log", (1, "own"))
+    write(folder / "worker-1.log", (2, "of a task"))
+    assert texts(read(folder, only_workers=True)) == ["own"]
 
 
 def test_what_is_left_out_is_told(folder, monkeypatch):

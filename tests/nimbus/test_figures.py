@@ -18,7 +18,7 @@ from squall.stream.counters import count_acks, new_counters
 from squall.stream.layout import lay_out
 from squall.stream.topology import Component, Input, Stream, Topology
 from squall.ui.findings import findings, headline
-from squall.ui.graph import HEIGHT, WIDTH, graph
+from squall.ui.graph import HEIGHT, WIDTH, graph, node_box
 
 [SLOT] = slots(1, 1)
 STREAMS = {"default": Stream(("value",))}
@@ -59,7 +59,7 @@ class Run:
     def start_worker(self):
         self.counters, self.started_at = defaultdict(new_counters), self.now
 
-    def go(self, seconds, rates=(), queued=(), latencies=(), step=1.0):
+    def go(self, seconds, rates=(), queued=(), latencies=(), step=1.0, timeouts=()):
         """`rates` is by task and metric. `latencies` are those of the spout's acks in a step."""
         for _ in range(round(seconds / step)):
             self.now += step
@@ -77,6 +77,7 @@ class Run:
                 counters={task: dict(self.counters[task]) for task in range(1, 5)},
                 ready=frozenset(range(1, 5)),
                 queued=dict(queued),
+                timed_out={task: rate * self.now for task, rate in dict(timeouts).items()},
             )
             self.stats.record(report, self.now)
             self.stats.update_histories(self.deployment.program, self.now)
@@ -197,6 +198,27 @@ BUSY = {(task, "execute_secs"): 0.95 for task in (SINK, OTHER_SINK)}
 def test_the_one_cause_is_found(rates, queued, expected):
     state = Run().go(10, rates, queued)
     assert len(findings(state)) == 1 and expected in told(state)
+
+
+@pytest.mark.parametrize(
+    ("timeouts", "larger"),
+    [
+        ({SPOUT: 50, SINK: 20, OTHER_SINK: 30}, "sink neither acks nor fails 50 tuples a second"),
+        ({SPOUT: 50}, "50 tuples a second from spout are not done in time"),
+    ],
+)
+def test_timeouts_are_told_beside_a_bolt_that_fails_tuples(timeouts, larger):
+    rates = {(SPOUT, "failed"): 75, (MIDDLE, "failed"): 25, (MIDDLE, "acked"): 75}
+    state = Run().go(10, rates, timeouts=timeouts)
+    assert [each.title for each in findings(state)] == [larger, "middle fails 25 tuples a second"]
+
+
+@pytest.mark.parametrize(
+    "name", ["orders_enrichment_stage_07_eu_west", "x" * 100, "aB" * 30, "a\nb"]
+)
+def test_a_name_in_the_graph_is_wrapped_and_never_cut(name):
+    lines = node_box(name).lines
+    assert "".join(lines) == name and max(map(len, lines)) <= 24
 
 
 def test_the_death_of_a_worker_is_told_once():

@@ -6,6 +6,7 @@ import { UI_DOWN, repeat, request, setTrouble } from "./watching.js";
 const INTERVAL_MS = 1000;
 const SLOW_MS = 4000;
 const main = document.querySelector("main");
+const narrow = matchMedia("(max-width: 640px)"); // the server then draws the graph downwards
 let latest = 0;
 
 function show(response, page) {
@@ -15,15 +16,16 @@ function show(response, page) {
   if (response.status === 503 && !main.querySelector("#reason")) {
     return setTrouble(`Nimbus is down. ${page.querySelector("#reason").textContent.replace(/\.?$/, ".")}`);
   }
-  setTrouble("");
   document.title = page.title;
   patch(main, next);
+  setTrouble("");
   document.dispatchEvent(new Event("refreshed"));
 }
 
 async function load() {
   try {
-    const response = await request(location.pathname + location.search);
+    const headers = narrow.matches ? { "x-narrow": "1" } : {};
+    const response = await request(location.pathname + location.search, { headers });
     return [response, new DOMParser().parseFromString(await response.text(), "text/html")];
   } catch {
     return [];
@@ -46,4 +48,5 @@ document.addEventListener("click", (event) => {
   history.replaceState(null, "", link.href);
   refresh();
 });
-if (!main.hasAttribute("data-still")) repeat(refresh, INTERVAL_MS);
+if (narrow.matches && document.getElementById("graph")) refresh();
+repeat(refresh, INTERVAL_MS);

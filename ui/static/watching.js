@@ -9,9 +9,12 @@ let paused = false;
 let trouble = "";
 let updatedAt = new Date();
 
-// A change to the page would undo a selection before it could be copied.
-const hold = () =>
-  paused ? "Paused." : getSelection().isCollapsed ? "" : "Updates wait while text is selected.";
+function hold() {
+  if (paused) return "Paused.";
+  if (document.querySelector("main[data-still]")) return "Reload to update.";
+  // A change to the page would undo a selection before it could be copied.
+  return getSelection().isCollapsed ? "" : "Updates wait while text is selected.";
+}
 const isWatching = () => !hold() && !document.hidden;
 
 function showBanner() {
@@ -60,6 +63,7 @@ function changed() {
   listeners.splice(0).forEach((listener) => listener());
 }
 
+showBanner();
 document.addEventListener("visibilitychange", changed);
 document.addEventListener("selectionchange", changed);
 button.addEventListener("click", () => {

@@ -2,6 +2,7 @@
 
 const LEGIBLE = 0.7; // until the user chooses, a graph shrinks to fit, but no further than this
 const STEP = 1.3;
+const root = document.documentElement;
 let chosen; // a scale, or "fit"
 let scale;
 
@@ -12,7 +13,8 @@ function apply() {
   const across = Math.min(1, box.offsetWidth / width);
   const whole = Math.min(across, parseFloat(getComputedStyle(box).maxHeight) / height);
   scale = chosen === "fit" ? whole : (chosen ?? Math.max(across, LEGIBLE));
-  document.documentElement.style.setProperty("--graph-width", `${Math.floor(width * scale)}px`);
+  root.style.setProperty("--graph-width", `${Math.floor(width * scale)}px`);
+  root.toggleAttribute("data-graph-overflows", scale > whole);
 }
 
 document.addEventListener("click", ({ target }) => {

@@ -113,13 +113,18 @@ def test_a_component_on_squalls_own_api_is_tapped_and_measured_too(web, cluster,
     class Measured(Relay):
         def process(self, tup):
             self.report_metric("depth", 2.5)
+            self.report_metric("odd", {"at": 1798908790123, "id": 2**62 + 1, "mean": float("nan")})
             self.emit([f"seen {tup.values[0]}"])
 
     submit.library = "squall"
     topology = submit(spout=spout(Numbers), relay=bolt(Measured))
     tapped = cluster.squall("tap", topology.name, "relay", "-n", 1).stdout
     assert re.fullmatch(r'1\tdefault\t\["seen \d+"\]\n', tapped)
-    until(lambda: web.metrics("squall_component_metric", topology=topology.name) == [2.5])
+    own = {"topology": topology.name, "name": "depth"}
+    until(lambda: web.metrics("squall_component_metric", **own) == [2.5])
+    page = web.get("/component.html", topology_id=topology.id, id="relay").text
+    shown = ["2.5", "1,798,908,790,123", "4,611,686,018,427,387,905", "NaN"]
+    assert re.findall(r'"Latest value">(.*?)<', page) == shown
 
 
 def test_rest_steers_a_topology(web, submit):
@@ -153,16 +158,27 @@ def test_rest_steers_a_topology(web, submit):
         ("GET", "topology/nope", "", 500, "nope is not alive"),
         ("GET", "topology/ID/component/nope", "", 500, "has no component nope"),
         ("GET", "topology/ID/component/a.html", "", 500, "has no component a.html"),
-        ("GET", "topology/ID?window=soon", "", 400, "window"),
+        ("GET", "topology/ID?window=soon", "", 400, "window must be a number of seconds, or"),
+        ("GET", "topology/ID?sys=perhaps", "", 400, "sys must be true or false."),
         ("GET", "supervisor", "", 400, "id or its host"),
         ("GET", "topology/ID/kill/0", "", 405, "Method Not Allowed"),
         ("GET", "topology/ID/profiling/restartworker/127.0.0.1:1", "", 405, "Method Not Allowed"),
         ("POST", "topology/ID/profiling/dumpheap/127.0.0.1:1", "", 500, "with Java components"),
-        ("POST", "topology/ID/kill/-1", "", 400, "wait"),
+        ("POST", "topology/ID/kill/-1", "", 400, "wait must be a whole number, at least 0 and"),
         ("POST", "topology/ID/kill/99999999999", "", 400, "wait"),
         ("POST", "topology/ID/rebalance/0", "{", 400, "not JSON"),
         ("POST", "topology/ID/rebalance/0", '{"rebalanceOptions": {"workers": 1}}', 400, "workers"),
         ("POST", "topology/ID/rebalance/0", '{"rebalanceOptions": {"tasks": {"x": 1}}}', 500, "x,"),
+        (
+            "POST",
+            "topology/ID/rebalance/0",
+            '{"rebalanceOptions": {"tasks": {"x": ""}}}',
+            400,
+            "Each",
+        ),
+        ("POST", "topology/ID/rebalance/0", "[]", 400, "The body must be a JSON object."),
+        ("POST", "topology/ID/logconfig", "{}", 400, "namedLoggerLevels is missing from the body."),
+        ("POST", "topology/ID/debug/on/1", "", 400, "action must be disable or enable."),
         ("POST", "topology/ID/debug/enable/101", "", 500, "from 0 to 100"),
     ],
 )
@@ -223,6 +239,7 @@ def test_logs_are_searched_and_followed_without_a_gap(cluster, shown, tmp_path):
     found = cluster.squall("logs", "shown", "--grep", "valueerror:", "--json").stdout.splitlines()
     assert {json.loads(each)["source"] for each in found} == {f"{ODD}-1"}
     assert len(cluster.squall("logs", "shown", "slow", "-n", 7).stdout.splitlines()) == 7
+    assert "More lines match" in cluster.squall("logs", "shown", "-g", "handled", "-n", 7).stderr
     assert "It has" in cluster.squall("logs", "shown", "nope").stderr
     assert "is not UTF-8" in cluster.squall("logs", "shown", "-g", "\udcff").stderr
 
@@ -282,3 +299,18 @@ def test_the_logs_of_an_ended_topology_have_a_page(web, submit):
     topology.drain()
     reply = web.get(f"/logs.html?topology={topology.id}")
     assert reply.status_code == 200 and f"Logs of {topology.id}" in reply.text
+    for path in "/topology.html?id=", "/component.html?id=sink&topology_id=":
+        reply = web.get(path + topology.id)
+        assert reply.status_code == 410 and f"/logs.html?topology={topology.id}" in reply.text
+    for path in "/topology.html?id=", "/logs.html?topology=", "/tap.html?topology=":
+        assert web.get(f"{path}never").status_code == 404
+
+
+@pytest.mark.parametrize("path", ["native", "wire", "squall"])
+def test_a_quick_bolts_execute_latency_is_within_its_process_latency(web, submit, path):
+    submit.library, submit.is_native = "squall" if path == "squall" else "pystorm", path != "wire"
+    conf = {"test.count": 100, "topology.max.spout.pending": 1}
+    topology = submit(conf, spout=spout(), relay=bolt(Relay))
+    until(lambda: topology.total("relay", "acked") == 100)
+    [relay] = web.api(f"topology/{topology.id}")["bolts"]
+    assert 0 < float(relay["executeLatency"]) <= float(relay["processLatency"])

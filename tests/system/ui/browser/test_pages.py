@@ -9,7 +9,7 @@ import pytest
 
 from browsing import press, sees
 from functions import function
-from probes import Numbers
+from probes import Bolt, Holder, Numbers
 from topologies import bolt, spout
 from waiting import until
 from web import MARKUP, ODD, Web
@@ -167,3 +167,29 @@ def test_a_form_on_another_website_cannot_act_but_its_link_works(page, cluster, 
         finally:
             other.shutdown()
     assert cluster.summary("shown").status == "ACTIVE"
+
+
+def test_what_needs_attention_links_to_a_page_with_both_causes(page, submit):
+    class Raising(Bolt):
+        exit_on_exception = False
+
+        def process(self, tup):
+            if tup.values[0] // 100 % 4 == 0:
+                raise ValueError("one in four")
+
+    class Forgetting(Holder):
+        def process(self, tup):
+            if tup.values[0] // 100 % 2:
+                self.ack(tup)
+
+    class Unreliable(Numbers):
+        def fail(self, tup_id):
+            pass
+
+    parts = {"spout": spout(Unreliable), "raising": bolt(Raising), "forgetting": bolt(Forgetting)}
+    topology = submit({"topology.message.timeout.secs": 2}, **parts)
+    page.goto("/")
+    row = page.locator("#topologies tr", has_text=topology.name)
+    row.get_by_role("link", name="(and 2 more)").click()  # the exception is the third
+    sees(page, "#findings", "raising fails")
+    sees(page, "#findings", "forgetting neither acks nor fails")

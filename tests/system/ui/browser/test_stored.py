@@ -48,6 +48,7 @@ def test_a_step_leads_to_its_records(page, shop):
 def test_a_key_is_found_in_the_state(page, shop):
     page.goto(f"/topology.html?id={shop.id}")
     follow(page, "State")
+    sees(page, "#trouble", "Reload to update. This is the page as it was at")
     follow(page, "Next page")
     sees(page, "#entries", "shop-050")
     page.get_by_label("Search").fill("shop-007")
