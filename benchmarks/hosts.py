@@ -250,7 +250,7 @@ def measure(cluster: Cluster, nimbus: Nimbus, hosts: int, rate: int, seconds: fl
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hosts", type=int, nargs="+", default=[2, 5, 10, 20])
-    parser.add_argument("--rate", type=int, default=5000, help="records/s in all, when loaded")
+    parser.add_argument("--rate", type=int, default=2000, help="records/s in all, when loaded")
     parser.add_argument("--seconds", type=float, default=10, help="of each measurement")
     arguments = parser.parse_args()
     logging.getLogger("kazoo").setLevel(logging.ERROR)  # it warns while ZooKeeper starts

@@ -1,12 +1,15 @@
 """Three hosts, as network namespaces, from one storm.yaml's worth of settings."""
 
 import socket
+import subprocess
+import sys
 from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
 
 from daemons import Cluster, Ports
+from jars import ROOT
 from network import Network
 from probes import Numbers, Relay
 from tools import require_namespaces
@@ -110,3 +113,11 @@ def test_strangers_are_turned_away_from_every_port(hosts):
     for port in ports:
         assert is_hung_up_on(STRANGER, port) and not is_hung_up_on(THIRD, port)
     assert f"Turned away {STRANGER}" in topology.cluster.daemons[0].output
+
+
+@pytest.mark.heavy
+def test_counts_stay_exact_as_a_cluster_grows_and_its_hosts_are_drained():
+    """The benchmark checks that, and fails otherwise."""
+    require_namespaces()
+    command = [sys.executable, ROOT / "benchmarks/hosts.py", "--hosts", "2", "4", "--seconds", "1"]
+    assert "4 hosts: " in subprocess.check_output(command, text=True)
