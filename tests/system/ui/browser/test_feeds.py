@@ -1,6 +1,7 @@
 """The logs and the tap show everything, or say what they leave out."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,14 @@ from waiting import until
 
 pytestmark = pytest.mark.heavy
 MESSAGES = ".feed td:last-child"
+
+
+def show_all(page):
+    button = page.locator("#earlier")
+    button.wait_for()
+    while button.is_visible():
+        button.click()
+        page.locator("#earlier:enabled").wait_for(state="attached")
 
 
 class Talker(Spout):
@@ -31,10 +40,23 @@ def test_every_match_can_be_reached(page, submit, lines):
     page.goto(f"/logs.html?topology={topology.id}&search=match")
     sees(page, "#feed .more", "There are earlier lines")
     assert page.locator(MESSAGES).count() == 200
-    while page.locator("#earlier").is_visible():
-        press(page, "Show earlier lines")
-        page.locator("#earlier:enabled").wait_for(state="attached")
+    show_all(page)
     assert page.locator(MESSAGES).all_text_contents() == [f"match {n}" for n in range(lines)]
+
+
+def test_a_millisecond_with_more_lines_than_an_answer_holds_is_marked_and_passed(page, submit):
+    topology = submit(spout=spout())
+    topology.acked(1)
+    [log] = Path(topology.cluster.conf["storm.local.dir"]).glob(f"logs/*/{topology.id}/*/spout*")
+    lines = ["000 INFO burst before", *["001 INFO burst"] * 10_500]
+    log.with_name("old-9.log").write_text("".join(f"2020-01-01 00:00:00.{e}\n" for e in lines))
+    page.goto(f"/logs.html?topology={topology.id}&search=burst")
+    show_all(page)
+    assert page.locator(MESSAGES).all_text_contents()[:3] == [
+        "burst before",
+        "[More lines of this millisecond are left out]",
+        "burst",
+    ]
 
 
 def test_a_long_line_is_cut_with_a_link_to_all_of_it(page, submit):
