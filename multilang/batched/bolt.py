@@ -55,9 +55,7 @@ class BatchedBoltSession(BatchedSession):
         for first, left in results.unfinished.items():
             sent = self._receipts[first]
             ended = self._unfinished.get(first, self._handed[first].count) - left
-            self._ended_after.setdefault((sent.component, sent.stream), []).append(
-                (now - sent.time, ended)
-            )
+            self._note_ended(sent.component, sent.stream, ended, now - sent.time)
         super()._take(results, now)
         self._before_tick -= results.answered
         if results.tick_secs:
@@ -77,22 +75,21 @@ class BatchedBoltSession(BatchedSession):
             self._feeder.start_ticks(now)
             self.wake_at = self._feeder.tick_at
 
+    def _note_ended(self, source: str, stream: str, count: int, waited: float) -> None:
+        self._ended_after.setdefault((source, stream), []).append((waited, count))
+
     def _count_acks(self, source: str, stream: str, count: int, seconds: float) -> None:
         """Time acks by the worker's clock, from the sending, as the execute latency is timed.
 
-        The child's clock misses the wait in the pipes and the decoding. But it is the only one for
-        tuples that stay within a JVM, and for those that a Java bolt acks after `execute`.
-        Inputs that have ended without an ack are taken to be the oldest.
+        The child's clock misses the wait in the pipes and the decoding. Inputs that have ended
+        without an ack are taken to be the oldest.
         """
-        timed, left = [], count
         for waited, ended in sorted(self._ended_after.get((source, stream), ())):
-            if acked := min(left, ended):
-                timed.append((acked, waited))
-                left -= acked
-        if left or sum([acked * waited for acked, waited in timed]) < count * seconds:
-            timed = [(count, seconds)]
-        for acked, waited in timed:
-            super()._count_acks(source, stream, acked, waited)
+            if acked := min(count, ended):
+                super()._count_acks(source, stream, acked, waited)
+                count -= acked
+        if count:
+            super()._count_acks(source, stream, count, seconds)
 
     def _tell_participant(self, participant: Participant, results: Results, now: float) -> None:
         assert isinstance(participant, BoltParticipant)

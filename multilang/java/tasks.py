@@ -56,4 +56,23 @@ class JavaSpoutSession(JavaSession, BatchedSpoutSession):
 
 
 class JavaBoltSession(JavaSession, BatchedBoltSession):
-    pass
+    """The JVM ends a batch once it is executed, and counts its acks only now and then.
+
+    So acks keep the JVM's latency, but those of tuples from the worker take at least as long as the
+    worker waited for them.
+    """
+
+    def __init__(self, task: Task, setup: Setup, now: float) -> None:
+        super().__init__(task, setup, now)
+        # By source and stream, since the last acks: the tuples executed, and their total wait.
+        self._executed: dict[tuple[str, str], tuple[int, float]] = {}
+
+    def _note_ended(self, source: str, stream: str, count: int, waited: float) -> None:
+        executed, total = self._executed.get((source, stream), (0, 0.0))
+        self._executed[source, stream] = executed + count, total + count * waited
+
+    def _count_acks(self, source: str, stream: str, count: int, seconds: float) -> None:
+        executed, total = self._executed.pop((source, stream), (0, 0.0))
+        if executed:
+            seconds += min(1.0, executed / count) * max(0.0, total / executed - seconds)
+        super()._count_acks(source, stream, count, seconds)

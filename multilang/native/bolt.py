@@ -19,10 +19,9 @@ class NativeBoltSession(BatchedBoltSession):
         return self._backlog.sent - self._origin - self._ended
 
     def _take(self, results: Results, now: float) -> None:
-        for first, left in results.unfinished.items():
-            self._ended += self._unfinished.get(first, self._handed[first].count) - left
         consumed, allowance = self._backlog.consumed, self._read_ahead.allowance
         super()._take(results, now)
+        self._ended += sum([count for each in self._ended_after.values() for _, count in each])
         if results.last_expired:
             allowance.forgotten = self._origin + results.last_expired
         if results.finished:

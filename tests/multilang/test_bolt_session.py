@@ -7,7 +7,12 @@ from unittest.mock import Mock
 
 import pytest
 
+from squall.cluster.net.frames import frame
 from squall.cluster.settings.keys import TopologySettings
+from squall.multilang.batched.bolt import BatchedBoltSession
+from squall.multilang.batched.messages import Results
+from squall.multilang.batched.session import setup_for
+from squall.multilang.java.tasks import JavaBoltSession
 from squall.multilang.shell.bolt import ShellBoltSession
 from squall.multilang.task import Task
 from squall.stream.counters import new_counters
@@ -103,8 +108,8 @@ def test_a_pystorm_bolt_that_has_raised_gets_nothing_until_it_proves_alive():
     bench.session.is_pystorm = True
     bench.work(5000, 1e-6, acks=False)
     bench.session.pulse(bench.now)
-    for frame in [*bench.unread, *b"".join(bench.session.outgoing).split(b"\nend\n")]:
-        if b"__heartbeat" in frame:  # it has caught up, and then its batching thread raises
+    for framed in [*bench.unread, *b"".join(bench.session.outgoing).split(b"\nend\n")]:
+        if b"__heartbeat" in framed:  # it has caught up, and then its batching thread raises
             bench.say({"command": "sync"})
     bench.unread.clear()
     bench.session.outgoing.clear()
@@ -247,3 +252,31 @@ def test_a_bolt_that_finishes_nothing_is_bounded_and_reported(roots, acks, monke
     assert "is finishing none" in text and not later
     bolt.run(1, lambda _: 10**6)
     assert bolt.run(5, lambda _: 10**6) > 80
+
+
+@pytest.mark.parametrize(
+    ("kind", "by_child", "expected"),
+    [
+        (BatchedBoltSession, 0.0002, 0.005),
+        (JavaBoltSession, 0.0002, 0.005),
+        (JavaBoltSession, 3, 3),
+    ],
+)
+def test_a_batched_bolts_ack_takes_at_least_as_long_as_its_work(kind, by_child, expected):
+    bench = Bench()
+    task, stream = bench.session.task, ("spout", "default")
+    session = kind(task, setup_for(task, Topology((SPOUT, BOLT))), 0.0)
+    session.receive(frame(Results(answered=1)), 0.0)
+    bench.source.emit("default", [0], None, ())
+    bench.exchange.deliver(bench.source.flush())
+    session.pump(1.0, True)
+    counters = {("acked", *stream): 1, ("ack_secs", *stream): by_child}
+    done = {"answered": 1, "consumed": 1, "unfinished": {0: 0}}
+    if kind is JavaBoltSession:  # which counts its acks later
+        session.receive(frame(Results(**done)), 1.005)
+        session.receive(frame(Results(counters=counters)), 4.0)
+    else:
+        session.receive(frame(Results(**done, counters=counters)), 1.005)
+    assert task.counters["execute_secs", *stream] == pytest.approx(0.005)
+    assert task.counters["ack_secs", *stream] == pytest.approx(expected)
+    assert sum(n for key, n in task.counters.items() if key[0] == "acked_within") == 1

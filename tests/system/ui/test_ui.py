@@ -304,13 +304,3 @@ def test_the_logs_of_an_ended_topology_have_a_page(web, submit):
         assert reply.status_code == 410 and f"/logs.html?topology={topology.id}" in reply.text
     for path in "/topology.html?id=", "/logs.html?topology=", "/tap.html?topology=":
         assert web.get(f"{path}never").status_code == 404
-
-
-@pytest.mark.parametrize("path", ["native", "wire", "squall"])
-def test_a_quick_bolts_execute_latency_is_within_its_process_latency(web, submit, path):
-    submit.library, submit.is_native = "squall" if path == "squall" else "pystorm", path != "wire"
-    conf = {"test.count": 100, "topology.max.spout.pending": 1}
-    topology = submit(conf, spout=spout(), relay=bolt(Relay))
-    until(lambda: topology.total("relay", "acked") == 100)
-    [relay] = web.api(f"topology/{topology.id}")["bolts"]
-    assert 0 < float(relay["executeLatency"]) <= float(relay["processLatency"])
