@@ -71,8 +71,12 @@ class Agent:
         self.roll_back("")
         self.participants.pop(task).on_rollback_needed = lambda reason: None
 
-    def assign(self, workers: int, me: int, epoch: int) -> None:
+    def assign(self, workers: int, me: int, epoch: int, plan: Plan | None = None) -> None:
+        """`plan` has the tasks of this assignment. Call this before adding those that are new."""
         self.roll_back("the topology has a new assignment")
+        self.plan = plan or self.plan
+        for each in self.participants.values():
+            each.follow_plan(self.plan)
         self._me, self._life, self._has_started = me, self._life + 1, False
         self.coordinator = Coordinator(self.plan, workers, epoch) if me == _COORDINATOR else None
 
@@ -121,7 +125,9 @@ class Agent:
             self._leave_attempt()
             self._directive, self._newest_attempt = directive, directive.attempt
             self._written = directive.committed
-            self.storage_requests.append(m.Load(directive, list(self.participants)))
+            self.storage_requests.append(
+                m.Load(directive, list(self.participants), dict(self.plan.components))
+            )
         elif before and directive != before and _position(before) <= _position(directive):
             self._directive = directive
             if directive.committed > before.committed:

@@ -52,10 +52,7 @@ class BoltParticipant(Participant):
         self.restarts_in_outage = False
         self._inbox = exchange.queues[task]
         self._inputs, self._retries, self._poison = OpenInputs(), Retries(), PoisonFinder()
-        senders = plan.senders(self.component)
-        looping = {each for each in senders if (each, self.component) in plan.loops}
-        self._forward_senders = {t for each in senders - looping for t in plan.tasks[each]}
-        self._senders = {t for each in senders for t in plan.tasks[each]}
+        self.follow_plan(plan)
         self._barriers: set[int] = set()  # the senders whose barrier has arrived
         self._received: Counter[int] = Counter()  # tuples in this attempt, by sender
         self._must_consume = 0  # the position that the child must reach
@@ -201,6 +198,13 @@ class BoltParticipant(Participant):
             self.phase = Phase.ALIGNING
 
     # The protocol
+
+    def follow_plan(self, plan: Plan) -> None:
+        super().follow_plan(plan)
+        senders = plan.senders(self.component)
+        looping = {each for each in senders if (each, self.component) in plan.loops}
+        self._forward_senders = {t for each in senders - looping for t in plan.tasks[each]}
+        self._senders = {t for each in senders for t in plan.tasks[each]}
 
     def roll_back(self) -> None:
         super().roll_back()

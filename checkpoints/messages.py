@@ -200,6 +200,7 @@ class Recovered(Tagged, frozen=True):
 class Load(Tagged, frozen=True):
     directive: Directive
     tasks: list[int]
+    components: dict[int, str] | None = None  # of every task, as counts may have changed
 
 
 class Restored(Struct, frozen=True):

@@ -180,6 +180,10 @@ class Participant:
 
     # The agent's calls
 
+    def follow_plan(self, plan: Plan) -> None:
+        """Between two attempts, other components may get a new number of tasks."""
+        self._plan, self._gate = plan, self._exchange.retired.updated(self._gate)
+
     def roll_back(self) -> None:
         self.phase, self.want, self.saved = Phase.STOPPED, Want.NOTHING, None
         self._directive = self._restored = None

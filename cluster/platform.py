@@ -236,9 +236,9 @@ def own_bytes(process: Process) -> int:
     return sum(map(int, sizes)) << 10
 
 
-def runnable_secs(pid: int) -> float:
-    """For how long it has run, or waited for a core. Other systems have no such file, and say 0."""
+def cpu_secs(pid: int) -> tuple[float, float]:
+    """For how long it has run, and waited for a core. Other systems lack this file, and say 0."""
     with suppress(OSError, ValueError):
         running, waiting, _ = Path(f"/proc/{pid}/schedstat").read_text().split()
-        return (int(running) + int(waiting)) / 1e9
-    return 0.0
+        return int(running) / 1e9, int(waiting) / 1e9
+    return 0.0, 0.0

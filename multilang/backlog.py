@@ -100,9 +100,12 @@ class Backlog:
                 self._writes.popleft()
         return working
 
+    def uncounted_secs(self, now: float) -> float:
+        return now - self._working_since if self else 0.0
+
     def count_other_work(self, seconds: float, now: float) -> None:
         """Count time just spent on a tick or timer, except what a waiting tuple will count."""
-        waited = now - self._working_since if self else 0.0
+        waited = self.uncounted_secs(now)
         self._counters["execute_secs", SYSTEM, TICK_STREAM] += max(0.0, seconds - waited)
 
     def oldest(self) -> tuple[bytes, Receipt] | None:

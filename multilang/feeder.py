@@ -99,6 +99,8 @@ class Feeder:
         if self.checkpoints:
             count = min(count, self.checkpoints.room_for(self.inbox.batches[0]))
         batch = self.inbox.take_unopened(1 if self.last_was_alone else count, size)
+        # A batch that an earlier child has given back may be from a task that is retired by now.
+        batch.source = self._task.exchange.retired.successor(batch.source)
         if self.checkpoints:
             self.checkpoints.on_given(self.backlog.sent + 1, batch, now)
         return batch

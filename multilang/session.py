@@ -64,6 +64,10 @@ class Session(ABC):
         """How long the child will be busy, so that the worker can leave it alone meanwhile."""
         return 0.0
 
+    def uncounted_secs(self, now: float) -> float:
+        """How long a bolt has been at work that its counters will show only when it is done."""
+        return 0.0
+
     @property
     def needs_turns(self) -> bool:
         """Whether the child is waiting for the worker to answer it."""

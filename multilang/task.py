@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -24,6 +24,7 @@ from squall.stream.pace import ROUND_TRIPS, Fanout
 from squall.stream.router import Router
 from squall.stream.tap import Tap
 from squall.stream.timing import next_poll
+from squall.stream.topology import Topology
 from squall.stream.values import encode, excerpt
 
 Emit = Callable[[str, list[Any], int | None, Roots], tuple[Targets, int]]
@@ -62,6 +63,7 @@ class Task:
     active: bool = False  # whether spouts should be activated
     flowing: bool = False  # whether they may also be asked for tuples
     draining: bool = False
+    drains_trees: bool = True  # a spout has drained only when none of its trees is open
     has_crashed: bool = False
     reads_nan: bool | None = None  # whether a shell bolt's JSON parser does, once that is known
     is_coalescing: bool = False  # emits wait for the worker's next full turn, to make fewer batches
@@ -107,7 +109,19 @@ class Task:
             to = "" if targets is None else f" to tasks {list(targets)}"
             self.journal.log(logging.INFO, f"Emitting on [{stream}]{to}: {excerpt(payload, 1000)}")
 
+    def connect(
+        self, topology: Topology, components: dict[int, str], local: Collection[int]
+    ) -> None:
+        """Take up an assignment. `components` names every task, and `local` has this worker's."""
+        if components != self.components:
+            self.components, self.fanout = components, Fanout()
+            self.router.shares.reduced = {}
+        self.router.connect(topology, components, local)
+        if self.part:
+            self.router.add_direct_stream(REPORT_STREAM, 2, self.part.targets)
+
     def send(self, batches: list[Batch]) -> None:
+        batches = self.exchange.retired.updated(batches)  # a child may route by older task ids
         self.fanout.on_sent(batches)
         self._deliver(batches)
 

@@ -12,7 +12,7 @@ from squall.cluster.settings.resources import Resources, with_request
 from squall.cluster.store.records import Program
 from squall.nimbus import submission
 from squall.stream.errors import InvalidTopologyError
-from squall.stream.layout import components_by_task, lay_out
+from squall.stream.layout import components_by_task, lay_out, lay_out_again
 from squall.stream.topology import Component, Topology
 
 # Storm's CLI sends all of its -c options as overrides, including those that only say where Nimbus
@@ -29,7 +29,7 @@ def rebalanced(
     overrides: Conf,
     requests: Mapping[str, Resources] | None = None,
 ) -> Program:
-    """The program after a rebalance. Workers restart only for new tasks, conf or requests."""
+    """The program after a rebalance. Workers restart only for new conf or requests."""
     _check_counts(program.topology, executors, "executors")
     _check_counts(program.topology, tasks, "tasks")
     requests = requests or {}
@@ -63,11 +63,17 @@ def rebalanced(
     wanted = {
         name: counts[name] if running[name] == before[name] else running[name] for name in counts
     }
+    wanted |= executors
+    # A Java bolt stores its state under its task id, so ids stay unless Storm's own tasks change.
+    system = submission.system_tasks(topology, conf)
+    if system == submission.system_tasks(topology, kept):
+        laid_out, last_id = lay_out_again(program.executors, program.last_task_id, counts, wanted)
+    else:
+        laid_out, last_id = lay_out({**counts, **system}, wanted), 0
     return replace(
         fresh,
-        executors=lay_out(
-            {**counts, **submission.system_tasks(topology, conf)}, wanted | dict(executors)
-        ),
+        executors=laid_out,
+        last_task_id=last_id if counts != before else program.last_task_id,
         workers_wanted=workers or fresh.workers_wanted,
         restarts=program.restarts,
         java=program.java,
@@ -103,5 +109,10 @@ def _with_request(component: Component, amounts: Resources | None) -> Component:
 def _with_tasks(component: Component, count: int | None) -> Component:
     if count is None:
         return component
+    if component.stores_by_task:
+        raise InvalidTopologyError(
+            f"{component} is a Java stateful bolt, whose state is stored under its task ids. "
+            "A new number of tasks would leave that state behind."
+        )
     conf = parse_json_conf(component.json_conf) | {"topology.tasks": count}
     return replace(component, json_conf=json.dumps(conf), parallelism=component.parallelism or 1)

@@ -5,7 +5,7 @@
 - A staged update begins its drain once the supervisors of the topology's workers have built it.
   If one of them cannot, the update is given up, and nothing has paused.
 - A pending change applies once the topology has drained, or at its deadline. If workers must
-  restart for it, the new program starts on trial.
+  restart for it, or a component gets new tasks, the new program starts on trial.
 - A trial succeeds when every task has started. After a crash or a timeout, the previous program is
   restored, and `rollback_reason` says why.
 - A component that a client has named only by its command may turn out to keep state. Its role is
@@ -32,6 +32,7 @@ from squall.cluster.store.records import (
     Deployment,
     Drain,
     Placement,
+    Program,
     Slot,
     Staged,
     Status,
@@ -39,8 +40,9 @@ from squall.cluster.store.records import (
 )
 from squall.nimbus import lifecycle
 from squall.nimbus.scheduling import moves
-from squall.nimbus.scheduling.scheduler import Host, Scheduler
+from squall.nimbus.scheduling.scheduler import Host, Proposal, Scheduler
 from squall.nimbus.stats.topology import TopologyStats
+from squall.stream.layout import components_by_task
 
 # Added to a child's start timeout, for stopping workers and fetching code.
 _TRIAL_MARGIN_SECS = 60.0
@@ -151,10 +153,14 @@ def _step(deployment: Deployment, scheduler: Scheduler, seen: Observed) -> Deplo
         if rollback_reason := stats.crash(assignment) or (
             is_late and "Its tasks did not all start in time."
         ):
+            tried = deployment.program
+            previous = trial.previous
+            if previous.identity == tried.identity:  # the workers remember the ids of the trial
+                previous = replace(previous, last_task_id=tried.last_task_id)
             deployment = replace(
-                deployment, program=trial.previous, trial=None, rollback_reason=rollback_reason
+                deployment, program=previous, trial=None, rollback_reason=rollback_reason
             )
-            return scheduler.assign(deployment, scheduler.propose(deployment, _emptied(kept, seen)))
+            return scheduler.assign(deployment, _propose(deployment, tried, kept, scheduler, seen))
     if not kept or len(kept) < len(assignment.workers) or scheduler.mixes_releases(deployment):
         return moves.replace_lost(deployment, kept, scheduler)
     if deployment.status is Status.KILLED or deployment.staged or deployment.trial:
@@ -177,7 +183,7 @@ def _follow_change(
     if new == old:
         return moves.finish_move(changed, kept, scheduler)
     restarts = new.identity != old.identity and bool(deployment.slots)
-    proposal = scheduler.propose(changed, _emptied(kept, seen) if restarts else kept)
+    proposal = _propose(changed, old, kept, scheduler, seen)
     if not proposal.workers and (kept or restarts):
         if seen.leading_secs < REJOIN_SECS:
             return None
@@ -186,10 +192,20 @@ def _follow_change(
         return replace(deployment, change=None, rollback_reason=reason)
     if not is_due:
         return None
-    if restarts:
+    has_new_tasks = components_by_task(new.executors) != components_by_task(old.executors)
+    if restarts or (has_new_tasks and deployment.slots):
         deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
         changed = replace(changed, trial=Trial(old, deadline))
     return scheduler.assign(changed, proposal)
+
+
+def _propose(
+    changed: Deployment, old: Program, kept: list[Placement], scheduler: Scheduler, seen: Observed
+) -> Proposal:
+    """If only task counts have changed, no other executor moves, as that would restart it."""
+    if changed.program.identity != old.identity:
+        return scheduler.propose(changed, _emptied(kept, seen))
+    return scheduler.propose(changed, kept, pinned=bool(old.resized_in(changed.program)))
 
 
 def _workers_to_keep(

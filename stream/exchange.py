@@ -1,7 +1,7 @@
 """Everything that moves within one worker: batches to queues, updates to ledgers, both to links."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 from operator import attrgetter
 from random import getrandbits
 from typing import Protocol
@@ -10,6 +10,7 @@ from squall.stream.batch import CYCLE_BYTES, Batch, BatchQueue
 from squall.stream.ledger import TAG, Cause, Failure, Ledger, Updates, by_task
 from squall.stream.link import Envelope, Link, Loss
 from squall.stream.pace import ROUND_TRIP_KEPT, queues_in_a_row
+from squall.stream.resizing import RetiredTasks
 from squall.stream.timing import NEVER
 from squall.stream.topology import Topology
 
@@ -39,36 +40,88 @@ class Exchange:
         self._components = components
         self._warn = warn
         self._workers: Mapping[int, int] = {}
-        self._me = 0
+        self._me = self._epoch = 0
+        self._slots: Sequence[Hashable] = ()
+        self._life = getrandbits(62) + 1
+        # By worker: the components that it runs, or has run since our link to it was made.
+        self._hosted: dict[int, set[str]] = defaultdict(set)
         self.checkpoints: Checkpoints | None = None
         # One queue for each task: its inbox if it runs here, otherwise our outbox for it.
         self.queues: dict[int, BatchQueue] = defaultdict(BatchQueue)
         self.ledgers: dict[int, Ledger] = {}
         self.links: dict[int, Link] = {}
         self.updates = Updates()
+        self.retired = RetiredTasks(topology, components, self.updates)
         self.delivered = 0  # batches so far
         self.unwatched_secs = 0.0  # how long this turn's input may have waited to be read
         self.queues_in_a_row = queues_in_a_row(topology, components, dict.fromkeys(components, 0))
+        self.most_tasks = _most_tasks(components)  # of any one component
         self._dropped: Counter[tuple[int, str, str]] = Counter()
 
-    def assign(self, workers: Mapping[int, int], me: int, now: float) -> None:
-        """Take up a new placement, given as each task's worker. Trees that are open fail."""
-        self._workers, self._me = workers, me
+    def assign(
+        self,
+        workers: Mapping[int, int],
+        me: int,
+        now: float,
+        epoch: int = 0,
+        slots: Sequence[Hashable] = (),
+        components: Mapping[int, str] | None = None,
+    ) -> None:
+        """Take up a placement, given as each task's worker. `slots` has each worker's identity.
+
+        The links to the workers that stay are kept, and queued tuples follow their tasks. So the
+        only trees that fail are those that may have passed through a worker that has gone.
+        """
+        index_of = {slot: index for index, slot in enumerate(slots)}
+        staying = {old: index_of[s] for old, s in enumerate(self._slots) if s in index_of}
+        for worker in self.links.keys() - staying.keys():
+            self.fail_upstream_of(self._hosted[worker])
+        waiting = self._take_misplaced(components or self._components)
+        self._workers, self._me, self._epoch, self._slots = workers, me, epoch, slots
+        self._components = components or self._components
+        self.retired.follow(self._components, {task for task, at in workers.items() if at == me})
         self.queues_in_a_row = queues_in_a_row(self._topology, self._components, workers)
-        queues: dict[int, dict[int, BatchQueue]] = {worker: {} for worker in workers.values()}
+        self.most_tasks = _most_tasks(self._components)
+        self._relink(staying, now)
+        # A spout that has left may still be exiting, but its updates belong to its successor.
+        self.ledgers = {task: e for task, e in self.ledgers.items() if workers.get(task) == me}
+        for batch in self.retired.updated(waiting):
+            self._put(batch)
+
+    def _take_misplaced(self, components: Mapping[int, str]) -> list[Batch]:
+        """Empty the queues that may hold a retired id, or a tuple that now needs another link."""
+        queues = [link.looped for link in self.links.values()]
+        if components != self._components:
+            queues += self.queues.values()
+        for task in [task for task in self.queues if task not in components]:
+            del self.queues[task]
+        return [batch for queue in queues for batch in queue.remove(lambda _: True)]
+
+    def _relink(self, staying: Mapping[int, int], now: float) -> None:
+        """`staying` gives the new index of each worker that was in the last assignment too."""
+        hosted = {staying[old]: each for old, each in self._hosted.items() if old in staying}
+        self._hosted = defaultdict(set, hosted)
+        queues: dict[int, dict[int, BatchQueue]] = {each: {} for each in self._workers.values()}
         bolts = {each.id for each in self._topology.components if each.role == "bolt"}
-        for task, worker in workers.items():
+        for task, worker in self._workers.items():
+            self._hosted[worker].add(self._components[task])
             if self._components[task] in bolts:
                 queues[worker][task] = self.queues[task]
-        inboxes, life = queues.pop(me), getrandbits(62) + 1
+        inboxes = queues.pop(self._me)
+        kept = {staying[old]: link for old, link in self.links.items() if old in staying}
+        for worker, link in kept.items():
+            link.reassign(queues[worker], inboxes, self._epoch)
+            losses = (each for each in link.losses if each.worker in staying)
+            link.losses = [each._replace(worker=staying[each.worker]) for each in losses]
         self.links = {
-            worker: Link(outboxes, inboxes, self.updates, life, now)
+            worker: kept.get(worker)
+            or Link(outboxes, inboxes, self.updates, self._life, now, self._epoch)
             for worker, outboxes in queues.items()
         }
-        # A spout that has left may still be exiting, but its updates belong to its successor.
-        self.ledgers = {task: each for task, each in self.ledgers.items() if workers[task] == me}
-        for ledger in self.ledgers.values():
-            ledger.fail_older_than(NEVER, Cause.LOST)
+
+    def component_of(self, task: int) -> str:
+        """It may be a retired task."""
+        return self._components[self.retired.successor(task)]
 
     def open_ledger(self, task: int) -> Ledger:
         """Give a spout task's new process an empty ledger."""
@@ -131,28 +184,42 @@ class Exchange:
             if ledger := self.ledgers.get(task):
                 for root, failure in own_fails.items():
                     ledger.fail(root, failure)
-            elif link := self.links.get(self._workers[task]):
+            elif link := self.links.get(self._workers.get(task, self._me)):
                 link.updates.merge({}, own_fails)
         for task, own_acks in by_task(acks).items() if acks else ():
             if ledger := self.ledgers.get(task):
                 ledger.update(own_acks)
-            elif link := self.links.get(self._workers[task]):
+            elif link := self.links.get(self._workers.get(task, self._me)):
                 link.updates.merge(own_acks, {})
         acks.clear()
         fails.clear()
 
-    def receive(self, worker: int, envelope: Envelope, now: float) -> None:
+    def receive(self, worker: int, envelope: Envelope, now: float, epoch: int = 0) -> None:
+        """`epoch` is that of the assignment under which the envelope was sent."""
         link = self.links[worker]
+        if not link.is_for_us(envelope, epoch):
+            return
         if link.is_of_new_life(envelope):
             self._hear_of(Loss(worker, link.peer_life, died=True), now)
-        if link.receive(envelope, now):
+        if link.receive(envelope, now, epoch):
             self._fail_through(worker)
+        if epoch != self._epoch:
+            self._receive_outdated(envelope)
+            return
         for loss in envelope.losses:
             self._hear_of(loss, now)
         self.deliver(envelope.batches)
         self.updates.merge(envelope.acks, envelope.fails)
         if envelope.control and self.checkpoints:
             self.checkpoints.on_control(worker, envelope.control, now)
+
+    def _receive_outdated(self, envelope: Envelope) -> None:
+        """It was under way at a new assignment, which has renumbered workers and ended attempts."""
+        if envelope.losses:
+            self.fail_upstream_of(set(self._components.values()))
+        for batch in self.retired.updated(envelope.batches):
+            self.discard(batch) if batch.attempt else self.deliver([batch])
+        self.updates.merge(envelope.acks, envelope.fails)
 
     def pulse(self, now: float) -> None:
         """Call once a second, before the spouts look for trees that have timed out."""
@@ -185,18 +252,18 @@ class Exchange:
         """Fail every open tree that may have passed through `worker`."""
         if self.checkpoints:
             self.checkpoints.roll_back("the connection to another worker was lost")
-        self._fail_upstream_of([task for task, at in self._workers.items() if at == worker])
+        self.fail_upstream_of(self._hosted[worker])
 
     def lose_tasks(self, tasks: list[int]) -> None:
         """These tasks of ours have died, and which tuples they had is not known."""
-        self._fail_upstream_of(tasks)
+        self.fail_upstream_of(set(map(self.component_of, tasks)))
         for link in () if self.checkpoints else self.links.values():  # with those, it is known
             link.start_over()
 
-    def _fail_upstream_of(self, tasks: list[int]) -> None:
-        there = {self._components[task] for task in tasks}
+    def fail_upstream_of(self, components: Set[str]) -> None:
+        """Fail every open tree of this worker's spouts that may have reached those components."""
         for task, ledger in self.ledgers.items():
-            if there & self._topology.downstream(self._components[task]):
+            if components & self._topology.downstream(self.component_of(task)):
                 ledger.fail_older_than(NEVER, Cause.LOST)
 
     @property
@@ -205,3 +272,7 @@ class Exchange:
 
     def _all_queues(self) -> list[BatchQueue]:
         return [*self.queues.values(), *(link.looped for link in self.links.values())]
+
+
+def _most_tasks(components: Mapping[int, str]) -> int:
+    return max(Counter(components.values()).values())

@@ -3,7 +3,11 @@
 nng drops messages when a connection breaks, and says nothing. So each side numbers its envelopes,
 and a *conversation* is an unbroken series of them, with an id. A new id from the peer, a gap in the
 numbers or a long silence ends the conversation: credit starts afresh, and the owner fails whatever
-may have been lost. A *life* is a random id that a worker takes at each start and each assignment.
+may have been lost. A *life* is a random id that a worker takes at each start.
+
+A link lasts for as long as both workers are in the assignment. They take up a new one at different
+moments, and in between their envelopes are empty. So nothing is lost, and a worker never hears of
+a task or a placement that it does not know yet.
 
 Each worker would notice a peer's loss at another moment, and fail the replays that the first had
 caused. So the first tells the others, ahead of any replay, and they pass that on in the same way.
@@ -34,6 +38,7 @@ ENVELOPE_SLACK_BYTES = 4 << 20
 # Envelopes come every second, so this much silence is not just a busy machine.
 SILENCE_SECS = 10.0
 _LIVES_KEPT = 16  # by then, every worker has long heard of the oldest one's death
+_CONVERSATIONS_IN_AN_EPOCH = 1 << 24
 
 _NO_UPDATES = Updates()
 
@@ -67,12 +72,6 @@ class Envelope(Struct, array_like=True):
     echoed_at: float | None = None
 
 
-class _UnderWay(BatchQueue):
-    """Batches sent to one task and not yet released."""
-
-    released = 0
-
-
 class Link:
     """This worker's end of the link to one peer. It does no IO."""
 
@@ -83,12 +82,16 @@ class Link:
         lost: Updates,
         life: int,
         now: float,
+        epoch: int = 0,
     ) -> None:
         """The queues are those of the peer's tasks and of ours. Lost tuples fail in `lost`."""
         self._outboxes = outboxes
         self._inboxes = inboxes
         self._lost = lost
-        self._life = self._conversation = life
+        self._life = life
+        # The peer may still have its end of an earlier link, so the ids must go on rising.
+        self._conversation = life + epoch * _CONVERSATIONS_IN_AN_EPOCH
+        self._first_epoch = self._epoch = self._peer_epoch = epoch
         self._heard_at = now
         self._given_up_at = -inf
         self._newest = 0  # of the conversations of the peer's present life
@@ -96,7 +99,7 @@ class Link:
         self.peer_life = 0
         self.losses: list[Loss] = []  # to tell the peer of
         self.control = b""  # the checkpoint message to send; a later one replaces it
-        self._under_way: dict[int, _UnderWay] = {}
+        self._under_way: dict[int, BatchQueue] = {}  # sent to each task, and not yet released
         self.updates = Updates()  # for the peer's ledgers
         self.looped = BatchQueue()  # a cycle cannot wait for credit
         self.silences = 0  # counts long silences, after each of which the owner redials
@@ -106,7 +109,8 @@ class Link:
         for queue in self._under_way.values():
             trees = (roots for batch in queue.batches for roots in batch.roots)
             self._lost.fail(trees, Failure(Cause.LOST))
-        self._under_way = {task: _UnderWay() for task in self._outboxes}
+        self._under_way = {task: BatchQueue() for task in self._outboxes}
+        self._released: dict[int, int] = defaultdict(int)
         for outbox in self._outboxes.values():
             outbox.limit = 0
         self._peer = peer
@@ -117,6 +121,25 @@ class Link:
         self._granted: dict[int, tuple[int, int]] = {}
         self._due = True
         self.sent = self.received = 0  # batches; a drain compares the counts of the two ends
+
+    def reassign(
+        self, outboxes: Mapping[int, BatchQueue], inboxes: Mapping[int, BatchQueue], epoch: int
+    ) -> None:
+        """Go on under a new assignment. The peer passes on what reaches it for a task that left."""
+        for task in self._outboxes.keys() - outboxes.keys():
+            self._released[task] += len(self._under_way.pop(task).batches)
+        for task in outboxes.keys() - self._outboxes.keys():
+            self._under_way[task], outboxes[task].limit = BatchQueue(), 0
+        self._outboxes, self._inboxes, self._epoch = outboxes, inboxes, epoch
+        # The peer may have ignored a grant under another assignment, so all are stated again.
+        self._granted = {task: (each[0], -1) for task, each in self._granted.items()}
+        self.control, self._due = b"", True
+
+    def is_for_us(self, envelope: Envelope, epoch: int) -> bool:
+        """Under another assignment, the peer's slot may run another version of the topology."""
+        if epoch > self._epoch:
+            return envelope.life == self.peer_life
+        return epoch >= self._first_epoch
 
     def start_over(self) -> None:
         """End the conversation, so that the peer fails the trees that may have come this way."""
@@ -167,12 +190,12 @@ class Link:
             return envelope.conversation < self._newest
         return self._agreed and envelope.life in self._dead
 
-    def receive(self, envelope: Envelope, now: float) -> bool:
+    def receive(self, envelope: Envelope, now: float, epoch: int = 0) -> bool:
         """Account for an envelope, which the caller delivers. True if a conversation ended."""
         if self._is_straggler(envelope):
             return False
         self._heard_at, self.peer_life, self._newest = now, envelope.life, envelope.conversation
-        ended = False
+        self._peer_epoch, ended = epoch, False
         if envelope.conversation != self._peer:
             ended = self._agreed
             self._begin(envelope.conversation)
@@ -192,15 +215,17 @@ class Link:
         for batch in envelope.batches:
             self._arrived[batch.target] += not batch.looped
         for task, (released, limit) in envelope.grants.items():
-            under_way = self._under_way[task]
-            while under_way.released < released:
-                under_way.take_unopened(under_way.count, under_way.size)
-                under_way.released += 1
-            self._outboxes[task].limit = under_way.limit = limit
+            if under_way := self._under_way.get(task):  # or the task has left the peer
+                while self._released[task] < released:
+                    under_way.take_unopened(under_way.count, under_way.size)
+                    self._released[task] += 1
+                self._outboxes[task].limit = under_way.limit = limit
         return ended
 
     def poll(self, now: float) -> Envelope | None:
         """The next envelope, if there is anything to say. Call it only when one can be sent."""
+        if self._peer_epoch != self._epoch:
+            return self._envelope({}, {}, {}, [], (), b"", now) if self._due else None
         grants = self._new_grants()
         batches = self._take_batches() if self._agreed else []
         updates = self.updates if self._peer_agreed else _NO_UPDATES
@@ -208,11 +233,23 @@ class Link:
         if not (self._due or grants or batches or updates or self.losses or control):
             return None
         self.control = b"" if control else self.control
-        self._due = False
-        self._numbered += 1
         self.sent += len(batches)
         acks, fails = _take_some(updates.acks, _MAX_ACKS), _take_some(updates.fails, _MAX_FAILS)
         losses, self.losses = tuple(self.losses), []
+        return self._envelope(grants, acks, fails, batches, losses, control, now)
+
+    def _envelope(
+        self,
+        grants: dict[int, tuple[int, int]],
+        acks: dict[int, int],
+        fails: dict[int, Failure],
+        batches: list[Batch],
+        losses: tuple[Loss, ...],
+        control: bytes,
+        now: float,
+    ) -> Envelope:
+        self._due = False
+        self._numbered += 1
         heading = self._conversation, self._peer, self._numbered - 1
         envelope = Envelope(
             *heading, grants, acks, fails, batches, self._life, losses, self._agreed, control, now

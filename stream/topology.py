@@ -57,6 +57,7 @@ class Component(Struct, frozen=True):
     stock: str | None = None  # a class in `stock.SIGNATURES`; `argv` is then its arguments
     in_jvm: bool = False  # `argv` is then only the name of its class
     hosted_function: str | None = None  # that of a DRPCSpout in the JVM, such as Trident's
+    stores_by_task: bool = False  # it is a Java stateful bolt, whose state is under its task ids
 
     @property
     def java(self) -> str | None:

@@ -49,6 +49,7 @@ class Code(NamedTuple):
     needs_jvm: bool = False
     is_coordinated: bool = False  # it is inside a CoordinatedBolt
     function: str | None = None  # if it is a DRPCSpout, perhaps subclassed or wrapped
+    is_stateful: bool = False  # it is inside a StatefulBoltExecutor
 
 
 def named_code(role: Role, java_object: Any) -> Code:
@@ -72,6 +73,7 @@ def serialized_code(role: Role, data: bytes) -> Code:
     from squall.thrift.serialized import JavaObject, deserialize, outermost_class, text
 
     class_name = outermost_class(data)
+    is_stateful = without_package(class_name) == "topology.StatefulBoltExecutor"
     with suppress(InvalidTopologyError):
         found, ignores_id_stream, is_coordinated = deserialize(data), False, False
         innermost = _innermost(found)
@@ -87,8 +89,9 @@ def serialized_code(role: Role, data: bytes) -> Code:
             class_name=class_name,
             is_coordinated=is_coordinated,
             function=text(innermost.field("function")) if is_drpc else None,
+            is_stateful=is_stateful,
         )
-    return Code(None, (), class_name=class_name, needs_jvm=True)
+    return Code(None, (), class_name=class_name, needs_jvm=True, is_stateful=is_stateful)
 
 
 def _innermost(found: "JavaObject") -> "JavaObject":

@@ -110,6 +110,7 @@ def _in_jvm(component: Component, code: java.Code, common: Any) -> Component:
         stock=None,
         in_jvm=True,
         hosted_function=code.function,
+        stores_by_task=code.is_stateful,
         streams=_streams(common) or component.streams,
         inputs=_inputs(common),
         json_conf=common.json_conf or "{}",

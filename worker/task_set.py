@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from squall.checkpoints.agent import Agent
@@ -10,13 +11,15 @@ from squall.checkpoints.messages import Progress
 from squall.checkpoints.plan import Declaration
 from squall.cluster.host.processes import LOG_LEVELS
 from squall.cluster.protocol.messages import ERRORS_KEPT, ComponentError, WorkerSpec
-from squall.cluster.settings.conf import checkpoint_plan, layered
+from squall.cluster.settings.conf import checkpoint_plan, layered, restarting_in
 from squall.cluster.settings.keys import ClusterSettings, parse
-from squall.cluster.store.records import ROOT_LOGGER, Status
-from squall.stream.coordination import REPORT_STREAM
+from squall.cluster.store.records import ROOT_LOGGER, Assignment, Status
+from squall.stream.counters import Counters, new_counters
 from squall.stream.exchange import Exchange
 from squall.stream.layout import components_by_task
+from squall.stream.resizing import renumbered
 from squall.stream.timing import NEVER
+from squall.worker.changes import need_no_drain, outdated_jvms
 from squall.worker.child.memory import ProcessTable
 from squall.worker.child.runner import Runner
 from squall.worker.java.jvm import JavaRunner, Jvm
@@ -26,9 +29,11 @@ from squall.worker.stock.runner import StockRunner
 from squall.worker.tasks import (
     drpc_servers,
     largest_tuple,
+    launch_of,
     new_runner,
     new_storage,
     new_task,
+    remove_old_logs,
     topology_settings,
     write_credentials,
 )
@@ -59,6 +64,7 @@ class TaskSet:
         self._storage = new_storage(spec, plan, loop, self._agent) if plan and self._agent else None
         self._jvm = Jvm(spec, self._exchange, loop) if spec.deployment.program.java else None
         self._credentials: dict[str, str] = {}  # as written
+        self._undrained: set[str] = set()  # the components that may hold tuples through a change
         self._drpc = DrpcConnections(
             loop, parse(ClusterSettings, layered(spec.cluster_conf)).tls_path
         )
@@ -73,17 +79,19 @@ class TaskSet:
         else:
             self._renew_credentials()
         if first or before.assignment != after.assignment:
-            self._assign(now)
+            self._assign(before.assignment, now)
         if self._jvm:
             self._jvm.follow(spec)
         self._drpc.use(drpc_servers(spec))
         if self._agent:
             self._agent.may_run = after.trial is None
+        self._undrained = need_no_drain(after)
         sampling = after.controls.sampling
         for task_id, runner in self.runners.items():
             runner.journal.file.scrubber.learn({"credentials": after.controls.credentials})
             task = runner.task
             task.draining = after.draining
+            task.drains_trees = self._components[task_id] not in self._undrained
             if task.checkpoints:
                 task.checkpoints.is_draining = after.draining
             task.active = after.status is Status.ACTIVE and not after.draining
@@ -111,32 +119,35 @@ class TaskSet:
             chosen = levels.get(self._components[task]) or levels.get(ROOT_LOGGER)
             runner.journal.threshold = LOG_LEVELS[chosen.level if chosen else "ALL"]
 
-    def _assign(self, now: float) -> None:
+    def _assign(self, before: Assignment, now: float) -> None:
         """Start and stop tasks to match the assignment. Those that stay keep their child."""
-        deployment = self.spec.deployment
-        me = deployment.slots.index(self.spec.slot)
+        deployment, old = self.spec.deployment, self._components
+        assignment, me = deployment.assignment, deployment.slots.index(self.spec.slot)
+        components = self._components = components_by_task(deployment.program.executors)
         workers = {
             task: index
-            for index, placement in enumerate(deployment.assignment.workers)
+            for index, placement in enumerate(assignment.workers)
             for task in components_by_task(placement.executors)
         }
         local = {task for task, index in workers.items() if index == me}
         log.info("Running tasks %s of %s", sorted(local), deployment.id)
-        self.stop_tasks(self.runners.keys() - local, now)
-        self._exchange.assign(workers, me, now)
+        counters = {task: each.task.counters for task, each in self.runners.items()}
+        resized = renumbered(old, components)
+        outdated = restarting_in(self._topology, resized)
+        # The JVM restarts its own tasks, and only if it must.
+        outdated -= {e.id for e in self._topology.components if e.in_jvm} - resized
+        self.stop_tasks({t for t in self.runners if t not in local or old[t] in outdated}, now)
+        self._exchange.assign(workers, me, now, assignment.epoch, deployment.slots, components)
         if self._agent:
-            self._agent.assign(len(deployment.slots), me, deployment.assignment.epoch)
-        rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
-        self.runners = {
-            task: self.runners.get(task) or self._new_runner(task)
-            for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
-        }
-        for runner in self.runners.values():
-            runner.task.router.connect(self._topology, self._components, local)
-            if part := runner.task.part:
-                runner.task.router.add_direct_stream(REPORT_STREAM, 2, part.targets)
+            plan = replace(self._agent.plan, components=components)
+            self._agent.assign(len(deployment.slots), me, assignment.epoch, plan)
+        self._add_tasks(local, counters)
         if self._jvm:
-            self._jvm.assign(local, now)
+            jvms = outdated_jvms(self._topology, before, assignment)
+            self._exchange.fail_upstream_of(set().union(*jvms.values()))
+            self._jvm.assign(local, self.spec.slot in jvms, now)
+        if components != old:
+            remove_old_logs(self.spec, components)
         if len(deployment.slots) > 1 and self._transport is None:
             from squall.worker.net.transport import (
                 Transport,  # a lone worker is spared nng's threads
@@ -148,8 +159,25 @@ class TaskSet:
         if self._transport:
             self._transport.connect(deployment)
 
-    def _new_runner(self, task_id: int) -> AnyRunner:
-        task, journal = new_task(self.spec, task_id, self._components, self._exchange, self._agent)
+    def _add_tasks(self, local: set[int], counters: dict[int, Counters]) -> None:
+        """A task that restarts here goes on with its `counters`, as Nimbus adds up their growth."""
+        rank = {name: index for index, name in enumerate(self._topology.downstream_first())}
+        staying = self.runners
+        self.runners = {
+            task: staying.get(task) or self._new_runner(task, counters.get(task, new_counters()))
+            for task in sorted(local, key=lambda task: (rank[self._components[task]], task))
+        }
+        for runner in self.runners.values():
+            runner.task.connect(self._topology, self._components, local)
+        for runner in staying.values():
+            runner.journal.crash = None  # or Nimbus would take it for a crash of this assignment
+            if isinstance(runner, Runner):
+                runner.use(launch_of(self.spec, runner.task))
+
+    def _new_runner(self, task_id: int, counters: Counters) -> AnyRunner:
+        task, journal = new_task(
+            self.spec, task_id, self._components, self._exchange, self._agent, counters
+        )
         if self._jvm and self._topology.component(self._components[task_id]).in_jvm:
             return JavaRunner(task, journal, self._jvm)
         return new_runner(self.spec, task, journal, self._loop, self._drpc.servers)
@@ -187,7 +215,21 @@ class TaskSet:
         """Go downstream first, because feeding a bolt may unblock the tasks that send to it."""
         if self.leaving:
             self.leaving = [runner for runner in self.leaving if not runner.close_if_stopped()]
-        return min([each.pump(now) for each in [*self.runners.values(), *self.leaving]] or [NEVER])
+        runners = [*self.runners.values()]
+        if self.leaving:
+            runners = [each for each in runners if not self._awaits_predecessor(each)]
+        return min([each.pump(now) for each in [*runners, *self.leaving]] or [NEVER])
+
+    def _awaits_predecessor(self, runner: AnyRunner) -> bool:
+        """A child may save or release something as it closes, which its successor then needs.
+
+        With a role in checkpoints it has no such need.
+        """
+        own = runner.task.checkpoints
+        if not isinstance(runner, Runner) or runner.driver or (own and own.role.takes_part):
+            return False
+        leaving = {each.task.components[each.task.id] for each in self.leaving}
+        return self._components[runner.task.id] in leaving
 
     def pulse(self, now: float) -> None:
         """Call once a second."""
@@ -245,9 +287,15 @@ class TaskSet:
             and (self._storage.unanswered or not self._agent.is_settled)
         ):
             return None
-        if not all(runner.drained for runner in self.runners.values()) or self._exchange.queued:
+        if not all(map(self._has_drained, self.runners.values())) or self._exchange.queued:
             return None
         return {index: (link.sent, link.received) for index, link in self._exchange.links.items()}
+
+    def _has_drained(self, runner: AnyRunner) -> bool:
+        """A spout must always have stopped, whatever becomes of its trees."""
+        name = self._components[runner.task.id]
+        is_excused = name in self._undrained and self._topology.component(name).role == "bolt"
+        return is_excused or runner.drained
 
     def errors(self) -> tuple[ComponentError, ...]:
         by_component: dict[str, list[ComponentError]] = {}

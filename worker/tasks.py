@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import sys
 import sysconfig
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -27,7 +30,7 @@ from squall.multilang.batched.session import setup_for
 from squall.multilang.shell.handshake import handshake
 from squall.multilang.task import Task
 from squall.stream.coordination import coordinated, part_of
-from squall.stream.counters import new_counters
+from squall.stream.counters import Counters
 from squall.stream.exchange import Exchange
 from squall.stream.router import Router
 from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
@@ -43,6 +46,8 @@ from squall.worker.storage import StorageProcess
 
 DAEMONS_OWN = "storm.zookeeper.auth.payload", "ui.token", "drpc.http.token"
 _CREDENTIALS = Path("credentials.json")  # in the slot's folder, where the worker runs
+_TASK_LOG = re.compile(r".+-(\d+)\.log(\.\d+)?")
+_OLD_LOGS_KEPT = 200
 
 
 def _component_conf(spec: WorkerSpec, component: Component) -> Conf:
@@ -72,12 +77,22 @@ def write_credentials(credentials: dict[str, str]) -> None:
     draft.replace(_CREDENTIALS)
 
 
+def remove_old_logs(spec: WorkerSpec, tasks: Collection[int]) -> None:
+    """Each change of a task count starts new logs, so only the latest of the others are kept."""
+    with suppress(OSError):
+        found = ((_TASK_LOG.fullmatch(each.name), each) for each in Path(spec.log_dir).iterdir())
+        others = [path for name, path in found if name and int(name[1]) not in tasks]
+        for path in sorted(others, key=lambda each: each.stat().st_mtime)[:-_OLD_LOGS_KEPT]:
+            path.unlink()
+
+
 def new_task(
     spec: WorkerSpec,
     task_id: int,
     components: dict[int, str],
     exchange: Exchange,
     agent: Agent | None,
+    counters: Counters,
 ) -> tuple[Task, TaskJournal]:
     topology = spec.deployment.program.topology
     component = topology.component(components[task_id])
@@ -88,7 +103,6 @@ def new_task(
     journal.file.scrubber.learn([conf, component.argv])
     if component.stock == DRPC_SPOUT:  # it passes any bolt's exceptions on to callers
         journal.file.scrubber.learn([[layered(e.json_conf), e.argv] for e in topology.components])
-    counters = new_counters()
     router = Router(task_id, component, settings.max_tuple_bytes, counters, journal.warn)
     part = part_of(component.id, topology, coordinated(topology, gathering(topology)), components)
     checkpoints = agent.add_task(task_id, journal, settings.max_pending) if agent else None
@@ -110,11 +124,16 @@ def new_runner(
     spec: WorkerSpec, task: Task, journal: TaskJournal, loop: Loop, servers: Servers
 ) -> Runner | StockRunner:
     """For a task that is not Java."""
+    component = spec.deployment.program.topology.component(task.components[task.id])
+    if component.stock:
+        return StockRunner(CATALOG[component.stock](task, component, servers), journal)
+    return Runner(task, launch_of(spec, task), journal, loop)
+
+
+def launch_of(spec: WorkerSpec, task: Task) -> Launch:
     topology, task_id, components = spec.deployment.program.topology, task.id, task.components
     component = topology.component(components[task_id])
     conf, settings, part = _component_conf(spec, component), task.settings, task.part
-    if component.stock:
-        return StockRunner(CATALOG[component.stock](task, component, servers), journal)
     pid_dir = private_dir(Path("pids").absolute())
     # Gathering looks into each tuple, which a batch would hide.
     offer = {
@@ -129,7 +148,7 @@ def new_runner(
         # This very Squall, whatever other may be on the PATH.
         python = sys.executable, "-P", "-m", "squall.runtime.python"
         component = replace(component, argv=(*python, *component.argv[1:]))
-    launch = Launch(
+    return Launch(
         component=component,
         cwd=spec.resources_dir,
         environment=_environment(settings, built, offer),
@@ -139,7 +158,6 @@ def new_runner(
         offers_native=offers_native,
         wire_reason=wire_reason,
     )
-    return Runner(task, launch, journal, loop)
 
 
 def _reason_for_wire(

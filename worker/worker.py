@@ -7,7 +7,7 @@ import socket
 import time
 from itertools import count
 
-from squall.cluster.platform import runnable_secs
+from squall.cluster.platform import cpu_secs
 from squall.cluster.protocol.messages import Replaced, Report, WorkerSpec
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import ClusterSettings, parse
@@ -123,7 +123,9 @@ class Worker:
         if status == self._reported:
             return
         self._reported, tasks = status, self._tasks
-        self._settle_work_times()
+        drivers = {task: each.driver for task, each in runners.items() if each.driver}
+        cpu = {task: cpu_secs(each.child.pid) for task, each in drivers.items()}
+        self._settle_work_times(cpu)
         self._control.send(
             Report(
                 topology_id=spec.deployment.id,
@@ -142,16 +144,17 @@ class Worker:
                 drained=drained,
                 checkpoints=progress,
                 declarations=declarations,
+                cpu_secs=cpu,
+                uncounted_secs={t: each.session.uncounted_secs(now) for t, each in drivers.items()},
                 paths={t: r.driver.path for t, r in runners.items() if r.driver and r.driver.path},
             )
         )
 
-    def _settle_work_times(self) -> None:
+    def _settle_work_times(self, cpu: dict[int, tuple[float, float]]) -> None:
         runners = self._task_set.runners
         self._work_times = {task: self._work_times.get(task) or WorkTime() for task in runners}
         for task, runner in runners.items():
-            runnable = runnable_secs(runner.driver.child.pid) if runner.driver else 0.0
-            self._work_times[task].settle(runner.task.counters, runnable)
+            self._work_times[task].settle(runner.task.counters, sum(cpu.get(task, ())))
 
     def _on_replaced(self, now: float) -> None:
         if not self._stopping:

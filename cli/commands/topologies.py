@@ -60,7 +60,7 @@ def rebalance(
         list[str] | None, typer.Option("--executor", "-e", metavar="COMPONENT=N")
     ] = None,
     tasks: Annotated[
-        list[str] | None, typer.Option(metavar="COMPONENT=N", help="This restarts every task.")
+        list[str] | None, typer.Option(metavar="COMPONENT=N", help="This restarts its tasks.")
     ] = None,
     conf: Annotated[
         str, typer.Option("--topology-conf", "-t", metavar="JSON", help="This restarts every task.")

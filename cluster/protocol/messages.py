@@ -88,6 +88,9 @@ class Report(Message, frozen=True, kw_only=True):
     checkpoints: Progress | None = None  # from the worker that coordinates them
     # The components whose processes say that the topology has their role in checkpoints wrong.
     declarations: dict[str, Declaration] = {}
+    # By task: the seconds for which its child has had a CPU, and has waited for one.
+    cpu_secs: dict[int, tuple[float, float]] = {}
+    uncounted_secs: dict[int, float] = {}  # by task: of a call that is still under way
     paths: dict[int, tuple[str, str]] = {}  # by task: "native" or "wire", and why
 
 

@@ -1,7 +1,7 @@
 """Helpers for a conf: Storm's map of settings. Keys that Squall does not know are kept."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +14,8 @@ from squall.cluster.settings.keys import (
     TopologySettings,
     parse,
 )
+from squall.stream.coordination import coordinated
+from squall.stream.resizing import restarting
 from squall.stream.topology import Topology
 
 VARIABLE_PREFIX = "SQUALL_CONF_"
@@ -62,6 +64,11 @@ def gathering(topology: Topology) -> list[str]:
     return [
         each.id for each in components if parse(TopologySettings, layered(each.json_conf)).gathers
     ]
+
+
+def restarting_in(topology: Topology, resized: Collection[str]) -> set[str]:
+    """The components whose tasks restart when those get a new number of tasks."""
+    return restarting(topology, resized, coordinated(topology, gathering(topology)))
 
 
 def drpc_part(conf: Conf) -> Conf:

@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 import squall
 from squall.checkpoints.guarantee import Guarantee, guarantee_of
@@ -19,7 +20,8 @@ from squall.checkpoints.plan import is_checkpointed
 from squall.cluster.settings.conf import layered, parse_json_conf
 from squall.cluster.settings.keys import SettingError, TopologySettings, parse
 from squall.cluster.settings.resources import Resources, requested_in
-from squall.stream.layout import Executor
+from squall.stream.layout import Executor, components_by_task
+from squall.stream.resizing import renumbered
 from squall.stream.topology import Topology
 
 ROOT_LOGGER = "ROOT"
@@ -75,7 +77,7 @@ class Placement(Struct, frozen=True):
 class Assignment(Struct, frozen=True):
     """Where a topology's executors run.
 
-    Each new assignment has a higher epoch, and a worker talks only to workers of its own epoch.
+    Each new assignment has a higher epoch, and tuples pass only between workers of one epoch.
     """
 
     epoch: int = 0
@@ -100,11 +102,26 @@ class Program(Struct, frozen=True, kw_only=True, dict=True):
     workers_wanted: int
     restarts: int = 0
     java: JavaProgram | None = None  # if any component runs in the JVM
+    last_task_id: int = 0  # that a change of task count has given out
 
-    @property
+    @cached_property
     def identity(self) -> object:
         """The parts that running workers cannot change. If these differ, workers restart."""
-        return self.code, self.topology, self.json_conf, self.restarts, self.java
+        components = [
+            (
+                replace(each, parallelism=0, json_conf=""),
+                parse_json_conf(each.json_conf) | {"topology.tasks": None},
+            )
+            for each in self.topology.components
+        ]
+        return self.code, components, self.json_conf, self.restarts, self.java
+
+    def resized_in(self, other: "Program") -> set[str]:
+        """The components that have other tasks in `other`. Empty if anything else differs too."""
+        resized = renumbered(*map(components_by_task, (self.executors, other.executors)))
+        differing = {each.component for each in {*self.executors} ^ {*other.executors}}
+        is_alike = (self.identity, self.workers_wanted) == (other.identity, other.workers_wanted)
+        return resized if is_alike and differing == resized else set()
 
     @property
     def digests(self) -> list[str]:
@@ -195,6 +212,18 @@ class Outcome(Struct, frozen=True):
     open_windows: int
 
 
+class Decision(Struct, frozen=True):
+    """The autoscaler has changed a bolt's task count, or has found that more would not help."""
+
+    time: float
+    component: str
+    before: int
+    after: int
+    cause: str
+    reason: str
+    capacity: float = 0.0  # the tuples a second that the bolt could take before
+
+
 class LogLevel(Struct, frozen=True):
     level: str
     until: float | None = None
@@ -232,6 +261,7 @@ class Deployment(Struct, frozen=True, kw_only=True, dict=True):
     rollback_reason: str | None = field(default=None, name="setback")
     controls: Controls = Controls()
     assignment: Assignment = Assignment()
+    decisions: tuple[Decision, ...] = ()  # the latest, oldest first
     release: Release = FIRST_RELEASE  # that its workers run
 
     @property

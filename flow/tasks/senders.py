@@ -116,17 +116,25 @@ class BundleSender(Sender):
         super().__init__(edge, around)
         self._sends_times = self._sends_progress = around.graph.sends_times(edge)
         self._target = around.graph.component_of(edge.step)
-        self._tasks = len(tasks_of(self._context.handshake, self._target))
+        self._known_tasks: object = None  # the handshake's map, which a change of count replaces
+        self._tasks = 0
         limit = self._context.conf.get("topology.max.tuple.bytes") or 2 * _MOST_BUNDLE_BYTES
         self._progress: Sequence[int] = ()  # which goes with the next bundle
         self._most_bytes = min(_MOST_BUNDLE_BYTES, int(limit) // 2)
 
     def __call__(self, batch: Batch) -> None:
+        handshake = self._context.handshake
+        if handshake["task->component"] is not self._known_tasks:
+            self._known_tasks = handshake["task->component"]
+            self._split_among(len(tasks_of(handshake, self._target)))
         self._progress = batch.progress if self._sends_progress else ()
         if len(batch):
             self._take(batch)
         if self._progress:
             self._send(Bundle(), None)
+
+    def _split_among(self, tasks: int) -> None:
+        self._tasks = tasks
 
     def _take(self, batch: Batch) -> None:
         share = -(-len(batch) // self._tasks)
@@ -169,7 +177,6 @@ class KeyedSender(BundleSender):
         self._key, self._value = step.keys[edge.side].function, step.function
         self.needs_own_records = can_change(self._key) or can_change(self._value)
         self._key_failures = around.failures(step, step.keys[edge.side].where)
-        self._task_of = Memo(lambda key: hash_of(key) % self._tasks).__getitem__
         self._identities: Callable[[list[Any]], list[Any]] = lambda keys: keys
         self._is_served = isinstance(step, steps.Serve)
         self._sends_progress &= not (isinstance(step, steps.Lookup) and edge.side)
@@ -180,6 +187,10 @@ class KeyedSender(BundleSender):
             self._takes_values = step.aggregate.takes_values
         if isinstance(step, steps.Running | steps.Windows):
             self._takes_numbers = step.aggregate.takes_numbers
+
+    def _split_among(self, tasks: int) -> None:
+        super()._split_among(tasks)
+        self._task_of = Memo(lambda key: hash_of(key) % tasks).__getitem__
 
     def _take(self, batch: Batch) -> None:
         keys, errors, kinds = evaluate(self._key, batch.records)

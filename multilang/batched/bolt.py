@@ -171,8 +171,14 @@ class BatchedBoltSession(BatchedSession):
         self._feeder.limit_inbox(False)
         for first, batch in self._handed.items():
             self.task.exchange.updates.fail(batch.roots, Failure(Cause.CRASHED, self.task.id))
-            source, count = self.task.components[batch.source], self._unfinished.get(first)
+            source, count = (
+                self.task.exchange.component_of(batch.source),
+                self._unfinished.get(first),
+            )
             self.task.counters["failed", source, batch.stream] += count or batch.count
+
+    def uncounted_secs(self, now: float) -> float:
+        return self._feeder.backlog.uncounted_secs(now)
 
     def _give_back(self) -> None:
         """Put the inputs that the child never began back in the inbox, for its successor."""

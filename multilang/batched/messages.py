@@ -43,6 +43,7 @@ class Routing(Message, frozen=True):
     local: frozenset[int]  # the tasks in this worker
     watched: bool  # by a tap or by the log, so that the worker wants to see the emits
     shares: dict[int, float] = {}  # of the tasks that get fewer turns in a shuffle
+    components: dict[int, str] | None = None  # as in `Setup`, if a task count has changed
 
 
 class BoltRequest(Message, frozen=True):

@@ -44,6 +44,7 @@ class BatchedSession(Session):
         most_bytes = maxsize if task.checkpoints else MAX_FRAME_BYTES + setup.max_tuple_bytes
         self._frames: Frames[Results] = Frames(Results, most_bytes)
         self._watched = self._has_closed = False
+        self._components = setup.components  # as the child knows them
         self._local: object = None
         self._shares: dict[int, float] = {}
         self._tell_of_changes()
@@ -122,7 +123,9 @@ class BatchedSession(Session):
         shares = self.task.router.shares.reduced
         if local is not self._local or watched != self._watched or shares != self._shares:
             self._local, self._watched, self._shares = local, watched, shares
-            self.outgoing.append(frame(Routing(frozenset(local), watched, shares)))
+            known, self._components = self._components, self.task.components
+            components = None if known == self._components else self._components
+            self.outgoing.append(frame(Routing(frozenset(local), watched, shares, components)))
 
     def _request(self, request: BoltRequest | SpoutRequest | ChildRequest, now: float) -> None:
         if not self._unanswered:

@@ -1,6 +1,6 @@
 """The worker's side of a spout on the batched protocol: it asks for tuples, and passes on acks."""
 
-from collections import Counter, deque
+from collections import deque
 from typing import Any
 
 from squall.multilang.batched.messages import POLL_SECS, Results, Setup, SpoutRequest
@@ -23,7 +23,6 @@ class BatchedSpoutSession(BatchedSession):
         self._ledger = task.exchange.open_ledger(task.id)
         # For each unanswered request, the most tuples that it should lead to.
         self._promised = deque([0])
-        self._least_share = _LEAST_FOR_A_TASK * max(Counter(task.components.values()).values())
         self._activated = False
         self._is_busy = self._has_replays = self._has_emitted = False
         self._busy_at = self._asked_at = now
@@ -107,7 +106,8 @@ class BatchedSpoutSession(BatchedSession):
         wanted = self._room()
         if limit := task.settings.max_pending:
             free = limit - self._ledger.pending - sum(self._promised) - replays
-            wanted = min(wanted, free, max(self._least_share, limit // _SHARES))
+            least = _LEAST_FOR_A_TASK * task.exchange.most_tasks
+            wanted = min(wanted, free, max(least, limit // _SHARES))
         return max(0, wanted)
 
     def pulse(self, now: float) -> None:
@@ -125,5 +125,5 @@ class BatchedSpoutSession(BatchedSession):
 
     @property
     def drained(self) -> bool:
-        is_waiting = self._ledger.pending or self._has_replays
+        is_waiting = self.task.drains_trees and (self._ledger.pending or self._has_replays)
         return not (self._activated or self._unanswered or is_waiting)

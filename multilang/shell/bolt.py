@@ -380,6 +380,9 @@ class ShellBoltSession(ShellSession):
     def backlog_secs(self) -> float:
         return len(self._backlog) * self._backlog.own_pace.cost
 
+    def uncounted_secs(self, now: float) -> float:
+        return self._feeder.backlog.uncounted_secs(now)
+
     @property
     def needs_turns(self) -> bool:
         is_unproven = self._feeder.last_was_alone or self._may_be_dying

@@ -272,7 +272,8 @@ class ShellSpoutSession(ShellSession):
 
     @property
     def drained(self) -> bool:
-        return not (self._activated or self._outstanding or self._ledger.pending)
+        is_waiting = self.task.drains_trees and self._ledger.pending
+        return not (self._activated or self._outstanding or is_waiting)
 
     @property
     def backlog_secs(self) -> float:

@@ -8,6 +8,7 @@ All of this is in memory only.
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
+from itertools import cycle
 from math import inf
 
 from squall.checkpoints.messages import Progress
@@ -34,6 +35,7 @@ class _TaskCounters:
     def __init__(self) -> None:
         self.totals = new_counters()
         self._watched_since = inf
+        self._inherited_busy = 0.0
         self._snapshots: dict[float, deque[tuple[float, Counters]]] = {
             seconds: deque(maxlen=_SNAPSHOTS + 1) for seconds in WINDOWS.values() if seconds < inf
         }
@@ -63,11 +65,27 @@ class _TaskCounters:
         )
         return {} if snapshot is None else growth(snapshot, self._by_stream())
 
+    def absorb(self, other: "_TaskCounters") -> None:
+        """Add another task's counts, each in the windows that it was in."""
+        for seconds, snapshots in self._snapshots.items():
+            for time, snapshot in snapshots:
+                later = (each for at, each in other._snapshots[seconds] if at >= time)
+                _add_to(snapshot, next(later, other._by_stream()))
+        _add_to(self.totals, other.totals)
+
+    def reset_capacity(self) -> None:
+        """How busy the earlier tasks were says nothing about one of another number of tasks."""
+        self._watched_since, self._inherited_busy = inf, _busy_secs(self.totals)
+
     def capacity(self, now: float) -> float:
         """The busy share of the last ten minutes, or of as much of them as Nimbus has seen."""
         recent = self.within(_CAPACITY_SECS, now)
-        busy = sum(value for key, value in recent.items() if key[0] == "execute_secs")
+        busy = min(_busy_secs(recent), _busy_secs(self.totals) - self._inherited_busy)
         return min(1.0, busy / min(_CAPACITY_SECS, max(1.0, now - self._watched_since)))
+
+
+def _busy_secs(counters: Mapping[Key, float]) -> float:
+    return sum(value for key, value in counters.items() if key[0] == "execute_secs")
 
 
 def _add_to(total: Counters, more: Mapping[Key, float]) -> None:
@@ -111,22 +129,34 @@ class TopologyStats:
         self._errors: dict[str, dict[ComponentError, Slot]] = defaultdict(dict)
         # Each component's role and tasks.
         self._numbering: Mapping[str, tuple[str, list[int]]] = {}
+        self._identity: object = None  # of the program
         self._first_epoch = 0  # the first epoch with the current task ids
         self._crash: tuple[int, str] | None = None  # an epoch, and its first crash
         # For each dead worker: since when, and whether it was running before.
         self._down: dict[Slot, tuple[float, bool]] = {}
 
     def follow(self, deployment: Deployment) -> None:
-        """Reset the counters if the task ids now refer to different tasks."""
+        """If the task ids have changed, new tasks inherit the counters or all start from zero."""
         program = deployment.program
         roles = {each.id: each.role for each in program.topology.components}
         numbering = {
             name: (roles[name], tasks) for name, tasks in tasks_by_component(program).items()
         }
         if numbering != self._numbering:
+            before, self._task_counters = self._task_counters, defaultdict(_TaskCounters)
+            if program.identity == self._identity:
+                for name, (_, tasks) in self._numbering.items():
+                    self._hand_down([before[task] for task in tasks], numbering[name][1])
             self._numbering, self._first_epoch = numbering, deployment.assignment.epoch
-            self._task_counters.clear()
             self.meter = Meter()
+        self._identity = program.identity
+
+    def _hand_down(self, counters: list[_TaskCounters], heirs: list[int]) -> None:
+        self._task_counters.update(zip(heirs, counters, strict=False))
+        for each, heir in zip(counters[len(heirs) :], cycle(heirs)):
+            self._task_counters[heir].absorb(each)
+        for heir in heirs if len(heirs) != len(counters) else ():
+            self._task_counters[heir].reset_capacity()
 
     def begin_term(self, deployment: Deployment) -> None:
         """A new leader cannot know how the tasks of earlier assignments were numbered."""

@@ -68,6 +68,7 @@ class Storage:
             case m.Recover():
                 return self._recover(request)
             case m.Load():
+                self._plan = Plan(self._setup.topology, request.components or self._plan.components)
                 return self._load(request.directive, request.tasks)
             case m.Write():
                 return self._write(request)

@@ -42,6 +42,22 @@ def test_fuzzed_faults_change_no_result(job):
         assert result_of(job, seed, FAULTS) == without_faults
 
 
+@pytest.mark.parametrize("component", ["Log", "Picky", "Count", "Table"])
+def test_a_new_task_count_restarts_only_that_component(component):
+    job = jobs.rewinding
+    with simulated(job, seed=2) as (cluster, outside):
+        cluster.run_until(lambda: len(outside.rows) >= 10, 60)
+        # Holds is left out, because it restarts at any rollback for the tuples that it holds.
+        before = {name: cluster.children(name) for name in ("Log", "Picky", "Count", "Table")}
+        cluster.resize(component, may_fail=False)
+        run_to_rest(job, cluster, outside)
+        restarted = [
+            name for name, each in before.items() if set(each) != set(cluster.children(name))
+        ]
+        assert restarted == [component]
+        checked_result(job, cluster, outside)
+
+
 def break_fence(monkeypatch):
     commit = CheckpointTables.commit
 

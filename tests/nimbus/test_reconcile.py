@@ -9,12 +9,14 @@ from records import deployment, program, slots
 from squall.checkpoints.messages import Progress
 from squall.cluster.protocol.messages import Built, Report, SupervisorHello, WorkerSpec
 from squall.cluster.settings.keys import ClusterSettings
-from squall.cluster.store.records import Assignment, Outcome, Status
-from squall.nimbus import lifecycle
+from squall.cluster.store.records import Assignment, Outcome, Placement, Status
+from squall.nimbus import lifecycle, programs
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
+from squall.nimbus.submission import program_of
 from squall.nimbus.supervisors import Registration, Supervisors
 from squall.stream.errors import SquallError
+from squall.stream.topology import Component, Input, Stream, Topology
 from squall.supervisor.plan import Launch, Stop, Update, plan
 
 A, B, C = slots(3, 1)
@@ -130,6 +132,35 @@ def test_workers_are_not_stopped_for_an_update_that_nobody_can_start():
     after = world.step()
     assert (after.assignment, after.program.code, after.changing) == (before, "00", False)
     assert "No supervisor" in after.rollback_reason
+
+
+def places(topology):
+    workers = topology.assignment.workers
+    return {(e.component, e.first): each.slot for each in workers for e in each.executors}
+
+
+@pytest.mark.parametrize("has_crashed", [False, True])
+def test_a_new_task_count_is_on_trial_and_moves_no_other_task(has_crashed):
+    world, streams = World(), {"default": Stream(("n",))}
+    source = Component("spout", "spout", ("x",), streams, parallelism=3)
+    parts = source, Component("bolt", "bolt", ("x",), {}, (Input("spout"),), parallelism=3)
+    old = program_of(Topology(parts), {"topology.workers": 2}, "00")
+    executors = old.executors
+    uneven = Assignment(1, (Placement(A, executors[3:]), Placement(B, executors[:3])))
+    world.topology = deployment(program=old, assignment=uneven)
+    new = programs.rebalanced(old, None, {}, {"bolt": 1}, {})
+    assert new.identity == old.identity
+    world.topology = lifecycle.change(world.topology, new, 0, now=0)
+    spouts = {("spout", task): A for task in (4, 5, 6)}
+    assert places(world.step()) == spouts | {("bolt", 7): B} and world.topology.trial
+
+    world.report(ready=frozenset([4, 5, 6, 7]), crash="boom" if has_crashed else None)
+
+    bolts = (1, 2, 3) if has_crashed else (7,)
+    assert places(world.step()) == spouts | {("bolt", task): B for task in bolts}
+    assert not world.step().changing
+    again = programs.rebalanced(world.topology.program, None, {}, {"bolt": 2}, {})
+    assert [each.first for each in again.executors] == [4, 5, 6, 8, 9]
 
 
 def staged_world():

@@ -45,6 +45,11 @@ class Runner:
     def drained(self) -> bool:
         return self.task.draining and (self.driver is None or self.driver.session.drained)
 
+    def use(self, launch: Launch) -> None:
+        """For its next child. One that has had to leave the native path stays on the wire."""
+        old = self._launch
+        self._launch = replace(launch, offers_native=old.offers_native, wire_reason=old.wire_reason)
+
     def describe(self) -> str:
         if self.driver is None:
             return "waiting to restart"

@@ -2,7 +2,7 @@
 
 Its tasks share the JVM's fate: when it dies, hangs or has to restart for one of them, all start
 again, and the worker's other tasks go on. A JVM learns its tasks and their routes only at its
-start. So, like Storm's worker, it is also restarted when an assignment changes the worker's tasks.
+start. So it is also restarted when an assignment changes its tasks or their neighbours.
 """
 
 import logging
@@ -62,10 +62,10 @@ class Jvm:
         self._is_restarting = False  # on purpose, so that its exit is no crash
         self._stderr_tail = self._stderr_line = b""
 
-    def assign(self, local: Collection[int], now: float) -> None:
+    def assign(self, local: Collection[int], is_outdated: bool, now: float) -> None:
         """Call after the tasks' routers are connected. `local` has the worker's tasks."""
-        if local != self._local:
-            self._local = local
+        self._local = local
+        if is_outdated:
             self.stop(now)
         for runner in self.runners.values():
             if not runner.task.checkpoints:

@@ -1,4 +1,4 @@
-"""Envelopes between the workers of one assignment, over nng."""
+"""Envelopes between the workers of one topology, over nng."""
 
 import hmac
 import socket
@@ -162,13 +162,16 @@ class Transport:
                 pipe.close()
 
     def connect(self, deployment: Deployment) -> None:
-        """Dial the workers to which the exchange now has links."""
-        for peer in self._peers.values():
-            peer.close()
+        """Dial the workers to which the exchange now has links.
+
+        The connections to those that stay are kept, because closing one drops what it holds.
+        """
         self._deployment = deployment
         self._workers = {deployment.slots[index]: index for index in self._exchange.links}
-        self._peers = {slot: self._dial(slot) for slot in self._workers}
-        self._silences = dict.fromkeys(self._workers, 0)
+        for slot in self._peers.keys() - self._workers.keys():
+            self._peers.pop(slot).close()
+        self._peers = {slot: self._peers.get(slot) or self._dial(slot) for slot in self._workers}
+        self._silences = {slot: self._silences.get(slot, 0) for slot in self._workers}
 
     def _dial(self, slot: Slot) -> _Peer:
         return _Peer(slot, self._deployment, self._access.tls, self._loop)
@@ -234,5 +237,5 @@ class Transport:
         elif worker is None:
             if packet.epoch < epoch:
                 self._stale.add(packet.sender)
-        elif packet.epoch == epoch:
-            self._exchange.receive(worker, packet.envelope, now)
+        else:
+            self._exchange.receive(worker, packet.envelope, now, packet.epoch)

@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterable, Sequence
 from random import getrandbits, randbytes
 from typing import Any
 
+from msgspec.structs import replace
 from orjson import dumps
 
 from squall.multilang.batched.messages import Results, Routing, Setup
@@ -116,6 +117,10 @@ class BatchedTask(PythonTask[Op]):
     def set_routing(self, routing: Routing) -> None:
         with self.lock:
             self._close_all()
+            if routing.components:
+                self._setup = replace(self._setup, components=routing.components)
+                names = {str(task): name for task, name in routing.components.items()}
+                self.handshake["task->component"] = names
             setup = self._setup
             self._router.connect(setup.topology, setup.components, routing.local)
             self._router.shares.reduced = routing.shares

@@ -27,6 +27,7 @@ class Job:
     name: str
     build: Callable  # takes a number and a source of randomness, and returns a `Version`
     worker_counts: tuple[int, ...] = ()  # to rebalance among
+    resizable: tuple[str, ...] = ()  # the components whose task counts a rebalance may change
     is_checkpointed: bool = False
     version: int = 0
     workers: int = 0
@@ -95,13 +96,16 @@ class Orders:
             self._rebalance(job, random)
 
     def _rebalance(self, job, random):
-        workers = random.choice([each for each in job.worker_counts if each != job.workers])
+        """It changes a task count, the number of workers, or both."""
+        workers = random.choice([job.workers, *job.worker_counts])
+        resizes = workers == job.workers or random.random() < 0.5
+        tasks = {random.choice(job.resizable): random.randint(1, 3)} if resizes else {}
         options = storm.RebalanceOptions(random.choice([0, 3]), workers)
 
         def call(nimbus):
             if self._look_at(job, nimbus).status == "REBALANCING":
                 raise SquallError("an earlier change is under way")
-            nimbus.rebalance(job.name, options)  # which clears the rollback reason
+            nimbus.rebalanceTasks(job.name, options, tasks)  # which clears the rollback reason
 
         self._insist(call)
         job.workers = workers

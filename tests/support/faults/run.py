@@ -15,6 +15,7 @@ import jars
 from daemons import OWN_TRACEBACK
 from faults.audit import Audit
 from faults.exact.pipeline import Pipeline
+from faults.exact.records import SIDES
 from faults.kinds import INSTANT, Faults, NoTargetError
 from faults.orders import Job, Orders
 from faults.testbed import KEEPERS, Testbed
@@ -24,6 +25,7 @@ _ROUND_SIZES = 1, 3, 5, 7, 9, 11
 _SPACING_SECS = 0.5  # between the faults of a round, on average
 # Too short to be noticed; past the timeouts of the testbed; past the silence that workers allow.
 _DURATIONS = (0.1, 2), (0.1, 2), (2, 5), (5, 8), (5, 8), (10, 13)
+_RESIZABLE = *SIDES, "parse", "count", "join", "sums", "sql", "files"
 _PATIENCE_SECS = 120  # with the cluster's start, and with a command
 _SAY_SECS = 3  # what a recovery is waiting for
 
@@ -43,8 +45,8 @@ class Run:
         self._notes.mkdir()
         self._numbers = Numbers(self._notes)
         jobs = [
-            Job("main", self._numbers.version, (2, 3, 4, 5)),
-            Job("exact", exact.version, (1, 2, 3), is_checkpointed=True),
+            Job("main", self._numbers.version, (2, 3, 4, 5), ("split", "sink")),
+            Job("exact", exact.version, (1, 2, 3), _RESIZABLE, is_checkpointed=True),
         ]
         self._orders = Orders(jobs, _PATIENCE_SECS)
         self._faults = Faults(testbed, self._orders)

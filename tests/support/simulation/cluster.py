@@ -2,6 +2,8 @@
 
 import random
 from collections import Counter, defaultdict
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import NamedTuple
@@ -17,14 +19,14 @@ from squall.nimbus.submission import program_of
 from squall.sdk.topology import model_of
 from squall.state.checkpoints.dead_letters import DeadLetters
 from squall.state.checkpoints.storage import Storage
-from squall.stream.layout import components_by_task
+from squall.stream.layout import components_by_task, lay_out_again
 from squall.stream.link import Envelope
 from squall.testing.journal import Journal
 
 _FAULTS = (
     *("kill_child", "kill_child", "kill_worker", "kill_storage", "delay_child", "delay_storage"),
     *("lose_envelope", "lose_tuple", "delay_envelope", "overtake_envelope", "partition"),
-    *("reassign", "rescale", "replay_letters"),
+    *("reassign", "rescale", "resize", "resize", "replay_letters"),
 )
 # With more, an innocent record can be taken for the one that kills its task, and be set aside.
 _KILLS_OF_A_COMPONENT = 3
@@ -34,11 +36,20 @@ class Program:
     def __init__(self, topology, conf, folder, revision):
         self.classes, self._conf = {}, conf
         self.topology = model_of(topology, namer=self._name)
-        self.components = components_by_task(program_of(self.topology, conf, code="").executors)
+        self._executors, self._last_id = program_of(self.topology, conf, code="").executors, 0
+        self.components = components_by_task(self._executors)
         self.plan = checkpoint_plan(self.topology, self.components, parse(TopologySettings, conf))
         self.location = StateLocation(str(folder), True, (0, revision))
         confs = {each.id: self.conf_of(each.id) for each in self.topology.components}
         self.setup = storage_setup(self.plan, conf, confs, self.location, "job", "job-1")
+
+    def resized(self, component, count):
+        """The storage keeps its first setup, as that of a worker which runs on does."""
+        new, counts = copy(self), {**Counter(self.components.values()), component: count}
+        new._executors, new._last_id = lay_out_again(self._executors, self._last_id, counts, counts)
+        new.components = components_by_task(new._executors)
+        new.plan = replace(self.plan, components=new.components)
+        return new
 
     def _name(self, kind, where):
         self.classes[kind.__name__] = kind
@@ -158,7 +169,9 @@ class Cluster:
         """A commit that outlives its coordinator is too rare to be left to two separate faults."""
         if isinstance(request, StoreCommit) and self.faults_left and self.chance.random() < 0.05:
             worker.storage.stdin.delay(self._duration())
-            fault = self.chance.choice([partial(self._kill, worker), self.reassign, self.rescale])
+            fault = self.chance.choice(
+                [partial(self._kill, worker), self.reassign, self.rescale, self.resize]
+            )
             self.clock.after(0, fault)
             self._note("late_commit")
 
@@ -282,12 +295,37 @@ class Cluster:
         topology = self._topology(partial(self.chance.randint, 1, 3))
         self._assign(Program(topology, self._conf, self._folder, next(self._epochs)), [])
 
+    def resize(self, component=None, may_fail=True):
+        """One component gets another number of tasks, with no drain. The others stay put."""
+        before, chance = self.assignment, self.chance
+        counts = Counter(before.program.components.values())
+        component = component or chance.choice(sorted(counts))
+        program = before.program.resized(
+            component, (counts[component] + chance.randint(0, 1)) % 3 + 1
+        )
+        places = {
+            task: before.slots[before.workers.get(task, chance.randrange(len(before.slots)))]
+            for task in program.components
+        }
+        slots = [slot for slot in before.slots if slot in places.values()]
+        self._publish(program, slots, {task: slots.index(slot) for task, slot in places.items()})
+        if may_fail and chance.random() < 0.2:  # its trial fails, and the old task ids come back
+            self.clock.after(self._duration(), partial(self._take_back, self.assignment, before))
+
+    def _take_back(self, tried, before):
+        if self.assignment is tried:
+            program = copy(before.program)
+            program._last_id = tried.program._last_id
+            self._publish(program, before.slots, before.workers)
+
     def _assign(self, program, old_slots):
         chance, tasks = self.chance, list(program.components)
         wanted = min(len(tasks), chance.choice([1, 2, 2, 3, 3]))
         slots = chance.sample([*old_slots, *(next(self._new_slots) for _ in range(3))], wanted)
         chance.shuffle(tasks)
-        workers = {task: index % wanted for index, task in enumerate(tasks)}
+        self._publish(program, slots, {task: index % wanted for index, task in enumerate(tasks)})
+
+    def _publish(self, program, slots, workers):
         self.assignment = Assignment(next(self._epochs), program, slots, workers)
         for slot in sorted({*self._told, *slots}):
             delay = self._duration() if slot in self._told else self.clock.latency()

@@ -25,6 +25,7 @@ from squall.runtime.python.batched import batched_task
 from squall.state.checkpoints.storage import Storage
 from squall.stream.counters import new_counters
 from squall.stream.exchange import Exchange
+from squall.stream.resizing import renumbered
 from squall.stream.router import Router
 from squall.stream.timing import NEVER
 from squall.worker.stock.catalog import CATALOG
@@ -163,21 +164,30 @@ class Worker:
         self.clock.after(self.clock.chance.random(), self._pulse)
 
     def follow(self, assignment):
-        self.assignment, me, program = assignment, assignment.slots.index(self.slot), self.program
+        self.assignment, me, program = (
+            assignment,
+            assignment.slots.index(self.slot),
+            assignment.program,
+        )
+        resized, self.program = renumbered(self.program.components, program.components), program
         local = {task for task, index in assignment.workers.items() if index == me}
-        for task in sorted(self.tasks.keys() - local):
+        leaving = [t for t, e in self.tasks.items() if t not in local or e.components[t] in resized]
+        for task in sorted(leaving):
             self.tasks.pop(task).is_stopping = True
             self.agent.remove_task(task)
             if task in self.stock:
                 self.stock.pop(task).close()
             elif task in self.children:
                 self.children[task].die("was stopped")
-        self.exchange.assign(assignment.workers, me, self.clock.now)
-        self.agent.assign(len(assignment.slots), me, assignment.epoch)
+        epoch, slots = assignment.epoch, assignment.slots
+        self.exchange.assign(
+            assignment.workers, me, self.clock.now, epoch, slots, program.components
+        )
+        self.agent.assign(len(slots), me, epoch, program.plan)
         for task in sorted(local - self.tasks.keys()):
             self._add_task(task)
         for task in self.tasks.values():
-            task.router.connect(program.topology, program.components, local)
+            task.connect(program.topology, program.components, local)
         self.wake()
 
     def _add_task(self, task_id):
@@ -209,8 +219,8 @@ class Worker:
         self.wake()
 
     def receive(self, epoch, sender, envelope):
-        if self.is_alive and epoch == self.assignment.epoch:
-            self.exchange.receive(self.assignment.slots.index(sender), envelope, self.clock.now)
+        if self.is_alive and sender in (slots := self.assignment.slots):
+            self.exchange.receive(slots.index(sender), envelope, self.clock.now, epoch)
             self.wake()
 
     def wake(self, time=0.0):

@@ -43,7 +43,8 @@ def rebalance(topology, *options):
 def shape(topology):
     executors = topology.info().executors
     loads = Counter(each.port for each in executors)
-    return sorted(loads.values()), list(Counter(each.component_id for each in executors).values())
+    counts = Counter(each.component_id for each in executors)
+    return sorted(loads.values()), [counts[name] for name in sorted(counts)]
 
 
 def test_the_textbook_rebalance_moves_only_what_must_move(host, tmp_path):
