@@ -27,6 +27,7 @@ from squall.cluster.protocol.messages import Desired, DrpcHello, Report, WorkerA
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings
 from squall.cluster.store.base import Store, StoreUnavailableError
 from squall.cluster.store.records import Blob, Deployment, Drain, NimbusAddress, PastTopology, Slot
+from squall.nimbus.autoscaling.autoscaler import Autoscaler
 from squall.nimbus.files.blob_files import BlobFiles, digest_of, storing
 from squall.nimbus.files.replicas import Replicas
 from squall.nimbus.java import JavaChecks
@@ -80,6 +81,7 @@ class Master:
         self.drpc_servers: list[DrpcHello] = []  # one for each connection
         # How to send to each of them, and the functions that it was last told of.
         self.drpc_links: dict[Callable[[Desired], None], frozenset[str] | None] = {}
+        self.autoscalers: dict[str, Autoscaler] = defaultdict(Autoscaler)  # by topology id
         self.supervisor_logs = SupervisorLogs()
         self.java_checks = JavaChecks(self.supervisors)
         self.changed = asyncio.Event()
@@ -192,6 +194,7 @@ class Master:
     def record(self, report: Report) -> None:
         if deployment := self.deployments.get(report.topology_id):
             self.stats[deployment.id].record(report, time.time())
+            self.autoscalers[deployment.id].record(report, time.time())
             is_finished = report.checkpoints and report.checkpoints.is_finished
             if deployment.draining or deployment.trial or is_finished:
                 self.changed.set()
@@ -200,13 +203,22 @@ class Master:
         """Reconcile on each change and once a second. Raises when the term ends."""
         while not self._failure:
             async with self.writing():
-                for each in self.deployments.values():
+                for each in list(self.deployments.values()):
                     self.stats[each.id].update_histories(each.program, time.time())
+                    await self._autoscale(each)
             before = time.monotonic()
             await wait_for_event(self.changed, _RECONCILE_SECS)
             if time.monotonic() - before > _RECONCILE_SECS + _PAUSED_SECS:
                 self.supervisors.reset_timeouts(time.monotonic())
         raise self._failure
+
+    async def _autoscale(self, deployment: Deployment) -> None:
+        try:
+            after = self.autoscalers[deployment.id].step(deployment, time.time())
+            if after is not deployment:
+                await self.save(after)
+        except SquallError as error:  # one topology must not hold up the others
+            log.error("%s", error)
 
     async def _reconcile(self) -> None:
         if self._failure:
@@ -255,6 +267,7 @@ class Master:
         await self._call_store(store.remove, Deployment, deployment.id)
         drained = self.stats[deployment.id].is_drained(deployment.assignment)
         del self.deployments[deployment.id], self.stats[deployment.id]
+        self.autoscalers.pop(deployment.id, None)
         log.info("%s is removed: %s", past.id, "drained" if drained else "its wait is over")
         self.history.append(past)
         while len(self.history) > _HISTORY_KEPT:
@@ -309,4 +322,11 @@ def _describe_changes(before: Deployment | None, after: Deployment) -> list[str]
         and not before.rollback_reason,
         f"is assigned to {slots}": after.assignment != before.assignment,
     }
-    return [line for line, happened in changes.items() if happened]
+    decisions = [
+        f"goes from {each.before} to {each.after} tasks of [{each.component}]: {each.reason}"
+        if each.after != each.before
+        else f"keeps {each.before} tasks of [{each.component}]: {each.reason}"
+        for each in after.decisions
+        if each not in before.decisions
+    ]
+    return decisions + [line for line, happened in changes.items() if happened]

@@ -154,6 +154,11 @@ def _task_count(component: Component, conf: Conf) -> int:
             f"{component} needs the serializer {settings.serializer}, "
             "and without a JVM Squall speaks only JSON and MessagePack"
         )
+    if settings.autoscale_min > (settings.autoscale_max or settings.autoscale_min):
+        raise InvalidTopologyError(
+            f"In the conf of {component}, topology.autoscale.min.tasks is "
+            f"{settings.autoscale_min}, which is above max.tasks, {settings.autoscale_max}"
+        )
     tasks = component.parallelism if settings.tasks is None else settings.tasks
     if component.parallelism < 0 or (tasks and not component.parallelism):
         raise InvalidTopologyError(

@@ -66,6 +66,9 @@ class Nimbus:
             return None
         return self.ask(questions.AskJob(id_or_name), JobState)
 
+    def scaling(self, id_or_name: str) -> questions.Scaling:
+        return self.ask(questions.AskScaling(id_or_name), questions.Scaling)
+
     def history(self, topology: str, component: str | None, seconds: float) -> Points:
         return self.ask(questions.AskHistory(topology, component, seconds), Points)
 

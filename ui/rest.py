@@ -11,6 +11,7 @@ from squall.ui import replies
 from squall.ui.calls import Call, Routes, parameters
 from squall.ui.lag import lag_reply
 from squall.ui.replies import ALL_TIME, SHOWS_RESOURCES, Json
+from squall.ui.scaling import scaling_reply
 
 routes = Routes()
 TOPOLOGY = "/topology/{id}"
@@ -121,6 +122,11 @@ def topology_workers(call: Call) -> Json:
 @routes.add("GET", f"{TOPOLOGY}/lag")
 def topology_lag(call: Call) -> Json:
     return lag_reply(call.nimbus.topology(call.request.path_params["id"]))
+
+
+@routes.add("GET", f"{TOPOLOGY}/scaling")
+def topology_scaling(call: Call) -> Json:
+    return scaling_reply(call.nimbus.scaling(call.request.path_params["id"]))
 
 
 @routes.add("GET", f"{TOPOLOGY}/metrics")

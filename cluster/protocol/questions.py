@@ -12,7 +12,7 @@ from squall.cluster.host.log_query import LogFile, LogLine, LogQuery, Positions
 from squall.cluster.net.frames import Message
 from squall.cluster.protocol.messages import ComponentError, DrpcHello, Sample
 from squall.cluster.protocol.stored import StoredQuestion
-from squall.cluster.store.records import Outcome, Slot
+from squall.cluster.store.records import Decision, Outcome, Slot
 from squall.stream.counters import Key, Metric
 from squall.stream.topology import Input, Role
 
@@ -179,10 +179,38 @@ class JobState(Struct, frozen=True):
     outcome: Outcome | None  # afterwards
 
 
+class AskScaling(Message, frozen=True):
+    """Asks what the autoscaler advises, and what it has decided. The answer is `Scaling`."""
+
+    topology: str
+
+
+class BoltScaling(Struct, frozen=True):
+    component: str
+    tasks: int
+    limits: tuple[int, int] | None  # the least and the most tasks, if it is autoscaled
+    advice: Decision | None  # None if its number of tasks fits, or is not yet known to be wrong
+
+
+class Scaling(Struct, frozen=True):
+    bolts: list[BoltScaling]
+    decisions: tuple[Decision, ...]  # oldest first
+
+
 class AskPastState(Message, frozen=True):
     """Asks where the last removed topology of a namespace kept its state: `StatePlace` or None."""
 
     namespace: str
 
 
-Question = Look | AskAbsent | AskHistory | AskTap | AskLogs | AskJob | AskPastState | StoredQuestion
+Question = (
+    Look
+    | AskAbsent
+    | AskHistory
+    | AskTap
+    | AskLogs
+    | AskJob
+    | AskPastState
+    | StoredQuestion
+    | AskScaling
+)

@@ -260,6 +260,24 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     max_tasks: Annotated[Positive | None, "Upper limit on the tasks of a component."] = field(
         name="topology.max.task.parallelism", default=None
     )
+    autoscale_max: Annotated[
+        Positive | None, "Turns [autoscaling](scaling.md#autoscaling) on: a bolt's most tasks."
+    ] = field(name="topology.autoscale.max.tasks", default=None)
+    autoscale_min: Annotated[Positive, "Its fewest tasks."] = field(
+        name="topology.autoscale.min.tasks", default=1
+    )
+    autoscale_target: Annotated[
+        float, Meta(ge=0.1, le=0.8), "The share of the time that each task should work."
+    ] = field(name="topology.autoscale.target.load", default=0.7)
+    autoscale_down_delay: Annotated[
+        Seconds, "Tasks are taken away after they have not been needed for this long."
+    ] = field(name="topology.autoscale.down.delay.secs", default=300)
+    autoscale_regroups: Annotated[
+        bool, "Autoscale a bolt even if that [loses state](scaling.md#state-in-memory) in memory."
+    ] = field(name="topology.autoscale.regroup", default=False)
+    autoscale_interval: Annotated[
+        float, Meta(ge=1, le=1e9), "How often a topology's load is judged."
+    ] = field(name="topology.autoscale.interval.secs", default=10)
     ackers: Annotated[
         Count | None, "0 turns tracking off: each tuple is acked as it is emitted."
     ] = field(name="topology.acker.executors", default=None)

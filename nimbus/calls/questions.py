@@ -15,19 +15,24 @@ from squall.cluster.protocol.questions import (
     AskJob,
     AskLogs,
     AskPastState,
+    AskScaling,
     AskTap,
+    BoltScaling,
     ClusterState,
     JobState,
     Logs,
     Look,
     Question,
     Samples,
+    Scaling,
 )
 from squall.cluster.protocol.stored import AskLetters, AskState, ChangeLetters
 from squall.cluster.store.records import Deployment
 from squall.nimbus import logs
+from squall.nimbus.autoscaling.limits import limits_of
 from squall.nimbus.election import Candidate
 from squall.nimbus.master import Master, NotAliveError
+from squall.nimbus.stats.topology import tasks_by_component
 from squall.nimbus.stored import access
 from squall.nimbus.views.states import topology_state
 from squall.nimbus.views.summaries import component_of, view_of
@@ -71,6 +76,8 @@ class QuestionCalls:
             case AskPastState(namespace):
                 places = filter(None, (each.state for each in reversed(master.history)))
                 return next((each for each in places if each.namespace == namespace), None)
+            case AskScaling(topology):
+                return _scaling(master, master.by_id_or_name(topology))
             case AskLogs():
                 return await self._logs(master, question)
             case AskState() | AskLetters() | ChangeLetters():
@@ -113,6 +120,17 @@ def _logged_topology(master: Master, query: LogQuery) -> str:
     if query.component is not None:
         component_of(deployment, query.component)
     return deployment.id
+
+
+def _scaling(master: Master, deployment: Deployment) -> Scaling:
+    tasks, advice = tasks_by_component(deployment.program), master.autoscalers[deployment.id].advice
+    bolts = [
+        BoltScaling(
+            name, len(tasks[name]), (e.least, e.most) if e.is_automatic else None, advice.get(name)
+        )
+        for name, e in limits_of(deployment.program).items()
+    ]
+    return Scaling(bolts, deployment.decisions)
 
 
 def _tap(master: Master, deployment: Deployment, question: AskTap) -> Samples:

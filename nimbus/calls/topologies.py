@@ -19,6 +19,7 @@ from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.keys import Conf, SettingError
 from squall.cluster.store.records import RELEASE, Controls, Deployment, JavaProgram, Program, Status
 from squall.nimbus import java, lifecycle, programs, state_guard, submission
+from squall.nimbus.autoscaling.autoscaler import keeping_counts
 from squall.nimbus.election import Candidate
 from squall.nimbus.files.uploads import Uploads
 from squall.nimbus.master import Master, NotAliveError
@@ -162,9 +163,9 @@ class TopologyCalls:
             state_guard.check_update, self._state_location, old, has_recovered=not is_locked_out
         )
         async with self._accepted(master, location, conf, labels, topology, check) as program:
-            await master.save(
-                lifecycle.stage(master.by_id(old.id), program, wait_secs, time.time())
-            )
+            old = master.by_id(old.id)
+            program = keeping_counts(old.program, program)
+            await master.save(lifecycle.stage(old, program, wait_secs, time.time()))
 
     async def restartTopology(
         self, name: str, overrides: str | None, wait_secs: int | None

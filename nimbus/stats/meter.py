@@ -18,7 +18,7 @@ _STALE_SECS = 3.0  # reports come every second
 _SHORTEST_SECS = 0.5  # over a shorter time, jitter in the reports' arrival would distort a rate
 
 
-class _Reading(NamedTuple):
+class Reading(NamedTuple):
     report: Report
     at: float
 
@@ -28,8 +28,8 @@ class Meter:
 
     def __init__(self) -> None:
         # A slot's readings all come from one worker process.
-        self._readings: dict[Slot, deque[_Reading]] = {}
-        self._last_counted: dict[Slot, _Reading] = {}
+        self._readings: dict[Slot, deque[Reading]] = {}
+        self._last_counted: dict[Slot, Reading] = {}
         self._epoch = 0
 
     def record(self, report: Report, now: float) -> None:
@@ -37,7 +37,7 @@ class Meter:
             return
         if report.epoch > self._epoch:  # tasks may have moved
             self._epoch, self._readings, self._last_counted = report.epoch, {}, {}
-        readings, reading = self._readings.get(report.slot), _Reading(report, now)
+        readings, reading = self._readings.get(report.slot), Reading(report, now)
         if not readings or readings[-1].report.started_at != report.started_at:
             readings = self._readings[report.slot] = deque()
             self._last_counted[report.slot] = reading
@@ -45,7 +45,7 @@ class Meter:
         while len(readings) > 2 and now - readings[1].at >= _SPAN_SECS:
             readings.popleft()
 
-    def _fresh(self, now: float) -> Iterable[deque[_Reading]]:
+    def _fresh(self, now: float) -> Iterable[deque[Reading]]:
         return (each for each in self._readings.values() if now - each[-1].at < _STALE_SECS)
 
     def reports(self, now: float) -> list[Report]:
@@ -54,7 +54,7 @@ class Meter:
 
     def rates(self, now: float) -> dict[int, Rates]:
         """Each task's rates over the last few seconds."""
-        spans = (_rates(each[0], each[-1]) for each in self._fresh(now))
+        spans = (rates_between(each[0], each[-1]) for each in self._fresh(now))
         return {task: rates for span in spans for task, rates in span.items()}
 
     def timeouts(self, now: float) -> dict[int, float]:
@@ -86,13 +86,13 @@ class Meter:
         """Each task's rates since the previous call, so that every tuple is counted once."""
         by_task = {}
         for slot, readings in self._readings.items():
-            if rates := _rates(self._last_counted[slot], readings[-1]):
+            if rates := rates_between(self._last_counted[slot], readings[-1]):
                 by_task.update(rates)
                 self._last_counted[slot] = readings[-1]
         return by_task
 
 
-def _rates(before: _Reading, after: _Reading) -> dict[int, Rates]:
+def rates_between(before: Reading, after: Reading) -> dict[int, Rates]:
     seconds = after.at - before.at
     if seconds < _SHORTEST_SECS:
         return {}

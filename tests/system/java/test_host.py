@@ -347,9 +347,43 @@ def test_a_rebalance_moves_java_tasks_and_a_tap_shows_their_tuples(java, cluster
 
 
 @pytest.mark.heavy
-def test_a_drain_waits_for_the_checkpoint_of_a_stateful_bolt(serialized):
+def test_a_new_task_count_restarts_the_jvm_only_for_its_own_tasks_and_neighbours(java, cluster):
+    topology = java(
+        {"topology.workers": 2},
+        spout=spout(probes.Numbers),
+        java=bolt(BOLT),
+        near=bolt(probes.Relay, {"java": ["value"]}),
+        sink=bolt(inputs={"near": "shuffle"}),
+    )
+    for count, java_starts in ("sink=2", 1), ("near=2", 2), ("java=2", 4):
+        topology.keeps_flowing()
+        assert not cluster.squall("rebalance", topology.name, "--tasks", count).returncode
+        assert len(topology.notes("java", "start")) == java_starts
+    topology.keeps_flowing()
+    topology.lost_nothing()
+    assert (topology.failed(), len(topology.notes("sink", "start"))) == ([], 1 + 2)
+
+
+@pytest.mark.heavy
+def test_a_slow_java_bolt_is_autoscaled(java, cluster):
+    slow = {"test.millis": 20, "topology.autoscale.max.tasks": 3}
+    topology = java(
+        {"topology.autoscale.interval.secs": 2},
+        spout=spout(probes.Numbers),
+        java=bolt(BOLT, conf=slow),
+        sink=bolt(inputs={"java": "shuffle"}),
+    )
+    until(lambda: "java: stay at 3 (limit)" in cluster.squall("scaling", topology.name).stdout, 90)
+    topology.lost_nothing()
+    assert (topology.failed(), len(topology.notes("sink", "start"))) == ([], 1)
+
+
+@pytest.mark.heavy
+def test_a_drain_waits_for_the_checkpoint_of_a_stateful_bolt(serialized, cluster):
     topology = serialized("stateful", {"test.count": 10**9, "topology.workers": 2})
     topology.acked(200)
+    refused = cluster.squall("rebalance", topology.name, "--tasks", "state=3")
+    assert "is a Java stateful bolt" in refused.stderr
     topology.drain()
     assert sorted(topology.acked()) == topology.notes("spout", "emit")
     assert topology.failed() == []

@@ -1,5 +1,6 @@
 """Kafka to Kafka on a real cluster, through crashes of workers and of the broker."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from string import Template
@@ -113,6 +114,33 @@ def test_the_count_outlasts_its_broker_and_a_change_of_tasks(start, own_cluster,
     until(lambda: f"Reading ['{name}/0', '{name}/3']" in topology.log("clicks"), 120)
     clicks.midway(2000)
     clicks.are_counted_exactly()
+
+
+SLOW_FLOW = """
+import time
+
+from squall.flow import Flow, Kafka
+
+def slowly(pair):
+    time.sleep(0.002)
+    return pair
+
+defaults = {"kafka.bootstrap.servers": "localhost:9092", "kafka.topics": "in", "kafka.topic": "out"}
+flow = Flow(tasks=1, config=defaults)
+counts = flow.read(Kafka(fields=["key"])).key_by(lambda key: key).count(name="count").map(slowly)
+counts.write(Kafka(key=lambda pair: pair[0], value=lambda pair: pair[1]))
+"""
+
+
+def test_a_flow_is_autoscaled_for_its_lag(start, own_cluster, broker, name, tmp_path):
+    clicks = Clicks(broker, name)
+    clicks.send(30_000)
+    write(tmp_path / "slow", {"topology.py": SLOW_FLOW})
+    scaling = {"topology.autoscale.max.tasks": 4, "topology.autoscale.interval.secs": 3}
+    start(tmp_path / "slow/topology.py", OWN_PACKAGES | scaling)
+    clicks.are_counted_exactly()
+    print(shown := own_cluster.squall("scaling", name).stdout)
+    assert re.search(r"count: go from 1 to \d \(backlog\)", shown)
 
 
 def test_lag_shows_while_it_is_inactive_and_a_drain_commits(start, own_cluster, broker, name):
