@@ -82,6 +82,9 @@ class Assignment(Struct, frozen=True):
 
     epoch: int = 0
     workers: tuple[Placement, ...] = ()
+    # A change of task count may leave fewer workers than the executors could fill. They are enough,
+    # because spreading out would restart tasks that the change was to leave alone.
+    has_enough_workers: bool = False
 
 
 class JavaProgram(Struct, frozen=True):
@@ -281,6 +284,11 @@ class Deployment(Struct, frozen=True, kw_only=True, dict=True):
     @property
     def slots(self) -> list[Slot]:
         return [worker.slot for worker in self.assignment.workers]
+
+    @property
+    def lacks_workers(self) -> bool:
+        running = len(self.assignment.workers)
+        return running < self.program.workers_usable and not self.assignment.has_enough_workers
 
     @cached_property
     def reserved(self) -> dict[Slot, Resources]:

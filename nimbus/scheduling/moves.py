@@ -37,7 +37,7 @@ def begin_move(
     """Start a drain if the topology can then leave a drained host, or get more of its workers."""
     slots = deployment.slots
     closed = list(filter(scheduler.is_closed, slots))
-    if not closed and len(slots) >= deployment.program.workers_usable:
+    if not closed and not deployment.lacks_workers:
         return deployment
     proposal = scheduler.propose(deployment, deployment.assignment.workers)
     can_leave = proposal.workers and not any(scheduler.is_closed(e.slot) for e in proposal.workers)

@@ -16,12 +16,21 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from squall.cluster.settings.resources import Resources, of_host
-from squall.cluster.store.records import RELEASE, Assignment, Deployment, Placement, Release, Slot
+from squall.cluster.store.records import (
+    RELEASE,
+    Assignment,
+    Deployment,
+    Placement,
+    Program,
+    Release,
+    Slot,
+)
 from squall.nimbus.scheduling.demand import Demand, NoRoomError
 from squall.nimbus.scheduling.even import spread_evenly
 from squall.nimbus.scheduling.packing import pack
 from squall.nimbus.scheduling.pool import Pool, by_supervisor
 from squall.nimbus.stats.topology import TopologyStats
+from squall.stream.layout import Executor
 
 NO_SLOTS = "too few free slots"
 
@@ -44,7 +53,18 @@ class Proposal(NamedTuple):
 
 def _too_few(deployment: Deployment, reason: str) -> str | None:
     running, wanted = len(deployment.assignment.workers), deployment.program.workers_usable
-    return f"Running on {running} of {wanted} workers: {reason}" if running < wanted else None
+    text = f"Running on {running} of {wanted} workers: {reason}"
+    return text if deployment.lacks_workers else None
+
+
+def _only_resizes(before: Deployment, program: Program, workers: Sequence[Placement]) -> bool:
+    """Whether some components get new tasks, and every other executor stays where it is."""
+    resized = before.program.resized_in(program)
+
+    def others(workers: Sequence[Placement]) -> dict[Executor, Slot]:
+        return {e: w.slot for w in workers for e in w.executors if e.component not in resized}
+
+    return bool(resized and workers) and others(workers) == others(before.assignment.workers)
 
 
 class Scheduler:
@@ -174,7 +194,9 @@ class Scheduler:
 
     def assign(self, deployment: Deployment, proposal: Proposal) -> Deployment:
         self.reserve(deployment, proposal)
-        assignment = Assignment(deployment.assignment.epoch + 1, proposal.workers)
+        before, workers = self._before[deployment.id], proposal.workers
+        are_enough = not before.lacks_workers and _only_resizes(before, deployment.program, workers)
+        assignment = Assignment(deployment.assignment.epoch + 1, workers, are_enough)
         deployment = replace(deployment, assignment=assignment, release=proposal.release)
         self.note_shortage(deployment, proposal)
         return deployment

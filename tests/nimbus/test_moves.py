@@ -5,7 +5,7 @@ import pytest
 from scheduling import CPU, Planned, chain
 from squall.cluster.protocol.messages import SupervisorHello
 from squall.cluster.store.records import FIRST_RELEASE, RELEASE, Release
-from squall.nimbus import lifecycle
+from squall.nimbus import lifecycle, programs
 from squall.nimbus.supervisors import Registration, Supervisors
 
 asking = pytest.mark.parametrize("asked", [{}, {CPU: 10}], ids=["slots", "resources"])
@@ -76,6 +76,29 @@ def test_a_plain_rebalance_spreads_workers_over_a_host_that_is_back(asked):
     planned.change("t", running.program)
     planned.settle()
     assert planned.workers_by_host("t") == {"x": 2, "y": 2}
+
+
+def resize(planned, **counts):
+    planned.change("t", programs.rebalanced(planned.topologies["t"].program, None, {}, counts, {}))
+    planned.settle()
+
+
+def test_the_workers_that_a_new_task_count_empties_are_not_filled_with_other_tasks():
+    planned = cluster("x", slots=4)
+    planned.submit("t", chain(4, a=(1, {}), b=(3, {}), c=(1, {})))
+    assert planned.contents("t") == ["ac", "b", "b", "b"]
+    resize(planned, b=1)
+    assert (planned.contents("t"), planned.shortages) == (["ac", "b"], {})
+    resize(planned, b=6)
+    assert planned.contents("t") == ["ac", "bb", "bb", "bb"]
+
+
+def test_a_topology_that_lacked_workers_before_a_new_task_count_still_gets_them():
+    planned = cluster("x", slots=1)
+    planned.submit("t", chain(2, a=(1, {}), b=(3, {})))
+    resize(planned, b=2)
+    planned.add_host("y").settle()
+    assert planned.workers_by_host("t") == {"x": 1, "y": 1}
 
 
 def test_a_supervisor_that_has_said_it_is_stopping_is_not_waited_for_once_it_has_gone():

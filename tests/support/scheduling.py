@@ -12,7 +12,7 @@ from squall.nimbus.reconcile import Observed, Save, Short, reconcile
 from squall.nimbus.scheduling.scheduler import Host
 from squall.nimbus.stats.topology import TopologyStats
 from squall.stream.layout import lay_out
-from squall.stream.topology import Component, Grouping, Input, Topology
+from squall.stream.topology import Component, Grouping, Input, Stream, Topology
 
 CPU, MEMORY, GPU = "cpu.pcore.percent", "memory.mb", "gpu.count"
 
@@ -25,6 +25,8 @@ def chain(workers=1, grouping=Grouping.SHUFFLE, **parts):
             name,
             "bolt" if index else "spout",
             ("run",),
+            {"default": Stream(("n",))},
+            parallelism=parts[name][0],
             inputs=(Input(names[index - 1], grouping=grouping),) if index else (),
             json_conf=json.dumps({"topology.component.resources.map": parts[name][1]}),
         )
@@ -32,7 +34,12 @@ def chain(workers=1, grouping=Grouping.SHUFFLE, **parts):
     ]
     sizes = {name: size for name, (size, _) in parts.items()}
     topology = Topology(tuple(components))
-    return program(topology=topology, executors=lay_out(sizes, sizes), workers_wanted=workers)
+    return program(
+        topology=topology,
+        json_conf=json.dumps({"topology.workers": workers}),
+        executors=lay_out(sizes, sizes),
+        workers_wanted=workers,
+    )
 
 
 class Planned:
