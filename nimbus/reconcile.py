@@ -28,6 +28,7 @@ from squall.cluster.protocol.messages import Built
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import (
     RELEASE,
+    Assignment,
     Blob,
     Deployment,
     Drain,
@@ -153,19 +154,30 @@ def _step(deployment: Deployment, scheduler: Scheduler, seen: Observed) -> Deplo
         if rollback_reason := stats.crash(assignment) or (
             is_late and "Its tasks did not all start in time."
         ):
-            tried = deployment.program
-            previous = trial.previous
-            if previous.identity == tried.identity:  # the workers remember the ids of the trial
-                previous = replace(previous, last_task_id=tried.last_task_id)
-            deployment = replace(
-                deployment, program=previous, trial=None, rollback_reason=rollback_reason
-            )
-            return scheduler.assign(deployment, _propose(deployment, tried, kept, scheduler, seen))
+            deployment = replace(deployment, trial=None, rollback_reason=rollback_reason)
+            return _roll_back(deployment, trial, kept, scheduler, seen)
     if not kept or len(kept) < len(assignment.workers) or scheduler.mixes_releases(deployment):
         return moves.replace_lost(deployment, kept, scheduler)
     if deployment.status is Status.KILLED or deployment.staged or deployment.trial:
         return deployment
     return moves.begin_move(deployment, scheduler, seen.drains, seen.now)
+
+
+def _roll_back(
+    deployment: Deployment,
+    trial: Trial,
+    kept: list[Placement],
+    scheduler: Scheduler,
+    seen: Observed,
+) -> Deployment:
+    tried, previous = deployment.program, trial.previous
+    if previous.identity == tried.identity:  # the workers remember the ids of the trial
+        previous = replace(previous, last_task_id=tried.last_task_id)
+    deployment = replace(deployment, program=previous)
+    former = replace(deployment, assignment=Assignment(workers=trial.workers))
+    if former.slots and seen.offered >= set(former.slots) and not scheduler.mixes_releases(former):
+        return scheduler.assign(deployment, Proposal(trial.workers, deployment.release))
+    return scheduler.assign(deployment, _propose(deployment, tried, kept, scheduler, seen))
 
 
 def _follow_change(
@@ -195,7 +207,8 @@ def _follow_change(
     has_new_tasks = components_by_task(new.executors) != components_by_task(old.executors)
     if restarts or (has_new_tasks and deployment.slots):
         deadline = seen.now + new.settings.start_timeout + _TRIAL_MARGIN_SECS
-        changed = replace(changed, trial=Trial(old, deadline))
+        former = deployment.assignment.workers if old.requests else ()
+        changed = replace(changed, trial=Trial(old, deadline, former))
     return scheduler.assign(changed, proposal)
 
 

@@ -205,6 +205,8 @@ class Trial(Struct, frozen=True):
 
     previous: Program
     deadline: float
+    # Where `previous` ran, if it asks for resources. That room is kept for a rollback.
+    workers: tuple[Placement, ...] = ()
 
 
 class Outcome(Struct, frozen=True):
@@ -295,6 +297,17 @@ class Deployment(Struct, frozen=True, kw_only=True, dict=True):
         """What each worker's executors ask for. Empty if the topology asks for nothing."""
         workers = self.assignment.workers if self.program.requests else ()
         return {each.slot: self.program.requested_by(each.executors) for each in workers}
+
+    @cached_property
+    def withheld(self) -> dict[Slot, Resources]:
+        """What no other topology may have: `reserved`, and whatever more a rollback would need."""
+        if not (trial := self.trial):
+            return self.reserved
+        amounts = dict(self.reserved)
+        for each in trial.workers:
+            new, old = amounts.get(each.slot, {}), trial.previous.requested_by(each.executors)
+            amounts[each.slot] = {n: max(new.get(n, 0.0), old.get(n, 0.0)) for n in new | old}
+        return amounts
 
 
 class Drain(Struct, frozen=True):

@@ -85,9 +85,9 @@ class Scheduler:
         self._closed = self._stopping.union(drained)
         self._stats = stats
         self.shortages: dict[str, str] = {}  # by topology id
-        used = {slot for each in self._before.values() for slot in each.slots}
+        used = {slot for each in self._before.values() for slot in (*each.slots, *each.withheld)}
         held = by_supervisor(
-            pair for each in self._before.values() for pair in each.reserved.items()
+            pair for each in self._before.values() for pair in each.withheld.items()
         )
         slots: dict[Release, list[Slot]] = defaultdict(list)
         rooms: dict[Release, dict[str, Resources]] = defaultdict(dict)

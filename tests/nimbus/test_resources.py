@@ -153,6 +153,24 @@ def test_a_change_that_does_not_fit_is_refused_before_anything_pauses():
     assert planned.topologies["t"] == replace(before, rollback_reason=reason)
 
 
+@pytest.mark.parametrize("has_crashed", [False, True])
+def test_an_update_that_needs_less_keeps_the_room_for_a_rollback(has_crashed):
+    planned = cluster(100, 100, slots=1)
+    before = planned.submit("t", chain(a=(2, {CPU: 100})))
+    planned.submit("waiting", chain(a=(1, {CPU: 50})))
+    planned.change("t", chain(a=(1, LITTLE)))
+    planned.report("t", drained={})
+    planned.step(), planned.step()
+    assert len(planned.topologies["t"].slots) == 1 and not planned.topologies["waiting"].slots
+
+    planned.report("t", crash="boom" if has_crashed else None)
+    planned.step()
+
+    after = planned.settle()
+    assert (after["t"].assignment.workers == before.assignment.workers) == has_crashed
+    assert bool(after["waiting"].slots) != has_crashed
+
+
 def test_a_topology_keeps_and_can_restart_on_a_host_whose_capacity_has_shrunk():
     planned = cluster(200)
     before = planned.submit("t", chain(2, a=(2, {CPU: 100})))
