@@ -54,6 +54,7 @@ class PythonTask(TaskContext, Generic[Op]):
     def __init__(self, operator: Op) -> None:
         super().__init__()
         self.operator = operator
+        self.handshake = {}  # new task ids can come before `start`, and are then the later news
         self.timers = Timers()
         self.lock: Any = FastRLock()  # each emit takes it, at a quarter of an `RLock`'s cost
         self._acks: list[Any] = []  # the ids of inputs to ack at the next `flush`
@@ -68,7 +69,7 @@ class PythonTask(TaskContext, Generic[Op]):
         on_restart: Callable[[RestartTask], None],
     ) -> None:
         """`resolve` finds the function of a custom grouping by its name."""
-        self.conf, self.handshake = handshake["conf"], handshake["context"]
+        self.conf, self.handshake = handshake["conf"], handshake["context"] | self.handshake
         self._custom_groupings = CustomGroupings(self.conf, self.handshake, resolve)
         self._on_restart = on_restart
         self.operator.open(self)

@@ -36,7 +36,6 @@ class NativeTask(BatchedTask[Op]):
         self, operator: Op, setup: Setup, send: Callable[[Results], None], library: Library
     ) -> None:
         super().__init__(operator, setup, send)
-        self.handshake = {}
         self.outbox: Outbox = library.outbox
         self._library, self._bridge = library, library.outbox.bridge
 

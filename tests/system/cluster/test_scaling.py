@@ -1,11 +1,14 @@
 """Changing a task count in place, and autoscaling, on real workers."""
 
 import json
+import os
 import socket
 import time
 import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +64,39 @@ def test_only_the_resized_component_restarts(submit, path):
     got = Counter(topology.notes("sink", "got"))
     assert (topology.failed(), max(got.values())) == ([], 1)
     until(lambda: topology.total("relay", "acked") == topology.total("spout", "acked") == len(got))
+
+
+class SlowToStart(Bolt):
+    def __init__(self):
+        Path(os.environ["WAITING"]).touch()
+        while not Path(os.environ["GATE"]).exists():
+            time.sleep(0.01)
+        super().__init__()
+
+    def setup(self):
+        self.note("relays", list(self.context["task->component"].values()).count("relay"))
+
+
+@on_each_path("squall")
+def test_a_task_that_is_still_starting_takes_up_the_new_ids(submit, path, tmp_path):
+    waiting, gate = tmp_path / "waiting", tmp_path / "gate"
+    files = {"topology.environment": {"WAITING": str(waiting), "GATE": str(gate)}}
+    topology = submit(
+        files,
+        spout=spout(Numbers),
+        relay=bolt(Relay),
+        sink=bolt(SlowToStart, {"relay": "shuffle"}),
+    )
+    until(waiting.exists)
+    with ThreadPoolExecutor() as pool:
+        words = "rebalance", topology.name, "--tasks", "relay=2", "-w", 0
+        result = pool.submit(topology.cluster.squall, *words)
+        until(lambda: topology.by_task("relay", "start").keys() >= {4, 5})
+        gate.touch()
+    assert result.result().returncode == 0, result.result().stderr
+    topology.keeps_flowing()
+    assert starts(topology, "sink") == 1
+    assert topology.notes("sink", "relays") == [2]
 
 
 class HoldsUntilTold(Bolt):
