@@ -41,18 +41,19 @@ def limits_of(program: Program) -> dict[str, Limits]:
                 most,
                 own.autoscale_target,
                 own.autoscale_down_delay,
-                _state_at_risk(each, program.topology, own.autoscale_regroups),
+                _state_at_risk(each, program.topology, own),
             )
     return found
 
 
-def _state_at_risk(bolt: Component, topology: Topology, may_regroup: bool) -> str | None:
-    """A bolt that cares which task gets a tuple is presumed to remember something by it."""
+def _state_at_risk(bolt: Component, topology: Topology, own: TopologySettings) -> str | None:
+    """A bolt that gets ticks, or cares which task gets a tuple, is presumed to keep state."""
     if bolt.stores_by_task:
         return "It is a Java stateful bolt, whose state is stored under its task ids."
-    if may_regroup:
+    if own.autoscale_regroups:
         return None
-    if not declaration_of(bolt).role and any(e.grouping not in SHUFFLES for e in bolt.inputs):
+    may_remember = own.tick_secs or any(each.grouping not in SHUFFLES for each in bolt.inputs)
+    if may_remember and not declaration_of(bolt).role:
         return f"Its tasks may keep state in their memory, which a change would lose. {_TO_ALLOW}"
     if others := sorted(restarting_in(topology, [bolt.id]) - {bolt.id}):
         return f"A change would also restart [{others[0]}], and lose its memory. {_TO_ALLOW}"

@@ -241,6 +241,13 @@ def test_what_else_is_at_risk():
         rebalanced(java, None, {}, {"bolt": 2}, {})
 
 
+def test_a_shuffled_bolt_that_gets_ticks_may_be_adding_up_in_its_memory():
+    ticks = {"topology.tick.tuple.freq.secs": 60}
+    assert "memory" in limits_of(two_components(Grouping.SHUFFLE, ticks))["bolt"].state_at_risk
+    for conf in {"topology.autoscale.regroup": True}, {"topology.checkpoint.role": "state"}:
+        assert not limits_of(two_components(Grouping.SHUFFLE, ticks | conf))["bolt"].state_at_risk
+
+
 def test_a_minimum_above_the_maximum_is_refused():
     conf = {"topology.autoscale.max.tasks": 2, "topology.autoscale.min.tasks": 3}
     with pytest.raises(InvalidTopologyError, match=r"min.tasks is 3, which is above"):
