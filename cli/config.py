@@ -12,12 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from squall.cli.terminal import warn
-from squall.cli.variables import read_variables
+from squall.cli.variables import SETTINGS, read_variables
 from squall.cluster.settings.keys import (
-    ClusterSettings,
     Conf,
     SettingError,
-    TopologySettings,
     check_json,
     parse,
 )
@@ -130,8 +128,8 @@ def check_conf(conf: Mapping[str, object], source: str) -> None:
         warn(f"{source}: {warning}")
     try:
         check_json(conf)
-        parse(ClusterSettings, conf)
-        parse(TopologySettings, conf)
+        for kind in SETTINGS:
+            parse(kind, conf)
     except SettingError as error:
         raise SettingError(f"{source}: {error}") from None
 

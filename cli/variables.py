@@ -12,7 +12,10 @@ from msgspec import inspect
 
 from squall.cluster.settings.conf import VARIABLE_PREFIX, variable_for
 from squall.cluster.settings.keys import ClusterSettings, Conf, SettingError, TopologySettings
+from squall.cluster.settings.resources import ResourceSettings
 from squall.projects.yaml_file import parse_yaml
+
+SETTINGS = ClusterSettings, TopologySettings, ResourceSettings
 
 
 def _kinds(of: inspect.Type) -> Iterator[type]:
@@ -32,7 +35,7 @@ def read_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, Conf]]
         return
     fields = {
         variable_for(field.encode_name): field
-        for settings in inspect.multi_type_info([ClusterSettings, TopologySettings])
+        for settings in inspect.multi_type_info(SETTINGS)
         if isinstance(settings, inspect.StructType)
         for field in settings.fields
     }

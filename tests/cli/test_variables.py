@@ -3,8 +3,9 @@
 import pytest
 
 from squall.cli.config import Options
+from squall.cli.variables import SETTINGS
 from squall.cluster.settings.conf import variable_for
-from squall.cluster.settings.keys import ClusterSettings, SettingError, TopologySettings
+from squall.cluster.settings.keys import SettingError
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,7 @@ from squall.cluster.settings.keys import ClusterSettings, SettingError, Topology
         ("NIMBUS_SEEDS", '["a"]', {"nimbus.seeds": ["a"]}),
         ("SUPERVISOR_SLOTS_PORTS", "6700", {"supervisor.slots.ports": [6700]}),
         ("WORKER_CHILDOPTS", "-Da=b,c -Xss1m", {"worker.childopts": "-Da=b,c -Xss1m"}),
+        ("TOPOLOGY_COMPONENT_CPU_PCORE_PERCENT", "5", {"topology.component.cpu.pcore.percent": 5}),
         ("TOPOLOGY_DEBUG", "true", {"topology.debug": True}),
         ("TOPOLOGY_ENVIRONMENT", "{A: b}", {"topology.environment": {"A": "b"}}),
     ],
@@ -29,7 +31,7 @@ def test_a_value_is_read_by_its_settings_type(monkeypatch, name, text, expected)
 
 
 def test_every_setting_has_a_variable_of_its_own():
-    keys = {*ClusterSettings.__struct_encode_fields__, *TopologySettings.__struct_encode_fields__}
+    keys = {key for kind in SETTINGS for key in kind.__struct_encode_fields__}
     names = set(map(variable_for, keys))
     assert len(names) == len(keys) and all(each.isidentifier() for each in names)
 
@@ -49,6 +51,11 @@ def test_a_variable_lies_between_the_file_and_the_command_line(monkeypatch, tmp_
     [
         ("UI_TOKN", "hunter2", "Did you mean SQUALL_CONF_UI_TOKEN?"),
         ("UI_TOKEN", "hunter2", "SQUALL_CONF_UI_TOKEN: ui.token must be text of 16"),
+        (
+            "TOPOLOGY_COMPONENT_RESOURCES_MAP",
+            "gpu",
+            "SQUALL_CONF_TOPOLOGY_COMPONENT_RESOURCES_MAP:",
+        ),
         ("UI_PORT", "tcp://10.0.0.1:80", "SQUALL_CONF_UI_PORT: ui.port cannot be"),
     ],
 )
