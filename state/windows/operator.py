@@ -39,6 +39,7 @@ from squall.stream.python_values import encode_lines
 _PULSE = "arrival time"  # the key of a timer
 _PULSE_SECS = 1.0
 _MOST_PENDING = 100_000  # inputs
+_MOST_CHANGED_WINDOWS = 50_000  # between two checkpoints
 _GROUP_WINDOWS, _GROUP_BYTES = 256, 4 << 20
 _NO_EMITS = "Emit in `process_window`: `initial` and `fold` may be called again for the same input"
 
@@ -130,6 +131,11 @@ class WindowOperator(DurableOperator[WindowHooks]):
                 spans.fill(key, before[key])
             self._counted.update(filled)
             self._emit_due()
+
+    @property
+    def _is_full(self) -> bool:
+        """Only a commit closes windows, so in a backlog they pile up until one is asked for."""
+        return super()._is_full or len(self._spans.changed) >= _MOST_CHANGED_WINDOWS
 
     def _times(self, tups: Tuples, feed: Feed) -> Sequence[int | None]:
         if self._events:

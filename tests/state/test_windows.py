@@ -61,6 +61,15 @@ def results(cluster):
 TENS = {"window": Tumbling(secs=10), "time_field": "time"}
 
 
+def test_windows_that_pile_up_in_a_backlog_close_before_the_next_checkpoint_is_due(monkeypatch):
+    monkeypatch.setattr("squall.state.windows.operator._MOST_CHANGED_WINDOWS", 20)
+    with windowing({"topology.checkpoint.interval.secs": 3600}, **TENS) as cluster:
+        send(cluster, *range(0, 190, 10))
+        assert results(cluster) == []
+        send(cluster, *range(190, 450, 10))
+        assert results(cluster)[:18] == [(at, at + 10, [at]) for at in range(0, 180, 10)]
+
+
 def test_event_time_windows_wait_for_the_watermark_and_pass_on_what_is_late():
     with windowing(**TENS, lag_secs=2) as cluster:
         send(cluster, 1, 11, 11.5, 9.5)
