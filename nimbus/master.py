@@ -155,7 +155,7 @@ class Master:
         before = self.deployments.get(deployment.id)
         self.deployments[deployment.id] = deployment
         self.stats[deployment.id].follow(deployment)
-        for line in _describe_changes(before, deployment):
+        for line in describe_changes(before, deployment):
             log.info("%s %s", deployment.id, line)
 
     async def save_blob(self, blob: Blob) -> None:
@@ -309,17 +309,18 @@ class Master:
         }
 
 
-def _describe_changes(before: Deployment | None, after: Deployment) -> list[str]:
+def describe_changes(before: Deployment | None, after: Deployment) -> list[str]:
     """The lines to log about a topology whose record has changed."""
     if before is None:
         return ["is accepted"]
     slots = ", ".join(map(str, after.slots)) or "no slot: there is no room"
+    # The rest may be a task's own text and traceback, which its log has.
+    reason = (after.rollback_reason or "").partition("\n")[0]
     changes = {
         f"is {after.status}": after.status != before.status,
         "is building an update": after.staged and not before.staged,
         "is draining for a change": after.change and not before.change,
-        f"goes back to its old version: {after.rollback_reason}": after.rollback_reason
-        and not before.rollback_reason,
+        f"goes back to its old version: {reason}": reason and not before.rollback_reason,
         f"is assigned to {slots}": after.assignment != before.assignment,
     }
     decisions = [

@@ -11,6 +11,7 @@ from squall.cluster.protocol.messages import Built, Report, SupervisorHello, Wor
 from squall.cluster.settings.keys import ClusterSettings
 from squall.cluster.store.records import Assignment, Outcome, Placement, Status
 from squall.nimbus import lifecycle, programs
+from squall.nimbus.master import describe_changes
 from squall.nimbus.reconcile import Observed, Remove, reconcile
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.submission import program_of
@@ -238,3 +239,9 @@ def test_a_finished_job_is_killed_with_its_outcome_on_record():
     assert world.step().outcome == Outcome(is_finished=True, set_aside=3, open_windows=0)
     world.report(drained={})
     assert world.step() is None
+
+
+def test_a_rollback_takes_one_line_of_the_log():
+    before = deployment()
+    after = replace(before, rollback_reason="Task 1 exited.\nTraceback (most recent call last):")
+    assert describe_changes(before, after) == ["goes back to its old version: Task 1 exited."]
