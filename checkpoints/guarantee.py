@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from squall.checkpoints.plan import Role, declaration_of
-from squall.stream.stock import DRPC_SPOUT
+from squall.stream.stock import DRPC_SPOUT, JOIN_RESULT, RETURN_RESULTS
 from squall.stream.topology import Topology
 
 
@@ -53,13 +53,14 @@ def _weaknesses(
         "{} cannot rewind, so a restart of the spout can repeat records, and a crash can lose "
         "those that have no id.",
     )
-    bolts = {bolt for each in sources for bolt in topology.downstream(each)}
+    replying = {c.id for c in topology.components if c.stock in (JOIN_RESULT, RETURN_RESULTS)}
+    bolts = {bolt for each in sources for bolt in topology.downstream(each)} - replying
     yield (
         Level.AT_LEAST_ONCE,
         {each for each in bolts if roles[each] is Role.EAGER},
         "A crash can repeat the writes of {}, which are eager.",
     )
-    senders = {each.component for bolt in topology.components for each in bolt.inputs}
+    senders = {each.component for bolt in bolts for each in topology.component(bolt).inputs}
     yield (
         Level.AT_LEAST_ONCE,
         {each for each in bolts - senders if roles[each] is Role.NONE},

@@ -6,7 +6,7 @@ import pytest
 
 from squall.checkpoints.guarantee import guarantee_of
 from squall.checkpoints.plan import ROLE_KEY
-from squall.stream.stock import DRPC_SPOUT
+from squall.stream.stock import DRPC_SPOUT, RETURN_RESULTS
 from squall.stream.topology import Component, Input, Topology
 
 
@@ -18,6 +18,7 @@ def part(id_, role="", *sources, **more):
 EXACT = part("in", "source"), part("map", "", "in"), part("out", "sink", "map")
 CYCLE = part("a", "", "in", "b"), part("b", "state", "a")
 DRPC = part("ask", stock=DRPC_SPOUT), part("answer", "", "ask")
+SERVED = part("ask", stock=DRPC_SPOUT), part("reply", "", "table", stock=RETURN_RESULTS)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,8 @@ DRPC = part("ask", stock=DRPC_SPOUT), part("answer", "", "ask")
         ((), ["in"], "exactly once", []),  # a spout that rewinds needs no tracking
         (CYCLE, [], "exactly once", []),
         (DRPC, [], "exactly once", []),
+        ((*SERVED, part("table", "state", "in", "ask")), [], "exactly once", []),
+        ((*SERVED, part("table", "", "in", "ask")), [], "at least once", ["effects of [table]"]),
         ((part("count", "state", "in"),), [], "exactly once", []),
         ((part("fast", "eager", "in"),), [], "at least once", ["[fast], which are eager"]),
         ((part("mail", "", "map"),), [], "at least once", ["side effects of [mail]"]),
