@@ -98,6 +98,8 @@ def letters_page(call: Call) -> Response:
 
 @routes.add("POST", f"{TOPOLOGY}/dead-letters/{{action}}")
 def change_letters(call: Call) -> Json:
+    if empty := [name for name, value in call.request.query_params.items() if not value]:
+        raise HTTPException(400, f"{empty[0]} is empty.")  # to ignore it would choose more letters
     asked, topology_id = parameters(call.request, _Change), _checkpointed(call).id
     question = ChangeLetters(topology_id, asked.action, asked.step, asked.first, asked.last)
     changed = call.nimbus.ask(question, Changed)
@@ -105,4 +107,4 @@ def change_letters(call: Call) -> Json:
     done = f"{letters} will be replayed." if asked.action == "replay" else f"Cleared {letters}."
     if changed.refusals:
         raise HTTPException(409, " ".join([done, *changed.refusals]))
-    return {"status": "success", "count": changed.count}
+    return {"status": "success", "count": changed.count, "message": done}

@@ -1,5 +1,6 @@
-// Sends the forms that have `data-post`, and confirms with `data-done` and a link to `data-link`.
-// In all three, `{name}` stands for a field, or for a `data-name` of a chosen option.
+// Sends the forms that have `data-post`, and confirms with the reply's `message` or `data-done`, and
+// a link to `data-link`. In those attributes, `{name}` stands for a field, or for a `data-name` of a
+// chosen option.
 
 import { refresh } from "./refresh.js";
 import { post } from "./watching.js";
@@ -70,7 +71,7 @@ document.addEventListener("submit", async (event) => {
   if (output) showReply(output, reply);
   if (!reply.errorMessage) {
     form.closest("dialog")?.close();
-    tell(done ?? "", { link });
+    tell(reply.message ?? done ?? "", { link });
   } else if (!output?.checkVisibility()) {
     tell(reply.errorMessage, { isError: true });
   }

@@ -96,6 +96,7 @@ def test_the_pages_show_users_text_as_text_and_no_password(shop):
     [
         ("POST", "dead-letters/clear", "last"),
         ("POST", "dead-letters/clear?last=9&component=check", "component"),
+        ("POST", "dead-letters/clear?last=9&step=", "step is empty"),
         ("POST", "dead-letters/burn?last=9", "clear or replay"),
         ("GET", "dead-letters?after=-1", "after"),
         ("GET", "state?after=xyz", "after"),
@@ -112,6 +113,8 @@ def test_letters_are_cleared_and_replayed(cluster, tmp_path):
         shop.until_read()
         assert shop.api("dead-letters/clear", "POST", last=3, step="visits")["count"] == 0
         assert shop.api("dead-letters/clear", "POST", first=2, last=2)["count"] == 1
+        again = shop.api("dead-letters/clear", "POST", first=2, last=2)
+        assert again["message"] == "Cleared 0 letters."
         assert shop.api("dead-letters/replay", "POST", last=1)["count"] == 1
         until(lambda: shop.letters() == [3, 4])  # it has failed again
 
@@ -180,6 +183,7 @@ def test_state_in_postgres_is_shown_through_a_failover_and_an_outage(host, datab
         database.server.stop()
         page = shop.web.get("/state.html", id=shop.id).text
         assert "Nimbus cannot get at the state of spread" in page and "hunter2" not in page
+        assert "<h1>This page cannot be shown" in page
         shop.add("west", [("shop-007", 1, START + 9)])
         until(lambda: shop.web.metrics("squall_checkpoint_problem") == [1], 60)
         database.server.start()

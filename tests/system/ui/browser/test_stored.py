@@ -70,6 +70,7 @@ def test_dead_letters_are_read_cleared_and_replayed(page, cluster, tmp_path):
         page.locator("#letter-2").get_by_role("button", name="Clear").click()
         press(page, "Clear")
         page.locator("#letter-2").wait_for(state="detached")
+        sees(page, "#notice", "Cleared 1 letter.")
         assert shop.letters() == [1, 3]
 
         (tmp_path / "mended").touch()
