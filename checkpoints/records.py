@@ -1,13 +1,17 @@
 """What a checkpoint stores. These are saved as MessagePack, so a field must keep its name."""
 
+import json
+from contextlib import suppress
+
 from msgspec import Struct
 
 from squall.checkpoints.plan import Role
-from squall.stream.topology import DEFAULT_STREAM, EXIT_PREFIX
+from squall.stream.topology import DEFAULT_STREAM, EXIT_PREFIX, Topology
 
 # Event time is in microseconds since 1970. These two are before and after every real time.
 EARLIEST, END_OF_TIME = -(2**62), 2**62
 MICROS = 1_000_000
+_ANY_JSON = json.JSONDecoder(parse_int=str)  # takes NaN, lone surrogates and any number of digits
 
 
 class StoredInputs(Struct, frozen=True):
@@ -42,6 +46,16 @@ class DeadLetter(Struct, kw_only=True):
     @property
     def step(self) -> str:
         return step_of(self.component, self.source, self.stream)
+
+    def shown_values(self, topology: Topology | None) -> str:
+        """As JSON. A flow's letter has the record, and then what only a replay needs."""
+        text = self.payload.decode(errors="replace").strip()
+        stages = {c.id for c in (topology.components if topology else ()) if c.steps is not None}
+        if self.is_of_step or {self.component, self.source} <= stages:
+            with suppress(ValueError, RecursionError):
+                record = text.removeprefix("[").lstrip()
+                return record[: _ANY_JSON.raw_decode(record)[1]]
+        return text
 
 
 def _is_of_step(source: str, stream: str) -> bool:

@@ -7,13 +7,10 @@ from typing import TextIO
 
 from squall.checkpoints.records import DeadLetter
 from squall.cluster.settings.masking import redact
+from squall.stream.topology import Topology
 
 _CELL_CHARACTERS = 70
 COLUMNS = "id", "component", "source", "position", "values", "reason"
-
-
-def _values(letter: DeadLetter) -> str:
-    return letter.payload.decode(errors="replace").strip()
 
 
 def _time(letter: DeadLetter) -> str:
@@ -28,16 +25,17 @@ def _cut(text: str) -> str:
     return text if len(text) <= _CELL_CHARACTERS else f"{text[: _CELL_CHARACTERS - 3]}..."
 
 
-def row(letter: DeadLetter) -> list[object]:
+def row(letter: DeadLetter, topology: Topology | None) -> list[object]:
     reason = redact(letter.reason.strip().partition("\n")[0])
     origin = letter.stream if letter.is_of_step else letter.source, _position(letter)
-    return [letter.id, letter.component, *origin, _cut(_values(letter)), _cut(reason)]
+    return [letter.id, letter.component, *origin, _cut(letter.shown_values(topology)), _cut(reason)]
 
 
-def in_full(letter: DeadLetter) -> str:
+def in_full(letter: DeadLetter, topology: Topology | None) -> str:
     source = f"[{letter.source}], stream {letter.stream}" if letter.source else ""
     step = letter.stream if letter.is_of_step else ""
-    facts = {"from": source, "step": step, "position": _position(letter), "values": _values(letter)}
+    values = letter.shown_values(topology)
+    facts = {"from": source, "step": step, "position": _position(letter), "values": values}
     return "\n".join(
         [
             f"Letter {letter.id}, set aside by [{letter.component}] at {_time(letter)}",
@@ -62,6 +60,7 @@ def export(letters: Iterable[DeadLetter], file: TextIO) -> int:
             "reason": redact(each.reason),
         }
         # The values are JSON already, and parsing them could round a number.
-        file.write(f'{json.dumps(fields)[:-1]}, "values": {_values(each) or "null"}}}\n')
+        values = each.payload.decode(errors="replace").strip() or "null"
+        file.write(f'{json.dumps(fields)[:-1]}, "values": {values}}}\n')
         count += 1
     return count

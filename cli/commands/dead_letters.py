@@ -60,9 +60,9 @@ def dead_letters(
             _clear(stored, [each.id for each in chain(first, chosen)], yes)
         else:
             if full:
-                say("\n\n".join(map(letters.in_full, first)))
+                say("\n\n".join(letters.in_full(each, found.topology) for each in first))
             else:
-                print_table(letters.COLUMNS, list(map(letters.row, first)))
+                print_table(letters.COLUMNS, [letters.row(each, found.topology) for each in first])
             if more := sum(1 for _ in chosen):
                 note(f"There are {more:,} more. --json gives them all.")
 

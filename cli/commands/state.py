@@ -40,11 +40,13 @@ def _check_component(stored: "StoredState", component: str | None) -> None:
 @state.command()
 def show(context: typer.Context, namespace: Namespace, component: Component = None) -> None:
     """Print how much each component has stored, or one component's keys or positions."""
+    from squall.state.checkpoints.stored import printed
+
     with _open_state(context, namespace) as stored:
         _check_component(stored, component)
         if component is not None:
             for key, value in stored.entries(component):
-                say(f"{key} {value!r}")
+                say(f"{key} {printed(value)}")
             return
         header = ["component", "keys, windows or splits", "record ids", "batches in windows"]
         print_table(header, [[each, *stored.sizes(each)] for each in stored.components])

@@ -4,7 +4,8 @@ from itertools import islice
 
 from squall.checkpoints.plan import Role
 from squall.cluster.protocol.stored import AskState, StateEntry, StatePage
-from squall.state.checkpoints.stored import Entry, StoredState
+from squall.cluster.settings.masking import redact
+from squall.state.checkpoints.stored import Entry, StoredState, printed
 from squall.state.windows.rows import describe
 
 _PAGE_ENTRIES = 50
@@ -28,7 +29,7 @@ def page(state: StoredState, question: AskState) -> StatePage:
     last = b""
     for each in islice(entries, _MOST_SEARCHED):
         last = each.name
-        if needle.casefold() in each.key.casefold():
+        if needle.casefold() in _key(each, roles[component]).casefold():
             shown.append(_shown(each, roles[component]))
             if len(shown) == _PAGE_ENTRIES:
                 break
@@ -36,8 +37,16 @@ def page(state: StoredState, question: AskState) -> StatePage:
     return StatePage(components, component, state.sizes(component).entries, shown, following)
 
 
+def _key(entry: Entry, role: Role) -> str:
+    """A split may be named by a URL with a password."""
+    if role is Role.SOURCE:
+        return str(redact(entry.key))
+    return describe(entry.key) if role is Role.WINDOWS else entry.key
+
+
 def _shown(entry: Entry, role: Role) -> StateEntry:
-    key = describe(entry.key) if role is Role.WINDOWS else entry.key
-    key, value = key.encode(errors="backslashreplace").decode(), repr(entry.load())
+    key, value = _key(entry, role).encode(errors="backslashreplace").decode(), printed(entry.load())
+    if role is Role.SOURCE:
+        value = redact(value)
     is_cut = max(len(key), len(value)) > _LONGEST_TEXT
     return StateEntry(key[:_LONGEST_TEXT], value[:_LONGEST_TEXT], is_cut)

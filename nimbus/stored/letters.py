@@ -1,10 +1,6 @@
 """A page of a topology's dead letters, and their replay and removal."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
-
-import msgspec
 
 from squall.checkpoints.records import DeadLetter
 from squall.cluster.protocol.stored import AskLetters, Changed, ChangeLetters, Letter, LetterPage
@@ -22,7 +18,7 @@ def page(stored: DeadLetters | None, question: AskLetters, topology: Topology) -
         return LetterPage()
     # Letters that come after this are left out, so that "all" means those that were counted.
     newest = stored.newest_id()
-    chosen = _between(stored, question.after + 1, newest, question.step)
+    chosen = stored.read(*stored.between(question.after + 1, newest, question.step))
     letters = [_shown(each, topology) for each in islice(chosen, _PAGE_LETTERS)]
     following = letters[-1].id if next(chosen, None) else None
     counts = dict(sorted(stored.count_by_step(newest).items()))
@@ -32,31 +28,17 @@ def page(stored: DeadLetters | None, question: AskLetters, topology: Topology) -
 def change(stored: DeadLetters | None, question: ChangeLetters, topology: Topology) -> Changed:
     if stored is None:
         return Changed()
-    chosen = _between(stored, question.first, question.last, question.step)
+    chosen = stored.between(question.first, question.last, question.step)
     if question.action == "replay":
-        return Changed(*stored.request_replay(chosen, topology))
-    ids = [each.id for each in chosen]
+        return Changed(*stored.request_replay(stored.read(*chosen), topology))
+    ids = stored.ids(*chosen)
     with stored.transaction():
         stored.delete(ids)
     return Changed(len(ids))
 
 
-def _between(stored: DeadLetters, first: int, last: int, step: str | None) -> Iterator[DeadLetter]:
-    letters = stored.read("id >= ? AND id <= ?", first, last)
-    return (each for each in letters if step in (None, each.step))
-
-
-def _values(letter: DeadLetter, topology: Topology) -> bytes:
-    """A flow's letter has the record, and then what only a replay needs."""
-    stages = {each.id for each in topology.components if each.steps is not None}
-    if letter.is_of_step or {letter.component, letter.source} <= stages:
-        with suppress(msgspec.DecodeError, IndexError):  # it may hold NaN
-            return bytes(msgspec.json.decode(letter.payload, type=list[msgspec.Raw])[0])
-    return letter.payload
-
-
 def _shown(letter: DeadLetter, topology: Topology) -> Letter:
-    values = _values(letter, topology).decode(errors="replace").strip()
+    values = letter.shown_values(topology)
     reason = redact(letter.reason.strip())
     return Letter(
         id=letter.id,

@@ -8,6 +8,7 @@ that replay, so a crash neither loses nor repeats it.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain
 from typing import Any
 
 from squall.checkpoints.records import DeadLetter, step_of
@@ -17,7 +18,9 @@ from squall.state.store import tables
 from squall.stream.topology import Topology
 
 _PAGE_ROWS = 1000
+_PAGE_BYTES = 4 << 20  # of payloads, each of which may be as large as a tuple
 _COLUMNS = "id, time, component, task, source, stream, payload, reason, spout, position"
+_ORIGIN = "component, source, stream"
 _COMMITTED = "scope = ? AND checkpoint <= (SELECT checkpoint FROM squall_commits WHERE scope = ?)"
 
 
@@ -27,35 +30,66 @@ class DeadLetters:
     def __init__(self, checkpoints: CheckpointTables) -> None:
         self._database, self._scope = checkpoints.database, checkpoints.scope
 
+    def _select(
+        self, columns: str, condition: str, *arguments: Any, then: str = ""
+    ) -> Sequence[Any]:
+        """The committed letters' rows that meet an SQL condition."""
+        statement = (
+            f"SELECT {columns} FROM squall_dead_letters WHERE {_COMMITTED} AND ({condition})"
+        )
+        return self._database.run(f"{statement} {then}", self._scope, self._scope, *arguments)
+
     def count(self, condition: str = "1 = 1", *arguments: Any) -> int:
-        statement = f"SELECT count(*) FROM squall_dead_letters WHERE {_COMMITTED} AND ({condition})"
-        return int(self._database.run(statement, self._scope, self._scope, *arguments)[0][0])
+        return int(self._select("count(*)", condition, *arguments)[0][0])
 
     def read(self, condition: str = "1 = 1", *arguments: Any) -> Iterator[DeadLetter]:
-        """The committed letters that meet an SQL condition, oldest first."""
-        last = 0
-        while rows := self._database.run(
-            f"SELECT {_COLUMNS} FROM squall_dead_letters "
-            f"WHERE {_COMMITTED} AND id > ? AND ({condition}) ORDER BY id LIMIT ?",
-            *(self._scope, self._scope, last, *arguments, _PAGE_ROWS),
-        ):
-            last = rows[-1][0]
+        """The letters that meet an SQL condition, oldest first."""
+        within = f"id >= ? AND id <= ? AND ({condition})"
+        for ids in self._pages(condition, *arguments):
+            rows = self._select(_COLUMNS, within, ids[0], ids[-1], *arguments, then="ORDER BY id")
             yield from map(_letter, rows)
 
+    def ids(self, condition: str, *arguments: Any) -> list[int]:
+        return [id_ for page in self._pages(condition, *arguments) for id_ in page]
+
+    def _pages(self, condition: str, *arguments: Any) -> Iterator[list[int]]:
+        """The ids, in lists whose letters can be read at once."""
+        last, later, order = 0, f"id > ? AND ({condition})", f"ORDER BY id LIMIT {_PAGE_ROWS}"
+        while rows := self._select("id, length(payload)", later, last, *arguments, then=order):
+            page, room = [], _PAGE_BYTES
+            for last, size in rows:
+                page.append(last)
+                if (room := room - size) <= 0:
+                    yield page
+                    page, room = [], _PAGE_BYTES
+            if page:
+                yield page
+
     def newest_id(self) -> int:
-        statement = f"SELECT max(id) FROM squall_dead_letters WHERE {_COMMITTED}"
-        return int(self._database.run(statement, self._scope, self._scope)[0][0] or 0)
+        return int(self._select("max(id)", "1 = 1")[0][0] or 0)
+
+    def _groups(self, last_id: int) -> Iterator[tuple[str, list[str], int]]:
+        """Each component, source and stream as they are stored, after their step, with a count."""
+        for *names, count in self._select(
+            f"{_ORIGIN}, count(*)", "id <= ?", last_id, then=f"GROUP BY {_ORIGIN}"
+        ):
+            yield step_of(*map(tables.shown, names)), names, count
 
     def count_by_step(self, last_id: int) -> Counter[str]:
         """How many each component, or each step of a flow, has set aside up to that one."""
         counts: Counter[str] = Counter()
-        for *names, count in self._database.run(
-            "SELECT component, source, stream, count(*) FROM squall_dead_letters "
-            f"WHERE {_COMMITTED} AND id <= ? GROUP BY component, source, stream",
-            *(self._scope, self._scope, last_id),
-        ):
-            counts[step_of(*map(tables.shown, names))] += count
+        for step, _, count in self._groups(last_id):
+            counts[step] += count
         return counts
+
+    def between(self, first_id: int, last_id: int, step: str | None) -> tuple[Any, ...]:
+        """An SQL condition and its arguments: for those letters, or only for one step's."""
+        condition, ids = "id >= ? AND id <= ?", (first_id, last_id)
+        if step is None:
+            return condition, *ids
+        origins = [names for own, names, _ in self._groups(last_id) if own == step]
+        one_of = " OR ".join([f"({_ORIGIN}) = (?, ?, ?)"] * len(origins)) or "1 = 0"
+        return f"{condition} AND ({one_of})", *ids, *chain.from_iterable(origins)
 
     def request_replay(
         self, letters: Iterable[DeadLetter], topology: Topology | None

@@ -29,6 +29,8 @@ from squall.state.store.database import Database
 from squall.state.store.scope import Changes, Rows, TaskShare, delete_scope, pages
 from squall.stream.python_values import decode
 
+_LONGEST_SCANNED = 2000  # bytes; a longer value is read by itself, and only if it is wanted
+
 
 class Sizes(NamedTuple):
     entries: int = 0  # keys, windows or positions
@@ -136,7 +138,7 @@ class StoredState:
             scope = tables.scope_of(rows.share.namespace, rows.share.component)
             kept = (
                 (tables.name_of(key), key, value)
-                for page in pages(rows.database, scope, after=after)
+                for page in pages(rows.database, scope, after=after, longest=_LONGEST_SCANNED)
                 for key, value in page.items()
                 if key not in changed and _is_entry(key)
             )
@@ -146,7 +148,7 @@ class StoredState:
                 if value is not None and (name := tables.name_of(key)) > after
             )
             for name, key, value in heapq.merge(kept, new):
-                yield Entry(name, key.decode().replace("\t", ""), partial(codec.unpack, value))
+                yield Entry(name, key.decode().replace("\t", ""), partial(_load, rows, key, value))
 
     def sizes(self, component: str) -> Sizes:
         if (positions := self._positions(component)) is not None:
@@ -189,6 +191,19 @@ class StoredState:
         """The database and the namespace of the rows with that stored name."""
         address = self._addresses.get(name, self.address)
         return self._databases.for_writing(address, name), address.namespace
+
+
+def _load(rows: Rows, key: bytes, value: bytes) -> Any:
+    """None if the key has been deleted since the scan."""
+    value = value or rows.get([key]).get(key, b"")
+    return codec.unpack(value) if value else None
+
+
+def printed(value: object) -> str:
+    try:
+        return repr(value)
+    except (ValueError, RecursionError):  # an integer of thousands of digits, or deep nesting
+        return "<a value that is too large for Python to print>"
 
 
 def _forget(checkpoints: CheckpointTables, component: str | None) -> Head:

@@ -154,7 +154,17 @@ def _from_extension(read: Callable[[bytes], Any], code: int, view: bytes | memor
     try:
         return _EXTENSIONS[code][2](parts)
     except objects.MissingClassError as error:
-        return objects.Placeholder(str(error), parts, (code, data))
+        return objects.Placeholder(str(error), _contents(code, parts), (code, data))
+
+
+def _contents(code: int, parts: Any) -> Any:
+    """What people are shown of a value whose class is missing."""
+    match _EXTENSIONS[code][0]:
+        case "record":
+            return {name: column[0] for name, column in parts[1].items()}
+        case "model" | "enum":
+            return parts[1]
+    return parts
 
 
 def packer() -> Callable[[Any], bytes]:

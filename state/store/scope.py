@@ -47,16 +47,24 @@ class Changes(Struct):
 
 
 def pages(
-    database: Database, scope: int, tasks: int = 1, task: int = 0, after: bytes = b""
+    database: Database,
+    scope: int,
+    tasks: int = 1,
+    task: int = 0,
+    after: bytes = b"",
+    longest: int | None = None,
 ) -> Iterator[dict[bytes, bytes]]:
-    last = after
+    """A value of more than `longest` bytes is not read, and is given as empty."""
+    last, column = after, "value"
+    if longest is not None:
+        column = f"CASE WHEN length(value) <= {longest:d} THEN value END"
     while rows := database.run(
-        "SELECT name, key, value FROM squall_state WHERE scope = ? AND name > ? "
+        f"SELECT name, key, {column} FROM squall_state WHERE scope = ? AND name > ? "
         "AND (hash < 0 OR hash % ? = ?) ORDER BY name LIMIT ?",
         *(scope, last, tasks, task, _PAGE_ROWS),
     ):
         last = rows[-1][0]
-        yield {key or name: value for name, key, value in rows}
+        yield {key or name: value or b"" for name, key, value in rows}
 
 
 def delete_scope(database: Database, namespace: str, component: str) -> None:

@@ -87,6 +87,11 @@ def stored_model(name, fields):
     return msgpack.packb(msgpack.ExtType(17, codec.pack([name, fields, list(fields), {}])))
 
 
+def test_a_record_whose_class_is_missing_shows_its_fields_as_they_are():
+    data = msgpack.packb(msgpack.ExtType(19, codec.pack(["shop.Seen", {"n": [2]}])))
+    assert repr(codec.unpack(data)) == "<shop.Seen: {'n': 2}>"
+
+
 def test_a_field_that_a_model_has_gained_takes_its_default():
     assert codec.unpack(stored_model(f"{__name__}.Line", {"price": LONG})) == Line(price=LONG)
 

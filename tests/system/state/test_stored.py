@@ -4,6 +4,7 @@ import asyncio
 import json
 import socket
 import time
+import tracemalloc
 from contextlib import ExitStack, closing
 
 import msgspec
@@ -16,7 +17,9 @@ from squall.checkpoints.layout import StateChanges, StateRefusedError
 from squall.checkpoints.plan import ENABLE_KEY, ROLE_KEY
 from squall.checkpoints.records import END_OF_TIME, DeadLetter, Part, StoredInputs
 from squall.cluster.host.state_location import Address, StateLocation, StorageSetup
+from squall.cluster.protocol.stored import AskLetters, AskState, ChangeLetters
 from squall.nimbus import state_guard
+from squall.nimbus.stored import keys, letters
 from squall.state.checkpoints.databases import Databases
 from squall.state.checkpoints.routing import replay_obstacle
 from squall.state.checkpoints.storage import Storage
@@ -41,8 +44,8 @@ def topology(bolt="count", role="state"):
 
 
 def changes(deleted=(), chunks=(), cleared=(), **values):
-    keys = codec.keys_of([[each] for each in values])
-    put = zip(keys, map(codec.hash_of, keys), map(codec.pack, values.values()), strict=True)
+    names = codec.keys_of([[each] for each in values])
+    put = zip(names, map(codec.hash_of, names), map(codec.pack, values.values()), strict=True)
     return Changes(list(put), codec.keys_of([[each] for each in deleted]), [*chunks], [*cleared])
 
 
@@ -76,11 +79,11 @@ class Namespace(ExitStack):
         )
         return self.storage.answer(m.Load(directive, [1, 2])).tasks
 
-    def commit(self, changed, letters=(), fold=False, **fields):
+    def commit(self, changed, set_aside=(), fold=False, **fields):
         self.checkpoint += 1
         at = self.last.attempt, self.checkpoint
         parts = {1: Part(b'{"file":7}'), 2: Part(b"", msgspec.msgpack.encode(changed), UNACKED)}
-        self.storage.answer(m.Write(*at, parts, [*letters], [], []))
+        self.storage.answer(m.Write(*at, parts, [*set_aside], [], []))
         reply = self.storage.answer(m.StoreCommit(*at, replace(self.last.commit, **fields), {}))
         if fold:
             self.storage.answer(m.Fold(at[0]))
@@ -115,6 +118,51 @@ def test_the_last_commit_is_shown_whether_or_not_it_is_folded(namespace, fold):
     assert list(namespace.values().items()) == [("a", 2), ("c", 1), ("d", 1)]
     assert namespace.stored().sizes("count") == (3, 0, 3)
     assert list(namespace.stored().entries("in")) == [("file", 7)]
+
+
+def peak_bytes(call, *arguments):
+    tracemalloc.start()
+    try:
+        return call(*arguments), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_page_of_large_letters_takes_little_memory(namespace):
+    def letter(component, payload):
+        fields = {"source": "in", "stream": "default", "reason": ""}
+        return DeadLetter(component=component, payload=json.dumps([payload]).encode(), **fields)
+
+    namespace.recover()
+    namespace.commit(changes(), [letter("count", "x" * 200_000)] * 200 + [letter("\ud800", 7)])
+    stored = namespace.stored().dead_letters
+    for step, ids in (None, range(1, 21)), ("\ud800", [201]), ("none", []):
+        page, peak = peak_bytes(letters.page, stored, AskLetters("t", step), topology())
+        assert [each.id for each in page.letters] == list(ids) and peak < 15e6  # of 40 MB
+    assert [each.id for each in stored.read("id <> ?", 30)] == [*range(1, 30), *range(31, 202)]
+    clear = ChangeLetters("t", "clear", "count", 2, 201)
+    changed, peak = peak_bytes(letters.change, stored, clear, topology())
+    assert (changed.count, stored.ids("1 = 1")) == (199, [1, 201]) and peak < 1e6
+
+
+def test_a_search_of_large_states_reads_only_those_that_it_shows(namespace):
+    namespace.recover()
+    namespace.commit(changes(**{f"k{n:03}": "x" * 200_000 for n in range(100)}), fold=True)
+    namespace.commit(changes(huge=10**5000))
+    page, peak = peak_bytes(keys.page, namespace.stored(), AskState("t", "count", "k042"))
+    assert [(e.key, e.value[:3], e.is_cut) for e in page.entries] == [('["k042"]', "'xx", True)]
+    assert peak < 5e6  # of 20 MB
+    [huge] = keys.page(namespace.stored(), AskState("t", "count", "huge")).entries
+    assert "too large for Python to print" in huge.value
+
+
+@pytest.mark.parametrize("record", ['{"a":NaN}', '"\\ud800"', "9" * 5000], ids=lambda e: e[:9])
+def test_a_flows_letter_shows_only_its_record(record):
+    payload = f'[{record},"for the replay"]\n'.encode()
+    assert (
+        DeadLetter(source="", stream="step", payload=payload, reason="").shown_values(None)
+        == record
+    )
 
 
 def test_a_cleared_component_is_unsealed_and_stays_cleared(namespace):
