@@ -1,4 +1,4 @@
-"""What a worker tells those who are watching: tapped tuples, and components' own metrics."""
+"""What a worker tells those who are watching: tapped tuples, metrics and checkpoints' progress."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,12 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
 from orjson import Fragment
 
+from squall.checkpoints.messages import Progress, SplitProgress
 from squall.cluster.protocol.messages import Sample, Taps
+from squall.cluster.settings.masking import redact
 from squall.multilang.task import Task
 from squall.stream.tap import Tap
 from squall.stream.values import encode
@@ -34,6 +37,21 @@ def take_samples(tasks: Iterable[Task]) -> tuple[Sample, ...]:
         for task in tasks
         if task.tap
         for stream, values in task.tap.take()
+    )
+
+
+def without_secrets(progress: Progress) -> Progress:
+    """A spout may name a split by a URL with a password."""
+
+    def masked(each: SplitProgress) -> SplitProgress:
+        name, position = redact(each.split.name), redact(each.split.position)
+        return replace(each, split=replace(each.split, name=name, position=position))
+
+    return replace(
+        progress,
+        splits=list(map(masked, progress.splits)),
+        held_by={component: redact(split) for component, split in progress.held_by.items()},
+        problem=redact(progress.problem),
     )
 
 

@@ -142,7 +142,7 @@ class Worker:
                 timed_out={task.id: task.timed_out for task in tasks if task.timed_out},
                 samples=watch.take_samples(tasks),
                 drained=drained,
-                checkpoints=progress,
+                checkpoints=progress and watch.without_secrets(progress),
                 declarations=declarations,
                 cpu_secs=cpu,
                 uncounted_secs={t: each.session.uncounted_secs(now) for t, each in drivers.items()},

@@ -31,6 +31,8 @@ takings.write(Files(HERE / "takings"), name="save-takings")
 _JOB = """
 from squall import Split, SplitState, Spout, Topology
 
+BOOK = "ftp://me:hunter" + "2@library/book"
+
 class Pages(Spout):
     outputs = ["page"]
 
@@ -38,10 +40,10 @@ class Pages(Spout):
         pass
 
     def snapshot(self):
-        return {}
+        return {BOOK: 25}
 
     def splits(self):
-        return [Split("book", SplitState.BEHIND, "page 25", 25, 100, lag=75, lag_unit="pages")]
+        return [Split(BOOK, SplitState.BEHIND, "page 25", 25, 100, lag=75, lag_unit="pages")]
 
     def next_tuple(self):
         pass

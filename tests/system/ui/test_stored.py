@@ -142,7 +142,11 @@ def test_a_job_shows_its_progress_and_its_own_sources_lag(cluster, tmp_path):
         until(lambda: "has read 25% of its input" in web.get("/topology.html", id=id_).text)
         assert web.metrics("squall_job_progress_ratio", topology="reading") == [0.25]
         assert web.metrics("squall_source_lag", topology="reading", unit="pages") == [75]
-        assert web.metrics("squall_split_lag", topology="reading", split="book") == [75]
+        book = "ftp://me:*****@library/book"
+        assert web.metrics("squall_split_lag", topology="reading", split=book) == [75]
+        for page in "checkpoints", "state":
+            text = web.get(f"/{page}.html", id=id_).text
+            assert book in text and "hunter2" not in text
 
 
 def test_a_topology_without_checkpoints_says_so(cluster, submit):
