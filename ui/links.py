@@ -27,6 +27,10 @@ def tap(topology_id: str, name: str | None = None, stream: str | None = None) ->
     return _link("/tap.html", topology=topology_id, component=name, stream=stream)
 
 
+def scaling(topology_id: str) -> str:
+    return _link("/scaling.html", id=topology_id)
+
+
 def checkpoints(topology_id: str) -> str:
     return _link("/checkpoints.html", id=topology_id)
 

@@ -173,6 +173,12 @@ def component_page(call: Call) -> Response:
     )
 
 
+@routes.add("GET", "/scaling.html")
+def scaling_page(call: Call) -> Response:
+    state = call.nimbus.topology(parameters(call.request, _Subject).id)
+    return render(call.request, "scaling", state=state, scaling=call.nimbus.scaling(state.id))
+
+
 @routes.add("GET", "/logs.html")
 def logs_page(call: Call) -> Response:
     query = parameters(call.request, LogQuery)

@@ -9,6 +9,7 @@ from squall.cluster.protocol.questions import (
     AbsentSupervisor,
     ComponentState,
     Figures,
+    Scaling,
     TopologyState,
 )
 from squall.ui import findings, formats, links
@@ -85,6 +86,27 @@ def tasks(topology_id: str, component: ComponentState) -> list[Json]:
         }
         for task in component.tasks
     ]
+
+
+def scaled_bolts(state: TopologyState, scaling: Scaling) -> list[Json]:
+    busy = {each.id: each.figures.busy for each in state.components}
+    return [
+        {
+            "id": each.component,
+            "link": links.component(state.id, each.component),
+            "limits": "{} to {} tasks".format(*each.limits) if each.limits else "Off",
+            "busy": busy.get(each.component),
+            "tasks": each.tasks,
+            "advised": each.advice and each.advice.after,
+            "cause": each.advice and each.advice.cause,
+            "reason": each.advice and each.advice.reason,
+        }
+        for each in scaling.bolts
+    ]
+
+
+def decisions(scaling: Scaling) -> list[Json]:
+    return [asdict(each) for each in reversed(scaling.decisions)]
 
 
 def own_metrics(component: ComponentState) -> list[Json]:

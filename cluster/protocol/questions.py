@@ -66,6 +66,8 @@ class ComponentState(Struct, frozen=True, kw_only=True):
     error: ComponentError | None  # the latest
     steps: dict[str, float] = {}  # of a flow's stage, each with its results a second
     runs_in: Literal["process", "jvm", "worker"] = "process"
+    advice: Decision | None = None  # the autoscaler's, if its number of tasks does not fit
+    rescale: Decision | None = None  # the last by which the autoscaler changed that number
 
     def total(self, metric: Metric) -> float:
         return sum(value for key, value in self.totals.items() if key[0] == metric)

@@ -19,6 +19,7 @@ def topology_state(view: View) -> TopologyState:
     slots = {t: w.slot for w in deployment.assignment.workers for e in w.executors for t in e.tasks}
     current = [r for r in stats.meter.reports(now) if r.epoch == deployment.assignment.epoch]
     reports = {report.slot: report for report in current}
+    rescales = {each.component: each for each in deployment.decisions if each.before != each.after}
 
     def task_state(task: int) -> TaskState:
         slot, own = slots.get(task), summarize([rates.get(task, {})], task in stalled)
@@ -58,6 +59,8 @@ def topology_state(view: View) -> TopologyState:
                 for name in component.steps or ()
             },
             runs_in="jvm" if component.in_jvm else "worker" if component.stock else "process",
+            advice=view.advice.get(component.id),
+            rescale=rescales.get(component.id),
         )
 
     components = {each.id: each for each in program.topology.components}

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from squall.cluster.protocol.messages import ERRORS_KEPT
 from squall.cluster.settings.conf import parse_json_conf
 from squall.cluster.settings.masking import redact
-from squall.cluster.store.records import Deployment, NimbusAddress, Placement, Program
+from squall.cluster.store.records import Decision, Deployment, NimbusAddress, Placement, Program
 from squall.nimbus.master import Master
 from squall.nimbus.scheduling.pool import by_supervisor
 from squall.nimbus.stats.topology import WINDOWS, TopologyStats
@@ -35,6 +35,7 @@ class View(NamedTuple):
     copies: int  # how many Nimbuses hold its code
     now: float
     shortage: str | None = None  # what it lacks to run as it should
+    advice: Mapping[str, Decision] = {}  # the autoscaler's, by bolt
 
     def workers(self) -> list[tuple[Placement, int]]:
         """Each worker's placement and uptime."""
@@ -50,7 +51,8 @@ class View(NamedTuple):
 def view_of(master: Master, deployment: Deployment) -> View:
     copies = master.replicas.count(deployment.program.code)
     shortage = master.shortages.get(deployment.id)
-    return View(deployment, master.stats[deployment.id], copies, time.time(), shortage)
+    advice = master.autoscalers[deployment.id].advice
+    return View(deployment, master.stats[deployment.id], copies, time.time(), shortage, advice)
 
 
 def component_of(deployment: Deployment, name: str) -> Component:

@@ -90,3 +90,16 @@ def submit_showcase(submit, name):
     topology.error(ODD, "exited with status 1")
     until(lambda: topology.total("spout", "acked") > 50)
     return topology
+
+
+def submit_autoscaled(submit):
+    """`slow` goes from one task to two, and would need more."""
+    return submit(
+        {"topology.autoscale.interval.secs": 1, "test.text": ""},
+        spout=spout(Endless, streams={"default": ["n", "text"]}),
+        slow=bolt(
+            Slow,
+            streams={"default": ["n"], "negative": ["n"]},
+            conf={"topology.autoscale.max.tasks": 2},
+        ),
+    )

@@ -65,6 +65,7 @@ def of_components(topologies: list[TopologyState]) -> Iterator[str]:
     yield from (_buckets(labels, each) for labels, each in parts)
     yield lines(f"{_LATENCY}_sum", ((labels, each.get("ack_secs", 0)) for labels, each in sums))
     yield gauge("tasks_by_path", "The component's tasks that take this path.", _paths(parts))
+    yield from _of_scaling(parts)
     own = (
         (f'{labels},task="{task.id}",{label("name", name)}', value)
         for labels, each in parts
@@ -96,6 +97,21 @@ def _of_streams(parts: _Parts) -> Iterator[str]:
             if each.role == "bolt" or metric != "executed"
         )
         yield counter(f"tuples_{metric}", text, samples)
+
+
+def _of_scaling(parts: _Parts) -> Iterator[str]:
+    advised = (
+        (f"{labels},{label('cause', each.advice.cause)}", each.advice.after)
+        for labels, each in parts
+        if each.advice
+    )
+    yield gauge("tasks_advised", "The tasks that the autoscaler advises, and why.", advised)
+    times = (
+        (f"{labels},{label('cause', each.rescale.cause)}", each.rescale.time)
+        for labels, each in parts
+        if each.rescale
+    )
+    yield gauge("rescale_timestamp_seconds", "When it last changed their number, and why.", times)
 
 
 def _acked_streams(component: ComponentState) -> list[tuple[str, str]]:

@@ -68,6 +68,13 @@ groups:
         annotations:
           summary: "{{ $labels.topology }}/{{ $labels.component }} is working at its limit."
 
+      - alert: SquallCannotScale
+        expr: squall_tasks_advised == ignoring (cause) group_left squall_tasks
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topology }}/{{ $labels.component }} is overloaded, and is to get no more tasks: {{ $labels.cause }}."
+
       # The least lag of the last ten minutes is above the greatest of a quarter of an hour before.
       - alert: SquallLagGrowing
         expr: >

@@ -11,7 +11,7 @@ import requests
 from shop import Shop, stuck_job
 from tools import require
 from waiting import until
-from web import Web, submit_showcase
+from web import Web, submit_autoscaled, submit_showcase
 
 pytestmark = pytest.mark.heavy
 
@@ -46,6 +46,7 @@ def query(cluster, ports, tmp_path):
 
 def test_every_panel_has_data_and_every_rule_has_its_metrics(cluster, submit, query, tmp_path):
     submit_showcase(submit, "showcase")
+    submit_autoscaled(submit)
     web = Web(cluster)
     with Shop(cluster, tmp_path, "scraped") as shop, stuck_job(cluster, tmp_path, "job"):
         shop.until_read()
@@ -56,7 +57,8 @@ def test_every_panel_has_data_and_every_rule_has_its_metrics(cluster, submit, qu
                 labels = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
                 assert labels <= series[0]["metric"].keys(), text
         rules = web.get("/static/prometheus-alerts.yml").text
-        assert all(map(query, set(re.findall(r"squall_\w+", rules))))
+        for name in set(re.findall(r"squall_\w+", rules)):
+            until(lambda name=name: query(name))
         until(lambda: query('ALERTS{alertname="SquallDeadLetters", topology="scraped"}'))
 
         text = web.get("/metrics").text

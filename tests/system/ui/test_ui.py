@@ -34,7 +34,7 @@ def test_every_link_leads_to_a_page_on_which_users_text_is_text(web, shown):
             others = re.compile(r"sort-|(id|topology)=(?!shown)\w+-\d+-\d+(&|$)")
             unseen += [e for e in links - {*seen, *unseen} if not others.search(e)]
     pages = {link.partition("?")[0] for link in seen}
-    kinds = "topology", "component", "supervisor", "logs", "tap", "drpc"
+    kinds = "topology", "component", "supervisor", "logs", "tap", "drpc", "scaling"
     assert {f"/{kind}.html" for kind in kinds} <= pages
 
 

@@ -101,7 +101,7 @@ def test_a_job_has_a_progress_bar(page, cluster, tmp_path):
         assert page.get_by_role("progressbar").evaluate("bar => bar.position") == 0.25
 
 
-@pytest.mark.parametrize("name", ["topology", "checkpoints", "dead-letters", "state"])
+@pytest.mark.parametrize("name", ["topology", "checkpoints", "dead-letters", "state", "scaling"])
 def test_a_page_fits_a_phone(browser, cluster, shop, name):
     with open_page(browser, Web(cluster).url, viewport={"width": 390, "height": 800}) as page:
         page.goto(f"/{name}.html?id={shop.id}")
