@@ -1,6 +1,7 @@
 """For the UI to show: a flow with splits, windows, state and dead letters, and a job."""
 
 import json
+import uuid
 from contextlib import contextmanager
 
 from projects import write
@@ -73,7 +74,8 @@ class Shop:
     """`east` is ahead of `west` in event time, and three of its sales become dead letters."""
 
     def __init__(self, cluster, folder, name, *options):
-        self.folder, self.web = folder, Web(cluster)
+        name += uuid.uuid4().hex[:8]  # state outlasts a topology, and tests share the cluster
+        self.name, self.folder, self.web = name, folder, Web(cluster)
         (folder / "in").mkdir()
         refunds = [(MARKUP, -n, START + 400) for n in (1, 2, 3)]
         self.add("east", refunds + [(f"shop-{n:03}", n, START + 500 + n) for n in range(KEYS)])

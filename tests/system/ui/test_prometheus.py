@@ -59,7 +59,7 @@ def test_every_panel_has_data_and_every_rule_has_its_metrics(cluster, submit, qu
         rules = web.get("/static/prometheus-alerts.yml").text
         for name in set(re.findall(r"squall_\w+", rules)):
             until(lambda name=name: query(name))
-        until(lambda: query('ALERTS{alertname="SquallDeadLetters", topology="scraped"}'))
+        until(lambda: query(f'ALERTS{{alertname="SquallDeadLetters", topology="{shop.name}"}}'))
 
         text = web.get("/metrics").text
         lint = subprocess.run(["promtool", "check", "metrics"], input=text, text=True)

@@ -24,20 +24,25 @@ def shop(cluster, tmp_path_factory):
 
 
 def test_checkpoints_and_the_split_that_holds_time_back(shop):
-    reply = until(lambda: (now := shop.api("checkpoints"))["watermarks"] and now)
+    def final():
+        """A report may be older than the stored state. A split's time is its second greatest."""
+        reply = shop.api("checkpoints")
+        times = [each["eventTime"] for each in reply["splits"]]
+        return times == [START + 8, START + 500 + KEYS - 2] and reply
+
+    reply = until(final)
     assert (reply["guarantee"], reply["splitCount"]) == ("exactly once", 2)
     latest = reply["recent"][0]
     assert latest["seconds"] > 0 and latest["number"] >= len(reply["recent"])
     west, east = reply["splits"]
     assert west["name"].startswith("west") and east["name"].startswith("east")
     assert (west["holdsBack"], east["holdsBack"]) == (["takings"], [])
-    assert START <= west["eventTime"] < START + 10 < START + 500 < east["eventTime"]
     assert (west["lag"], west["lagUnit"]) == (0, "bytes")
     [watermark] = reply["watermarks"]
     assert watermark["heldBy"] == f"{west['name']} of [sales]"
 
     def metric(name, **labels):
-        return shop.web.metrics(f"squall_{name}", topology="shop", **labels)
+        return shop.web.metrics(f"squall_{name}", topology=shop.name, **labels)
 
     assert metric("topology_guarantee", guarantee="exactly once") == [1]
     assert metric("watermark_timestamp_seconds", component="takings") == [watermark["eventTime"]]
@@ -67,9 +72,9 @@ def test_a_search_of_many_keys_goes_on_where_it_has_stopped(shop, cluster, monke
     monkeypatch.setattr(stored_keys, "_MOST_SEARCHED", 7)
     location = StateLocation(f"{cluster.conf['storm.local.dir']}/state", one_host=True)
     pages, after = [], ""
-    with closing(StoredState(location, Address(None, "shop"))) as state:
+    with closing(StoredState(location, Address(None, shop.name))) as state:
         while after is not None:
-            pages.append(stored_keys.page(state, AskState("shop", "visits", '9"', after)))
+            pages.append(stored_keys.page(state, AskState(shop.name, "visits", '9"', after)))
             after = pages[-1].next
     found = [each.key for page in pages for each in page.entries]
     assert (len(pages), found) == (18, [f'["shop-{n:03}"]' for n in range(9, KEYS, 10)])
@@ -125,7 +130,7 @@ def test_letters_are_cleared_and_replayed(cluster, tmp_path):
         (tmp_path / "mended").touch()
         assert shop.api("dead-letters/replay", "POST", last=4)["count"] == 2
         until(lambda: shop.visits("onerror") == ["2"] and shop.letters()[0] == 5)
-        until(lambda: shop.web.metrics("squall_dead_letters", topology="refunds") == [30])
+        until(lambda: shop.web.metrics("squall_dead_letters", topology=shop.name) == [30])
 
         with (tmp_path / "in/west.jsonl").open("a") as file:
             file.write("not JSON\n")

@@ -49,10 +49,11 @@ def test_the_visualization_has_storms_shape(web, topology):
 def test_resources_are_in_rest_and_prometheus(web, topology):
     page = web.api(f"topology/{topology.id}")
     assert (page["requestedCpu"], page["assignedTotalMem"]) == (10, 64)
+    # An earlier test's topology may still hold some.
+    until(lambda: web.metrics("squall_supervisor_memory_reserved_bytes") == [64 << 20])
     owner = web.api(f"owner-resources/{page['owner']}")
     assert (owner["totalReqCpu"], owner["totalReqMem"], owner["cpuGuarantee"]) == (10, 64, "N/A")
     assert web.metrics("squall_topology_cpu_requested_cores", topology=topology.name) == [0.1]
-    assert web.metrics("squall_supervisor_memory_reserved_bytes") == [64 << 20]
 
 
 def test_log_files_are_listed_searched_and_downloaded(web, cluster, topology):
