@@ -69,12 +69,16 @@ class Supervisors:
         return [each for each in self.known() if self._is_live(each, now) and not each.has_left]
 
     def absent(self, now: float) -> list[AbsentSupervisor]:
-        """Those that have lately disconnected or gone silent, even if they are still live."""
+        """Those that have lately disconnected or gone silent, even if they are still live.
+
+        One that has drained itself is not missed. In a container it comes back with another id.
+        """
         return [
             AbsentSupervisor(each.hello.id, each.hello.host, each.send is not None, secs)
             for each in self.known()
             if (secs := now - each.heard_at) < _ABSENCE_SHOWN_SECS
             and (each.send is None or secs > _SILENT_SECS)
+            and not each.has_left
         ]
 
     def connected(self) -> list[Registration]:

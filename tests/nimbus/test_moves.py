@@ -108,6 +108,7 @@ def test_a_supervisor_that_has_said_it_is_stopping_is_not_waited_for_once_it_has
     assert not supervisors.is_lost(registration.slots[0], 1)
     registration.send = None
     assert supervisors.is_lost(registration.slots[0], 1) and not supervisors.live(1)
+    assert not supervisors.absent(1)
 
 
 def releases(planned, name):
