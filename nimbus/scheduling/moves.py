@@ -8,18 +8,28 @@
 - A rebalance that changes nothing evens the workers out over the hosts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from squall.cluster.store.records import Deployment, Drain, Placement
 from squall.nimbus import lifecycle
-from squall.nimbus.scheduling.scheduler import Scheduler
+from squall.nimbus.scheduling.scheduler import Proposal, Scheduler
+
+
+def _propose(deployment: Deployment, kept: Sequence[Placement], scheduler: Scheduler) -> Proposal:
+    """Only a worker that is lost or drained gives up executors, unless the topology is to spread.
+
+    The shares may be uneven since a change of task count, and evening them would restart tasks.
+    """
+    staying = [each for each in kept if not scheduler.is_closed(each.slot)]
+    pinned = len(staying) < len(deployment.slots) and not deployment.lacks_workers
+    return scheduler.propose(deployment, kept, pinned)
 
 
 def replace_lost(deployment: Deployment, kept: list[Placement], scheduler: Scheduler) -> Deployment:
     """Assign the executors that have no worker, or whose host now has another release."""
-    proposal = scheduler.propose(deployment, kept)
+    proposal = _propose(deployment, kept, scheduler)
     has_lost_all = deployment.slots and not kept
     if proposal.workers or has_lost_all or scheduler.mixes_releases(deployment):
         return scheduler.assign(deployment, proposal)
@@ -39,7 +49,7 @@ def begin_move(
     closed = list(filter(scheduler.is_closed, slots))
     if not closed and not deployment.lacks_workers:
         return deployment
-    proposal = scheduler.propose(deployment, deployment.assignment.workers)
+    proposal = _propose(deployment, deployment.assignment.workers, scheduler)
     can_leave = proposal.workers and not any(scheduler.is_closed(e.slot) for e in proposal.workers)
     if not closed and len(proposal.workers) <= len(slots):
         scheduler.note_shortage(deployment, proposal)
@@ -63,7 +73,7 @@ def begin_move(
 
 def finish_move(deployment: Deployment, kept: list[Placement], scheduler: Scheduler) -> Deployment:
     """Assign the executors of a topology that has drained, and whose program is the same."""
-    proposal = scheduler.propose(deployment, kept)
+    proposal = _propose(deployment, kept, scheduler)
     if proposal.workers and proposal.workers == deployment.assignment.workers:
         spread = scheduler.propose(deployment, scheduler.uncrowded(deployment, kept))
         proposal = max(spread, proposal, key=lambda each: len(each.workers))

@@ -57,14 +57,17 @@ def _too_few(deployment: Deployment, reason: str) -> str | None:
     return text if deployment.lacks_workers else None
 
 
-def _only_resizes(before: Deployment, program: Program, workers: Sequence[Placement]) -> bool:
-    """Whether some components get new tasks, and every other executor stays where it is."""
-    resized = before.program.resized_in(program)
+def _are_enough(before: Deployment, program: Program, workers: Sequence[Placement]) -> bool:
+    """Whether a topology that had enough workers has lost none, except to a new task count."""
+    if before.lacks_workers or not workers:
+        return False
+    if not (resized := before.program.resized_in(program)):
+        return program == before.program and len(workers) >= len(before.slots)
 
     def others(workers: Sequence[Placement]) -> dict[Executor, Slot]:
         return {e: w.slot for w in workers for e in w.executors if e.component not in resized}
 
-    return bool(resized and workers) and others(workers) == others(before.assignment.workers)
+    return others(workers) == others(before.assignment.workers)
 
 
 class Scheduler:
@@ -195,7 +198,7 @@ class Scheduler:
     def assign(self, deployment: Deployment, proposal: Proposal) -> Deployment:
         self.reserve(deployment, proposal)
         before, workers = self._before[deployment.id], proposal.workers
-        are_enough = not before.lacks_workers and _only_resizes(before, deployment.program, workers)
+        are_enough = _are_enough(before, deployment.program, workers)
         assignment = Assignment(deployment.assignment.epoch + 1, workers, are_enough)
         deployment = replace(deployment, assignment=assignment, release=proposal.release)
         self.note_shortage(deployment, proposal)

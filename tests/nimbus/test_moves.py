@@ -93,6 +93,17 @@ def test_the_workers_that_a_new_task_count_empties_are_not_filled_with_other_tas
     assert planned.contents("t") == ["ac", "bb", "bb", "bb"]
 
 
+@pytest.mark.parametrize("how", ["lost", "drained"])
+def test_uneven_shares_stay_when_another_worker_moves(how):
+    planned = cluster("vwxyz", slots=1)
+    planned.submit("t", chain(4, a=(1, {}), b=(3, {}), c=(1, {})))
+    resize(planned, b=1)
+    [host] = (slot.host for each, slot in planned.homes("t").items() if each.component == "b")
+    planned.lost.add(host) if how == "lost" else planned.drain(host)
+    planned.settle()
+    assert planned.contents("t") == ["ac", "b"] and host not in planned.workers_by_host("t")
+
+
 def test_a_topology_that_lacked_workers_before_a_new_task_count_still_gets_them():
     planned = cluster("x", slots=1)
     planned.submit("t", chain(2, a=(1, {}), b=(3, {})))
