@@ -20,6 +20,7 @@ from squall.nimbus.stats.history import STEP_SECS, History
 from squall.nimbus.stats.meter import Meter, Rates, Summary, of_topology, summarize
 from squall.nimbus.stats.taps import TapLeases
 from squall.stream.counters import Counters, Key, growth, new_counters
+from squall.stream.topology import Component
 
 ALL_TIME = ":all-time"
 WINDOWS = {"600": 600.0, "10800": 10_800.0, "86400": 86_400.0, ALL_TIME: inf}
@@ -100,12 +101,22 @@ def tasks_by_component(program: Program) -> dict[str, list[int]]:
     return tasks
 
 
+def counted_once(component: Component, rates: Rates) -> Rates:
+    """Each step of a flow's stage is a stream. Only the first counts as what the stage emits."""
+    if not (steps := component.steps):
+        return rates
+    return {key: rate for key, rate in rates.items() if key[0] != "emitted" or key[2] == steps[0]}
+
+
 def summaries_of(
     program: Program, rates: Mapping[int, Rates], stalled: set[int]
 ) -> dict[str | None, Summary]:
     """A summary for each component, and one for the whole topology under the key None."""
     tasks = tasks_by_component(program)
-    own = {name: [rates[task] for task in ids if task in rates] for name, ids in tasks.items()}
+    own = {
+        each.id: [counted_once(each, rates[task]) for task in tasks[each.id] if task in rates]
+        for each in program.topology.components
+    }
     summaries: dict[str | None, Summary] = {
         name: summarize(each, not stalled.isdisjoint(tasks[name])) for name, each in own.items()
     }

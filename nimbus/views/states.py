@@ -5,7 +5,7 @@ from collections import Counter
 from squall.cluster.protocol.questions import ComponentState, Edge, TaskState, TopologyState
 from squall.cluster.settings.masking import shown_command
 from squall.nimbus.stats.meter import figures, summarize
-from squall.nimbus.stats.topology import summaries_of, tasks_by_component
+from squall.nimbus.stats.topology import counted_once, summaries_of, tasks_by_component
 from squall.nimbus.views.summaries import View, common_fields, namespace_of
 from squall.stream.topology import Component
 
@@ -21,8 +21,9 @@ def topology_state(view: View) -> TopologyState:
     reports = {report.slot: report for report in current}
     rescales = {each.component: each for each in deployment.decisions if each.before != each.after}
 
-    def task_state(task: int) -> TaskState:
-        slot, own = slots.get(task), summarize([rates.get(task, {})], task in stalled)
+    def task_state(component: Component, task: int) -> TaskState:
+        own = summarize([counted_once(component, rates.get(task, {}))], task in stalled)
+        slot = slots.get(task)
         report = reports.get(slot) if slot else None
         return TaskState(
             id=task,
@@ -50,7 +51,7 @@ def topology_state(view: View) -> TopologyState:
                 for each in component.inputs
             ],
             executors=executors[component.id],
-            tasks=list(map(task_state, tasks[component.id])),
+            tasks=[task_state(component, task) for task in tasks[component.id]],
             figures=figures(summaries[component.id]),
             totals=stats.totals(tasks[component.id]),
             error=next((error for error, _ in stats.errors(component.id)), None),

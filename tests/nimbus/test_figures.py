@@ -16,7 +16,7 @@ from squall.nimbus.views.states import topology_state
 from squall.nimbus.views.summaries import View
 from squall.stream.counters import count_acks, new_counters
 from squall.stream.layout import lay_out
-from squall.stream.topology import Component, Input, Stream, Topology
+from squall.stream.topology import FLOW_TASKS, PYTHON_COMMAND, Component, Input, Stream, Topology
 from squall.ui.findings import findings, headline
 from squall.ui.graph import HEIGHT, WIDTH, graph, node_box
 
@@ -29,9 +29,9 @@ MIDDLE, SINK, OTHER_SINK, SPOUT = 1, 2, 3, 4
 class Run:
     """spout -> middle -> sink, which has two tasks."""
 
-    def __init__(self):
+    def __init__(self, command=("s",), streams=STREAMS):
         components = (
-            Component("spout", "spout", ("s",), STREAMS),
+            Component("spout", "spout", command, streams),
             Component("middle", "bolt", COMMAND, STREAMS, (Input("spout"),)),
             Component("sink", "bolt", ("k",), STREAMS, (Input("middle"),)),
         )
@@ -102,6 +102,18 @@ def test_rates_are_right_whatever_the_beat_and_across_a_restart_and_end_with_the
     assert run.go(2, rates).figures.emitted == pytest.approx(100)
     run.now += 4
     assert run.state().figures.emitted == 0 and "not running" in told(run.state())
+
+
+def test_a_flows_source_emits_each_record_once_however_many_steps_it_has():
+    steps = dict.fromkeys(["read", "parse", "default"], Stream(("value",)))
+    run = Run((PYTHON_COMMAND, f"{FLOW_TASKS}.sources:Source"), steps)
+    for _ in range(5):
+        for step, count in ("read", 100), ("parse", 90), ("default", 90):
+            run.counters[SPOUT]["emitted", "", step] += count
+        state = run.go(1)
+    source = state.components[0]
+    assert state.figures.emitted == source.figures.emitted == source.tasks[0].figures.emitted == 100
+    assert source.steps["parse"] == 90
 
 
 def test_percentiles_are_within_a_bucket_of_the_truth():
