@@ -12,9 +12,13 @@ from starlette.types import ASGIApp
 
 from squall.cluster.host.gunicorn_process import served_settings
 from squall.stream.errors import SquallError
-from squall.ui import actions, live, log_viewer, monitoring, pages, rest, stored, visualization
+from squall.ui.api import actions, log_viewer, rest, stored, visualization
 from squall.ui.client import NimbusDownError, NotFoundError
 from squall.ui.guard import Guard
+from squall.ui.pages import live
+from squall.ui.pages import routes as pages
+from squall.ui.pages import stored as stored_pages
+from squall.ui.prometheus import routes as monitoring
 
 _APIS = actions, rest, stored, visualization, log_viewer
 
@@ -49,7 +53,7 @@ def create() -> ASGIApp:
             *pages.routes,
             *live.routes,
             *monitoring.routes,
-            *stored.pages,
+            *stored_pages.routes,
             Mount("/api/v1", routes=[route for each in _APIS for route in each.routes]),
             Mount("/static", StaticFiles(packages=[("squall.ui", "static")], follow_symlink=True)),
         ],

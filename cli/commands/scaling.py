@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 @command(rich_help_panel="Inspect")
 def scaling(context: typer.Context, name: Name, as_json: AsJson = False) -> None:
     """Show how many tasks each bolt should have, and the autoscaler's decisions."""
+    from squall.ui.api.scaling import scaling_reply
     from squall.ui.client import Nimbus
-    from squall.ui.scaling import scaling_reply
 
     with nimbus(context) as client:
         found = Nimbus(client).scaling(name)

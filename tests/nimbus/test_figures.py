@@ -18,7 +18,7 @@ from squall.stream.counters import count_acks, new_counters
 from squall.stream.layout import lay_out
 from squall.stream.topology import FLOW_TASKS, PYTHON_COMMAND, Component, Input, Stream, Topology
 from squall.ui.findings import findings, headline
-from squall.ui.graph import HEIGHT, WIDTH, graph, node_box
+from squall.ui.pages.graph import HEIGHT, WIDTH, graph, node_box
 
 [SLOT] = slots(1, 1)
 STREAMS = {"default": Stream(("value",))}

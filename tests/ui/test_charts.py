@@ -1,7 +1,7 @@
 """Where the charts put their points and labels."""
 
 from squall.cluster.protocol.questions import Figures
-from squall.ui.charts import BOTTOM, LEFT, RIGHT, TOP, charts
+from squall.ui.pages.charts import BOTTOM, LEFT, RIGHT, TOP, charts
 
 MIDDLE_X, MIDDLE_Y = (LEFT + RIGHT) // 2, (TOP + BOTTOM) // 2
 

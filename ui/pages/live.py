@@ -29,6 +29,7 @@ from squall.cluster.protocol.messages import Sample
 from squall.cluster.protocol.questions import AskTap, Samples
 from squall.drpc import AsyncDRPCClient, DRPCError
 from squall.ui import formats, links
+from squall.ui.api.replies import Json
 from squall.ui.calls import (
     Call,
     Routes,
@@ -39,7 +40,6 @@ from squall.ui.calls import (
     with_nimbus,
 )
 from squall.ui.client import LogFollower, Nimbus
-from squall.ui.replies import Json
 
 _DRPC_SECS = 30.0
 _WORKER_LOG = re.compile(

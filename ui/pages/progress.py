@@ -1,61 +1,10 @@
-"""A topology's checkpoints, watermarks, splits and steps: as JSON for REST, and as table rows."""
+"""A topology's checkpoints, watermarks, splits and steps, as table rows."""
 
-from squall.checkpoints.messages import Progress, SplitProgress
-from squall.checkpoints.records import MICROS
+from squall.checkpoints.messages import Progress
 from squall.cluster.protocol.questions import ComponentState, TopologyState
 from squall.ui import formats, links
-from squall.ui.replies import Json
-
-
-def reply(state: TopologyState) -> Json:
-    """Times are in seconds since 1970."""
-    progress = state.progress or Progress()
-    return {
-        "guarantee": state.guarantee,
-        "weakenedBy": state.weakened_by,
-        "namespace": state.namespace,
-        "attempt": progress.attempt,
-        "runningSeconds": progress.running_secs,
-        "problem": progress.problem or None,
-        "recent": [
-            {"number": each.number, "time": each.time, "seconds": each.seconds}
-            for each in reversed(progress.recent)
-        ],
-        "watermarks": _watermarks(progress),
-        "splits": list(map(_split, progress.splits)),
-        "splitCount": progress.split_count,
-    }
-
-
-def _seconds(micros: int | None) -> float | None:
-    return None if micros is None else micros / MICROS
-
-
-def _watermarks(progress: Progress) -> list[Json]:
-    return [
-        {
-            "component": name,
-            "eventTime": _seconds(progress.watermarks.get(name)),
-            "heldBy": progress.held_by.get(name),
-        }
-        for name in sorted(progress.watermarks | progress.held_by)
-    ]
-
-
-def _split(each: SplitProgress) -> Json:
-    split = each.split
-    return {
-        "source": each.source,
-        "name": split.name,
-        "state": split.state.name.lower().replace("_", " "),
-        "position": split.position,
-        "lag": split.lag,
-        "lagUnit": split.lag_unit,
-        "done": split.done,
-        "total": split.total,
-        "eventTime": _seconds(each.time),
-        "holdsBack": each.holds_back,
-    }
+from squall.ui.api.progress import split_reply, watermarks
+from squall.ui.api.replies import Json
 
 
 def _behind(row: Json, now: float) -> Json:
@@ -65,7 +14,7 @@ def _behind(row: Json, now: float) -> Json:
 def watermark_rows(state: TopologyState) -> list[Json]:
     return [
         each | _behind(each, state.now) | {"link": links.component(state.id, each["component"])}
-        for each in _watermarks(state.progress or Progress())
+        for each in watermarks(state.progress or Progress())
     ]
 
 
@@ -79,7 +28,7 @@ def split_rows(state: TopologyState) -> list[Json]:
             "share": each["done"] / each["total"] if each["total"] else None,
             "holding": ", ".join(each["holdsBack"]),
         }
-        for each in map(_split, state.progress.splits if state.progress else ())
+        for each in map(split_reply, state.progress.splits if state.progress else ())
     ]
 
 

@@ -21,9 +21,9 @@ from squall.cluster.host.log_query import FileQuery, LogFile, LogQuery
 from squall.cluster.protocol.questions import AskLogs, Logs
 from squall.cluster.settings.keys import Port
 from squall.ui import links
+from squall.ui.api.replies import Json
 from squall.ui.calls import Call, Count, Routes, checked, parameters, with_nimbus
 from squall.ui.client import Nimbus
-from squall.ui.replies import Json
 
 routes = Routes()
 _WORKER_FILE = re.compile(r"(?P<topology>[^/]+)/(?P<port>\d+)/(?P<name>[^/]+)")

@@ -9,7 +9,7 @@ import msgspec
 import squall
 from squall.cluster.settings.keys import TopologySettings
 from squall.thrift.idl import STORM_VERSION, storm
-from squall.ui import resources
+from squall.ui.api import resources
 from squall.ui.formats import uptime
 
 Json = dict[str, Any]

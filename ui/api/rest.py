@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.exceptions import HTTPException
 
-from squall.ui import replies
+from squall.ui.api import replies
+from squall.ui.api.lag import lag_reply
+from squall.ui.api.replies import ALL_TIME, SHOWS_RESOURCES, Json
+from squall.ui.api.scaling import scaling_reply
 from squall.ui.calls import Call, Routes, parameters
-from squall.ui.lag import lag_reply
-from squall.ui.replies import ALL_TIME, SHOWS_RESOURCES, Json
-from squall.ui.scaling import scaling_reply
 
 routes = Routes()
 TOPOLOGY = "/topology/{id}"

@@ -5,9 +5,9 @@ from typing import Any
 
 from squall.stream.topology import Grouping, Input
 from squall.ui import links
+from squall.ui.api.replies import Json
+from squall.ui.api.rest import TOPOLOGY, View
 from squall.ui.calls import Call, Routes, parameters
-from squall.ui.replies import Json
-from squall.ui.rest import TOPOLOGY, View
 
 routes = Routes()
 _BOXES_IN_A_ROW = 4

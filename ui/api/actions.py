@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from squall.thrift.idl import storm
+from squall.ui.api.replies import Json
+from squall.ui.api.rest import COMPONENT, TOPOLOGY, log_levels
 from squall.ui.calls import Call, Count, Routes, parameters, parse_body
-from squall.ui.replies import Json
-from squall.ui.rest import COMPONENT, TOPOLOGY, log_levels
 
 routes = Routes()
 

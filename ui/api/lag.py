@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from squall.cluster.protocol.questions import TopologyState
-from squall.ui.replies import Json
+from squall.ui.api.replies import Json
 
 _LAG = re.compile(r"kafka\.partition\.(.+)/(\d+)/lag")
 

@@ -18,22 +18,12 @@ from squall.cluster.protocol.questions import (
     TopologyState,
 )
 from squall.stream.errors import SquallError
-from squall.ui import (
-    charts,
-    findings,
-    formats,
-    graph,
-    links,
-    paths,
-    progress,
-    replies,
-    rest,
-    rows,
-    tables,
-)
+from squall.ui import findings, formats, links, paths
+from squall.ui.api import replies, rest
 from squall.ui.calls import Call, Routes, parameters, with_nimbus
 from squall.ui.client import NotFoundError
-from squall.ui.live import TapQuery
+from squall.ui.pages import charts, graph, progress, rows, tables
+from squall.ui.pages.live import TapQuery
 
 routes = Routes()
 _ENDED_SHOWN = 20

@@ -13,8 +13,8 @@ from squall.cluster.protocol.questions import (
     TopologyState,
 )
 from squall.ui import findings, formats, links
+from squall.ui.api.replies import Json
 from squall.ui.paths import path_of
-from squall.ui.replies import Json
 
 
 def _live(figures: Figures) -> Json:

@@ -1,0 +1,1 @@
+"""Storm's REST API, and Squall's additions to it."""

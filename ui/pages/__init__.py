@@ -1,0 +1,1 @@
+"""The HTML pages, and the routes that their scripts call."""
