@@ -48,7 +48,8 @@ class Autoscaler:
         self._sampler = Sampler()
         self._program: Program | None = None
         self._limits: dict[str, Limits] = {}
-        self._overloaded: dict[str, int] = defaultdict(int)  # intervals in a row
+        self._overloaded: Counter[str] = Counter()  # intervals in a row
+        self._saturated: Counter[str] = Counter()  # likewise, of those with a guessed demand
         self._needed: dict[str, deque[tuple[float, int]]] = defaultdict(deque)  # tasks, by time
 
     def record(self, report: Report, now: float) -> None:
@@ -59,6 +60,7 @@ class Autoscaler:
         if not is_steady(deployment):
             self._sampler.forget()
             self._overloaded.clear()
+            self._saturated.clear()
             self.advice = {}
             if not deployment.changing:  # an inactive topology's load says nothing
                 self._needed.clear()
@@ -102,8 +104,10 @@ class Autoscaler:
         # Advice may count on other advice being taken, but a decision may not.
         needs = size(*sizing, fixed=manual)
         needs |= {name: each for name, each in size(*sizing).items() if name in manual}
+        counts = {name: len(each.busy) for name, each in load.bolts.items()}
+        advised = {}
         for name, need in needs.items():
-            bolt, count = load.bolts[name], len(load.bolts[name].busy)
+            count = counts[name]
             self._note(name, need, _down_delay(past[name], limits[name], now), now)
             found = (
                 _undone(past[name], count, deployment.rollback_reason, _RECENT * interval, now)
@@ -111,11 +115,22 @@ class Autoscaler:
                 or self._new_count(name, need, count, past[name], interval, now)
             )
             if found:
-                tasks, (cause, reason) = found
-                self.advice[name] = Decision(now, name, count, tasks, cause, reason, bolt.capacity)
+                advised[name] = found
+        # A bolt that is over its target grows with the others, or their pause could saturate it.
+        growing = {name for name, (tasks, _) in advised.items() if tasks > counts[name]}
+        for name, need in needs.items():
+            leaders = growing if name in manual else growing - manual
+            if leaders and (tasks := min(need.tasks, need.most)) > counts[name]:
+                advised.setdefault(name, (tasks, need.why))
+        self.advice = {
+            name: Decision(now, name, counts[name], tasks, *why, load.bolts[name].capacity)
+            for name, (tasks, why) in advised.items()
+        }
 
     def _note(self, name: str, need: Need, delay: float, now: float) -> None:
         self._overloaded[name] = self._overloaded[name] + 1 if need.is_overloaded else 0
+        is_guess = need.is_overloaded and need.why.cause is Cause.SATURATED
+        self._saturated[name] = self._saturated[name] + 1 if is_guess else 0
         needed = self._needed[name]
         needed.append((now, need.in_use))
         while len(needed) > 1 and now - needed[1][0] >= delay:
@@ -125,7 +140,9 @@ class Autoscaler:
         self, name: str, need: Need, count: int, past: list[Decision], interval: float, now: float
     ) -> tuple[int, Why] | None:
         limits, hold = self._limits[name], None
-        if self._overloaded[name] >= _patience(need, past, _RECENT * interval, now):
+        # A guess is large, so catching up after the pause of a change must not be enough for it.
+        intervals = self._saturated[name] or self._overloaded[name]
+        if intervals >= _patience(need, past, _RECENT * interval, now):
             if (tasks := min(need.tasks, need.most)) > count:
                 return tasks, need.why
             if need.obstacle:

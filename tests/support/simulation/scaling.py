@@ -78,7 +78,7 @@ class Simulation:
         self.tasks = tasks_by_component(program)
         count = len(self.tasks["store"])
         keys, hot = Counter(each % count for each in self._hashes), self.stages["store"].hot_share
-        self._shares = {
+        self.shares = {
             "parse": [1 / len(self.tasks["parse"])] * len(self.tasks["parse"]),
             "store": [(1 - hot) * keys[n] / _KEYS + hot * (n == 0) for n in range(count)],
         }
@@ -121,7 +121,7 @@ class Simulation:
     def _flow(self):
         costs = {name: e.cost * self.random.gauss(1, 0.05) for name, e in self.stages.items()}
         limits = {
-            name: min(1 / (max(self._shares[name]) * costs[name]), self._shared(name, costs[name]))
+            name: min(1 / (max(self.shares[name]) * costs[name]), self._shared(name, costs[name]))
             / each.tuples
             for name, each in self.stages.items()
         }
@@ -131,7 +131,7 @@ class Simulation:
         spout["acked", "", "default"] += self.rate
         spout["blocked_secs", "", ""] += 0.9 * (self.backlog > 0)
         for name, source in ("parse", "spout"), ("store", "parse"):
-            stage, shares = self.stages[name], self._shares[name]
+            stage, shares = self.stages[name], self.shares[name]
             tuples = self.rate * stage.tuples
             # When the shared thing is at its limit, each tuple waits for it as long as it must.
             is_limit = self.backlog > 0 and self.rate == limits[name]
