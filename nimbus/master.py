@@ -16,6 +16,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +27,22 @@ from squall.cluster.host.state_location import state_location_in
 from squall.cluster.protocol.messages import Desired, DrpcHello, Report, WorkerAction
 from squall.cluster.settings.keys import ClusterSettings, Conf, TopologySettings
 from squall.cluster.store.base import Store, StoreUnavailableError
-from squall.cluster.store.records import Blob, Deployment, Drain, NimbusAddress, PastTopology, Slot
+from squall.cluster.store.records import (
+    Blob,
+    Deployment,
+    Drain,
+    NimbusAddress,
+    PastTopology,
+    Program,
+    Slot,
+)
 from squall.nimbus.autoscaling.autoscaler import Autoscaler
 from squall.nimbus.files.blob_files import BlobFiles, digest_of, storing
 from squall.nimbus.files.replicas import Replicas
 from squall.nimbus.java import JavaChecks
 from squall.nimbus.logs import SupervisorLogs
 from squall.nimbus.reconcile import REJOIN_SECS, Observed, Remove, Short, reconcile
-from squall.nimbus.scheduling.scheduler import Host
+from squall.nimbus.scheduling.scheduler import Host, Scheduler
 from squall.nimbus.state_place import place_of
 from squall.nimbus.stats.topology import TopologyStats
 from squall.nimbus.supervisors import Supervisors
@@ -213,8 +222,17 @@ class Master:
         raise self._failure
 
     async def _autoscale(self, deployment: Deployment) -> None:
+        @cache
+        def scheduler() -> Scheduler:
+            offered = self.supervisors.offered(time.monotonic())
+            deployments = self.deployments.values()
+            return Scheduler(deployments, offered, self._hosts(), self.drains, self.stats)
+
+        def shortage(program: Program) -> str | None:
+            return scheduler().shortage_for_resize(deployment, program)
+
         try:
-            after = self.autoscalers[deployment.id].step(deployment, time.time())
+            after = self.autoscalers[deployment.id].step(deployment, time.time(), shortage)
             if after is not deployment:
                 await self.save(after)
         except SquallError as error:  # one topology must not hold up the others

@@ -6,6 +6,7 @@
   had to be added soon after they were taken away, that delay doubles.
 - If added tasks have not raised its capacity, they share something that is the real limit. They
   are taken away, and not tried again for a long while.
+- A bolt that asks for resources gets only as many tasks as fit.
 
 All that must outlast a leader is in the topology's recorded decisions. A new leader loses only the
 recent intervals, and so waits for more.
@@ -22,6 +23,7 @@ from squall.cluster.store.records import Decision, Deployment, Program
 from squall.nimbus import lifecycle, programs
 from squall.nimbus.autoscaling.limits import Limits, limits_of
 from squall.nimbus.autoscaling.load import BoltLoad, Load, Sampler, is_steady
+from squall.nimbus.autoscaling.room import Room, Shortage
 from squall.nimbus.autoscaling.sizing import Cause, Need, Why, full_host, size
 from squall.stream.errors import SquallError
 from squall.stream.layout import components_by_task
@@ -55,7 +57,7 @@ class Autoscaler:
     def record(self, report: Report, now: float) -> None:
         self._sampler.record(report, now)
 
-    def step(self, deployment: Deployment, now: float) -> Deployment:
+    def step(self, deployment: Deployment, now: float, shortage: Shortage) -> Deployment:
         """Call about once a second. Returns the record with any new decisions, and their change."""
         if not is_steady(deployment):
             self._sampler.forget()
@@ -70,7 +72,7 @@ class Autoscaler:
         load, earlier, self.advice = self._sampler.take(deployment, now), self.advice, {}
         if not load:
             return deployment
-        self._advise(deployment, load, now)
+        self._advise(deployment, load, Room(deployment.program, shortage), now)
         new = [
             each
             for name, each in self.advice.items()
@@ -85,7 +87,7 @@ class Autoscaler:
                 self._needed.clear()
             self._program, self._limits = program, limits_of(program)
 
-    def _advise(self, deployment: Deployment, load: Load, now: float) -> None:
+    def _advise(self, deployment: Deployment, load: Load, room: Room, now: float) -> None:
         program = deployment.program
         self._follow(program)
         interval, limits = program.settings.autoscale_interval, self._limits
@@ -101,6 +103,11 @@ class Autoscaler:
         blocked |= {name: why for name, (_, why) in useless.items()}
         manual = {name for name, each in limits.items() if not each.is_automatic}
         sizing = program.topology, load, limits, _CATCH_UP * interval, blocked
+        for name, need in size(*sizing).items() if program.requests else ():
+            one_more = len(load.bolts[name].busy) + 1
+            wants_more = need.is_overloaded and one_more <= need.most
+            if wants_more and (why := room.obstacle({name: one_more})):
+                blocked[name] = why
         # Advice may count on other advice being taken, but a decision may not.
         needs = size(*sizing, fixed=manual)
         needs |= {name: each for name, each in size(*sizing).items() if name in manual}
@@ -126,6 +133,8 @@ class Autoscaler:
             name: Decision(now, name, counts[name], tasks, *why, load.bolts[name].capacity)
             for name, (tasks, why) in advised.items()
         }
+        decided = (each for name, each in self.advice.items() if name not in manual)
+        self.advice |= room.fitted(decided)
 
     def _note(self, name: str, need: Need, delay: float, now: float) -> None:
         self._overloaded[name] = self._overloaded[name] + 1 if need.is_overloaded else 0

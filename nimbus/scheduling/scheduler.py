@@ -180,6 +180,12 @@ class Scheduler:
             return Proposal(workers, release, "no other host has room for one of its executors")
         return Proposal(workers, release)
 
+    def shortage_for_resize(self, deployment: Deployment, program: Program) -> str | None:
+        """What the topology lacks to run `program`, which differs only in its task counts."""
+        changed = replace(deployment, program=program)
+        proposal = self.propose(changed, deployment.assignment.workers, pinned=True)
+        return None if proposal.workers else proposal.shortage
+
     def uncrowded(self, deployment: Deployment, kept: list[Placement]) -> list[Placement]:
         """`kept`, without the workers that a host with at least two fewer of them could take."""
         by_host: dict[str, list[Placement]] = defaultdict(list)

@@ -192,9 +192,31 @@ def test_the_limits_and_the_target_hold():
 
 def test_a_change_that_is_undone_is_recorded_and_not_repeated():
     run = Simulation(0, lambda now: 1000)
-    run.refuses = "It does not fit: 2 GB of memory."
+    run.refuses = "MemoryError: 2 GB of memory."
     assert run.run(3000).causes("store") == ["saturated", "undone"]
     assert "2 GB of memory" in run.autoscaler.advice["store"].reason
+
+
+def asking(cost, **options):
+    return Stage(cost, conf={"topology.component.cpu.pcore.percent": 100}, **options)
+
+
+@either_source
+def test_a_bolt_gets_the_tasks_that_fit_and_the_rest_as_soon_as_there_is_room(tells_backlog):
+    run = Simulation(0, lambda now: 1000, parse=asking(0.01), tells_backlog=tells_backlog)
+    run.capacity = {"cpu.pcore.percent": 300}
+    assert run.run(600).counts["parse"] == 3 and run.causes("parse")[-1] == "full host"
+    assert "lacks 100% CPU" in run.autoscaler.advice["parse"].reason
+    settled = len(run.deployment.decisions)
+    assert len(run.run(600).deployment.decisions) == settled
+    run.capacity = {"cpu.pcore.percent": 10_000}
+    assert run.run(30).counts["parse"] > 3
+
+
+def test_two_bolts_do_not_count_on_the_same_room():
+    run = Simulation(0, lambda now: 1000, parse=asking(0.01), store=asking(0.004, tuples=3))
+    run.capacity = {"cpu.pcore.percent": 900}
+    assert sum(run.run(100).counts.values()) == 9
 
 
 def test_a_new_leader_goes_on_from_the_recorded_decisions():

@@ -15,7 +15,8 @@ from records import deployment, slots
 from squall.cluster.protocol.messages import Report
 from squall.cluster.store.records import Assignment, Placement
 from squall.nimbus.autoscaling.autoscaler import Autoscaler
-from squall.nimbus.stats.topology import tasks_by_component
+from squall.nimbus.scheduling.scheduler import Host, Scheduler
+from squall.nimbus.stats.topology import TopologyStats, tasks_by_component
 from squall.nimbus.submission import program_of
 from squall.stream.topology import Component, Grouping, Input, Stream, Topology
 
@@ -50,6 +51,7 @@ class Simulation:
         self.stages = {"parse": parse or Stage(0.01), "store": store or Stage(0.004, tuples=3)}
         self.now, self.backlog, self.rate, self.loads = 0, 0.0, 0.0, {}
         self.autoscaler, self.changes, self.refuses = Autoscaler(), [], None
+        self.capacity = None  # of its one host
         self._hashes = [self.random.getrandbits(32) for _ in range(_KEYS)]
         self._counters, self._cpu = defaultdict(Counter), defaultdict(lambda: [0.0, 0.0])
         self._paused_until, self._counted = 0, defaultdict(Counter)
@@ -103,12 +105,18 @@ class Simulation:
                 continue
             self._flow()
             self.autoscaler.record(self._report(), self.now)
-            self.deployment = self.autoscaler.step(self.deployment, self.now)
+            self.deployment = self.autoscaler.step(self.deployment, self.now, self._shortage)
             self._paused_until = self.now + PAUSE_SECS
         return self
 
+    def _shortage(self, program):
+        hosts = {SLOT.supervisor: Host(self.capacity)}
+        stats = defaultdict(TopologyStats)
+        scheduler = Scheduler([self.deployment], {SLOT}, hosts, (), stats)
+        return scheduler.shortage_for_resize(self.deployment, program)
+
     def _apply_change(self):
-        self.autoscaler.step(self.deployment, self.now)
+        self.autoscaler.step(self.deployment, self.now, self._shortage)
         if self.now < self._paused_until:
             return
         if self.refuses:

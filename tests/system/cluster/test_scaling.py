@@ -238,6 +238,17 @@ def test_a_bolt_that_holds_its_spout_back_gets_tasks_up_to_its_maximum(cluster, 
     assert max(Counter(topology.notes("sink", "got")).values()) == 1
 
 
+@pytest.mark.heavy
+def test_a_bolt_gets_only_the_tasks_that_its_host_has_room_for(cluster, submit):
+    [host] = json.loads(cluster.squall("hosts", "--json").stdout)
+    part = {"topology.component.resources.offheap.memory.mb": 0.4 * host["capacity"]["memory.mb"]}
+    sink = bolt(Slow, conf={"topology.autoscale.max.tasks": 8, **part})
+    topology = submit(OFTEN, spout=spout(Numbers), sink=sink)
+    until(lambda: "stay at 2 (full host)" in cluster.squall("scaling", topology.name).stdout, 90)
+    assert "MB of memory" in cluster.squall("scaling", topology.name).stdout
+    assert starts(topology, "sink") == 1 + 2
+
+
 @contextmanager
 def submitted(cluster, folder, source):
     name = f"t{uuid.uuid4().hex[:8]}"
