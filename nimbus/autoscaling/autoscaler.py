@@ -4,8 +4,8 @@
   the demand it waits longer, because the last guess may be clearing a backlog that it cannot see.
 - It gets fewer when it has needed clearly fewer throughout the *down delay*. Each time that tasks
   had to be added soon after they were taken away, that delay doubles.
-- If added tasks have not raised its capacity, they share something that is the real limit. They
-  are taken away, and not tried again for a long while.
+- If added tasks have not raised its capacity in any interval, they share something that is the real
+  limit. They are taken away, and not tried again for a long while.
 - A bolt that asks for resources gets only as many tasks as fit.
 
 All that must outlast a leader is in the topology's recorded decisions. A new leader loses only the
@@ -53,6 +53,7 @@ class Autoscaler:
         self._overloaded: Counter[str] = Counter()  # intervals in a row
         self._saturated: Counter[str] = Counter()  # likewise, of those with a guessed demand
         self._needed: dict[str, deque[tuple[float, int]]] = defaultdict(deque)  # tasks, by time
+        self._best: dict[tuple[str, int], float] = {}  # capacity, by bolt and its present tasks
 
     def record(self, report: Report, now: float) -> None:
         self._sampler.record(report, now)
@@ -93,13 +94,7 @@ class Autoscaler:
         interval, limits = program.settings.autoscale_interval, self._limits
         past = {name: _past(deployment, name) for name in limits}
         blocked = {n: why for n in limits if (why := _failed_lately(past[n], interval, now))}
-        # A first interval may be slow only because the new tasks' caches are cold.
-        useless = {
-            name: found
-            for name, bolt in load.bolts.items()
-            if self._needed.get(name)
-            and (found := _without_gain(past[name], bolt, limits[name], _RECENT * interval, now))
-        }
+        useless = self._without_gain(load, past, _RECENT * interval, now)
         blocked |= {name: why for name, (_, why) in useless.items()}
         manual = {name for name, each in limits.items() if not each.is_automatic}
         sizing = program.topology, load, limits, _CATCH_UP * interval, blocked
@@ -135,6 +130,19 @@ class Autoscaler:
         }
         decided = (each for name, each in self.advice.items() if name not in manual)
         self.advice |= room.fitted(decided)
+
+    def _without_gain(
+        self, load: Load, past: dict[str, list[Decision]], recent_secs: float, now: float
+    ) -> dict[str, tuple[int, Why]]:
+        """A first interval is not judged, because the new tasks' caches may be cold."""
+        earlier, self._best, found = self._best, {}, {}
+        for name, bolt in load.bolts.items():
+            key = name, len(bolt.busy)
+            best = self._best[key] = max(earlier.get(key, 0.0), bolt.capacity)
+            last = next(reversed(_changes(past.get(name, ()))), None)
+            if key in earlier and last and now - last.time < recent_secs:
+                found[name] = _taken_back(last, bolt, best, self._limits[name])
+        return {name: each for name, each in found.items() if each}
 
     def _note(self, name: str, need: Need, delay: float, now: float) -> None:
         self._overloaded[name] = self._overloaded[name] + 1 if need.is_overloaded else 0
@@ -251,22 +259,20 @@ def _undone(
     return (count, Why(Cause.UNDONE, text)) if last.before == count != last.after else None
 
 
-def _without_gain(
-    past: Sequence[Decision], bolt: BoltLoad, limits: Limits, recent_secs: float, now: float
+def _taken_back(
+    last: Decision, bolt: BoltLoad, capacity: float, limits: Limits
 ) -> tuple[int, Why] | None:
     """Tasks that have time to spare are less efficient, so only busy ones are judged."""
-    last, count = next(reversed(_changes(past)), None), len(bolt.busy)
-    if not (last and last.after == count >= _LEAST_JUDGED * last.before):
-        return None
-    if now - last.time >= recent_secs:
+    count = len(bolt.busy)
+    if not last.after == count >= _LEAST_JUDGED * last.before:
         return None
     hoped = last.capacity * (last.after / last.before - 1)
     is_busy = max(bolt.busy) > limits.overload
-    if not is_busy or bolt.capacity - last.capacity >= _LEAST_GAIN * hoped:
+    if not is_busy or capacity - last.capacity >= _LEAST_GAIN * hoped:
         return None
     shared = "Its tasks wait for something that they share, such as a database."
     text = (
-        f"{count} tasks can take {bolt.capacity:,.0f} tuples a second, and {last.before} could "
+        f"{count} tasks can take {capacity:,.0f} tuples a second, and {last.before} could "
         f"take {last.capacity:,.0f}. {why.text if (why := full_host(bolt)) else shared}"
     )
     tasks = max(last.before, limits.least)

@@ -142,6 +142,15 @@ def test_tasks_that_share_a_slow_database_are_taken_back(seed, tells_backlog):
 
 
 @seeds
+def test_tasks_that_have_helped_are_kept_through_a_short_stall(seed):
+    run = Simulation(seed, lambda now: 1000, Stage(0.01), Stage(0.0001), tells_backlog=True)
+    tasks = run.run(100).counts["parse"]
+    run.stages["parse"].shared_limit = 200
+    run.run(15).stages["parse"].shared_limit = float("inf")
+    assert tasks > 10 and "no gain" not in run.run(30).causes("parse")
+
+
+@seeds
 def test_a_bolt_whose_calls_outlast_an_interval_is_sized_all_the_same(seed):
     parse = Stage(0.01, call_secs=45)
     run = Simulation(seed, lambda now: 1000, parse, Stage(0.0001), tells_backlog=True).run(1500)

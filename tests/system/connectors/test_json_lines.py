@@ -191,7 +191,7 @@ def minio(folder, port, ports):
     settings = [f"MINIO_ROOT_USER={KEY}", f"MINIO_ROOT_PASSWORD={SECRET}"]
     settings += ["MINIO_UPDATE=off", "MINIO_BROWSER=off"]  # no search for updates, and no console
     command = ["env", *settings, program, "server", "--quiet", "--address", f"127.0.0.1:{port}"]
-    with servers._serving([*command, folder / "data"], folder, port):
+    with servers.serving([*command, folder / "data"], folder, port):
         yield
 
 
@@ -208,7 +208,7 @@ def garage(folder, port, ports):
     def run(*arguments):
         return subprocess.check_output([*command, *arguments], text=True)
 
-    with servers._serving([*command, "server"], folder, port):
+    with servers.serving([*command, "server"], folder, port):
         run("layout", "assign", "-z", "here", "-c", "1G", run("node", "id", "-q").split("@")[0])
         run("layout", "apply", "--version", "1")
         run("key", "import", "--yes", KEY, SECRET)

@@ -15,7 +15,7 @@ import sys
 if "squall.worker" in sys.orig_argv:
     from squall.stream.ledger import Ledger
 
-    Ledger.fail = lambda self, root, failure: root in self._unsaid and {}
+    Ledger.fail = lambda self, root, failure: root in self._open and {}
 """
 # Each commit stores the positions that the sources had at the checkpoint before.
 STALE_POSITIONS = """
@@ -68,11 +68,11 @@ def test_a_hundred_faults_lose_nothing(run):
     ("instead", "findings"),
     [
         pytest.param(
-            "self.verdicts.append(self._unsaid.pop(root))",
+            "self.verdicts.append(self._open.pop(root))",
             {"acked unprocessed", "lost"},
             id="acks-it",
         ),
-        pytest.param("self._unsaid.pop(root)", {"lost", "not recovered"}, id="forgets-it"),
+        pytest.param("self._open.pop(root)", {"lost", "not recovered"}, id="forgets-it"),
     ],
 )
 def test_the_suite_catches_a_ledger_that_mistreats_a_failed_tree(run, tmp_path, instead, findings):

@@ -93,7 +93,7 @@ public class Submitting {
         builder.setSpout("words", new TestWordSpout());
         BoltDeclarer sink = builder.setBolt("sink", new Sink(), 2).shuffleGrouping("words");
         if (words[0].equals("by-main")) {
-            sink.setCPULoad(5).setMemoryLoad(64, 16);
+            sink.setCPULoad(5).setMemoryLoad(64, 16); // since Storm 1.0
         }
         if (words[0].equals("needy")) {
             builder.setBolt("shout", new Needy(words[words.length - 1])).shuffleGrouping("words");

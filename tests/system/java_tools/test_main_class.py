@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import zipfile
@@ -102,6 +103,7 @@ def test_the_clients_of_pyleus_and_petrel_submit_through_a_storm_link(
     jars.storm_home(version)
     monkeypatch.setenv("SQUALL_STORM_VERSION", version)
     source = Path(__file__).with_name("Submitting.java").read_text()
+    source = re.sub(r".*// since Storm 1\.0", "", source)
     (tmp_path / "Submitting.java").write_text(
         source.replace("org.apache.storm", f"{package}.storm")
     )

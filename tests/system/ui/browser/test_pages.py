@@ -68,7 +68,7 @@ def test_a_topology_is_steered_from_its_page(page, submit):
     sees(page, ".facts", re.compile(r"2 workers\s+·\s+4 executors"))
     topology.settled(workers=2)
     topology.keeps_flowing()
-    assert len(topology.by_task("sink", "got")) == 3
+    assert len(topology.by_task("sink", "got")) == 1 + 3  # new tasks have new ids
 
     press(page, "Log level")
     page.locator("[name=level]").select_option("ERROR")
