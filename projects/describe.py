@@ -1,7 +1,8 @@
 """Imports a topology's file, and writes the topology that it defines to OUTPUT.
 
 This runs as a separate process, in the topology's Python environment:
-`python -m squall.projects.describe FILE ROOT ENVIRONMENT OUTPUT`.
+`python -m squall.projects.describe FILE ROOT ENVIRONMENT OVERRIDES OUTPUT`. OVERRIDES is a JSON
+file with the command line's conf, which may hold passwords.
 """
 
 import io
@@ -29,13 +30,13 @@ class Description(msgspec.Struct):
     java: dict[str, JavaCode] = {}  # by component; `topology` only names these
 
 
-def _topology_class(module: ModuleType, file: Path) -> Any:
+def _topology_class(module: ModuleType, file: Path, overrides: dict[str, Any]) -> Any:
     if "squall.flow" in sys.modules:
         from squall.flow.plan.topology import topology_of
         from squall.flow.tasks.loading import Origin, flow_in
 
         if flow := flow_in(module):
-            return topology_of(flow.graph(), Origin.of(file), flow.config, flow.tasks)
+            return topology_of(flow.graph(), Origin.of(file), flow.config | overrides, flow.tasks)
     classes = {each: None for each in vars(module).values() if isinstance(each, type)}
     found = [
         each
@@ -56,8 +57,8 @@ def _with_all_roles(topology: model.Topology) -> model.Topology:
     return with_declarations(topology, {each.id: declaration_of(each) for each in classes})
 
 
-def describe(file: Path, environment: str | None) -> Description:
-    kind = _topology_class(imports.load_file(file), file)
+def describe(file: Path, environment: str | None, overrides: dict[str, Any]) -> Description:
+    kind = _topology_class(imports.load_file(file), file, overrides)
     conf = json.dumps(checked_config(kind.config, file.name))
     if issubclass(kind, Topology):
         java = {name: each.java for name, each in specs_of(kind).items() if each.java}
@@ -77,11 +78,12 @@ def _user_traceback(error: BaseException) -> str:
 
 
 def main() -> None:
-    file, root, environment, output = sys.argv[1:]
+    file, root, environment, given, output = sys.argv[1:]
+    overrides = json.loads(Path(given).read_bytes())
     sys.argv[:] = [file]
     imports.import_from(root)
     try:
-        result: Description | str = describe(Path(file), environment or None)
+        result: Description | str = describe(Path(file), environment or None, overrides)
     except SquallError as error:
         result = str(error)
     except Exception as error:

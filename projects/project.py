@@ -89,7 +89,7 @@ class Project:
             except SquallError as error:
                 notes = self._left_out_sources(self.requirements)
                 raise SquallError("\n".join([str(error), *notes])) from None
-        conf, original = read_python(self.file, self.code, python, self.environment)
+        conf, original = read_python(self.file, self.code, python, self.environment, self.overrides)
         if self.serializer:
             sparse_project.set_serializer(original, self.serializer)
         topology = from_thrift(original)

@@ -56,10 +56,13 @@ def python_for(contents: Contents, requirements: str) -> str:
     return str(environment / "bin" / "python")
 
 
-def read_python(file: Path, code: Path, python: str, environment: str | None) -> tuple[Conf, Any]:
+def read_python(
+    file: Path, code: Path, python: str, environment: str | None, overrides: Conf
+) -> tuple[Conf, Any]:
     """Its conf and its StormTopology. `code` is the folder that its imports are found in."""
-    with tempfile.NamedTemporaryFile() as output:
-        arguments = [file, code, environment or "", output.name]
+    with tempfile.NamedTemporaryFile() as given, tempfile.NamedTemporaryFile() as output:
+        Path(given.name).write_text(json.dumps(overrides))
+        arguments = [file, code, environment or "", given.name, output.name]
         status = subprocess.call(
             [python, "-P", "-B", "-m", "squall.projects.describe", *map(str, arguments)],
             cwd=code,

@@ -23,7 +23,7 @@ from squall.sdk.topology import model_of
 def run_flow(flow: Builder, until_done: bool | None, conf: Conf) -> None:
     file = _file_of(flow)
     origin = Origin(str(file), str(Path.cwd()), sys.argv[1:], sys.path)
-    kind = topology_of(flow.graph(), origin, flow.config, flow.tasks)
+    kind = topology_of(flow.graph(), origin, flow.config | conf, flow.tasks)
 
     def namer(thing: Any, where: str) -> str:
         return name_of(thing).replace("__main__:", f"{file.stem}:")

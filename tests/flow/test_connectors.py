@@ -10,7 +10,9 @@ import pytest
 
 from squall.flow import Files, Flow, Sql, Tumbling
 from squall.flow.plan.topology import topology_of
+from squall.projects.project import Choices, find_project
 from squall.sdk.topology import specs_of
+from squall.stream.errors import SquallError
 from squall.testing import FlowTester, collect
 from waiting import until
 
@@ -126,3 +128,13 @@ def test_a_table_becomes_records_as_a_parquet_file_does(tmp_path):
         assert len(tester.dead_letters()) == 1
     column = Flow().read([{"n": 1}]).map_batch(lambda table: table["n"], arrow=True)
     assert collect(column) == [1]
+
+
+def test_an_option_that_the_flow_leaves_out_may_come_from_the_command_line(tmp_path):
+    file = tmp_path / "copy_of.py"
+    file.write_text(
+        "from squall.flow import Files, Flow\nflow = Flow()\nflow.read(Files()).write(Files('out'))"
+    )
+    with pytest.raises(SquallError, match="path is not set"):
+        find_project(Choices(file), {}).load()
+    assert find_project(Choices(file), {"file.path": "/in.jsonl"}).load().topology.components
