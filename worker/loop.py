@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from squall.cluster.platform import new_poller
+from squall.worker.waiter import Waiter
 
 READ, WRITE = select.POLLIN, select.POLLOUT  # epoll's have the same values
 Handler = Callable[[float], None]
@@ -20,6 +21,7 @@ _LONGEST_WAIT_SECS = 60.0
 class Loop:
     def __init__(self) -> None:
         self._poller, self._units_per_sec = new_poller()
+        self.waiter = Waiter()
         self._handlers: dict[int, Handler] = {}
         self._signal_handlers: dict[int, Handler] = {}
         self._signals, wakeup = os.pipe()

@@ -1,8 +1,11 @@
 """How much work is put before a task, with a clock that the test moves."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from chains import Sink, Source, chain
+from squall.worker import waiter
 
 
 def turns_of(cost, conf, par=1):
@@ -39,3 +42,31 @@ def test_a_quick_spout_fills_its_window_in_batches_that_suit_its_bolts(tasks, la
 def test_a_spout_that_waits_for_its_source_sends_each_tuple_at_once_and_hears_between():
     sizes, most_ahead = turns_of(0.004, {})
     assert (set(sizes), most_ahead) == ({1}, 1)
+
+
+@pytest.mark.parametrize(("delay", "least", "most"), [(0.00005, 0.99, 1), (0.001, 0, 0)])
+def test_a_worker_stays_awake_only_for_quick_answers(monkeypatch, delay, least, most):
+    assert least <= awake_share(monkeypatch, delay, needs_our_processor=False) <= most
+
+
+def test_a_worker_seldom_stays_awake_if_that_holds_the_child_up(monkeypatch):
+    assert awake_share(monkeypatch, 0.00005, needs_our_processor=True) < 0.1
+
+
+def awake_share(monkeypatch, delay, needs_our_processor):
+    clock, awake = Mock(now=0.0), set()
+
+    def poll(millis):
+        if millis:
+            clock.now += delay
+            return ["answer"]
+        awake.add(number)
+        clock.now += 0.00001
+        return [] if needs_our_processor or clock.now < began + delay else ["answer"]
+
+    monkeypatch.setattr(waiter, "monotonic", lambda: clock.now)
+    own = waiter.Waiter()
+    for number in range(1000):  # noqa: B007
+        began = clock.now
+        assert own.wait(Mock(poll=poll), 1) == ["answer"]
+    return len(awake) / 1000

@@ -34,7 +34,7 @@ def coalesce(drivers: list[ChildDriver], loop: Loop) -> float:
     for driver in waiting.values():
         driver.begin_coalescing()
     poll = loop.poll_for(waiting)
-    while now < end and (ready := poll.poll(1000 * (end - now))):
+    while now < end and (ready := loop.waiter.wait(poll, end - now)):
         now = time.monotonic()
         for descriptor, _ in ready:
             if not waiting[descriptor].serve_between_turns(now):
