@@ -38,7 +38,7 @@ def request(number: int, index: int, cpu: float) -> dict[str, float]:
     if not cpu:
         return {}
     amounts = {CPU: cpu * (1 + (number + index) % COMPONENTS) / 3, ON_HEAP: 128.0 * (1 + index)}
-    return amounts | {GPU: 0.125} if number % 10 == 0 and index == 2 else amounts
+    return amounts | {GPU: 0.05} if number % 10 == 0 and index == 2 else amounts
 
 
 def deployment(number: int, workers: int, cpu: float) -> Deployment:
