@@ -79,7 +79,7 @@ WORKS = {
     "revenue": ["flow", "pathway"],
     "wordcount": ["flow", "bytewax", "storm-java"],
     **{name: list(JOB_SYSTEMS) for name in nexmark.QUERIES},
-    **{name: ["flow", "pathway"] for name in ("q4", "q6")},  # see on_bytewax.py
+    **{name: ["flow", "pathway"] for name in ("q4", "q5", "q6")},  # see on_bytewax.py
 }
 
 

@@ -2,7 +2,7 @@
 
 It parses and writes JSON in batches, with msgspec. Queries 4 and 6 are missing, because they close
 an auction at a time of the stream. Bytewax has a watermark only for each key, and timers only on
-the system's clock.
+the system's clock. Query 5 takes it minutes, so flows.py leaves that out.
 """
 
 from datetime import UTC, datetime, timedelta
