@@ -26,6 +26,10 @@ class RecordSpout(ConfigurableSpout[T]):
         """The members of a record that are the tuple's fields. None if the record is its one."""
         return None
 
+    def most_records(self, usual: int) -> int:
+        """About how many records the next batch may have, if the connector would give `usual`."""
+        return usual
+
     def emit_records(self, records: list[Any]) -> None:
         """Deal with consecutive records of one split. The position then moves past them all."""
         if (names := self.members) is None:

@@ -18,6 +18,7 @@ Function = Callable[..., Any]
 Errors = dict[int, Exception]  # by position in the batch
 
 _RETRY_PAUSES = 0.1, 0.4, 1.5
+awaited = 0  # how many `async` calls for records have ended in this process
 
 
 @cache
@@ -110,12 +111,14 @@ async def _await_all(results: list[Any], errors: Errors, concurrency: int) -> No
     waiting = (at for at, each in enumerate(results) if isinstance(each, Awaitable))
 
     async def work() -> None:
+        global awaited
         for at in waiting:
             try:
                 results[at] = await results[at]
             except (Exception, asyncio.CancelledError) as error:
                 results[at] = None
                 errors[at] = error if isinstance(error, Exception) else RuntimeError(repr(error))
+            awaited += 1
 
     await asyncio.gather(*(work() for _ in range(min(concurrency, len(results)))))
 

@@ -112,6 +112,9 @@ class TaskContext(ABC):
         """Iterate over a source's acks or fails. Each step shows the worker that it is not hung."""
         return iter(items)
 
+    def report_alive(self) -> None:  # noqa: B027
+        """Show the worker that the task is not hung. Any thread may call it."""
+
     def add_count(self, key: counters.Key, count: int) -> None:  # noqa: B027
         """Add to one of the task's counters, for records that are not tuples of their own."""
 

@@ -159,7 +159,7 @@ class LogInput(Input):
             self._emit_or_set_aside(rows)
             return
         if self.options.format:
-            if self._read(now):
+            if self._batch or self._read(now):
                 self._emit_records()
             room = 0
         while room > 0 and (self._batch or self._read(now)):
@@ -182,17 +182,18 @@ class LogInput(Input):
 
     def _emit_records(self) -> None:
         assert self._batch
-        (log, batch), self._batch, limit = self._batch, None, self.options.max_line_bytes
-        path, first, records = log.position.path, 0, []
+        (log, batch), limit = self._batch, self.options.max_line_bytes
+        path, first, records = log.position.path, self._emitted, []
+        taken = slice(first, first + self.spout.most_records(len(batch.texts)))
+        lengths = map(sub, batch.ends[taken], batch.starts[taken])
         self.spout.set_split(log.split_name)
-        self.spout.origin = f"the lines from {batch.line:,} of {path}"
-        for is_long, run in groupby(map(limit.__lt__, map(sub, batch.ends, batch.starts))):
+        self.spout.origin = f"the lines from {batch.line + first:,} of {path}"
+        for is_long, run in groupby(map(limit.__lt__, lengths)):
             part = slice(first, first := first + len(list(run)))
             decoded = self._decode(log, batch, part, is_long)
             self.set_aside(decoded.bad, path)
             records += decoded.records
-        self._logs.changed.add(log)
-        self._active.add(log)
+        self._move_to(first)
         if records:
             self.spout.emit_records(records)
 
@@ -229,11 +230,16 @@ class LogInput(Input):
                     )
             rows = short
         self._emit_or_set_aside(rows)
-        self._emitted += len(starts)
-        self._batch = self._batch if self._emitted < len(batch.texts) else None
+        self._move_to(self._emitted + len(starts))
+        return len(starts)
+
+    def _move_to(self, emitted: int) -> None:
+        """That many lines of the batch have been dealt with."""
+        assert self._batch
+        log, batch = self._batch
+        self._emitted, self._batch = emitted, self._batch if emitted < len(batch.texts) else None
         self._logs.changed.add(log)
         self._active.add(log)
-        return len(starts)
 
     def _emit_or_set_aside(self, rows: Sequence[Row]) -> None:
         # JSON takes at most six bytes for a character. Only a row that long can be refused.

@@ -211,6 +211,9 @@ class RewindingInput:
         self._forward()
         while key := self._next_partition():
             records, next_offset = self._chunks[key].popleft()
+            if len(records) > (most := self._spout.most_records(_EMIT_RECORDS)):
+                self._chunks[key].appendleft(_Chunk(records[most:], next_offset))
+                records, next_offset = records[:most], records[most].offset()
             if not self._chunks[key]:
                 del self._chunks[key]
             at = self._positions[key]
@@ -245,11 +248,7 @@ class RewindingInput:
         for key, first, end in runs_of(records):
             found[key] += records[first:end]
         for key, own in found.items():
-            chunks = self._chunks.setdefault(key, deque())
-            for first in range(0, len(own) or 1, _EMIT_RECORDS):
-                end = first + _EMIT_RECORDS
-                next_offset = own[end].offset() if end < len(own) else positions[key]
-                chunks.append(_Chunk(own[first:end], next_offset))
+            self._chunks.setdefault(key, deque()).append(_Chunk(own, positions[key]))
         return bool(positions)
 
     def _emit(self, records: Sequence[Record]) -> None:

@@ -64,6 +64,7 @@ class Poller:
         self.at: Bound | None = None  # how far the poll in progress has come
         self.is_held = False  # the last poll has stopped early, to wait for transactions
         self._unmatched: Counter[bytes] = Counter()  # of `_seen`, in this poll
+        self.known_ahead = 0  # how many rows those are
         self._read: deque[_Page] = deque()  # in this poll, and still above the floor
 
     def stored(self) -> dict[str, Any]:
@@ -77,6 +78,7 @@ class Poller:
             self._sighting = _Sighting(top, self._open_transactions(connection))
             self._check_sighting(connection)
         self.at, self.is_held, self._unmatched = self.floor, False, self._seen.copy()
+        self.known_ahead = self._seen.total()
         self._read.clear()
 
     def _open_transactions(self, connection: sa.Connection) -> set[str]:
@@ -116,6 +118,7 @@ class Poller:
                 self._seen[each] += 1
                 new.append(row)
         self.at = end
+        self.known_ahead -= len(rows) - len(new)
         self._read.append(_Page(end, hashes, is_complete))
         self._raise_floor()
         return new

@@ -162,7 +162,7 @@ class SqlSpout(RecordSpout[SqlSpoutOptions]):
             top, rows = pages.greatest(connection), pages.rows(connection, None, None, [])
             self._top, self._is_finished = [top], top is None
             return rows
-        end = pages.bound_after(connection, self._at, self._top[0], _PAGE_ROWS)
+        end = pages.bound_after(connection, self._at, self._top[0], self.most_records(_PAGE_ROWS))
         rows = pages.rows(connection, self._at, end or self._top, [])
         self._at, self._is_finished = end or self._top, end is None
         return rows
@@ -181,7 +181,8 @@ class SqlSpout(RecordSpout[SqlSpoutOptions]):
             self._is_polling, self._is_waiting = True, False
         assert self._top
         while self._top[0] is not None and poller.at is not self._top and not poller.is_held:
-            end = self._pages.bound_after(connection, poller.at, self._top[0], _PAGE_ROWS)
+            size = min(_PAGE_ROWS, poller.known_ahead + self.most_records(_PAGE_ROWS))
+            end = self._pages.bound_after(connection, poller.at, self._top[0], size)
             if rows := poller.read(connection, end or self._top):
                 self._was_idle = end is None
                 return rows

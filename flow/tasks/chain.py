@@ -25,7 +25,7 @@ from squall.stream.pace import Pace
 Node = Callable[[Batch], None]
 _MAPPING = "map", "flat_map", "map_batch"
 _SHOWN_RECORDS = 20  # of each batch, while a tap is open
-# A batch goes through in parts of about this long, so that the worker hears from a slow task.
+# A batch goes through in parts of about this long, so that a slow task passes results on early.
 _PART_SECS, _SMALLEST_PART, _LARGEST_PART = 1.0, 64, 1 << 16
 
 

@@ -15,6 +15,7 @@ from squall.flow.connectors import Iterated
 from squall.flow.plan.checks import takes_start
 from squall.flow.tasks.batch import Batch
 from squall.flow.tasks.copies import copies, copy_of, deep_copy
+from squall.flow.tasks.read_size import ReadSize
 from squall.flow.tasks.stage import FlowTask
 from squall.sdk.component import any_parameter_names
 from squall.sdk.spout import Spout
@@ -27,11 +28,18 @@ _WAITING_SECS = 1.0  # a generator that has given nothing for this long has caug
 
 class _FlowSource(FlowTask, Spout):
     anchors = [None]  # a list, so that each emit takes the tag of the split in progress
+    _read_size: ReadSize | None = None  # a test has none, so that its batches are always the same
 
     @any_parameter_names
     def initialize(self, storm_conf: dict[str, Any], context: dict[str, Any]) -> None:
         super().initialize(storm_conf, context)
         self.takes_tables = self.chain.takes_tables
+        if self.runtime_context.worker_folder:
+            self._read_size = ReadSize(self.graph.steps)
+
+    def most_records(self, usual: int) -> int:
+        size = self._read_size
+        return min(usual, size.next(self.runtime_context.clock())) if size else usual
 
     def emit_records(self, records: list[Any]) -> None:
         self._take(Batch(records))
@@ -41,6 +49,8 @@ class _FlowSource(FlowTask, Spout):
 
     def _take(self, batch: Batch) -> None:
         self.runtime_context.note_read(len(batch))
+        if self._read_size:
+            self._read_size.on_read(len(batch))
         self.run_steps(batch)
         self.runtime_context.request_checkpoint()
 
@@ -90,8 +100,8 @@ class _Puller:
             self.error = error
         self.has_ended = True
 
-    def take(self) -> list[Any]:
-        taken = [self.ready.popleft() for _ in range(len(self.ready))]
+    def take(self, most: int) -> list[Any]:
+        taken = [self.ready.popleft() for _ in range(min(most, len(self.ready)))]
         self.has_room.set()
         return taken
 
@@ -139,11 +149,11 @@ class _ItemSpout(Spout):
     def snapshot(self) -> dict[str, int]:
         return {_ITEMS: self._position}
 
-    def _next_items(self) -> list[Any]:
+    def _next_items(self, most: int) -> list[Any]:
         if self._puller:
-            return self._puller.take()
+            return self._puller.take(most)
         # A step may change a record, which a rollback would then read again.
-        items = self.source.items[self._position : self._position + _BATCH_ITEMS]
+        items = self.source.items[self._position : self._position + most]
         return copies(list(items), deep_copy)
 
     def splits(self) -> list[Split]:
@@ -172,7 +182,7 @@ class Items(_FlowSource, _ItemSpout):
     def next_tuple(self) -> None:
         error = self._puller and self._puller.error  # read first: no item comes after it
         self.set_split(_ITEMS)
-        if records := self._next_items():
+        if records := self._next_items(self.most_records(_BATCH_ITEMS)):
             self._position += len(records)
             self._read_at = self.runtime_context.clock()
             self.emit_records(records)

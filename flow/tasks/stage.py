@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 from squall.checkpoints.messages import Committed, Cut, Restore
 from squall.checkpoints.retries import Verdict
+from squall.cluster.settings.keys import TopologySettings, parse
 from squall.flow.plan.graph import Edge, Graph
 from squall.flow.plan.steps import Foreign, Step
+from squall.flow.tasks import liveness
 from squall.flow.tasks.batch import Batch
 from squall.flow.tasks.bundles import Bundle
 from squall.flow.tasks.chain import Chain
@@ -57,6 +59,9 @@ class FlowTask(Component):
             graph, self.runtime_context, self.observe, self.anchors, is_asked_to_save
         )
         self.head, self.chain, self.failures = head, Chain(head, around), around.failures(head)
+        if self.runtime_context.worker_folder:
+            limit = parse(TopologySettings, storm_conf).silence_allowed(started=True)
+            liveness.watch(self.runtime_context.report_alive, limit)
         if isinstance(self, Bolt):
             self.watch_for_crashes()
         super().initialize(storm_conf, context)

@@ -87,7 +87,7 @@ class Results(Message, frozen=True, omit_defaults=True):
     warnings: list[str] = []
     metrics: dict[str, bytes] = {}  # as JSON
     closed: bool = False  # its `close` hook has returned
-    is_alive: bool = False  # a spout has got further with its acks and fails
+    is_alive: bool = False  # it has got further, with nothing else to show for it
     # Of a bolt. It numbers its inputs from 0.
     consumed: int = 0  # inputs, in all
     unfinished: dict[int, int] = {}  # by first id: the inputs left in each batch that has changed

@@ -266,7 +266,8 @@ class RangeInput(Input):
             if not (reads and stripe.has_unread(position.end)):
                 return None
             self._keep_open(stripe)
-            step, self._outage = stripe.step(is_final, self.spout.takes_tables), ""
+            most = self.spout.most_records(RANGE_BYTES)  # no range has more
+            step, self._outage = stripe.step(is_final, self.spout.takes_tables, most), ""
             if step and stripe.has_unread(position.end):
                 return step
             position.read_size = position.end

@@ -9,6 +9,7 @@ where the time goes. The ranges of a Parquet file are its row groups.
 import codecs
 from collections.abc import Iterator
 from contextlib import suppress
+from math import ceil
 from typing import Any, NamedTuple
 
 from squall.connectors.files.open_file import SAMPLE_BYTES, Head
@@ -150,7 +151,7 @@ class TextReader:
         position.head_bytes = len(head)
         return decoder, len(head) - len(rest)
 
-    def step(self, is_final: bool) -> Step | None:
+    def step(self, is_final: bool, most_records: int) -> Step | None:
         """None at the end. A record that begins before `position.end` is read whole."""
         position, text, decoder = self._position, self._text, self._decoder
         if text.offset > position.offset:  # the last line has been emitted without a line end
@@ -161,6 +162,8 @@ class TextReader:
         if position.is_plain and (wanted := min(wanted, position.end - start)) <= 0:
             return None
         text.fill(wanted + _SPARE_BYTES)
+        if self._is_own_range and (found := text.data.count(decoder.newline, 0, wanted)):
+            wanted = min(wanted, ceil(min(wanted, len(text.data)) / found) * most_records)
         while text.data:
             is_all = is_final and text.is_at_end and not text.error
             end = decoder.end_of(text.data, 0, min(wanted, len(text.data)) - 1, is_all)
@@ -203,10 +206,15 @@ class TextReader:
             position.line += count + 1
         return step
 
+    @property
+    def _is_own_range(self) -> bool:
+        position = self._position
+        return position.offset // RANGE_BYTES % position.readers == position.number
+
     def _decode(self, data: bytes, end: int) -> Step:
         """`end` is where the first record ends, and matters only if a part of it was emitted."""
         position, decoder = self._position, self._decoder
-        if position.offset // RANGE_BYTES % position.readers != position.number:
+        if not self._is_own_range:
             return Step()
         if not position.fragment:
             decoded = decoder.decode(data, position.line)
@@ -230,6 +238,7 @@ class TableReader:
         self._reader, self._records_of = parquet.ParquetReader(file), arrow.records_of
         _check_fields(options, self._reader.columns)
         self._tables = self._read(options.fields)
+        self._rest: tuple[int, Any] | None = None  # of a table that was too long for one step
 
     def _read(self, columns: list[str] | None) -> Iterator[tuple[int, Any]]:
         """Each table with the index of its first row. One that was read before is empty."""
@@ -241,13 +250,14 @@ class TableReader:
                     yield max(row, position.offset), table[max(0, position.offset - row) :]
                     row += len(table)
 
-    def step(self, is_final: bool) -> Step | None:
-        if (found := next(self._tables, None)) is None:
+    def step(self, is_final: bool, most_records: int) -> Step | None:
+        if (found := self._rest or next(self._tables, None)) is None:
             return None
-        if not len(table := found[1]):
+        if not len(table := found[1][:most_records]):
             return Step()
-        first, position = found[0] + 1, self._position
+        first, position, rest = found[0] + 1, self._position, found[1][len(table) :]
         position.offset = found[0] + len(table)
+        self._rest = (position.offset, rest) if len(rest) else None
         origin = f"the rows from {first:,} of {position.path}"
         if self._takes_tables:
             return Step(table=table, origin=origin)

@@ -80,7 +80,7 @@ class Stripe:
             position.is_plain = is_text and not decompressor(head)
         return is_same
 
-    def step(self, is_final: bool, takes_tables: bool) -> Step | None:
+    def step(self, is_final: bool, takes_tables: bool, most_records: int) -> Step | None:
         """None at the end. Raises what `readers` does."""
         position = self.position
         if self._reader is None:
@@ -92,7 +92,7 @@ class Stripe:
                 self._reader = TableReader(file, position, self._options, takes_tables)
             else:
                 self._reader = TextReader(file, position, self._options, is_final)
-        return self._reader.step(is_final)
+        return self._reader.step(is_final, most_records)
 
     @property
     def bytes_done(self) -> int:

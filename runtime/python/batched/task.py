@@ -189,6 +189,9 @@ class BatchedTask(PythonTask[Op]):
     def note_read(self, count: int) -> None:
         self._emits += count
 
+    def report_alive(self) -> None:
+        self.flush(is_alive=True)
+
     def add_count(self, key: Key, count: int) -> None:
         with self.lock:
             self._counters[key] += count
@@ -380,8 +383,7 @@ class BatchedTask(PythonTask[Op]):
                 shown=self._shown[:] if self._shown else [],
                 warnings=list(_drain(self._warnings)),
                 metrics=_drain(self._metrics),
-                **own,
-                **fields,
+                **own | fields,
             )
             if self._shown:
                 self._shown.clear()
