@@ -7,6 +7,7 @@ does no harm to lose one.
 from enum import IntEnum
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from squall.checkpoints.records import EARLIEST, Commit, DeadLetter, Part, StoredInputs
 from squall.checkpoints.tags import SplitKey
@@ -54,6 +55,12 @@ class Split(Struct, frozen=True):
     """How much it holds that is yet to be read, for the UI and Prometheus."""
     lag_unit: str = "records"
     """What `lag` counts."""
+
+    def __post_init__(self) -> None:
+        """A source may well work its amounts out as fractions, such as seconds."""
+        for name in "done", "total", "lag":
+            if type(amount := getattr(self, name)) is not int and amount is not None:
+                force_setattr(self, name, round(amount))
 
 
 class Timing(Struct, frozen=True):

@@ -72,7 +72,9 @@ def await_change(context: typer.Context, name: str, done: str) -> Any:
 
     status, info = follow(context, ended, f"{name} is not alive")
     if status.rollback_reason:
-        raise SquallError(f"{name} did not start, and is back as it was. {status.rollback_reason}")
+        raise SquallError(
+            f"The change has failed, and {name} is as it was. {status.rollback_reason}"
+        )
     if info.status == "KILLED":
         raise SquallError(f"{name} has been killed in the meantime")
     if workers := {(each.host, each.port) for each in info.executors}:

@@ -35,6 +35,7 @@ async def answering(folder: Path, daemon: str, status: Callable[[], str]) -> Asy
         try:
             with socket_address(_path(folder, daemon)) as address:
                 stack.callback((await asyncio.start_unix_server(answer, address)).close)
+            _path(folder, daemon).chmod(0o600)
         except OSError as error:  # as on a full disk, where the daemon must still start
             log.warning("`squall health` will not find this daemon: %s", error)
         yield

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import msgspec
+
 from squall.checkpoints.event_time import SplitRecord
 from squall.checkpoints.messages import Split, SplitState
 from squall.checkpoints.split_report import lags_of, most_telling
@@ -19,3 +21,9 @@ def test_of_many_splits_the_one_that_holds_time_back_comes_first_and_all_count_a
     assert (first.split.name, first.time, first.holds_back) == ("p3", 5, ["sums"])
     assert [each.split.lag for each in rest] == list(range(499, 400, -1))
     assert lags_of(splits) == [("in", "records", sum(range(500))), ("in", "bytes", 0)]
+
+
+def test_amounts_that_are_fractions_reach_the_worker():
+    sent = msgspec.msgpack.encode(Split("feed", done=0.9, total=10.0, lag=2.7, lag_unit="seconds"))
+    split = msgspec.msgpack.decode(sent, type=Split)
+    assert (split.done, split.total, split.lag) == (1, 10, 3)

@@ -199,7 +199,7 @@ def test_an_update_that_does_not_start_is_undone(submit, tmp_path, source, sink)
     topology.keeps_flowing()
     result = update(topology, tmp_path, source, sink)
     assert result.returncode == 1
-    assert "is back as it was" in result.stderr and "ImportError: no such library" in result.stderr
+    assert "is as it was" in result.stderr and "ImportError: no such library" in result.stderr
     topology.keeps_flowing()
     topology.lost_nothing()
     assert (len(topology.places()), topology.failed(), topology.notes("sink", "new")) == (2, [], [])

@@ -181,7 +181,7 @@ def test_a_sender_that_picks_tasks_restarts_too_and_a_failed_change_is_undone(su
     topology.keeps_flowing()
     assert len(topology.by_task("sink", "got")) == 3 and starts(topology, "picks") == 2
     refused = resize(topology, "sink=3")
-    assert "is back as it was" in refused.stderr and "too many tasks" in refused.stderr
+    assert "is as it was" in refused.stderr and "too many tasks" in refused.stderr
     topology.keeps_flowing()
     topology.lost_nothing()
     assert (starts(topology, "spout"), len(topology.places()), topology.failed()) == (1, 4, [])
