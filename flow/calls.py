@@ -10,6 +10,8 @@ from functools import cache, wraps
 from inspect import isawaitable, iscoroutinefunction
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from squall.state import liveness
+
 if TYPE_CHECKING:
     from squall.sdk.hooks.loop import HookLoop
 
@@ -18,7 +20,6 @@ Function = Callable[..., Any]
 Errors = dict[int, Exception]  # by position in the batch
 
 _RETRY_PAUSES = 0.1, 0.4, 1.5
-awaited = 0  # how many `async` calls for records have ended in this process
 
 
 @cache
@@ -111,14 +112,13 @@ async def _await_all(results: list[Any], errors: Errors, concurrency: int) -> No
     waiting = (at for at, each in enumerate(results) if isinstance(each, Awaitable))
 
     async def work() -> None:
-        global awaited
         for at in waiting:
             try:
                 results[at] = await results[at]
             except (Exception, asyncio.CancelledError) as error:
                 results[at] = None
                 errors[at] = error if isinstance(error, Exception) else RuntimeError(repr(error))
-            awaited += 1
+            liveness.note_awaited()
 
     await asyncio.gather(*(work() for _ in range(min(concurrency, len(results)))))
 

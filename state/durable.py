@@ -24,6 +24,7 @@ from squall.sdk.hooks.callers import describe
 from squall.sdk.hooks.inspection import overrides, required_hooks
 from squall.sdk.options import Feed, OptionError, feeds_of
 from squall.sdk.specs import Config, Inputs, Parallelism, Spec, mistake
+from squall.state import liveness
 from squall.state.store.codec import Key, keys_of
 from squall.state.store.named import open_database
 from squall.state.store.overlay import TaskState
@@ -151,6 +152,7 @@ class DurableOperator(BoltOperator[D]):
 
     def open(self, context: TaskContext) -> None:
         super().open(context)
+        liveness.watch(context)
         bolt = self.component
         with self.restart_on_error():
             feeds = feeds_of(bolt.context)

@@ -9,10 +9,8 @@ from typing import Any, TypeVar
 
 from squall.checkpoints.messages import Committed, Cut, Restore
 from squall.checkpoints.retries import Verdict
-from squall.cluster.settings.keys import TopologySettings, parse
 from squall.flow.plan.graph import Edge, Graph
 from squall.flow.plan.steps import Foreign, Step
-from squall.flow.tasks import liveness
 from squall.flow.tasks.batch import Batch
 from squall.flow.tasks.bundles import Bundle
 from squall.flow.tasks.chain import Chain
@@ -25,6 +23,7 @@ from squall.runtime.operator import Processor
 from squall.runtime.tuples import Tuple, Tuples
 from squall.sdk.bolt import Bolt, BoltOperator
 from squall.sdk.component import Component, any_parameter_names
+from squall.state import liveness
 from squall.state.durable import DurableOperator
 from squall.state.store.objects import MissingClassError
 from squall.stream.errors import SquallError
@@ -59,9 +58,7 @@ class FlowTask(Component):
             graph, self.runtime_context, self.observe, self.anchors, is_asked_to_save
         )
         self.head, self.chain, self.failures = head, Chain(head, around), around.failures(head)
-        if self.runtime_context.worker_folder:
-            limit = parse(TopologySettings, storm_conf).silence_allowed(started=True)
-            liveness.watch(self.runtime_context.report_alive, limit)
+        liveness.watch(self.runtime_context)
         if isinstance(self, Bolt):
             self.watch_for_crashes()
         super().initialize(storm_conf, context)

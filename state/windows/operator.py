@@ -293,7 +293,7 @@ class WindowOperator(DurableOperator[WindowHooks]):
             self._emit_window(rows, span)
             rows.spans.on_emitted(span)
             context.request_checkpoint()
-            if context.clock() >= self._report_at:  # the worker takes a long silence for a hang
+            if context.clock() >= self._report_at:  # users watch a backfill by this figure
                 self._report_progress()
 
     def _emit_window(self, rows: WindowRows, span: Span) -> None:

@@ -1,8 +1,9 @@
-"""Flows whose functions take long, in real processes."""
+"""Flows and timers whose functions take long, in real processes."""
 
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 from projects import write
 
@@ -64,3 +65,36 @@ def test_a_batch_of_slow_calls_may_outlast_the_timeout(tmp_path):
 def test_one_call_that_hangs_is_still_ended(tmp_path):
     assert "was killed" in run(tmp_path, 'numbers.map(hang_once).write(Files("out"))')
     assert written(tmp_path / "out") == list(range(16))
+
+
+TIMERS = """
+import time
+
+from squall import Grouping, Topology
+from squall.connectors import FileSpout
+from squall.state import StatefulBolt
+
+class Report(StatefulBolt):
+    def update(self, state, tup):
+        self.set_key_timer(3600)
+
+    def process_key_timer(self, state, timer):
+        time.sleep(0.3)
+        with open(%r, "a") as file:
+            print(*timer.key, file=file)
+
+class Job(Topology):
+    config = {"topology.subprocess.timeout.secs": 4}
+    lines = FileSpout.spec(path=%r)
+    report = Report.spec(inputs={lines: Grouping.fields("line")}, par=1)
+"""
+
+
+def test_many_timers_may_fire_slowly_with_no_emit(tmp_path):
+    calls, source, keys = tmp_path / "calls", tmp_path / "keys", [f"k{n:02}" for n in range(20)]
+    source.write_text("".join(f"{each}\n" for each in keys))
+    write(tmp_path / "job", {"topology.py": TIMERS % (str(calls), str(source))})
+    command = [Path(sys.executable).with_name("squall"), "run", "--until-done"]
+    result = subprocess.run(command, cwd=tmp_path / "job", capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert sorted(calls.read_text().split()) == keys
