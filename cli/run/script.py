@@ -47,8 +47,8 @@ def _file_of(flow: Builder) -> Path:
     for module in [sys.modules["__main__"], *sys.modules.values()]:
         names = getattr(module, "__dict__", {})
         if (
-            names.get("__file__")
-            and any(each is flow for each in names.values())
+            any(each is flow for each in names.values())
+            and Path(names.get("__file__") or "").is_file()  # it may be "<stdin>"
             and flow_in(module)
         ):
             return Path(names["__file__"]).absolute()

@@ -17,6 +17,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from squall.state.store.codec import pack, unpack
+from squall.stream.python_values import is_a
 
 Function = Callable[..., Any]
 _DECIMAL_DIGITS = 1000  # the default of 28 would round, and differently for each grouping
@@ -45,9 +46,12 @@ class RunningAggregate(NamedTuple):
     functions: tuple[Function | None, ...] = ()
 
 
-def check_number(value: Any) -> None:
-    if not isinstance(value, Real | Decimal):
+def as_number(value: Any) -> Any:
+    """numpy's become Python's, because a sum in their own type would overflow or round."""
+    number = value.item() if is_a(value, "numpy", "generic") else value
+    if not isinstance(number, Real | Decimal):
         raise TypeError(f"{value!r:.100} is not a number")
+    return number
 
 
 def _terms(values: Sequence[Any]) -> list[Any]:

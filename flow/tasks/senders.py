@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from squall.checkpoints.records import EARLIEST
 from squall.flow.calls import Errors, apply, evaluate, without
 from squall.flow.plan import steps
-from squall.flow.plan.aggregates import check_number
+from squall.flow.plan.aggregates import as_number
 from squall.flow.plan.graph import Edge, Graph
 from squall.flow.tasks.batch import Batch, plain_records
 from squall.flow.tasks.bundles import UNPACKABLE, Bundle
@@ -206,7 +206,8 @@ class KeyedSender(BundleSender):
         if self._value or self._takes_numbers:
             values, errors, kinds = evaluate(self._value, values)
         if self._takes_numbers and not kinds <= {int, float}:
-            errors = apply(check_number, values)[1] | errors
+            values, more = apply(as_number, values)
+            errors = more | errors
         if errors:
             batch = self._refuse(errors, batch)
             keys, values = without(errors, keys), without(errors, values)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -79,8 +79,9 @@ def __getattr__(name: str) -> type:
 class _Puller:
     """Takes items from an iterator on a thread of its own, so that it may block."""
 
-    def __init__(self, items: Any, skip: int) -> None:
+    def __init__(self, items: Any, skip: int, most: int) -> None:
         self.ready: deque[Any] = deque()
+        self._most = most  # that wait, so that large items which are slow to use take little memory
         self.has_ended = self.is_abandoned = False
         self.error: Exception | None = None
         self.has_room = threading.Event()
@@ -91,7 +92,7 @@ class _Puller:
         try:
             for each in iterate(items, skip):
                 ready.append(each)
-                while len(ready) >= _BATCH_ITEMS and not self.is_abandoned:
+                while len(ready) >= self._most and not self.is_abandoned:
                     self.has_room.wait()
                     self.has_room.clear()
                 if self.is_abandoned:
@@ -102,6 +103,7 @@ class _Puller:
 
     def take(self, most: int) -> list[Any]:
         taken = [self.ready.popleft() for _ in range(min(most, len(self.ready)))]
+        self._most = most
         self.has_room.set()
         return taken
 
@@ -129,6 +131,7 @@ class _ItemSpout(Spout):
     source: Iterated[Any]
     _puller: _Puller | None = None
     _position = 0
+    most_records: Callable[[int], int]
 
     def restore(self, positions: dict[str, Any]) -> None:
         if self._puller and self._position == positions.get(_ITEMS, 0):
@@ -144,7 +147,7 @@ class _ItemSpout(Spout):
             self._puller.is_abandoned = True
             self._puller.has_room.set()
         if not isinstance(items, Sequence):
-            self._puller = _Puller(items, self._position)
+            self._puller = _Puller(items, self._position, self.most_records(_BATCH_ITEMS))
 
     def snapshot(self) -> dict[str, int]:
         return {_ITEMS: self._position}

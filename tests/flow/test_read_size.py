@@ -13,6 +13,7 @@ from squall.flow import Files, Flow, Sql
 from squall.flow.tasks import sources
 from squall.flow.tasks.read_size import ReadSize
 from squall.testing import FlowTester
+from waiting import until
 
 ROWS = [{"n": n, "text": "x" * (n % 7 * 300) + "\n"} for n in range(600)]  # over two ranges
 
@@ -91,3 +92,13 @@ def test_small_batches_give_each_record_once_through_crashes(kind, tmp_path, mon
         found = sorted((int(each["n"]), each["text"]) for each in tester.results())
     assert found == [tuple(each.values()) for each in ROWS]
     assert max(lengths) <= 14  # a text's batch is cut by the mean length of its lines
+
+
+def test_a_generator_is_read_no_further_ahead_than_a_batch():
+    made, taken = [], []
+    puller = sources._Puller((made.append(n) or n for n in range(70)), skip=0, most=7)
+    while len(taken) < 70:
+        until(lambda: len(puller.ready) >= 7)
+        assert len(made) <= len(taken) + 7
+        taken += puller.take(7)
+    assert taken == list(range(70))

@@ -292,3 +292,16 @@ def test_map_batch_on_arrow_tables():
         .sum(lambda r: r["m"])
     )
     assert [each.value for each in collect(result)] == [20, 40]
+
+
+def test_numpy_numbers_neither_overflow_nor_round_in_a_sum():
+    numpy = pytest.importorskip("numpy")
+    for values, total in [
+        (numpy.array([200, 200], numpy.uint8), 400),
+        (numpy.array([2**24, 1], numpy.float32), 2**24 + 1),
+        (numpy.array([True, True]), 2),
+    ]:
+        keyed = Flow().read([0, 1]).key_by(lambda _: "all")
+        assert collect(keyed.sum(values.__getitem__))[-1] == ("all", total)
+        (mean,) = collect(keyed.window(Tumbling(count=2)).mean(values.__getitem__))
+        assert mean.value == total / 2

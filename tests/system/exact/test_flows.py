@@ -234,3 +234,9 @@ def _letters_of_job(folder):
     url = f"topology.state.url=sqlite:///{folder}/state.db"
     listing = [Path(sys.executable).with_name("squall"), "dead-letters", "job", "--json", "-c", url]
     return list(map(json.loads, subprocess.check_output(listing).splitlines()))
+
+
+def test_a_script_on_standard_input_is_told_that_it_needs_a_file():
+    code = "from squall.flow import Flow\nflow = Flow()\nflow.read([1]).map(print)\nflow.run()"
+    result = subprocess.run([sys.executable], input=code, capture_output=True, text=True)
+    assert "must be a variable at the top level of a file" in result.stderr
