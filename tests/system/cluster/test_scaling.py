@@ -78,7 +78,7 @@ class SlowToStart(Bolt):
 
 
 @on_each_path("squall")
-def test_a_task_that_is_still_starting_takes_up_the_new_ids(submit, path, tmp_path):
+def test_a_task_that_is_still_starting_runs_on_after_the_change(submit, path, tmp_path):
     waiting, gate = tmp_path / "waiting", tmp_path / "gate"
     files = {"topology.environment": {"WAITING": str(waiting), "GATE": str(gate)}}
     topology = submit(
@@ -96,7 +96,8 @@ def test_a_task_that_is_still_starting_takes_up_the_new_ids(submit, path, tmp_pa
     assert result.result().returncode == 0, result.result().stderr
     topology.keeps_flowing()
     assert starts(topology, "sink") == 1
-    assert topology.notes("sink", "relays") == [2]
+    # pystorm keeps the handshake that it was started with.
+    assert topology.notes("sink", "relays") == [2 if submit.library == "squall" else 1]
 
 
 class HoldsUntilTold(Bolt):
