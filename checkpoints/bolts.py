@@ -272,7 +272,8 @@ class BoltParticipant(Participant):
             held[key_of(root)] = min(number, held.get(key_of(root), number))
         components = self._plan.components
         inputs = [StoredInputs(components[e.source], e.stream, e.payloads[:]) for e in batches]
-        summary = replace(saved.summary, held=held, is_busy=saved.summary.is_busy or bool(inputs))
+        is_busy, size = saved.summary.is_busy or bool(inputs), sum(each.size for each in batches)
+        summary = replace(saved.summary, held=held, is_busy=is_busy, unacked_bytes=size)
         self.saved = saved._replace(part=replace(saved.part, inputs=inputs), summary=summary)
         self._unsaved = None
         self._barriers.clear()

@@ -64,6 +64,7 @@ class Coordinator:
         self._began_at = self._next_at = 0.0  # of the recovery or checkpoint, and of the next one
         self._progress = Progress()
         self._unforwarded, self._forward_until = 0, 0.0
+        self._most_unacked = 0, ""  # the bytes of one task at the last checkpoint, and its bolt
 
     def on_status(self, worker: int, status: Status) -> None:
         self._statuses[worker] = status
@@ -171,6 +172,8 @@ class Coordinator:
         is_ending = plan.until_done and splits.have_finished(plan.sources)
         is_active = any(each.was_active for each in summaries.values())
         is_busy = any(each.is_busy for each in summaries.values())
+        unacked = ((each.unacked_bytes, plan.components[task]) for task, each in summaries.items())
+        self._most_unacked = max(unacked, default=(0, ""))
         # A watermark that has moved reaches the next stage only at the next checkpoint.
         self._has_work = times != directive.watermarks or (is_ending and is_active)
         tags = [tag for each in summaries.values() for tag in each.letter_tags]
@@ -294,8 +297,23 @@ class Coordinator:
         """Storage holds that many."""
         self._progress = replace(self._progress, dead_letters=count)
         if self.directive:
-            is_full = count >= self._plan.max_dead_letters
-            self.directive = replace(self.directive, has_letters=count > 0, is_paused=is_full)
+            is_paused = bool(self._reason_to_pause())
+            self.directive = replace(self.directive, has_letters=count > 0, is_paused=is_paused)
+
+    def _reason_to_pause(self) -> str:
+        """Why more input would make what checkpoints store grow past its bound."""
+        if (letters := self._progress.dead_letters) >= self._plan.max_dead_letters:
+            return (
+                f"{letters:,} dead letters are stored. Replay or clear them with "
+                "`squall dead-letters`, or raise topology.dead.letters.max."
+            )
+        size, bolt = self._most_unacked
+        if size >= self._plan.max_unacked_bytes:
+            return (
+                f"a task of [{bolt}] holds {size:,} bytes of tuples that it has not acked. Make it "
+                "ack or fail each input, or raise topology.max.unacked.bytes."
+            )
+        return ""
 
     @property
     def is_idle(self) -> bool:
@@ -322,12 +340,8 @@ class Coordinator:
         directive, seconds = self.directive, now - self._began_at
         if self._failure:
             return self._failure
-        if directive and directive.is_paused:
-            return (
-                f"The sources wait, because {self._progress.dead_letters:,} dead letters are "
-                "stored. Replay or clear them with `squall dead-letters`, or raise "
-                "topology.dead.letters.max."
-            )
+        if directive and (reason := self._reason_to_pause()):
+            return f"The sources wait, because {reason}"
         if directive is None:
             return ""
         if self._is_between or seconds < self._plan.stall_secs:

@@ -94,6 +94,7 @@ class Summary(Struct, frozen=True, omit_defaults=True):
 
     was_active: bool = False  # since the checkpoint before
     is_busy: bool = False  # it has unfinished inputs
+    unacked_bytes: int = 0  # of those that the checkpoint stores
     held: dict[SplitKey, int] = {}  # the earliest checkpoint among the tags of those inputs
     splits: dict[int, Split] = {}
     emitted: list[SplitKey] = []  # the splits from which a source has emitted

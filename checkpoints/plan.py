@@ -94,6 +94,7 @@ class Plan:
     stall_secs: float = 30.0  # a wait this long is reported
     interval_secs: float | None = None  # None: chosen from how long checkpoints take
     max_dead_letters: int = 100_000
+    max_unacked_bytes: int = 256 << 20
     until_done: bool = False
     keep_open: bool = False
     _upstream: dict[str, frozenset[str]] = field(default_factory=dict)

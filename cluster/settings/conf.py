@@ -88,6 +88,7 @@ def checkpoint_plan(
         stall_secs=settings.message_timeout,
         interval_secs=settings.checkpoint_secs,
         max_dead_letters=settings.max_dead_letters,
+        max_unacked_bytes=settings.max_unacked_bytes,
         until_done=settings.until_done,
         keep_open=settings.keep_open,
     )

@@ -342,6 +342,9 @@ class TopologySettings(Struct, frozen=True, kw_only=True):
     max_dead_letters: Annotated[
         Positive, "With this many [dead letters](exactly-once.md#dead-letters), sources wait."
     ] = field(name="topology.dead.letters.max", default=100_000)
+    max_unacked_bytes: Annotated[
+        Bytes, "If a checkpoint stores this much of one task's unacked inputs, sources wait."
+    ] = field(name="topology.max.unacked.bytes", default=256 << 20)
     until_done: Annotated[
         bool, "Read what the sources hold, close every window, and stop (`--until-done`)."
     ] = field(name="topology.until.done", default=False)

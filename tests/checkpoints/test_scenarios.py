@@ -61,6 +61,38 @@ def test_sources_wait_at_the_bound_on_dead_letters_until_some_are_cleared(monkey
         assert cluster.run_until(lambda: len(outside.rows) > written, 5)
 
 
+def test_sources_wait_at_the_bound_on_unacked_inputs_until_they_are_acked(monkeypatch):
+    monkeypatch.setattr(jobs, "RECORDS", 600)
+    held, acks = [], []
+
+    class Hoards(jobs.Key):
+        auto_ack = False
+        config = {"topology.tick.tuple.freq.secs": 1}
+
+        def process(self, tup):
+            super().process(tup)
+            held.append((self, tup))
+
+        def process_tick(self, _):
+            for each in [each for each in held if acks and each[0] is self]:
+                held.remove(each)
+                self.ack(each[1])
+
+    def job(add):
+        return add(Hoards, add(jobs.Log))
+
+    with simulated(job, conf={"topology.max.unacked.bytes": 3000}) as (cluster, outside):
+        assert cluster.run_until(lambda: held and "[Hoards] holds" in cluster.progress.problem, 30)
+        cluster.run_for(2)
+        given = len(held)
+        cluster.run_for(10)
+        assert len(held) == given < 200
+        assert any("topology.max.unacked.bytes" in each for each in cluster.journal.errors)
+        acks.append(True)
+        assert cluster.run_until(lambda: len(outside.rows) >= jobs.RECORDS, 120)
+        assert sorted(row[0] for row in outside.rows) == list(range(jobs.RECORDS))
+
+
 def test_records_that_kill_a_task_are_set_aside_again_after_a_replay():
     with simulated(jobs.poison) as (cluster, outside):
         run_to_rest(jobs.poison, cluster, outside)
