@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from squall.cluster.protocol.questions import ComponentState, TopologyState
+from squall.stream.skew import is_skewed, mean_of_others
 from squall.ui import formats, links
 
 _SATURATED = 0.8  # Storm's UI turns red at a capacity of 0.9, over ten minutes
@@ -142,17 +143,16 @@ def _timed_out(component: ComponentState) -> float:
 
 
 def _explain_bottleneck(bolt: ComponentState) -> str:
-    loads = {task.id: task.figures.busy for task in bolt.tasks}
     worst = max(bolt.tasks, key=lambda task: (task.stalled, task.figures.busy))
     if worst.stalled:
         return (
             f"Task {worst.id} has {formats.some(worst.queued, 'tuple')} waiting, and finishes none."
         )
-    others = [each for task, each in loads.items() if task != worst.id]
+    loads = [task.figures.busy for task in bolt.tasks]
     working = f"working {formats.share(worst.figures.busy)} of the time"
-    if others and (mean := sum(others) / len(others)) < worst.figures.busy / 2:
+    if is_skewed(loads):
         return (
-            f"Task {worst.id} is {working}, and the others {formats.share(mean)}. "
+            f"Task {worst.id} is {working}, and the others {formats.share(mean_of_others(loads))}. "
             "Its grouping gives it more than its share, or its host is slow."
         )
     return f"Its busiest task is {working}. Give it more tasks, or make it faster."

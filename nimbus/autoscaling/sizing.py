@@ -18,11 +18,11 @@ from typing import NamedTuple
 from squall.nimbus.autoscaling.limits import Limits
 from squall.nimbus.autoscaling.load import BoltLoad, Load, SpoutLoad
 from squall.stream.groupings import SHUFFLES
+from squall.stream.skew import is_skewed, mean_of_others
 from squall.stream.topology import Grouping, Topology
 
 _GUESS = 2.5  # with the room that the target leaves, two guesses cover a tenfold rise
 _SATURATED, _NEARLY_SATURATED, _HELD_BACK = 0.95, 0.8, 0.5
-_SKEW = 2  # times as busy as the others. No number of tasks could then even double the rate.
 # Shares of a bolt's work: on a CPU or waiting for one, and waiting for one.
 _CPU_BOUND, _CPU_WAIT = 0.7, 0.25
 
@@ -161,13 +161,8 @@ def _work(bolt: BoltLoad) -> float:
     return max(bolt.busy) * len(bolt.busy) if _is_keyed(bolt) else sum(bolt.busy)
 
 
-def _others(bolt: BoltLoad) -> float:
-    """The mean load of all its tasks but the busiest."""
-    return (sum(bolt.busy) - max(bolt.busy)) / (len(bolt.busy) - 1)
-
-
-def _is_skewed(bolt: BoltLoad) -> bool:
-    return _is_keyed(bolt) and len(bolt.busy) > 1 and max(bolt.busy) > _SKEW * _others(bolt)
+def _has_hot_key(bolt: BoltLoad) -> bool:
+    return _is_keyed(bolt) and is_skewed(bolt.busy)
 
 
 def full_host(bolt: BoltLoad) -> Why | None:
@@ -186,8 +181,9 @@ def full_host(bolt: BoltLoad) -> Why | None:
 def _obstacle(bolt: BoltLoad, limits: Limits) -> Why | None:
     if _share_by(bolt, Grouping.ALL, Grouping.GLOBAL) > 0.5:
         return Why(Cause.HOT_KEY, "Its grouping does not divide the tuples among its tasks.")
-    if _is_skewed(bolt):
-        text = f"The others work {_others(bolt):.0%} of the time, so a hot key is the cause."
+    if _has_hot_key(bolt):
+        others = mean_of_others(bolt.busy)
+        text = f"The others work {others:.0%} of the time, so a hot key is the cause."
         return Why(Cause.HOT_KEY, text)
     if limits.state_at_risk:
         return full_host(bolt) or Why(Cause.STATE, limits.state_at_risk)
@@ -197,10 +193,11 @@ def _obstacle(bolt: BoltLoad, limits: Limits) -> Why | None:
 def _need(bolt: BoltLoad, limits: Limits, demand: _Demand) -> Need:
     count, work = len(bolt.busy), _work(bolt) * demand.factor
     tasks = work / limits.target
-    if _is_skewed(bolt):  # the hot key's work stays in one task, and only the rest is divided
-        hot = (max(bolt.busy) - _others(bolt)) * demand.factor
+    if _has_hot_key(bolt):  # the hot key's work stays in one task, and only the rest is divided
+        others = mean_of_others(bolt.busy)
+        hot = (max(bolt.busy) - others) * demand.factor
         room = limits.target - hot
-        tasks = min(tasks, _others(bolt) * count * demand.factor / room) if room > 0 else tasks
+        tasks = min(tasks, others * count * demand.factor / room) if room > 0 else tasks
     subject = "Its busiest task works" if _is_keyed(bolt) and count > 1 else "It works"
     text = (
         f"{subject} {_work(bolt) / count:.0%} of the time, and the target is {limits.target:.0%}."
