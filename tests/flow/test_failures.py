@@ -62,11 +62,10 @@ def test_a_keyed_step_without_a_key_says_what_is_missing():
 
 def test_an_exception_names_the_step_the_line_and_the_record():
     stream = Flow().read([1, 0]).map(lambda n: 1 / n, name="invert")
+    line = here(-1)
     with pytest.raises(ZeroDivisionError) as raised:
         collect(stream)
-    assert raised.value.__notes__ == [
-        f"The step [invert] at {here(-4)} has failed for the record 0."
-    ]
+    assert raised.value.__notes__ == [f"The step [invert] at {line} has failed for the record 0."]
 
 
 @pytest.mark.parametrize("is_fused", [True, False])
