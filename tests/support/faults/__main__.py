@@ -1,6 +1,7 @@
 """The fault suite's long run, which needs root."""
 
 import argparse
+import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ from faults.suite import run_seed, summary, violations
 parser = argparse.ArgumentParser(prog="make faults ARGS=", description=__doc__)
 parser.add_argument("--seeds", type=int, nargs="+", default=range(1, 11))
 parser.add_argument("--faults", type=int, default=100, help="for each seed")
-parser.add_argument("--jobs", type=int, default=2, help="seeds at a time")
+# A seed keeps one and a half cores busy. With less, its pipelines cannot catch up after a fault.
+parser.add_argument("--jobs", type=int, default=os.cpu_count() // 2 or 1, help="seeds at a time")
 options = parser.parse_args()
 
 jars.storm()  # the runs themselves have no network to install it from
