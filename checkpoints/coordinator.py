@@ -340,10 +340,10 @@ class Coordinator:
         directive, seconds = self.directive, now - self._began_at
         if self._failure:
             return self._failure
-        if directive and (reason := self._reason_to_pause()):
-            return f"The sources wait, because {reason}"
         if directive is None:
             return ""
+        if reason := self._reason_to_pause():
+            return f"The sources wait, because {reason}"
         if self._is_between or seconds < self._plan.stall_secs:
             return " ".join(filter(None, (e.complaint(now) for e in self._watermarks.values())))
         what = f"Checkpoint {directive.checkpoint}" if directive.is_running else "The recovery"
